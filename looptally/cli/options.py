@@ -1,0 +1,22 @@
+"""Options that several commands share. Each has a LOOPTALLY_* variable."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Db = Annotated[
+    str | None,
+    typer.Option(
+        envvar="LOOPTALLY_DB",
+        metavar="PATH_OR_URL",
+        help="A SQLite file or a postgresql:// URL. Default: a file in your data folder.",
+    ),
+]
+ClaudeDir = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="LOOPTALLY_CLAUDE_DIR", help="Claude Code's folder. Default: $CLAUDE_CONFIG_DIR, else ~/.claude."
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", envvar="LOOPTALLY_YES", help="Do not ask.")]
