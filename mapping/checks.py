@@ -1,0 +1,145 @@
+"""Value checks. Each returns a value that is safe to store, or None.
+
+The first line of each docstring is printed in docs/privacy.md.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Final
+
+Check = Callable[[object], object]
+
+OTHER: Final = "_OTHER"
+MAX_COUNT: Final = 10**12
+MAX_COST_USD: Final = 10_000
+MAX_TIME: Final = 2**63 - 1
+MAX_ID_LENGTH: Final = 128
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
+_NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][-+]?\d{1,3})?", re.ASCII)
+_VERSION = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,5})([-+][\w.+-]{1,60})?", re.ASCII)
+_LABELLED_AGENT = re.compile(r"a.+-([0-9a-f]{16})")
+_GLOBAL_ID = re.compile(r"(req|msg|toolu|srvtoolu)_\w+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_CREDENTIAL = re.compile(
+    r"""(?<![A-Za-z0-9])(
+        sk-(ant|proj|live|test|or)- | sk-[\w-]{20} | [sr]k_(live|test)_ | gh[pousr]_\w{8} | github_pat_ | glpat-
+        | xox[a-z]- | xapp-\d | (AKIA|ASIA)[0-9A-Z]{12} | AIza[\w-]{20} | ya29\. | eyJ[\w-]{8,}\.
+        | (npm|hf|whsec)_[A-Za-z0-9]{20} | pypi-Ag | SG\.[\w-]{16}
+    )""",
+    re.VERBOSE,
+)
+
+
+def is_credential(text: str) -> bool:
+    return _CREDENTIAL.search(text) is not None
+
+
+def amount(value: object) -> float | None:
+    """a number from 0 to 10^12"""
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= MAX_COUNT:
+        return float(value)
+    return None
+
+
+def count(value: object) -> int | None:
+    """a whole number from 0 to 10^12"""
+    if type(value) is int:
+        return value if 0 <= value <= MAX_COUNT else None
+    number = amount(value)
+    return int(number) if number is not None and number.is_integer() else None
+
+
+def milliseconds(value: object) -> int | None:
+    """a duration from 0 to 10^12 ms, rounded"""
+    if type(value) is int:
+        return value if 0 <= value <= MAX_COUNT else None
+    number = amount(value)
+    return None if number is None else round(number)
+
+
+def status_code(value: object) -> int | None:
+    """a number from 100 to 599"""
+    number = count(value)
+    return number if number is not None and 100 <= number <= 599 else None
+
+
+def flag(value: object) -> bool | None:
+    """true or false"""
+    if isinstance(value, bool):
+        return value
+    return {"true": True, "false": False}.get(value) if isinstance(value, str) else None
+
+
+def dollars(value: object) -> str | None:
+    """0 to 10,000 USD, as a decimal string"""
+    number = amount(value)
+    if number is None or number > MAX_COST_USD:
+        return None
+    return f"{abs(number):.9f}".rstrip("0").rstrip(".")
+
+
+def microdollars(value: object) -> str | None:
+    """millionths of 0 to 10,000 USD, as a decimal string"""
+    number = amount(value)
+    return None if number is None else dollars(number / 1e6)
+
+
+def opaque_id(value: object) -> str | None:
+    """an id that is not shaped like a credential"""
+    return _checked_id(value) if isinstance(value, str) and len(value) <= MAX_ID_LENGTH else None
+
+
+@lru_cache(maxsize=1024)
+def _checked_id(text: str) -> str | None:
+    return text if _ID.fullmatch(text) and not is_credential(text) else None
+
+
+def agent_id(value: object) -> str | None:
+    """an id, without the label that a named agent adds to it"""
+    text = opaque_id(value)
+    if text and "-" in text and (labelled := _LABELLED_AGENT.fullmatch(text)):
+        return f"a{labelled[1]}"
+    return text
+
+
+def is_global_id(text: str) -> bool:
+    """Anthropic's ids and UUIDs never repeat. A gateway's may, in another session."""
+    return _GLOBAL_ID.fullmatch(text) is not None
+
+
+def client_version(value: object) -> str | None:
+    """three numbers, without any suffix"""
+    found = _VERSION.fullmatch(value) if isinstance(value, str) else None
+    return found[1] if found else None
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
+def timestamp(value: object) -> int | None:
+    """Return RFC 3339 text as Unix nanoseconds, at microsecond resolution."""
+    if not isinstance(value, str):
+        return None
+    try:
+        nanoseconds = (datetime.fromisoformat(value) - _EPOCH) // timedelta(microseconds=1) * 1000
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return nanoseconds if 0 < nanoseconds <= MAX_TIME else None
+
+
+def one_of(words: str, **renamed: str) -> Check:
+    """Return a check for a closed list. Text that is not listed becomes `_OTHER`."""
+    listed = {word: word for word in [*words.split(), *renamed.values()]} | renamed
+
+    def category(value: object) -> str | None:
+        return listed.get(value, OTHER) if isinstance(value, str) else None
+
+    choices = sorted(set(listed.values()))
+    category.__doc__ = "one of " + ", ".join(choices) if len(choices) <= 8 else f"one of {len(choices)} listed words"
+    return category

@@ -1,0 +1,99 @@
+"""Names that the operator may choose to keep, and the check that they still have to pass."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Final
+
+from mapping import checks, keys, vocabulary
+from mapping.errors import UserError
+
+KIND_OF_KEY: Final = {
+    keys.PROJECT: "project",
+    keys.WORKSPACE: "workspace",
+    keys.BRANCH: "branch",
+    keys.MCP_SERVER: "mcp",
+    keys.MCP_TOOL: "mcp",
+    keys.SKILL: "skill",
+    keys.AGENT_NAME: "agent",
+    keys.MODEL_NAME: "model",
+}
+KINDS: Final = tuple(dict.fromkeys(KIND_OF_KEY.values()))
+MAX_NAME_LENGTH: Final = 256
+MAX_LABELS: Final = 16
+
+# The client sends these in place of a name that it hides.
+_MASKS = frozenset({"custom", "custom_skill", "third-party", "<REDACTED>"})
+_LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
+_PERSONAL_KEY = re.compile(r"(user|enduser|organization)\.|process\.(owner|command)|workspace\.host_paths")
+_SECRET_OR_ADDRESS = re.compile(
+    r"(?i:(password|passwd|secret|token|api[_-]?key)\s*[=:]|bearer\s|-----BEGIN)|://[^/]*@|\w@[\w.-]+\.[A-Za-z]{2}"
+)
+_LONG_WORD = re.compile(r"[A-Za-z0-9+]{32,}")
+
+
+@dataclass(frozen=True)
+class Keep:
+    kinds: frozenset[str] = frozenset()
+    labels: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, kinds: Iterable[str], labels: Iterable[str]) -> "Keep":
+        """Read the values of `--keep` and `--label`; each may hold several, separated by commas."""
+        chosen, label_keys = _split(kinds), _split(labels)
+        if unknown := sorted(chosen.difference(KINDS)):
+            raise UserError(f"--keep {unknown[0]}: only {', '.join(KINDS)} can be kept")
+        for key in label_keys:
+            if not _LABEL_KEY.fullmatch(key):
+                raise UserError("--label takes the key of a resource attribute, such as team.id")
+            if _PERSONAL_KEY.match(key):
+                raise UserError(f"--label {key}: attributes that identify a person or hold paths are never kept")
+        if len(label_keys) > MAX_LABELS:
+            raise UserError(f"--label takes at most {MAX_LABELS} keys")
+        return cls(frozenset(chosen), tuple(sorted(label_keys)))
+
+    def allows(self, key: str) -> bool:
+        if key.startswith(keys.LABEL_PREFIX):
+            return key.removeprefix(keys.LABEL_PREFIX) in self.labels
+        return KIND_OF_KEY[key] in self.kinds
+
+
+def _split(values: Iterable[str]) -> set[str]:
+    return {word for value in values for word in value.replace(",", " ").split()}
+
+
+def is_name(key: str) -> bool:
+    return key in KIND_OF_KEY or key.startswith(keys.LABEL_PREFIX)
+
+
+def chosen_name(value: object) -> str | None:
+    """up to 256 printable characters, not shaped like a credential or an e-mail address"""
+    if type(value) in (int, bool):
+        value = str(value).lower()
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_NAME_LENGTH or value in _MASKS:
+        return None
+    if not value.isprintable() or checks.is_credential(value) or _SECRET_OR_ADDRESS.search(value):
+        return None
+    return None if any(not word.isalpha() for word in _LONG_WORD.findall(value)) else value
+
+
+def private_model(value: object) -> str | None:
+    """a chosen name that is no public model id; of an ARN, only its last part"""
+    if isinstance(value, str) and vocabulary.model(value) == checks.OTHER:
+        return chosen_name(vocabulary.bare_model(value))
+    return None
+
+
+def mcp_server(value: object) -> str | None:
+    """the server in `mcp__server__tool`, as a chosen name"""
+    return _mcp_part(value, 1)
+
+
+def mcp_tool(value: object) -> str | None:
+    """the tool in `mcp__server__tool`, as a chosen name"""
+    return _mcp_part(value, 2)
+
+
+def _mcp_part(value: object, index: int) -> str | None:
+    parts = value.split("__", 2) if isinstance(value, str) and value.startswith("mcp__") else []
+    return chosen_name(parts[index]) if len(parts) == 3 else None

@@ -1,0 +1,66 @@
+"""The record: one immutable, content-free observation."""
+
+from collections.abc import Mapping
+from typing import Any, Final, Literal
+
+import msgspec
+
+# Changes whenever the mapping or privacy rules do.
+PROFILE: Final = "claude_code/1"
+DEFAULT_NAMESPACE: Final = "default"
+
+INTERACTION: Final = "invoke_agent"
+CHAT: Final = "chat"
+TOOL: Final = "execute_tool"
+EXECUTION: Final = "agent_harness.tool.execution"
+PERMISSION_WAIT: Final = "agent_harness.tool.permission_wait"
+OTHER: Final = "agent_harness.other"
+UNFINISHED: Final = "agent_harness.span.unfinished"
+ATTEMPT: Final = "agent_harness.request.attempt"
+USER_PROMPT: Final = "agent_harness.user.prompt"
+API_REQUEST: Final = "agent_harness.api.request"
+API_ERROR: Final = "agent_harness.api.error"
+TOOL_DECISION: Final = "agent_harness.tool.decision"
+TOOL_RESULT: Final = "agent_harness.tool.result"
+SUBAGENT_COMPLETED: Final = "agent_harness.subagent.completed"
+SESSION_STARTED: Final = "ai.session.started"
+SESSION_ENDED: Final = "ai.session.ended"
+PROMPT_SUBMITTED: Final = "ai.prompt.submitted"
+MESSAGE_COMPLETED: Final = "ai.message.completed"
+TOOL_COMPLETED: Final = "ai.tool.completed"
+
+Identity = Literal["native_span", "producer_record", "history_record", "unavailable"]
+Temporality = Literal["delta", "cumulative", "unspecified"]
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """Only this package builds one, from values that passed a check. Absent ids are empty."""
+
+    type: str
+    identity: Identity
+    time: int  # Unix nanoseconds; a span's start
+    attributes: Mapping[str, Any]
+    version: str | None = None
+    unavailable: tuple[tuple[str, str], ...] = ()  # (absent field, reason), sorted
+    namespace: str = DEFAULT_NAMESPACE
+    trace_id: bytes = b""
+    span_id: bytes = b""
+    parent_span_id: bytes = b""
+    end: int = 0  # spans only
+    status: str | None = None  # spans only
+    profile: str = PROFILE
+
+    @property
+    def kind(self) -> Literal["span", "event"]:
+        return "span" if self.end else "event"
+
+
+class Point(msgspec.Struct, frozen=True, gc=False):
+    """One value of a native counter over one time window."""
+
+    name: str
+    attributes: tuple[tuple[str, Any], ...]  # sorted
+    temporality: Temporality
+    start: int
+    time: int
+    value: float

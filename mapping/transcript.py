@@ -1,0 +1,171 @@
+"""The lines of a Claude Code transcript, and which of them a person typed.
+
+The format is internal to the client, so scalar fields are untyped: a bad value costs only that value.
+A `Line` holds content and is never stored.
+"""
+
+import codecs
+import re
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from mapping.lenient_json import decode_document
+
+MAX_LINE_BYTES = 64 * 2**20
+
+
+class Block(Struct, gc=False):
+    type: Any = None
+    text: Any = None
+    id: Any = None
+    name: Any = None
+    input: Raw = Raw()
+    tool_use_id: Any = None
+    is_error: Any = None
+    content: Raw = Raw()
+
+
+class Message(Struct, gc=False):
+    id: Any = None
+    model: Any = None
+    stop_reason: Any = None
+    usage: Any = None
+    content: str | list[Block | str] | None = None
+
+
+class Attachment(Struct, gc=False):
+    type: Any = None
+    source: Any = None
+    source_uuid: Any = None
+    commandMode: Any = None
+    isMeta: Any = None
+    origin: Any = None
+    prompt: Raw = Raw()
+    sent: Raw = Raw()
+    came: Raw = Raw()
+
+
+class Line(Struct, gc=False):
+    type: Any = None
+    uuid: Any = None
+    parentUuid: Any = None
+    timestamp: Any = None
+    sessionId: Any = None
+    requestSessionId: Any = None
+    forkedFrom: Any = None
+    version: Any = None
+    entrypoint: Any = None
+    cwd: Any = None
+    gitBranch: Any = None
+    isSidechain: Any = None
+    agentId: Any = None
+    isMeta: Any = None
+    isCompactSummary: Any = None
+    origin: Any = None
+    promptId: Any = None
+    promptSource: Any = None
+    requestId: Any = None
+    requestedModel: Any = None
+    effort: Any = None
+    isApiErrorMessage: Any = None
+    apiErrorStatus: Any = None
+    error: Any = None
+    attributionAgent: Any = None
+    attributionSkill: Any = None
+    attributionMcpServer: Any = None
+    attributionMcpTool: Any = None
+    toolDenialKind: Any = None
+    toolCallEnded: Any = None
+    toolUseResult: Raw = Raw()
+    message: Message | None = None
+    attachment: Attachment | None = None
+
+
+class _AnyLine(Struct):
+    type: Any = None
+
+
+class Opening(NamedTuple):
+    """A line that starts work: `prompt` if a person wrote it, `unknown` if the client did."""
+
+    kind: Literal["prompt", "command", "unknown"]
+    text: str
+    mid_turn: bool = False
+
+
+_decode_line = msgspec.json.Decoder(Line).decode
+_decode_any_line = msgspec.json.Decoder(_AnyLine).decode
+_decode_content = msgspec.json.Decoder(str | list[Block | str]).decode
+
+_COMMANDS = ("<command-name>", "<command-message>", "<bash-input>")
+_NOTICES = ("<task-notification>", "<teammate-message")
+_INJECTED = (
+    "<local-command-",
+    "<bash-stdout>",
+    "<bash-stderr>",
+    "<system-reminder>",
+    "<ide_",
+    "<user-prompt-submit-hook>",
+    "[Request interrupted by user",
+    "Caveat: The messages below",
+    "This session is being continued from a previous conversation",
+)
+_BARE_COMMAND = re.compile(r"/[a-z][\w:-]*(\s|$)")
+
+
+def parse_line(data: bytes) -> Line | None:
+    """Return None for a damaged line. Callers skip blank lines."""
+    data = data.removeprefix(codecs.BOM_UTF8)
+    line = decode_document(_decode_line, data)
+    if line is None:
+        # Line types that we do not read may use our keys for other shapes.
+        other = decode_document(_decode_any_line, data)
+        if other is not None and other.type not in ("user", "assistant"):
+            return Line()
+    return line
+
+
+def blocks(line: Line) -> list[Block]:
+    content = line.message.content if line.message else None
+    return [block for block in content if isinstance(block, Block)] if isinstance(content, list) else []
+
+
+def opening(line: Line) -> Opening | None:
+    """Say whether a main-thread line is a human prompt, a command or a notice. Anything else is None."""
+    if line.isSidechain is True or line.agentId:
+        return None
+    queued = line.attachment
+    if queued and queued.type == "queued_command":
+        if queued.commandMode not in (None, "prompt") or queued.isMeta is True:
+            return None
+        found = _classify(decode_document(_decode_content, bytes(queued.prompt)), queued.origin, None)
+        return found._replace(mid_turn=True) if found and found.kind == "prompt" else None
+    if line.type != "user" or line.message is None or line.isCompactSummary is True:
+        return None
+    if line.isMeta is True:
+        return Opening("unknown", "") if line.promptSource == "system" else None
+    return _classify(line.message.content, line.origin, line.promptSource)
+
+
+def _classify(content: str | list[Block | str] | None, origin: Any, prompt_source: Any) -> Opening | None:
+    if not content:
+        return None
+    parts = [content] if isinstance(content, str) else content
+    if any(isinstance(part, Block) and part.type == "tool_result" for part in parts):
+        return None
+    texts = [text.strip() for part in parts if isinstance(text := part.text if isinstance(part, Block) else part, str)]
+    own_texts = [text for text in texts if not text.startswith(_INJECTED)]
+    author = origin.get("kind") if isinstance(origin, dict) else None
+    marked_human = author == "human" or prompt_source in ("typed", "queued")
+    if texts and not own_texts and not marked_human:
+        return None
+    text = next(iter(own_texts or texts), "")
+    if text.startswith(_COMMANDS):
+        return Opening("command", text)
+    if marked_human:
+        return Opening("prompt", text)
+    if author is not None or prompt_source == "system" or text.startswith(_NOTICES):
+        return Opening("unknown", text)
+    return Opening("command" if prompt_source is None and _BARE_COMMAND.match(text) else "prompt", text)

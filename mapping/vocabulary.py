@@ -1,0 +1,140 @@
+"""Closed lists of the vendor's own words, and the grammar of public model ids."""
+
+import re
+from functools import lru_cache
+from typing import Final
+
+from mapping.checks import OTHER, one_of
+
+MCP_OTHER: Final = "mcp_other"
+EDITING_TOOLS: Final = frozenset({"Edit", "MultiEdit", "NotebookEdit", "Write"})
+AGENT_TOOLS: Final = frozenset({"Agent", "Task"})
+_BUILT_IN_AGENTS = "Explore Plan general-purpose claude statusline-setup claude-code-guide fork workflow-subagent"
+
+_built_in_tool = one_of(
+    """Agent Artifact AskUserQuestion Bash BashOutput CronCreate CronDelete CronList DesignSync Edit EndConversation
+    EnterPlanMode EnterWorktree ExitPlanMode ExitWorktree Glob Grep KillBash KillShell ListAgents ListMcpResourcesTool
+    LS LSP Monitor MultiEdit NotebookEdit NotebookRead PowerShell PushNotification Read ReadMcpResourceTool
+    RemoteTrigger ReportFindings ScheduleWakeup SendMessage SendUserFile ShareOnboardingGuide Skill SlashCommand
+    SubagentHandback Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TeamCreate TeamDelete TodoRead
+    TodoWrite ToolSearch WaitForMcpServers WebFetch WebSearch Workflow Write""",
+    mcp_tool=MCP_OTHER,
+    skill_tool="Skill",
+)
+_error_class = one_of(
+    """aborted api_error api_timeout authentication_error auth_error billing_error client_error connection_error
+    invalid_request_error not_found_error overloaded_error permission_error prompt_too_long rate_limit rate_limit_error
+    request_too_large server_error server_overload timeout_error tool_error AbortError Error McpToolCallError RangeError
+    ShellError SyntaxError TelemetrySafeError TimeoutError TypeError Error_EACCES Error_ECONNREFUSED Error_ECONNRESET
+    Error_EEXIST Error_EISDIR Error_ENOENT Error_ENOSPC Error_ENOTDIR Error_EPERM Error_EPIPE Error_ETIMEDOUT"""
+)
+_query_source = one_of(
+    """repl_main_thread sdk compact generate_session_title prompt_suggestion away_summary web_fetch_apply
+    web_search_tool auto_mode agent.custom agent.default main subagent auxiliary """
+    + " ".join(f"agent.builtin.{name}" for name in _BUILT_IN_AGENTS.split())
+)
+_built_in_agent = one_of(_BUILT_IN_AGENTS)
+
+outcome = one_of("success failure cancelled denied unknown")
+decision = one_of("accept reject cancelled sent_back unknown")
+decision_source = one_of("config hook user_permanent user_temporary user_abort user_reject unknown other")
+permission_mode = one_of("default plan acceptEdits bypassPermissions dontAsk auto")
+speed = one_of("fast normal", standard="normal")
+effort = one_of("low medium high xhigh max")
+stop_reason = one_of("end_turn tool_use max_tokens stop_sequence pause_turn refusal model_context_window_exceeded")
+provider = one_of("", firstParty="anthropic", bedrock="aws.bedrock", vertex="gcp.vertex_ai", foundry="azure.ai.foundry")
+entrypoint = one_of(
+    "cli sdk-cli sdk-ts sdk-py claude-vscode claude-in-slack claude-desktop claude-desktop-3p local-agent"
+)
+setting_source = one_of(
+    """built-in builtin bundled plugin userSettings projectSettings localSettings flagSettings policySettings
+    pluginHook merged"""
+)
+hook_event = one_of(
+    """PreToolUse PostToolUse PostToolUseFailure PermissionRequest PermissionDenied Notification UserPromptSubmit
+    SessionStart SessionEnd Stop StopFailure SubagentStart SubagentStop PreCompact PostCompact Setup TeammateIdle
+    TaskCreated TaskCompleted ConfigChange CwdChanged FileChanged InstructionsLoaded WorktreeCreate WorktreeRemove
+    Elicitation ElicitationResult"""
+)
+command = one_of(
+    """add-dir agents clear compact config context cost custom doctor effort exit export fast help hooks init login
+    logout mcp memory model permissions plan plugin rename resume review rewind status statusline usage"""
+)
+error_code = one_of("EACCES ECONNREFUSED ECONNRESET ENOENT ENOSPC ENOTFOUND EPERM EPIPE ETIMEDOUT")
+language = one_of(
+    """C C# C++ CSS Dart Dockerfile Elixir Go Haskell HTML Java JavaScript JSON Kotlin Lua Makefile Markdown Perl PHP
+    Python R Ruby Rust Scala Shell SQL Swift TOML TypeScript XML YAML unknown""",
+    **{"Plain text": "Plain text"},
+)
+
+_FAMILY = "(?:opus|sonnet|haiku|fable|mythos|instant)"
+_NUMBERS = r"\d{1,2}(?:[-.]\d{1,2}){0,2}"
+_MODEL = re.compile(
+    rf"""(?:(?:(?:us|us-gov|eu|apac|jp|au|ca|global)\.)?anthropic\.)?
+    (?P<core>claude-(?:{_FAMILY}-{_NUMBERS}|{_NUMBERS}-{_FAMILY}))
+    (?:-v\d(?=@))?(?:[-@]20\d{{6}}|-latest)?(?:-v\d(?::\d)?)?
+    |{_FAMILY}|opusplan""",
+    re.VERBOSE | re.ASCII,
+)
+LONG_CONTEXT_SUFFIX: Final = "[1m]"
+
+
+def tool_name(value: object) -> object:
+    """a built-in tool, else `mcp_other` or `_OTHER`"""
+    return MCP_OTHER if isinstance(value, str) and value.startswith("mcp__") else _built_in_tool(value)
+
+
+def error_class(value: object) -> object:
+    """a listed error class, else `_OTHER`"""
+    return _error_class(value.replace(":", "_") if isinstance(value, str) else value)
+
+
+def query_source(value: object) -> object:
+    """a listed source, in the spelling that spans use"""
+    if not isinstance(value, str):
+        return None
+    dotted = value.replace(":", ".")
+    # A chosen agent or output style may follow these two.
+    for prefix in ("agent.custom", "repl_main_thread"):
+        if dotted.startswith(prefix):
+            return prefix
+    return _query_source(dotted)
+
+
+def agent_type(value: object) -> object:
+    """a built-in subagent, else `custom`"""
+    listed = _built_in_agent(value)
+    return "custom" if listed == OTHER else listed
+
+
+def model(value: object) -> str | None:
+    """a public model id, else `_OTHER`"""
+    if not isinstance(value, str):
+        return None
+    return _public_model(value) if len(value) <= 256 else OTHER
+
+
+@lru_cache(maxsize=256)
+def _public_model(text: str) -> str:
+    bare = bare_model(text)
+    return bare if _MODEL.fullmatch(bare) else OTHER
+
+
+def bare_model(text: str) -> str:
+    """Remove the long-context suffix, and everything of an ARN but its last part, so no account number remains."""
+    text = text.removesuffix(LONG_CONTEXT_SUFFIX)
+    if text.startswith("arn:"):
+        return text.rpartition("/")[2] if "/" in text else ""
+    return text
+
+
+def model_identity(model_id: str) -> tuple[str, tuple[int, ...]] | None:
+    """Return the family and numbers of a public id: equal for every spelling of the very same model."""
+    found = _MODEL.fullmatch(model_id)
+    if not found or not found["core"]:
+        return None
+    parts = re.split(r"[-.]", found["core"])[1:]
+    numbers = [int(part) for part in parts if part.isdigit()]
+    if numbers[1:] == [0]:
+        numbers.pop()
+    return next(part for part in parts if part.isalpha()), tuple(numbers)
