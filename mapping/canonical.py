@@ -36,7 +36,7 @@ def rfc3339(nanoseconds: int) -> str:
 def record_name(item: Record) -> str:
     if item.type == record.INTERACTION:
         return "invoke_agent claude_code"
-    subject = {record.CHAT: keys.REQUEST_MODEL, record.TOOL: keys.TOOL}.get(item.type)
+    subject = {record.CHAT: keys.REQUEST_MODEL, record.TOOL: keys.TOOL}.get(item.type, "")
     return f"{item.type} {item.attributes[subject]}" if subject in item.attributes else item.type
 
 
@@ -152,7 +152,7 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
 def _read_point(document: Mapping[str, Any], name: str, native: dict[str, Any], batch: Batch) -> None:
     rule = METRICS.get(name.removeprefix("claude_code."))
     time, value = _nanoseconds(document.get("time")), checks.amount(document.get("value"))
-    temporality = document.get("temporality")
+    temporality: Any = document.get("temporality")
     if rule is None or not time or value is None or temporality not in get_args(Temporality):
         batch.dropped[Drop.INVALID_POINT] += 1
         return

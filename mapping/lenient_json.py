@@ -14,7 +14,7 @@ _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 def try_decode(decode: Callable[[bytes], T], data: bytes | msgspec.Raw) -> T | None:
     try:
-        return decode(data)  # type: ignore[arg-type]
+        return decode(data)
     except _FAULTS:
         return None
 

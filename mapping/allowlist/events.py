@@ -195,7 +195,8 @@ EVENTS = {
         *under(
             "hook",
             count,
-            "stdout_chars additional_context_chars system_message_chars initial_user_message_chars num_outputs_persisted",
+            """stdout_chars additional_context_chars system_message_chars initial_user_message_chars
+            num_outputs_persisted""",
         ),
     ),
     "hook_plugin_metrics": _event("agent_harness.hook.plugin_metrics", common.HOOK_EVENT),
@@ -226,7 +227,8 @@ EVENTS = {
         *under(
             "settings",
             one_of(
-                "ok none bad_path not_a_file exit_nonzero timed_out oversize parse_failed envelope_invalid schema_rejected"
+                """ok none bad_path not_a_file exit_nonzero timed_out oversize parse_failed envelope_invalid
+                schema_rejected"""
             ),
             "managed_settings.helper.state",
         ),

@@ -1,0 +1,157 @@
+"""Writes what the filter let through. Writers judge no conflicts: they store, count copies and leave a mark."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+import msgspec
+
+from mapping import keys
+from mapping.batch import Batch
+from mapping.packing import hash64, pack
+from mapping.record import Point
+from storage.database import Database, Row, StoreError, Transaction
+from storage.ledger.evidence import Ref
+from storage.records import pack_refs
+
+DEFAULT_REALM: Final = "default"
+# Tallies of requests that were refused before their realm was known.
+NO_REALM: Final = ""
+_REFS_A_MARK = 1024
+_RECORD_COLUMNS = ("realm", "time", "digest", "shape", "copies", "body")
+IGNORE: Final = "ON CONFLICT DO NOTHING"
+
+
+class FileProgress(NamedTuple):
+    id: int
+    stamp: int  # changes whenever the file has to be looked at again
+    session: str
+    last: int
+    state: bytes
+
+
+@dataclass
+class Delivery:
+    """One request or one stretch of a file. It is committed whole or not at all."""
+
+    realm: str
+    batch: Batch
+    signal: str | None = None
+    refusals: Counter[str] = field(default_factory=Counter)
+    files: list[FileProgress] = field(default_factory=list)
+
+
+class DeliveryWriter:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._stored_shapes: set[tuple[str, int]] = set()
+
+    def write(self, deliveries: Sequence[Delivery]) -> int:
+        """Return, once it is durable, how many of the transcript records were new."""
+        rows = _Rows(deliveries)
+        shapes = sorted((*key, body) for key, body in rows.shapes.items() if key not in self._stored_shapes)
+        try:
+            with self._database.writing() as tx:
+                added = rows.write(tx, shapes)
+        except StoreError:
+            # The store that comes back may be a restored one.
+            self._stored_shapes.clear()
+            raise
+        if len(self._stored_shapes) > 100_000:
+            self._stored_shapes.clear()
+        self._stored_shapes.update(rows.shapes)
+        return added
+
+
+class _Rows:
+    """Every table is written in key order, so that concurrent writers cannot deadlock."""
+
+    def __init__(self, deliveries: Sequence[Delivery]) -> None:
+        self.shapes: dict[tuple[str, int], bytes] = {}
+        self._live: dict[tuple[str, int, int], Row] = {}
+        self._history: dict[tuple[str, int, int], Row] = {}
+        self._series: dict[tuple[str, int], Row] = {}
+        self._points: dict[tuple[str, int, int, int], float] = {}
+        self._tallies: Counter[tuple[str, str, str]] = Counter()
+        self._files: dict[tuple[str, int], Row] = {}
+        self._marks: dict[str, list[Ref]] = {}
+        for delivery in deliveries:
+            self._add_records(delivery.realm, delivery.batch)
+            self._add_points(delivery.realm, delivery.batch.points)
+            self._add_tallies(delivery)
+            self._files.update({(delivery.realm, file.id): (delivery.realm, *file) for file in delivery.files})
+
+    def _add_records(self, realm: str, batch: Batch) -> None:
+        refs = self._marks.setdefault(realm, [])
+        for record in batch.records:
+            time, digest, shape_id, body, shape = pack(record)
+            self.shapes[realm, shape_id] = shape
+            rows = self._history if record.identity == "history_record" else self._live
+            key = (realm, time, digest)
+            copies = rows[key][4] + 1 if key in rows and rows is self._live else 1
+            rows[key] = (realm, time, digest, shape_id, copies, body)
+            refs.append((time, digest))
+
+    def _add_points(self, realm: str, points: Iterable[Point]) -> None:
+        for point in points:
+            attributes = dict(point.attributes)
+            text = msgspec.json.encode(attributes).decode()
+            series = hash64(f"{point.name} {point.temporality} {text}".encode())
+            session = attributes.get(keys.SESSION, "")
+            self._series[realm, series] = (realm, series, point.name, session, point.temporality, text)
+            key = (realm, series, point.time, point.start)
+            self._points[key] = max(point.value, self._points.get(key, 0.0))
+
+    def _add_tallies(self, delivery: Delivery) -> None:
+        realm, batch, tallies = delivery.realm, delivery.batch, self._tallies
+        if delivery.signal and (batch.records or batch.points):
+            tallies[realm, "signal", delivery.signal] += len(batch.records) + len(batch.points)
+        tallies.update({(realm, "drop", reason.value): count for reason, count in batch.dropped.items() if count})
+        tallies.update({(realm, "refusal", reason): count for reason, count in delivery.refusals.items()})
+        tallies.update((realm, "version", version) for version in batch.versions)
+        tallies.update((realm, "switch", switch) for switch in batch.content_switches)
+
+    def write(self, tx: Transaction, new_shapes: list[Row]) -> int:
+        if new_shapes or not self.shapes:
+            tx.insert("realms", ("realm",), [(realm,) for realm in sorted(self._marks) if realm != NO_REALM], IGNORE)
+        tx.insert("shapes", ("realm", "id", "body"), new_shapes, IGNORE)
+        counting = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
+        tx.insert("records", _RECORD_COLUMNS, sorted(self._live.values()), counting)
+        # A transcript is read again and again, so its copies mean nothing.
+        added = tx.insert("records", _RECORD_COLUMNS, sorted(self._history.values()), IGNORE)
+        if added or self._live:
+            for realm, refs in self._marks.items():
+                add_marks(tx, realm, refs)
+        columns = ("realm", "id", "name", "session", "temporality", "attributes")
+        tx.insert("series", columns, sorted(self._series.values()), IGNORE)
+        tx.insert(
+            "points",
+            ("realm", "series", "time", "start", "value"),
+            [(*key, value) for key, value in sorted(self._points.items())],
+            "ON CONFLICT (realm, series, time, start) DO UPDATE SET value = excluded.value"
+            " WHERE excluded.value > points.value",
+        )
+        tx.insert(
+            "files",
+            ("realm", *FileProgress._fields),
+            sorted(self._files.values()),
+            "ON CONFLICT (realm, id) DO UPDATE SET stamp = excluded.stamp, session = excluded.session,"
+            " last = excluded.last, state = excluded.state",
+        )
+        now = time.time_ns()
+        tx.insert(
+            "tallies",
+            ("realm", "kind", "name", "count", "last"),
+            [(*key, count, now) for key, count in sorted(self._tallies.items())],
+            "ON CONFLICT (realm, kind, name) DO UPDATE SET count = tallies.count + excluded.count,"
+            " last = excluded.last",
+        )
+        return added
+
+
+def add_marks(tx: Transaction, realm: str, refs: Sequence[Ref]) -> None:
+    """Ask for the units of these records to be folded."""
+    parts = [refs[at : at + _REFS_A_MARK] for at in range(0, len(refs), _REFS_A_MARK)]
+    tx.insert("marks", ("realm", "size", "refs"), [(realm, len(part), pack_refs(part)) for part in parts])

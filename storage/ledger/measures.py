@@ -1,0 +1,103 @@
+"""Everything that is added up, as one vector of integers, so that a rollup can also subtract it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+from mapping import keys
+from storage.ledger.calls import Call
+from storage.ledger.evidence import TRANSCRIPT
+from storage.ledger.tool_calls import ToolCall
+
+TOKEN_KEYS: Final = {
+    "input": keys.INPUT,
+    "uncached_input": keys.UNCACHED_INPUT,
+    "cache_read": keys.CACHE_READ,
+    "cache_write": keys.CACHE_WRITE,
+    "output": keys.OUTPUT,
+}
+OUTCOMES: Final = ("success", "failure", "denied", "cancelled", "unknown")
+GAPS: Final = (
+    "conflict",
+    "usage_missing",
+    "usage_partial",
+    "retry_usage_unknown",
+    "unjoined",
+    "root_missing",
+    "unpriced",
+    "history_only",
+)
+TIME_PARTS: Final = ("permission_wait", "model", "tool", "other")
+
+# These are column names too. `<token>_known` counts the calls that have the figure, which tells null from zero.
+MEASURES: Final = (
+    "facts",
+    "requests",
+    "failed_requests",
+    *(f"{token}_{part}" for token in TOKEN_KEYS for part in ("tokens", "known")),
+    "cost",
+    "cost_reported",
+    "cost_estimated",
+    *(f"tool_{outcome}" for outcome in OUTCOMES),
+    *(f"gap_{gap}" for gap in GAPS),
+    "doubtful",
+    "live_only",
+    "loops",
+    "rooted_loops",
+    *(f"{part}_ms" for part in TIME_PARTS),
+)
+AT: Final = {name: index for index, name in enumerate(MEASURES)}
+Vector = Sequence[int]
+
+_ONE_FACT = [1] + [0] * (len(MEASURES) - 1)
+_TOKEN_SLOTS = [(key, AT[f"{token}_tokens"]) for token, key in TOKEN_KEYS.items()]
+
+
+def one_fact() -> list[int]:
+    return _ONE_FACT.copy()
+
+
+def total(vectors: Iterable[Vector]) -> list[int]:
+    return list(map(sum, zip(*vectors, strict=True))) or [0] * len(MEASURES)
+
+
+def of_call(call: Call) -> list[int]:
+    vector = one_fact()
+    vector[AT["gap_conflict"]] = int(len(call.trusted) < len(call.observations))
+    if not call.trusted:
+        return vector
+    values = call.values
+    vector[AT["requests"]] = 1
+    vector[AT["failed_requests"]] = int(call.outcome == "failure")
+    known = 0
+    for key, slot in _TOKEN_SLOTS:
+        if key in values:
+            vector[slot], vector[slot + 1] = values[key], 1
+            known += 1
+    if call.cost is not None:
+        vector[AT["cost"]] = call.cost
+        vector[AT["cost_estimated" if call.price_version else "cost_reported"]] = 1
+    elif known:
+        vector[AT["gap_unpriced"]] = 1
+    if known < len(_TOKEN_SLOTS):
+        vector[AT["gap_usage_missing"]] = 1
+    if keys.OUTPUT in values and call.is_partial:
+        vector[AT["gap_usage_partial"]] = 1
+    if values.get(keys.ATTEMPTS, 1) > 1:
+        vector[AT["gap_retry_usage_unknown"]] = 1
+    if call.doubtful:
+        vector[AT["gap_unjoined"]] = vector[AT["doubtful"]] = 1
+    if TRANSCRIPT not in call.sources:
+        vector[AT["live_only"]] = 1
+    elif len(call.sources) == 1:
+        vector[AT["gap_history_only"]] = 1
+    return vector
+
+
+def of_tool_call(tool: ToolCall, outcome: str | None) -> list[int]:
+    """`outcome` is None for a tool call that is lost to a conflict."""
+    vector = one_fact()
+    if any(seen.conflicted for seen in tool.observations):
+        vector[AT["gap_conflict"]] = 1
+    if outcome:
+        vector[AT[f"tool_{outcome}"]] = 1
+    return vector
