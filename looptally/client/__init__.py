@@ -1,0 +1,1 @@
+"""Claude Code's side of the connection: its variables, its settings files and its process."""
