@@ -1,0 +1,65 @@
+"""What the catalog looks for in a transcript line. Byte searches spare most lines the cost of parsing."""
+
+import codecs
+import re
+from typing import Any
+
+import msgspec
+
+from mapping.lenient_json import decode_document
+from mapping.transcript import Opening
+
+MAX_TEXT_LENGTH = 200
+
+_LONGEST_TITLE_LINE = 8192
+_COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
+
+
+class _TitleLine(msgspec.Struct):
+    type: Any = None
+    aiTitle: Any = None
+    customTitle: Any = None
+
+
+_decode_title_line = msgspec.json.Decoder(_TitleLine).decode
+
+
+class RecordedTitle:
+    """The title that Claude Code recorded. One that the user chose beats one that the model wrote."""
+
+    def __init__(self) -> None:
+        self._chosen = self._written = ""
+
+    @property
+    def text(self) -> str:
+        return self._chosen or self._written
+
+    def read(self, data: bytes) -> None:
+        """The first title of each kind is kept, so read the newest lines first."""
+        if len(data) > _LONGEST_TITLE_LINE or b'-title"' not in data:
+            return
+        line = decode_document(_decode_title_line, data.removeprefix(codecs.BOM_UTF8))
+        if line and line.type == "custom-title" and isinstance(line.customTitle, str):
+            self._chosen = self._chosen or first_line(line.customTitle)
+        elif line and line.type == "ai-title" and isinstance(line.aiTitle, str):
+            self._written = self._written or first_line(line.aiTitle)
+
+
+def may_open_a_turn(data: bytes) -> bool:
+    """Inside a JSON string a quote is escaped, so text that only mentions these words does not match."""
+    return b'"tool_result"' not in data and (b'"user"' in data or b'"queued_command"' in data)
+
+
+def as_typed(opens: Opening) -> str:
+    """Return the first line of a prompt or command, without the tags that the client puts around a command."""
+    parts = dict(_COMMAND_PART.findall(opens.text)) if opens.kind == "command" else {}
+    if "bash-input" in parts:
+        return first_line("!" + parts["bash-input"])
+    if "command-name" in parts:
+        return first_line(f"{parts['command-name']} {parts.get('command-args', '')}")
+    return first_line(opens.text)
+
+
+def first_line(text: str) -> str:
+    line = text.lstrip().partition("\n")[0].rstrip()
+    return line if len(line) <= MAX_TEXT_LENGTH else line[: MAX_TEXT_LENGTH - 1] + "…"

@@ -1,0 +1,41 @@
+"""Tells which sessions are running, from the records that Claude Code keeps of its live processes."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+# `startedAt` is taken once the client has loaded, some time after the system started its process.
+_LONGEST_LOAD_SECONDS = 60
+_CLOCK_SLACK_SECONDS = 2
+
+
+class _ProcessRecord(msgspec.Struct):
+    pid: int
+    sessionId: str
+    startedAt: float = 0
+    procStart: str | int | None = None
+
+
+def running_sessions(claude_folder: Path) -> set[str]:
+    """A killed client leaves its record behind, and the system may since have given its pid to another process."""
+    running = set()
+    # The `.key` files beside the records are secrets.
+    for path in (claude_folder / "sessions").glob("*.json"):
+        with suppress(OSError, ValueError, OverflowError, msgspec.DecodeError, psutil.Error):
+            record = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_ProcessRecord)
+            process = psutil.Process(record.pid)
+            if process.status() != psutil.STATUS_ZOMBIE and _started_as_recorded(process, record):
+                running.add(record.sessionId)
+    return running
+
+
+def _started_as_recorded(process: psutil.Process, record: _ProcessRecord) -> bool:
+    if sys.platform == "linux" and str(record.procStart).isdecimal():
+        # Ticks since boot are exact, and do not move when the clock is set.
+        ticks = (process.create_time() - psutil.boot_time()) * os.sysconf("SC_CLK_TCK")
+        return round(ticks) == int(str(record.procStart))
+    return -_CLOCK_SLACK_SECONDS <= record.startedAt / 1000 - process.create_time() <= _LONGEST_LOAD_SECONDS
