@@ -1,0 +1,25 @@
+"""Keeps text as text where a terminal or a spreadsheet would obey it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)")
+# Controls, the marks that reorder text, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def one_line(text: str) -> str:
+    """Return the text on one line, with no control characters."""
+    return _UNPRINTABLE.sub("", " ".join(_ESCAPE_SEQUENCE.sub("", text).split()))
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Unknown is an empty cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n")
+    for row in (header, *rows):
+        writer.writerow(f"'{c}" if isinstance(c, str) and c.lstrip(" ").startswith(_FORMULA_STARTS) else c for c in row)
+    return output.getvalue()

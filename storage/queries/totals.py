@@ -1,0 +1,120 @@
+"""The totals that every report shows, made from a vector of measures."""
+
+from typing import Literal, cast
+
+from typing_extensions import TypedDict
+
+from storage.ledger.measures import AT, GAPS, OUTCOMES, TIME_PARTS, TOKEN_KEYS, Vector
+
+
+class Tokens(TypedDict):
+    """Sums over the calls that have the figure; null if none has. `input` includes both cache figures."""
+
+    input: int | None
+    uncached_input: int | None
+    cache_read: int | None
+    cache_write: int | None
+    output: int | None
+
+
+class Cost(TypedDict):
+    usd: str | None
+    basis: Literal["vendor_reported", "estimated", "mixed"] | None
+
+
+class ToolCounts(TypedDict):
+    total: int
+    success: int
+    failure: int
+    denied: int
+    cancelled: int
+    unknown: int
+
+
+class Totals(TypedDict):
+    requests: int
+    failed_requests: int
+    tokens: Tokens
+    cost: Cost
+    tools: ToolCounts
+    gaps: dict[str, int]
+    bound: Literal["observed", "lower", "unknown"]
+
+
+class TimeParts(TypedDict):
+    """Milliseconds. Each instant of a loop goes to the first part that applies."""
+
+    permission_wait: float
+    model: float
+    tool: float
+    other: float
+
+
+class Figures(TypedDict):
+    """Totals over any number of loops. `time_ms` covers those that have a root."""
+
+    totals: Totals
+    cache_read_ratio: float | None
+    loops: int
+    time_ms: TimeParts | None
+
+
+def tokens_of(measures: Vector) -> Tokens:
+    known = {kind: measures[AT[f"{kind}_tokens"]] if measures[AT[f"{kind}_known"]] else None for kind in TOKEN_KEYS}
+    return cast(Tokens, known)
+
+
+def cost_of(measures: Vector) -> Cost:
+    reported, estimated = measures[AT["cost_reported"]], measures[AT["cost_estimated"]]
+    if not reported and not estimated:
+        return {"usd": None, "basis": None}
+    whole, fraction = divmod(measures[AT["cost"]], 10**9)
+    return {
+        "usd": f"{whole}.{fraction:09}".rstrip("0").rstrip("."),
+        "basis": "mixed" if reported and estimated else "vendor_reported" if reported else "estimated",
+    }
+
+
+def gaps_of(measures: Vector) -> dict[str, int]:
+    return {gap: count for gap in GAPS if (count := measures[AT[f"gap_{gap}"]])}
+
+
+def tool_counts(success: int, failure: int, denied: int, cancelled: int, unknown: int) -> ToolCounts:
+    total = success + failure + denied + cancelled + unknown
+    return ToolCounts(
+        total=total, success=success, failure=failure, denied=denied, cancelled=cancelled, unknown=unknown
+    )
+
+
+def totals_of(measures: Vector) -> Totals:
+    gaps = gaps_of(measures)
+    return {
+        "requests": measures[AT["requests"]],
+        "failed_requests": measures[AT["failed_requests"]],
+        "tokens": tokens_of(measures),
+        "cost": cost_of(measures),
+        "tools": tool_counts(*(measures[AT[f"tool_{outcome}"]] for outcome in OUTCOMES)),
+        "gaps": gaps,
+        "bound": "unknown" if measures[AT["doubtful"]] else "lower" if gaps else "observed",
+    }
+
+
+def time_parts(permission_wait: float, model: float, tool: float, other: float) -> TimeParts:
+    return {"permission_wait": permission_wait, "model": model, "tool": tool, "other": other}
+
+
+def cache_read_ratio(measures: Vector) -> float | None:
+    """Null unless the same calls stand behind both figures."""
+    total = measures[AT["input_tokens"]]
+    comparable = total and measures[AT["input_known"]] == measures[AT["cache_read_known"]]
+    return round(measures[AT["cache_read_tokens"]] / total, 6) if comparable else None
+
+
+def figures_of(measures: Vector) -> Figures:
+    timed = measures[AT["rooted_loops"]]
+    return {
+        "totals": totals_of(measures),
+        "cache_read_ratio": cache_read_ratio(measures),
+        "loops": measures[AT["loops"]],
+        "time_ms": time_parts(*(measures[AT[f"{part}_ms"]] for part in TIME_PARTS)) if timed else None,
+    }
