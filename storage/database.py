@@ -36,6 +36,10 @@ class Database(Protocol):
     engine: str
     location: str  # safe to print
 
+    @property
+    def generation(self) -> int:
+        """Changes whenever the store may have been replaced unnoticed, say by a restored one."""
+
     def reading(self) -> AbstractContextManager[Transaction]:
         """See one snapshot throughout."""
 
@@ -77,4 +81,12 @@ def open_database(location: str) -> Database:
         from storage.sqlite import SqliteDatabase
 
         return SqliteDatabase(Path(location).expanduser())
-    raise UserError("--db takes a file path")
+    if not location.startswith(("postgresql://", "postgres://")):
+        raise UserError("--db takes a file path or a URL that starts with postgresql://")
+    try:
+        from storage.postgres import PostgresDatabase
+    except ImportError:
+        raise UserError(
+            "a PostgreSQL store needs psycopg; install looptally with its extra: pip install '.[postgres]'"
+        ) from None
+    return PostgresDatabase(location)

@@ -47,13 +47,16 @@ class DeliveryWriter:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._stored_shapes: set[tuple[str, int]] = set()
+        self._generation = database.generation
 
     def write(self, deliveries: Sequence[Delivery]) -> int:
         """Return, once it is durable, how many of the transcript records were new."""
         rows = _Rows(deliveries)
-        shapes = sorted((*key, body) for key, body in rows.shapes.items() if key not in self._stored_shapes)
         try:
             with self._database.writing() as tx:
+                if self._generation != self._database.generation:
+                    self._generation, self._stored_shapes = self._database.generation, set()
+                shapes = sorted((*key, body) for key, body in rows.shapes.items() if key not in self._stored_shapes)
                 added = rows.write(tx, shapes)
         except StoreError:
             # The store that comes back may be a restored one.

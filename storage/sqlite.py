@@ -33,6 +33,7 @@ _ADVICE: dict[type[Exception], str] = {
 
 class SqliteDatabase:
     engine = "sqlite"
+    generation = 0
 
     def __init__(self, path: Path) -> None:
         self.location, self._path = str(path), path
