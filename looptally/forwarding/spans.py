@@ -1,0 +1,72 @@
+"""Canonical spans as OTLP, in the form that trace viewers read."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from mapping import keys, record
+from mapping.canonical import canonical_attributes, record_name
+from mapping.record import Record
+
+CacheWriteKey = Literal["cache_creation", "cache_write"]
+
+# Viewers take any span with these for a tool call of its own, and would show each tool three times.
+_OF_TOOL_SPANS_ONLY = (keys.TOOL, keys.TOOL_CALL_ID)
+
+
+def encode(realm: str, spans: Sequence[Record], cache_write_key: CacheWriteKey) -> bytes:
+    # Imported here, so that naming the types of this package does not load protobuf.
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+    request = ExportTraceServiceRequest()
+    resource = request.resource_spans.add()
+    _fill(resource.resource.attributes, {"service.name": "claude-code", "looptally.realm": realm})
+    scope = resource.scope_spans.add()
+    scope.scope.name = "looptally"
+    for item in spans:
+        span = scope.spans.add(
+            trace_id=item.trace_id,
+            span_id=item.span_id,
+            parent_span_id=item.parent_span_id,
+            name=record_name(item),
+            kind="SPAN_KIND_CLIENT" if item.type == record.CHAT else "SPAN_KIND_INTERNAL",
+            start_time_unix_nano=item.time,
+            end_time_unix_nano=item.end,
+            status={"code": f"STATUS_CODE_{item.status}"},
+        )
+        _fill(span.attributes, _for_viewers(item, cache_write_key))
+    return request.SerializeToString()
+
+
+def _for_viewers(item: Record, cache_write_key: CacheWriteKey) -> dict[str, Any]:
+    values = canonical_attributes(item)
+    if item.type != record.TOOL:
+        for key in _OF_TOOL_SPANS_ONLY:
+            values.pop(key, None)
+    if keys.CACHE_WRITE in values:
+        # One name only: Langfuse would count the other as a further kind of token.
+        values[f"gen_ai.usage.{cache_write_key}.input_tokens"] = values.pop(keys.CACHE_WRITE)
+    if keys.COST in values:
+        values["llm.cost.total"] = float(values[keys.COST])
+    return values
+
+
+def _fill(pairs: Any, values: Mapping[str, Any]) -> None:
+    for key, value in values.items():
+        _set(pairs.add(key=key).value, value)
+
+
+def _set(target: Any, value: object) -> None:
+    if isinstance(value, str):
+        target.string_value = value
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int):
+        target.int_value = value
+    elif isinstance(value, float):
+        target.double_value = value
+    elif isinstance(value, Mapping):
+        target.kvlist_value.SetInParent()
+        _fill(target.kvlist_value.values, value)
+    elif isinstance(value, Sequence):
+        for element in value:
+            _set(target.array_value.values.add(), element)
