@@ -10,6 +10,9 @@ from email.utils import parsedate_to_datetime
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from urllib.parse import SplitResult, urlsplit
 
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
 from mapping.errors import UserError
 from mapping.packing import hash64
 
@@ -110,9 +113,6 @@ def _retry_after(reply: HTTPResponse) -> float:
 
 
 def _rejected(body: bytes) -> int:
-    from google.protobuf.message import DecodeError
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
-
     # Some servers answer in JSON whatever they were sent.
     with suppress(DecodeError):
         return max(0, ExportTraceServiceResponse.FromString(body).partial_success.rejected_spans)

@@ -133,7 +133,7 @@ class Forwarder:
             rejected = 1
         batches.popleft()
         if rejected and not self._rejected:
-            log.warning("%s rejects some spans; `looptally status` counts them", self._destination.name)
+            log.warning("%s rejects some spans; /api/v1/status counts them", self._destination.name)
         self._sent += len(spans) - rejected
         self._rejected += rejected
 

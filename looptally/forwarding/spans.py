@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 from mapping import keys, record
 from mapping.canonical import canonical_attributes, record_name
 from mapping.record import Record
@@ -14,9 +16,6 @@ _OF_TOOL_SPANS_ONLY = (keys.TOOL, keys.TOOL_CALL_ID)
 
 
 def encode(realm: str, spans: Sequence[Record], cache_write_key: CacheWriteKey) -> bytes:
-    # Imported here, so that naming the types of this package does not load protobuf.
-    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-
     request = ExportTraceServiceRequest()
     resource = request.resource_spans.add()
     _fill(resource.resource.attributes, {"service.name": "claude-code", "looptally.realm": realm})
