@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from looptally.terminal.text import one_line
 from mapping.lenient_json import decode_document
 from mapping.transcript import Opening
 
@@ -61,5 +62,6 @@ def as_typed(opens: Opening) -> str:
 
 
 def first_line(text: str) -> str:
-    line = text.lstrip().partition("\n")[0].rstrip()
+    """Return the start of the text, without control characters."""
+    line = one_line(text.lstrip()[: 10 * MAX_TEXT_LENGTH].partition("\n")[0])
     return line if len(line) <= MAX_TEXT_LENGTH else line[: MAX_TEXT_LENGTH - 1] + "…"

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 from looptally.catalog.files import lines_from_end, lines_from_start, session_files
-from looptally.catalog.lines import RecordedTitle, as_typed, may_open_a_turn
+from looptally.catalog.lines import RecordedTitle, as_typed, first_line, may_open_a_turn
 from mapping.checks import timestamp
 from mapping.errors import UserError
 from mapping.transcript import Line, opening, parse_line
@@ -21,7 +21,7 @@ TAIL_LIMIT_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class Session:
-    """Times are Unix nanoseconds. The texts are content, and may hold control characters."""
+    """Times are Unix nanoseconds. The texts are content. The directory is exact, control characters and all."""
 
     id: str
     title: str
@@ -109,7 +109,7 @@ def read_session(session_id: str, path: Path) -> Session | None:
     return Session(
         id=session_id,
         # A Windows path splits at both kinds of slash.
-        title=title.text or first_prompt or PureWindowsPath(directory or "").name or session_id,
+        title=title.text or first_prompt or first_line(PureWindowsPath(directory or "").name) or session_id,
         directory=directory,
         started=started,
         last_activity=last_activity,

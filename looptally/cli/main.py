@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from looptally.cli import connect, doctor, run, sessions
 from mapping.errors import UserError
 
 app = typer.Typer(
@@ -14,6 +15,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+app.command()(connect.connect)
+app.command(cls=run.RunCommand)(run.run)
+app.command()(doctor.doctor)
+app.command()(sessions.sessions)
+app.command()(sessions.resume)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,136 @@
+"""`looptally connect`: turns Claude Code's telemetry on, for every session from now on."""
+
+import stat
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from looptally.cli.options import ClaudeDir, Yes
+from looptally.client import variables as names
+from mapping.errors import UserError
+
+if TYPE_CHECKING:
+    from looptally.client.connection import Changes, Connection
+
+IngestToken = Annotated[
+    str | None,
+    typer.Option("--token", envvar="LOOPTALLY_CLIENT_TOKEN", help="An ingest token, if the receiver wants one."),
+]
+
+
+class Form(StrEnum):
+    BASH = "bash"
+    FISH = "fish"
+    POWERSHELL = "powershell"
+    MANAGED = "managed"
+
+
+def connect(
+    endpoint: Annotated[
+        str, typer.Option(envvar="LOOPTALLY_ENDPOINT", metavar="URL", help="The receiver's HTTP address.")
+    ] = names.DEFAULT_ENDPOINT,
+    token: IngestToken = None,
+    form: Annotated[
+        Form | None,
+        typer.Option(
+            "--print", envvar="LOOPTALLY_CONNECT_PRINT", help="Change nothing, and print the variables in this form."
+        ),
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", envvar="LOOPTALLY_UNDO", help="Restore the earlier values.")] = False,
+    yes: Yes = False,
+    claude_dir: ClaudeDir = None,
+) -> None:
+    """Point Claude Code at looptally, in its settings file. Shows the change and asks first.
+
+    \b
+    looptally connect
+    looptally connect --endpoint https://tally.example.com --token TOKEN
+    eval "$(looptally connect --print bash)"
+    looptally connect --undo
+    """
+    from looptally.client.connection import Connection
+    from looptally.client.destination import checked_endpoint, checked_token
+    from looptally.client.shells import render_variables
+    from looptally.places import claude_folder
+
+    if undo and form:
+        raise UserError("give --undo or --print, not both")
+    if undo:
+        _undo(Connection(claude_folder(claude_dir)), yes)
+        return
+    endpoint, token = checked_endpoint(endpoint), checked_token(token)
+    if form:
+        print(render_variables(names.telemetry_variables(endpoint, token), form))
+    else:
+        _connect(claude_folder(claude_dir), endpoint, token, yes)
+
+
+def warn(text: str) -> None:
+    from looptally.terminal.text import one_line
+
+    sys.stdout.flush()
+    print(f"looptally: warning: {one_line(text)}", file=sys.stderr)
+
+
+def _connect(folder: Path, endpoint: str, token: str | None, yes: bool) -> None:
+    from looptally.client.connection import Connection
+    from looptally.client.hazards import hazards
+    from looptally.client.settings import Configuration
+
+    connection = Connection(folder)
+    file = connection.settings_file
+    changes = connection.changes_to_connect(endpoint, token)
+    if changes:
+        _show(connection, changes)
+    for hazard in hazards(Configuration(folder), connection.env(), endpoint, token):
+        warn(hazard)
+    if token and sys.platform != "win32" and file.exists() and file.stat().st_mode & stat.S_IROTH:
+        warn(f"other users may be able to read the token in {file}; `chmod 600` stops that")
+    if not changes:
+        print(f"Already connected to {endpoint}. `looptally doctor` checks that telemetry arrives.")
+        return
+    _confirm(yes)
+    connection.connect(changes)
+    print(f"Connected to {endpoint}. Claude Code sessions that start from now on send their telemetry there.")
+    print("`looptally doctor` checks that it arrives, and `looptally connect --undo` takes this back.")
+
+
+def _undo(connection: "Connection", yes: bool) -> None:
+    changes, edited = connection.changes_to_undo()
+    if changes:
+        _show(connection, changes)
+    if edited:
+        warn(f"changed since you connected, and so left alone: {', '.join(edited)}")
+    if changes:
+        _confirm(yes)
+    connection.undo(changes)
+    print("Restored the earlier values." if changes else "There was nothing left to restore.")
+
+
+def _show(connection: "Connection", changes: "Changes") -> None:
+    from rich.console import Console
+
+    from looptally.client.destination import shown
+    from looptally.terminal.text import one_line
+
+    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
+    console.print(f'In the "env" block of {one_line(str(connection.settings_file))}:\n')
+    env = connection.env()
+    for name, new in changes.items():
+        for sign, value, colour in (("-", env.get(name), "red"), ("+", new, "green")):
+            if value is not None:
+                console.print("  " + one_line(f"{sign} {name}={shown(name, str(value))}"), style=colour)
+    console.print()
+
+
+def _confirm(yes: bool) -> None:
+    try:
+        agreed = yes or typer.confirm("Make this change?")
+    except typer.Abort:
+        print()
+        raise UserError("nothing was changed; --yes agrees without being asked") from None
+    if not agreed:
+        raise UserError("nothing was changed")

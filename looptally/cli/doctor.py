@@ -1,0 +1,74 @@
+"""`looptally doctor`: says why nothing arrives, and how to mend it."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from looptally.cli.options import ClaudeDir
+from mapping.errors import UserError
+
+if TYPE_CHECKING:
+    from looptally.client.doctor.finding import Finding
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+
+
+def doctor(
+    url: Annotated[
+        str | None,
+        typer.Option(
+            "--url",
+            envvar="LOOPTALLY_URL",
+            metavar="URL",
+            help="The server to ask what has arrived. Default: the one that Claude Code sends to.",
+        ),
+    ] = None,
+    token: Annotated[
+        str | None, typer.Option(envvar="LOOPTALLY_TOKEN", help="A read token, if that server wants one.")
+    ] = None,
+    claude_dir: ClaudeDir = None,
+) -> None:
+    """Find out why telemetry does not arrive. Run it in the shell and directory where you start Claude Code.
+
+    Exits with 1 if it finds a problem.
+
+    \b
+    looptally doctor
+    looptally doctor --token READ_TOKEN
+    """
+    from looptally.client.destination import parse_url
+    from looptally.client.doctor.examination import examine
+    from looptally.client.settings import Configuration
+    from looptally.places import claude_folder
+
+    api_url = parse_url(url) if url else None
+    if url and not api_url:
+        raise UserError("--url takes a URL such as http://127.0.0.1:4318")
+    findings = examine(Configuration(claude_folder(claude_dir)), api_url, token)
+    _show(findings)
+    if any(finding.level == "problem" for finding in findings):
+        raise typer.Exit(1)
+
+
+def _show(findings: list["Finding"]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from looptally.terminal.text import one_line
+
+    rows = []
+    for finding in findings:
+        rows.append((Text(finding.level, _COLOURS[finding.level]), Text(one_line(finding.text))))
+        if finding.mend:
+            rows.append((Text(), Text(one_line(finding.mend), "dim")))
+    console = Console()
+    if not console.is_terminal:
+        print("\n".join(f"{level.plain:7}  {text.plain}" for level, text in rows))
+        return
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console.print(table)

@@ -1,0 +1,66 @@
+"""`looptally run`: one Claude Code process with telemetry on, and a token that tells its log events apart."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from looptally.cli.connect import IngestToken, warn
+from looptally.client.variables import DEFAULT_ENDPOINT
+
+_OWN_OPTIONS = ("--project", "--endpoint", "--token")
+
+
+class RunCommand(TyperCommand):
+    """Our options come first. From the first other word on, everything is Claude Code's, even `--` and `--help`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = 0
+        while own < len(args) and args[own].partition("=")[0] in _OWN_OPTIONS:
+            own += 1 if "=" in args[own] else 2
+        if own < len(args) and args[own] not in ("--", *ctx.help_option_names):
+            args = [*args[:own], "--", *args[own:]]
+        return super().parse_args(ctx, args)
+
+
+def run(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[CLAUDE ARGUMENTS]...", help="Passed to `claude` as they are.")
+    ] = None,
+    project: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LOOPTALLY_RUN_PROJECT",
+            metavar="NAME",
+            help="Book the spend to this project. The receiver keeps it with `--keep project`.",
+        ),
+    ] = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LOOPTALLY_ENDPOINT",
+            metavar="URL",
+            help=f"The receiver's HTTP address. Default: the one you are connected to, else {DEFAULT_ENDPOINT}.",
+        ),
+    ] = None,
+    token: IngestToken = None,
+) -> None:
+    """Start Claude Code with telemetry on, for this one process. Changes none of your settings.
+
+    \b
+    looptally run
+    looptally run --project shop -p "fix the failing test"
+    looptally run --resume
+    """
+    from looptally.client.destination import checked_endpoint, checked_token
+    from looptally.client.launch import prepare_launch
+    from looptally.client.process import become_client, find_client
+    from looptally.client.settings import Configuration
+    from looptally.places import claude_folder
+
+    endpoint, token = checked_endpoint(endpoint) if endpoint else None, checked_token(token)
+    program = find_client()
+    launch = prepare_launch(Configuration(claude_folder(None)), arguments or [], endpoint, token, project)
+    for warning in launch.warnings:
+        warn(warning)
+    become_client(program, launch.arguments, launch.environment)

@@ -1,0 +1,123 @@
+"""`looptally sessions` and `looptally resume`: find a local session, and go back to it."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from looptally.cli.connect import warn
+from looptally.cli.options import ClaudeDir, Db
+from mapping.errors import UserError
+
+_TABLE_LIMIT = 20
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def sessions(
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            envvar="LOOPTALLY_LIMIT",
+            min=1,
+            metavar="N",
+            help=f"List the N most recently active. Default: {_TABLE_LIMIT} in a table, else all.",
+        ),
+    ] = None,
+    output: Annotated[Format, typer.Option("--format", envvar="LOOPTALLY_FORMAT", help="How to print.")] = Format.TABLE,
+    claude_dir: ClaudeDir = None,
+    db: Db = None,
+) -> None:
+    """List this machine's Claude Code sessions, with their titles, recent prompts and stored totals.
+
+    Titles and prompts come straight from the transcripts, and are never stored.
+
+    \b
+    looptally sessions
+    looptally sessions --limit 100
+    looptally sessions --format json
+    """
+    from looptally.catalog import views
+    from looptally.catalog.running import running_sessions
+    from looptally.catalog.sessions import list_sessions
+    from looptally.catalog.stored import stored_totals
+    from looptally.places import claude_folder, store_location
+
+    folder = claude_folder(claude_dir)
+    listing = list_sessions(folder, limit or (_TABLE_LIMIT if output is Format.TABLE else None))
+    try:
+        totals = stored_totals(store_location(db), [session.id for session in listing.sessions])
+    except UserError as error:
+        totals = {}
+        warn(f"no totals: {error}")
+    running = running_sessions(folder)
+    rows = [views.Row(session, session.id in running, totals.get(session.id)) for session in listing.sessions]
+    if output is not Format.TABLE:
+        sys.stdout.write(views.as_json(rows) if output is Format.JSON else views.as_csv(rows))
+    elif rows:
+        views.print_table(rows)
+
+    for session_id in listing.unreadable:
+        warn(f"the transcript of session {session_id} cannot be read")
+    if not rows:
+        _note(f"No sessions found in {folder / 'projects'}. --claude-dir names another folder.")
+    elif output is Format.TABLE:
+        if not totals:
+            _note("None of these has stored totals yet: `looptally import` reads them from the transcripts.")
+        if listing.has_more:
+            _note("There are older sessions: --limit lists more.")
+
+
+def resume(
+    session_id: Annotated[str, typer.Argument(metavar="ID", help="A session id, or enough of its start to be unique.")],
+    print_only: Annotated[
+        bool, typer.Option("--print", envvar="LOOPTALLY_RESUME_PRINT", help="Show the command instead of running it.")
+    ] = False,
+    claude_dir: ClaudeDir = None,
+) -> None:
+    """Go back to a session: start `claude --resume` in the directory where it began.
+
+    \b
+    looptally resume 5248b9a0
+    looptally resume 5248b9a0 --print
+    """
+    from looptally.catalog.running import running_sessions
+    from looptally.catalog.sessions import find_session
+    from looptally.client.process import become_client, find_client
+    from looptally.client.shells import render_command
+    from looptally.places import claude_folder
+    from looptally.terminal.text import one_line
+
+    folder = claude_folder(claude_dir)
+    session = find_session(folder, session_id)
+    directory = session.directory
+    if directory is None or not Path(directory).is_absolute():
+        raise UserError(f"session {session.id} names no directory of this machine")
+    if session.id in running_sessions(folder):
+        warn("this session is still running, and both processes will write to its transcript")
+    # The client must look for the session in the folder where we found it.
+    variables = {} if folder == claude_folder(None) else {"CLAUDE_CONFIG_DIR": str(folder.absolute())}
+    arguments = ["--resume", session.id]
+    if print_only:
+        if not directory.isprintable():
+            raise UserError("the session's directory has unprintable characters in its name; resume it without --print")
+        print(render_command(directory, variables, ["claude", *arguments], powershell=sys.platform == "win32"))
+        return
+    program = find_client()
+    try:
+        os.chdir(directory)
+    except (OSError, ValueError):
+        raise UserError(f"cannot enter {one_line(directory)}, where the session began; restore it first") from None
+    become_client(program, arguments, {**os.environ, **variables, "PWD": directory})
+
+
+def _note(text: str) -> None:
+    sys.stdout.flush()
+    print(text, file=sys.stderr)

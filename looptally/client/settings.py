@@ -1,0 +1,113 @@
+"""Claude Code's settings files, and which of them decides each variable."""
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NoReturn
+
+from looptally.client.variables import RESOURCE, SIGNALS, exporter_variable
+from mapping.errors import UserError
+
+MANAGED_FOLDER = Path(
+    {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}.get(
+        sys.platform, "/etc/claude-code"
+    )
+)
+
+Scope = Literal["shell", "user", "project", "managed"]
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A missing or empty file has no settings. No error quotes the file, which may hold keys."""
+    try:
+        return parse_settings(path.read_text(encoding="utf-8-sig"), str(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except UnicodeDecodeError:
+        fault = "is not UTF-8 text"
+    except OSError as error:
+        fault = f"cannot be read ({error.strerror})"
+    raise UserError(f"{path} {fault}")
+
+
+def parse_settings(text: str, source: str) -> dict[str, Any]:
+    try:
+        document = json.loads(text, parse_constant=_refuse) if text.strip() else {}
+    except json.JSONDecodeError as error:
+        fault = f"is not valid JSON (line {error.lineno}, column {error.colno})"
+    except (ValueError, RecursionError):
+        fault = "is not valid JSON"
+    else:
+        if isinstance(document, dict) and isinstance(document.get("env", {}), dict):
+            return document
+        fault = 'has an "env" that is not an object' if isinstance(document, dict) else "is not a JSON object"
+    raise UserError(f"{source} {fault}")
+
+
+def _refuse(constant: str) -> NoReturn:
+    """Python reads NaN and Infinity, but the client does not."""
+    raise ValueError(constant)
+
+
+def env_of(document: Mapping[str, Any]) -> dict[str, str]:
+    env = document.get("env", {})
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in env.items()}
+
+
+@dataclass(frozen=True)
+class Layer:
+    scope: Scope
+    place: str
+    env: Mapping[str, str]
+    document: Mapping[str, Any] = field(default_factory=dict)
+    fault: str | None = None  # why the file is of no use to the client
+
+    def applies(self, name: str) -> bool:
+        """A project's files can turn an exporter off and label the process. Current clients ignore the rest."""
+        if name not in self.env:
+            return False
+        turns_off = name in map(exporter_variable, SIGNALS) and self.env[name] == "none"
+        return self.scope != "project" or turns_off or name == RESOURCE
+
+
+def file_layer(scope: Scope, path: Path) -> Layer:
+    try:
+        document = read_settings(path)
+    except UserError as error:
+        return Layer(scope, str(path), {}, fault=str(error))
+    return Layer(scope, str(path), env_of(document), document)
+
+
+class Configuration:
+    """What a client would see if it were started here and now."""
+
+    def __init__(self, claude_folder: Path) -> None:
+        self.user_file = claude_folder / "settings.json"
+        project = [Path(".claude", name).absolute() for name in ("settings.json", "settings.local.json")]
+        managed = [MANAGED_FOLDER / "managed-settings.json", *sorted(MANAGED_FOLDER.glob("managed-settings.d/*.json"))]
+        self.shell = Layer("shell", "the shell", dict(os.environ))
+        self.layers = [  # weakest first
+            self.shell,
+            file_layer("user", self.user_file),
+            # In the home directory, the project's file is the user's.
+            *(file_layer("project", path) for path in project if not same_file(path, self.user_file)),
+            *(file_layer("managed", path) for path in managed),
+        ]
+
+    def decider(self, name: str) -> Layer | None:
+        return next((layer for layer in reversed(self.layers) if layer.applies(name)), None)
+
+    def get(self, name: str) -> str:
+        layer = self.decider(name)
+        return layer.env[name] if layer else ""
+
+    def place(self, name: str) -> str:
+        layer = self.decider(name)
+        return layer.place if layer else "Claude Code's defaults"
+
+
+def same_file(one: Path, other: Path) -> bool:
+    return os.path.realpath(one) == os.path.realpath(other)
