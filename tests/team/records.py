@@ -1,0 +1,25 @@
+"""Records for tests that need no receiver."""
+
+from mapping import keys, record
+from mapping.batch import Batch
+from mapping.record import Record
+from storage.deliveries import Delivery
+
+NOON = 1_790_000_000 * 10**9
+
+
+def chat(number, *, output=1, session="s-1"):
+    start = NOON + number * 10**9
+    ids = {"trace_id": number.to_bytes(16), "span_id": number.to_bytes(8)}
+    attributes = {keys.SESSION: session, keys.OUTPUT: output}
+    return Record(record.CHAT, "native_span", start, attributes, end=start + 10**6, status="UNSET", **ids)
+
+
+def deliver(store, records, realm="default"):
+    store.deliveries.write([Delivery(realm, Batch(list(records)), "traces")])
+
+
+def output_tokens(store):
+    store.folder.settle()
+    with store.database.reading() as tx:
+        return tx.rows("SELECT SUM(output_tokens) FROM facts")[0][0]
