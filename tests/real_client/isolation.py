@@ -1,0 +1,53 @@
+"""Runs a test again inside new network, mount and PID namespaces, with an empty environment.
+
+The client can reach nothing but the test's own servers there, and no process outlives the test.
+"""
+
+import os
+import socket
+import struct
+import subprocess
+import sys
+
+import pytest
+
+from looptally.client.settings import MANAGED_FOLDER
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_INSIDE = "REAL_CLIENT_TEST_IS_ISOLATED"
+_TIMEOUT_SECONDS = 240
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+
+
+def is_inside():
+    return _INSIDE in os.environ
+
+
+def run_inside(item, scratch):
+    unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if os.geteuid() != 0:
+        unshare += ["--user", "--map-root-user"]
+    test = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={scratch}", item.nodeid]
+    done = subprocess.run(
+        [*unshare, *test],
+        cwd=item.config.rootpath,
+        env={"PATH": SYSTEM_PATH, "HOME": os.environ["HOME"], "LANG": "C.UTF-8", _INSIDE: "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=_TIMEOUT_SECONDS,
+    )
+    if done.returncode != 0 or "1 passed" not in done.stdout:
+        pytest.fail(done.stdout, pytrace=False)
+
+
+def prepare_namespaces():
+    """Bring loopback up, and hide the machine's managed settings."""
+    import fcntl
+
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    assert os.getpid() == 1
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    if MANAGED_FOLDER.exists():
+        subprocess.run(["mount", "-t", "tmpfs", "empty", MANAGED_FOLDER], check=True)
