@@ -12,7 +12,8 @@ from mapping.transcript import Opening
 
 MAX_TEXT_LENGTH = 200
 
-_LONGEST_TITLE_LINE = 8192
+# A line's type is near one of its ends, and the long text lies between them.
+_EDGE_BYTES = 512
 _COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
 
 
@@ -37,7 +38,7 @@ class RecordedTitle:
 
     def read(self, data: bytes) -> None:
         """The first title of each kind is kept, so read the newest lines first."""
-        if len(data) > _LONGEST_TITLE_LINE or b'-title"' not in data:
+        if b'-title"' not in _edges(data):
             return
         line = decode_document(_decode_title_line, data.removeprefix(codecs.BOM_UTF8))
         if line and line.type == "custom-title" and isinstance(line.customTitle, str):
@@ -48,7 +49,12 @@ class RecordedTitle:
 
 def may_open_a_turn(data: bytes) -> bool:
     """Inside a JSON string a quote is escaped, so text that only mentions these words does not match."""
-    return b'"tool_result"' not in data and (b'"user"' in data or b'"queued_command"' in data)
+    edges = _edges(data)
+    return b'"tool_result"' not in edges and (b'"user"' in edges or b'"queued_command"' in edges)
+
+
+def _edges(data: bytes) -> bytes:
+    return data[:_EDGE_BYTES] + data[-_EDGE_BYTES:] if len(data) > 2 * _EDGE_BYTES else data
 
 
 def as_typed(opens: Opening) -> str:

@@ -10,7 +10,7 @@ from looptally.catalog.lines import RecordedTitle, as_typed, may_open_a_turn
 from mapping.transcript import opening, parse_line
 
 # A page must answer quickly however large the transcripts are, so its sessions share one allowance.
-ALLOWANCE_BYTES = 96 * 2**20
+ALLOWANCE_BYTES = 64 * 2**20
 _HEAD_BYTES = 256 * 2**10
 _TAIL_BYTES = 64 * 2**10
 
