@@ -1,6 +1,6 @@
 """What a decoder hands to the filter. Nothing here is checked yet, so none of it may be stored or logged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
 import msgspec
@@ -59,4 +59,4 @@ class NativeScope(msgspec.Struct):
     resource: Attributes
     name: str
     version: str
-    records: Sequence[NativeRecord]
+    records: Iterable[NativeRecord]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from looptally.cli import connect, doctor, run, sessions
+from looptally.cli import connect, doctor, importing, run, serve, sessions
 from mapping.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command()(serve.serve)
+app.command("import")(importing.import_)
 app.command()(connect.connect)
 app.command(cls=run.RunCommand)(run.run)
 app.command()(doctor.doctor)

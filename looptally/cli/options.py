@@ -20,3 +20,22 @@ ClaudeDir = Annotated[
     ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", envvar="LOOPTALLY_YES", help="Do not ask.")]
+KeptNames = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--keep",
+        envvar="LOOPTALLY_KEEP",
+        metavar="NAMES",
+        help="Also store these names: project, workspace, branch, mcp, skill, agent, model. Separate with commas.",
+    ),
+]
+KeptLabels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label", envvar="LOOPTALLY_LABEL", metavar="KEY", help="Also store this resource attribute, such as team.id."
+    ),
+]
+Prices = Annotated[
+    Path | None,
+    typer.Option(envvar="LOOPTALLY_PRICES", metavar="FILE", help="Your own prices for estimates, as JSON."),
+]

@@ -1,0 +1,3 @@
+from looptally.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The running server: settings, listeners and the threads beside them."""

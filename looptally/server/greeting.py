@@ -1,0 +1,50 @@
+"""What `serve` says once it listens."""
+
+import logging
+import shlex
+import socket
+
+from looptally.client.variables import HEADERS, essential_variables
+from looptally.server.listeners import bracketed
+from looptally.server.settings import Settings
+
+log = logging.getLogger("looptally")
+
+
+def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> None:
+    host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else bracketed(settings.host)
+    endpoint = f"{'https' if settings.tls_cert else 'http'}://{host}:{http_port}"
+    if settings.json_logs:
+        fields = {"host": settings.host, "http_port": http_port, "grpc_port": grpc_port, "store": location}
+        log.info("listening", extra={"fields": fields})
+    elif settings.is_demo:
+        print(
+            f"looptally is serving generated demo data on {endpoint}\nPress Ctrl+C to stop and remove it.", flush=True
+        )
+    else:
+        print("\n".join(_lines(settings, location, endpoint, f"{host}:{grpc_port}")), flush=True)
+    if not settings.on_loopback and settings.no_auth:
+        log.warning("anyone who can reach %s may read and write", settings.host)
+    elif not settings.on_loopback and not settings.tls_cert:
+        log.warning("tokens travel in the clear unless a proxy adds TLS; see --tls-cert")
+
+
+def _lines(settings: Settings, location: str, endpoint: str, grpc_target: str) -> list[str]:
+    variables, connect = essential_variables(endpoint), "looptally connect"
+    if endpoint != "http://127.0.0.1:4318":
+        connect += f" --endpoint {endpoint}"
+    if not settings.access.is_open:
+        variables[HEADERS] = "Authorization=Bearer TOKEN"
+        connect += " --token TOKEN"
+    kept = [*sorted(settings.keep.kinds), *settings.keep.labels]
+    return [
+        "looptally is listening",
+        f"  Pages, API, OTLP/HTTP  {endpoint}",
+        f"  OTLP/gRPC              {grpc_target}",
+        f"  Data                   {location}",
+        *([f"  Names kept             {', '.join(kept)}"] if kept else []),
+        *([f"  Transcripts            {settings.history_folder}"] if settings.history_folder else []),
+        "",
+        f"Run `{connect}` once, or start Claude Code with:",
+        *(f"  export {name}={shlex.quote(value)}" for name, value in variables.items()),
+    ]

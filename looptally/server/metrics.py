@@ -1,0 +1,70 @@
+"""Prometheus metrics of one receiver process. Every label comes from a closed list, so none holds an id."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from looptally.forwarding.status import ForwardStatus
+from mapping.batch import Batch, Drop
+from receiver.ingest import Transport
+from receiver.otlp.decoding import SIGNALS, Signal
+from receiver.refusals import Refusal
+from storage.database import StoreError
+from storage.store import Store
+from storage.writer import Writer
+
+_REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+class Metrics(Collector):
+    def __init__(self, store: Store, writer: Writer, forwarding: Callable[[], ForwardStatus] | None) -> None:
+        self._store, self._writer, self._forwarding = store, writer, forwarding
+        self._registry = registry = CollectorRegistry()
+        records = Counter("looptally_records", "Records and counter points stored", ["signal"], registry=registry)
+        drops = Counter("looptally_drops", "Records and values that the filter left out", ["reason"], registry=registry)
+        refusals = Counter("looptally_refusals", "Requests that were refused", ["reason"], registry=registry)
+        self._records = {signal: records.labels(signal) for signal in SIGNALS}
+        self._drops = {reason: drops.labels(reason.value) for reason in Drop}
+        self._refusals = {refusal: refusals.labels(refusal.reason) for refusal in Refusal}
+        self._replies = Histogram(
+            "looptally_reply_seconds",
+            "From the end of an export to its commit",
+            ["transport"],
+            buckets=_REPLY_SECONDS,
+            registry=registry,
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def stored(self, signal: Signal, transport: Transport, batch: Batch, seconds: float) -> None:
+        self._records[signal].inc(len(batch.records) + len(batch.points))
+        for reason, count in batch.dropped.items():
+            self._drops[reason].inc(count)
+        self._replies.labels(transport).observe(seconds)
+
+    def refused(self, refusal: Refusal) -> None:
+        self._refusals[refusal].inc()
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """A figure that cannot be read just now is left out, never shown as zero."""
+        gauges: list[tuple[str, str, float | None]] = [
+            ("queue_depth", "Exports that wait for the writer", self._writer.depth),
+            ("store_writable", "0 while commits fail", int(self._writer.failure is None)),
+        ]
+        with suppress(StoreError):
+            lag = sum(records for records, _ in self._store.folder.backlog().values())
+            gauges.append(("ledger_lag_records", "Acknowledged records that the totals do not include yet", lag))
+            gauges.append(("store_bytes", "Size of the store", self._store.database.size()))
+        if self._forwarding:
+            status = self._forwarding()
+            gauges.append(("forward_lag_spans", "Spans that wait to be forwarded", status["pending_spans"]))
+            gauges.append(("forward_lag_seconds", "How long the oldest of them has waited", status["lag_seconds"]))
+        for name, explanation, value in gauges:
+            if value is not None:
+                yield GaugeMetricFamily(f"looptally_{name}", explanation, value)

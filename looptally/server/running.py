@@ -1,0 +1,124 @@
+"""Wires the parts together, serves until a signal, and then drains."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import anyio.to_thread
+import uvicorn
+
+from looptally.server import listeners
+from looptally.server.connections import IDLE_SECONDS, connection_limit, guarded_protocol
+from looptally.server.greeting import greet
+from looptally.server.logs import configure_logs
+from looptally.server.metrics import Metrics
+from looptally.server.retention import Retention
+from looptally.server.settings import Settings
+from looptally.web.app import create_app
+from looptally.web.site import Site
+from receiver.history.follower import HistoryFollower
+from receiver.ingest import Receiver
+from receiver.otlp import over_grpc
+from storage.background import BackgroundFolder
+from storage.deliveries import DEFAULT_REALM
+from storage.store import Store
+from storage.writer import Writer
+
+_DRAIN_SECONDS = 8
+_QUERY_THREADS = 8
+# A reply crosses threads several times, and each time may wait this long for one that folds or renders.
+_SWITCH_SECONDS = 0.001
+
+log = logging.getLogger("looptally")
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn's own handling raises the signal again afterwards, and a clean stop must exit with 0."""
+        yield
+
+
+def serve(settings: Settings) -> None:
+    configure_logs(as_json=settings.json_logs)
+    listeners.check_tls(settings)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with ExitStack() as opened:
+        http_socket = opened.enter_context(listeners.bind(settings.host, settings.http_port, "--http-port"))
+        site = _open_site(settings, opened)
+        max_connections = connection_limit()
+        config = uvicorn.Config(
+            create_app(site),
+            http=guarded_protocol(max_connections, site.receiver.count_refusal),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        server = _HttpServer(config)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        # Modules live for ever, and records hold no cycles, so the collector's passes over them are wasted.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+            runner.run(_listen(settings, site, server, http_socket, max_connections, opened))
+
+
+def _open_site(settings: Settings, opened: ExitStack) -> Site:
+    store = opened.enter_context(Store(settings.db))
+    if settings.prices is not None and (stale := store.set_prices(settings.prices)):
+        log.warning("estimates for %s keep their earlier prices until `looptally rebuild`", ", ".join(stale))
+    forwarding = None
+    if target := settings.forwarding:
+        from looptally.forwarding.forwarder import Forwarder
+
+        forwarder = Forwarder(store, target.url, target.headers, target.cache_write_key)
+        forwarding = opened.enter_context(closing(forwarder)).status
+    folder = opened.enter_context(closing(BackgroundFolder(store.folder)))
+    writer = opened.enter_context(closing(Writer(store.deliveries, folder.notice)))
+    metrics = Metrics(store, writer, forwarding)
+    receiver = Receiver(writer, settings.keep, settings.access, metrics)
+    return Site(
+        store,
+        writer,
+        receiver,
+        settings.on_loopback,
+        metrics.render,
+        forwarding,
+        settings.titles_folder,
+        settings.is_demo,
+    )
+
+
+async def _listen(
+    settings: Settings, site: Site, http: uvicorn.Server, http_socket: socket.socket, limit: int, opened: ExitStack
+) -> None:
+    anyio.to_thread.current_default_thread_limiter().total_tokens = _QUERY_THREADS
+    address, http_port = http_socket.getsockname()[:2]
+    grpc_server = over_grpc.create_server(site.receiver, limit)
+    grpc_port = listeners.add_grpc_port(grpc_server, settings, address)
+    await grpc_server.start()
+    # These change the store, so they start only once it is sure that this server will run.
+    if settings.history_folder:
+        opened.enter_context(
+            closing(HistoryFollower(site.store, settings.history_folder, DEFAULT_REALM, settings.keep))
+        )
+    if settings.retain_seconds:
+        opened.enter_context(closing(Retention(site.store, settings.retain_seconds)))
+    greet(settings, site.store.database.location, http_port, grpc_port)
+    try:
+        await http.serve([http_socket])
+    finally:
+        await grpc_server.stop(_DRAIN_SECONDS)

@@ -1,0 +1,55 @@
+"""Everything that `serve` was told, checked before anything is opened."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from looptally.web.gate import is_loopback
+from mapping.errors import UserError
+from mapping.names import Keep
+from receiver.access import Access
+
+
+@dataclass(frozen=True, repr=False)
+class Forwarding:
+    url: str
+    headers: dict[str, str]
+    cache_write_key: Literal["cache_creation", "cache_write"]
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    db: str
+    host: str = "127.0.0.1"
+    http_port: int = 4318
+    grpc_port: int = 4317
+    keep: Keep = field(default_factory=Keep)
+    prices: dict[str, str] | None = None
+    history_folder: Path | None = None
+    titles_folder: Path | None = None
+    retain_seconds: int | None = None
+    access: Access = field(default_factory=Access)
+    no_auth: bool = False
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    forwarding: Forwarding | None = None
+    json_logs: bool = False
+    is_demo: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.on_loopback and self.access.is_open and not self.no_auth:
+            raise UserError(
+                f"--host {self.host} is open to other machines; give --ingest-token and --read-token, or --no-auth"
+            )
+        if self.no_auth and not self.access.is_open:
+            raise UserError("--no-auth and tokens exclude each other; leave one out")
+        if self.titles_folder and not self.on_loopback:
+            raise UserError("--titles shows your prompts, so it works only on loopback; leave out --host or --titles")
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise UserError("--tls-cert and --tls-key go together")
+        if self.http_port == self.grpc_port != 0:
+            raise UserError("--http-port and --grpc-port must differ")
+
+    @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.host)

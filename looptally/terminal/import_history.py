@@ -1,0 +1,87 @@
+"""An import of transcripts, with its progress bar and closing summary."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from looptally.terminal.text import one_line
+from mapping.batch import Drop
+from mapping.errors import UserError
+from mapping.names import Keep
+from receiver.history.discovery import find_transcripts
+from receiver.history.importer import HistoryImport, ImportReport
+from storage.deliveries import DEFAULT_REALM
+from storage.queries.parameters import Range
+from storage.queries.status import unpriced_models
+from storage.store import Store
+
+
+def import_history(location: str, folder: Path, keep: Keep, wanted: Range, prices: dict[str, str] | None) -> None:
+    shown = one_line(str(folder))
+    if not folder.is_dir():
+        raise UserError(f"{shown} is not a folder; name Claude Code's folder with --claude-dir")
+    transcripts, unreadable_folders = find_transcripts(folder)
+    if unreadable_folders:
+        _warn(f"{counted(unreadable_folders, 'folder')} could not be read; check the permissions under {shown}")
+    if not transcripts:
+        print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
+        print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
+        return
+    # Records hold no cycles, so the collector's frequent passes over them are wasted.
+    gc.set_threshold(20_000, 20, 20)
+    with Store(location) as store:
+        if prices is not None and (stale := store.set_prices(prices)):
+            _warn(f"estimates for {', '.join(stale)} keep their earlier prices until `looptally rebuild`")
+        job = HistoryImport(store, DEFAULT_REALM, keep, wanted.start, wanted.end)
+        changed = job.changed(transcripts)
+        with progress_bar(sum(transcript.size for transcript in changed)) as advance:
+            job.run(changed, advance)
+        store.folder.settle([DEFAULT_REALM], seconds=60)
+        _summarise(job.report, len(transcripts), ranged=bool(wanted.since or wanted.until))
+        with store.database.reading() as tx:
+            for model in unpriced_models(tx, [DEFAULT_REALM]):
+                name = one_line(model["model"] or "an unknown model")
+                print(f"No price for {name} ({counted(model['requests'], 'request')}): {model['remedy']}.")
+
+
+@contextmanager
+def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
+    if not total_bytes or not sys.stderr.isatty():
+        yield lambda size: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+
+    columns = ("Importing", BarColumn(), DownloadColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        task = progress.add_task("", total=total_bytes)
+        yield lambda size: progress.advance(task, size)
+
+
+def _summarise(report: ImportReport, found: int, *, ranged: bool) -> None:
+    for damage in report.damage:
+        _warn(f"skipped {damage}")
+    if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
+        _warn(f"skipped {counted(unlisted, 'more damaged line')}")
+    if report.unreadable_files:
+        _warn(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
+    if report.records_added:
+        added, sessions = counted(report.records_added, "new record"), counted(len(report.sessions), "session")
+        print(f"Imported {added} of {sessions}, from {report.files_read:,} of {counted(found, 'transcript')}.")
+        print("See them with `looptally usage` or `looptally loops`.")
+    elif ranged and not report.records_read:
+        print(f"Nothing to import in that range from {counted(found, 'transcript')}.")
+    else:
+        print(f"Nothing new in {counted(found, 'transcript')}.")
+    if erased := report.dropped[Drop.ERASED]:
+        print(f"Left out {counted(erased, 'record')} that were pruned or forgotten.")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _warn(text: str) -> None:
+    print(f"looptally: {text}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""What the HTTP port serves: the gate, the API and the probes."""

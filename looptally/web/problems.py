@@ -1,0 +1,36 @@
+"""The API's error answers."""
+
+from typing import NotRequired
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from typing_extensions import TypedDict
+
+from looptally.problems import parameter_error
+from storage.database import StoreError
+from storage.queries.parameters import NotFoundError, ParameterError
+
+
+class Problem(TypedDict):
+    message: str
+    parameter: NotRequired[str]
+
+
+def add_problem_handlers(app: FastAPI) -> None:
+    for kind in (RequestValidationError, ParameterError, NotFoundError, StoreError, HTTPException):
+        app.add_exception_handler(kind, problem_response)
+
+
+async def problem_response(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        error = parameter_error(error.errors())
+    if isinstance(error, ParameterError):
+        return JSONResponse(Problem(message=str(error), parameter=error.parameter), 422)
+    if isinstance(error, HTTPException):
+        return JSONResponse(Problem(message=error.detail), error.status_code, error.headers)
+    if isinstance(error, NotFoundError):
+        return JSONResponse(Problem(message=str(error)), 404)
+    # The error's own text names the store's place, which is for the operator.
+    return JSONResponse(Problem(message="the store cannot be read just now; try again"), 503, {"retry-after": "1"})

@@ -1,0 +1,111 @@
+"""Who may write to which realm, and who may read which. Only digests of the tokens are held."""
+
+import hmac
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from mapping.errors import UserError
+from receiver.refusals import Refusal, RefusedError
+from storage.deliveries import DEFAULT_REALM
+
+MIN_TOKEN_LENGTH = 16
+REALM = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+# An equals sign stands only at the end, as in base64, so that it can also part a name from its token.
+_ENTRY = re.compile(r"(?:(?P<names>[^=]+)=)?(?P<secret>[A-Za-z0-9._~+/-]+=*)")
+_MAX_FILE_CHARACTERS = 2**20
+
+
+@dataclass(frozen=True)
+class Grant:
+    digest: bytes
+    writes_to: str | None = None
+    reads: tuple[str, ...] | None = None  # for a read token; None is every realm
+
+
+class Access:
+    """With no tokens at all, everyone may do everything."""
+
+    def __init__(self, ingest_entries: Iterable[str] = (), read_entries: Iterable[str] = ()) -> None:
+        self.grants: list[Grant] = []
+        for entry in _split(ingest_entries):
+            names, digest = _parse(entry, "an ingest token", "NAME=TOKEN")
+            if len(names) != 1:
+                raise UserError("an ingest token needs one name, which becomes its realm: NAME=TOKEN")
+            self.grants.append(Grant(digest, writes_to=names[0]))
+        for entry in _split(read_entries):
+            names, digest = _parse(entry, "a read token", "TOKEN or REALM,REALM=TOKEN")
+            self.grants.append(Grant(digest, reads=names or None))
+        if len({grant.digest for grant in self.grants}) < len(set(self.grants)):
+            raise UserError("one token is given twice with different rights; make a token for each")
+
+    @property
+    def is_open(self) -> bool:
+        return not self.grants
+
+    def realm_of_sender(self, authorization: str | None) -> str:
+        if self.is_open:
+            return DEFAULT_REALM
+        realm = self._grant(bearer_token(authorization)).writes_to
+        if realm is None:
+            raise RefusedError(Refusal.WRONG_ROLE)
+        return realm
+
+    def reader(self, token: str | None) -> Grant:
+        grant = self._grant(token)
+        if grant.writes_to is not None:
+            raise RefusedError(Refusal.WRONG_ROLE)
+        return grant
+
+    def _grant(self, token: str | None) -> Grant:
+        if not token:
+            raise RefusedError(Refusal.NO_TOKEN)
+        digest = _digest(token)
+        # Every grant is compared, so that the time taken says nothing.
+        matches = [grant for grant in self.grants if hmac.compare_digest(grant.digest, digest)]
+        if not matches:
+            raise RefusedError(Refusal.WRONG_TOKEN)
+        return matches[0]
+
+
+def bearer_token(authorization: str | None) -> str | None:
+    scheme, _, token = (authorization or "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def entries_in_file(path: Path) -> list[str]:
+    """One entry a line; `#` starts a comment."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_MAX_FILE_CHARACTERS + 1)
+    except OSError as error:
+        raise UserError(f"cannot read the token file {path}: {error.strerror}") from None
+    if len(text) > _MAX_FILE_CHARACTERS:
+        raise UserError(f"the token file {path} is larger than 1 MiB")
+    entries = [entry for line in text.splitlines() if (entry := "".join(line.partition("#")[0].split()))]
+    if not entries:
+        raise UserError(f"the token file {path} holds no token")
+    return entries
+
+
+def _split(values: Iterable[str]) -> Iterator[str]:
+    for value in values:
+        if not value.strip():
+            raise UserError("a token is empty; is its variable set?")
+        yield from value.split()
+
+
+def _parse(entry: str, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
+    found = _ENTRY.fullmatch(entry)
+    names = tuple(found["names"].split(",")) if found and found["names"] else ()
+    if found is None or not all(map(REALM.fullmatch, names)):
+        raise UserError(f"{role} is not of the form {shape}; use letters, digits and . _ - in each part")
+    if len(found["secret"]) < MIN_TOKEN_LENGTH:
+        raise UserError(f"{role} is shorter than {MIN_TOKEN_LENGTH} characters; make one with `openssl rand -hex 24`")
+    return names, _digest(found["secret"])
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()

@@ -1,0 +1,103 @@
+"""Imports the transcripts that are new or have grown."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from mapping import keys
+from mapping.batch import Batch, Drop
+from mapping.checks import MAX_TIME
+from mapping.names import Keep
+from receiver.history.discovery import Transcript
+from receiver.history.reading import Damage, Stretch, file_id, read_transcript, stamp
+from storage.deliveries import Delivery
+from storage.store import Store
+
+# Commits are small, with a pause after each, so that a server on the same store gets the lock in time.
+_RECORDS_A_COMMIT = 400
+_FILES_A_COMMIT = 100
+_PAUSE_SECONDS = 0.002
+_RECORDS_A_FOLD = 2000
+_DAMAGE_LISTED = 20
+
+
+@dataclass
+class ImportReport:
+    files_read: int = 0
+    unreadable_files: int = 0
+    records_read: int = 0
+    records_added: int = 0
+    sessions: set[str] = field(default_factory=set)
+    dropped: Counter[Drop] = field(default_factory=Counter)
+    damage: list[Damage] = field(default_factory=list)  # the first few; `dropped` counts them all
+
+
+class HistoryImport:
+    """One pass. Any method may raise StoreError, and nothing is lost by that or by an interruption."""
+
+    def __init__(self, store: Store, realm: str, keep: Keep, since: int = 0, until: int = MAX_TIME + 1) -> None:
+        self.report = ImportReport()
+        self._store, self._realm, self._keep, self._since, self._until = store, realm, keep, since, until
+        self._delivery = Delivery(realm, Batch(), "history")
+        self._unfolded = 0
+
+    def changed(self, transcripts: list[Transcript]) -> list[Transcript]:
+        stamps = self._store.file_stamps(self._realm)
+        return [
+            transcript
+            for transcript in transcripts
+            if transcript.modified >= self._since and stamps.get(file_id(transcript)) != stamp(transcript, self._keep)
+        ]
+
+    def run(
+        self,
+        transcripts: list[Transcript],
+        advance: Callable[[int], object] = lambda size: None,
+        stopping: Callable[[], bool] = lambda: False,
+    ) -> None:
+        for transcript in transcripts:
+            stored = self._store.file_state(self._realm, file_id(transcript))
+            try:
+                for stretch in read_transcript(transcript, stored, self._keep):
+                    self._add(stretch)
+                    advance(stretch.bytes_read)
+                    if stopping():
+                        self._commit()
+                        return
+            except OSError as error:
+                self.report.unreadable_files += not isinstance(error, FileNotFoundError)
+            else:
+                self.report.files_read += 1
+        self._commit()
+        if self._unfolded:
+            self._store.folder.settle([self._realm])
+
+    def _add(self, stretch: Stretch) -> None:
+        delivery, records = self._delivery, stretch.batch.records
+        if self._since or self._until <= MAX_TIME:
+            # No bookmark is left, so that a later import still finds what this one left out.
+            records = [item for item in records if self._since <= item.time < self._until]
+        else:
+            delivery.files.append(stretch.progress)
+        delivery.batch.records += records
+        delivery.batch.dropped += stretch.batch.dropped
+        self.report.damage += stretch.damage[: _DAMAGE_LISTED - len(self.report.damage)]
+        if len(delivery.batch.records) >= _RECORDS_A_COMMIT or len(delivery.files) >= _FILES_A_COMMIT:
+            self._commit()
+            time.sleep(_PAUSE_SECONDS)
+
+    def _commit(self) -> None:
+        delivery, report = self._delivery, self.report
+        if not delivery.batch.records and not delivery.files and not delivery.batch.dropped:
+            return
+        self._delivery = Delivery(self._realm, Batch(), "history")
+        report.records_read += len(delivery.batch.records)
+        added = self._store.write_imported(delivery)
+        report.records_added += added
+        report.dropped += delivery.batch.dropped
+        report.sessions.update(filter(None, (item.attributes.get(keys.SESSION) for item in delivery.batch.records)))
+        self._unfolded += added
+        if self._unfolded >= max(_RECORDS_A_FOLD, self._store.folder.largest_unit):
+            self._store.folder.settle([self._realm])
+            self._unfolded = 0

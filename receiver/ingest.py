@@ -1,0 +1,80 @@
+"""The pipeline that every export goes through: decode, filter, map, commit."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, Protocol
+
+from mapping.batch import Batch, Drop
+from mapping.names import Keep
+from mapping.telemetry import to_canonical
+from receiver.access import Access
+from receiver.admission import Admission
+from receiver.otlp.compression import inflate
+from receiver.otlp.decoding import Signal
+from receiver.otlp.from_json import JsonRequest
+from receiver.otlp.from_protobuf import ProtobufRequest
+from receiver.refusals import Refusal, RefusedError
+from storage.database import StoreError
+from storage.deliveries import NO_REALM, Delivery
+from storage.writer import Writer
+
+Transport = Literal["http", "grpc"]
+
+log = logging.getLogger("looptally")
+
+
+@dataclass(frozen=True, repr=False)
+class Export:
+    realm: str
+    signal: Signal
+    body: bytes
+    is_json: bool = False
+    window_bits: int = 0
+
+
+class Observer(Protocol):
+    def stored(self, signal: Signal, transport: Transport, batch: Batch, seconds: float) -> None: ...
+
+    def refused(self, refusal: Refusal) -> None: ...
+
+
+def to_delivery(export: Export, keep: Keep) -> Delivery:
+    body = inflate(export.body, export.window_bits)
+    request = JsonRequest(export.signal, body) if export.is_json else ProtobufRequest(export.signal, body)
+    batch = to_canonical(request, keep)
+    if not request.records.seen and not batch.rejected:
+        batch.dropped[Drop.WRONG_SIGNAL if request.for_another_signal else Drop.EMPTY_REQUEST] += 1
+    return Delivery(export.realm, batch, export.signal)
+
+
+class Receiver:
+    """What the two transports share."""
+
+    def __init__(self, writer: Writer, keep: Keep, access: Access, observer: Observer) -> None:
+        self.access, self.admission = access, Admission()
+        self._writer, self._keep, self._observer = writer, keep, observer
+
+    async def ingest(self, export: Export, transport: Transport) -> Batch:
+        """Return once the export is durable. Raises RefusedError, with nothing stored, and nothing else."""
+        started = time.perf_counter()
+        try:
+            batch = await asyncio.wrap_future(self._writer.submit(partial(to_delivery, export, self._keep)))
+        except RefusedError as error:
+            refusal = error.refusal
+        except StoreError:
+            refusal = Refusal.STORE_UNAVAILABLE
+        except Exception as error:
+            log.exception("an export failed with %s", type(error).__name__)
+            refusal = Refusal.INTERNAL_FAULT
+        else:
+            self._observer.stored(export.signal, transport, batch, time.perf_counter() - started)
+            return batch
+        # Raised out here, since the first error's traceback holds the inflated body.
+        raise RefusedError(refusal)
+
+    def count_refusal(self, refusal: Refusal, realm: str = NO_REALM) -> None:
+        self._writer.count_refusal(realm, refusal.reason)
+        self._observer.refused(refusal)

@@ -1,0 +1,11 @@
+"""Stated limits. Past one, input is refused quickly; below it, work grows only with the input."""
+
+from typing import Final
+
+MAX_BODY_BYTES: Final = 64 * 2**20  # before and after inflation
+MAX_RECORDS: Final = 20_000  # spans, span events, log records and data points in one request
+MAX_ATTRIBUTES: Final = 512  # of one record or resource
+MAX_JSON_VALUES: Final = 2_000_000  # counted by commas, before anything is built
+MAX_WAITING_BYTES: Final = 16 * 2**20
+MAX_WAITING_REQUESTS: Final = 512
+BODY_SECONDS: Final = 30.0

@@ -1,0 +1,197 @@
+"""Decodes OTLP/JSON one record at a time. The protobuf library's parser misreads ids and quotes bad values."""
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Raw
+
+from mapping.lenient_json import decode_document, try_decode
+from mapping.native import (
+    UNUSABLE,
+    Attributes,
+    Malformed,
+    NativeLog,
+    NativePoint,
+    NativeRecord,
+    NativeScope,
+    NativeSpan,
+    NativeSpanEvent,
+)
+from receiver.limits import MAX_ATTRIBUTES, MAX_JSON_VALUES, MAX_RECORDS
+from receiver.otlp import json_messages as messages
+from receiver.otlp.decoding import SIGNALS, AttributeReader, RecordCount, Signal
+from receiver.otlp.json_messages import either
+from receiver.refusals import Refusal, RefusedError
+
+T = TypeVar("T")
+_BAD_ID, _BAD_TIME = b"?", -1
+_STATUS_CODES = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2, "1": 1, "2": 2}
+_TEMPORALITIES = {"AGGREGATION_TEMPORALITY_DELTA": 1, "AGGREGATION_TEMPORALITY_CUMULATIVE": 2, "1": 1, "2": 2}
+# The keys of each signal, from the request down to its records.
+_PATHS = {
+    "traces": ("resource_spans", "scope_spans", "spans"),
+    "logs": ("resource_logs", "scope_logs", "log_records"),
+    "metrics": ("resource_metrics", "scope_metrics", "metrics"),
+}
+
+
+class _MalformedError(Exception):
+    pass
+
+
+class JsonRequest:
+    """Raises RefusedError, at once or while iterating, if the request's frame is broken or past a limit."""
+
+    def __init__(self, signal: Signal | None, body: bytes) -> None:
+        """With no signal named, all that the document holds are read."""
+        if len(body) > MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
+            raise RefusedError(Refusal.TOO_MANY_VALUES)
+        body = body.removeprefix(codecs.BOM_UTF8)
+        self._request = _frame(decode_document(messages.request, body if body and not body.isspace() else b"{}"))
+        self.signals = [found for found in SIGNALS if either(self._request, _PATHS[found][0])]
+        self._wanted = [signal] if signal else self.signals
+        self.for_another_signal = bool(self.signals) and signal is not None and signal not in self.signals
+        self.records = RecordCount()
+        self._frames_left = 2 * MAX_RECORDS
+        self._read_attributes = AttributeReader(_attribute).read
+
+    def __iter__(self) -> Iterator[NativeScope]:
+        for signal in self._wanted:
+            origins, scopes, records = _PATHS[signal]
+            for origin in self._frames(messages.origin, either(self._request, origins)):
+                listed = either(origin.resource, "attributes")
+                resource = self._attributes(listed) if len(listed) <= MAX_ATTRIBUTES else {}
+                for scoped in self._frames(messages.scoped, either(origin, scopes)):
+                    name, version = (either(scoped.scope, key) or "" for key in ("name", "version"))
+                    decoded = self._records(signal, either(scoped, records))
+                    yield NativeScope(resource, name, version, decoded)
+
+    def _frames(self, decode: Callable[[bytes], T], encoded: Sequence[Raw]) -> Iterator[T]:
+        self._frames_left -= len(encoded)
+        if self._frames_left < 0:
+            raise RefusedError(Refusal.TOO_MANY_VALUES)
+        return (_frame(try_decode(decode, data)) for data in encoded)
+
+    def _records(self, signal: Signal, encoded: Sequence[Raw]) -> Iterator[NativeRecord]:
+        if signal == "metrics":
+            for metric in self._frames(lambda data: try_decode(messages.metric, data) or Malformed(), encoded):
+                yield from [metric] if isinstance(metric, Malformed) else self._points(metric)
+            return
+        self.records.add(len(encoded))
+        decode = self._span if signal == "traces" else self._log
+        for data in encoded:
+            try:
+                yield decode(data)
+            except _MalformedError:
+                yield Malformed()
+
+    def _span(self, data: Raw) -> NativeSpan:
+        span = _record(messages.span, data)
+        events = span.events or ()
+        if events:
+            self.records.add(len(events))
+        return NativeSpan(
+            span.name or "",
+            _id(span.trace_id or span.trace_id_),
+            _id(span.span_id or span.span_id_),
+            _id(span.parent_span_id or span.parent_span_id_),
+            _time(span.start_time_unix_nano or span.start_time_unix_nano_),
+            _time(span.end_time_unix_nano or span.end_time_unix_nano_),
+            _STATUS_CODES.get(str(span.status.code), 0) if span.status else 0,
+            self._attributes(span.attributes),
+            [self._span_event(event) for event in events] if events else (),
+        )
+
+    def _span_event(self, data: Raw) -> NativeSpanEvent:
+        event = try_decode(messages.span_event, data)
+        attributes = self._attributes(either(event, "attributes"))
+        return NativeSpanEvent(either(event, "name") or "", _time(either(event, "time_unix_nano")), attributes)
+
+    def _log(self, data: Raw) -> NativeLog:
+        log = _record(messages.log, data)
+        body = try_decode(messages.text_value, log.body) if len(log.body) < 256 else None
+        return NativeLog(
+            log.event_name or log.event_name_ or either(body, "string_value") or "",
+            _id(log.trace_id or log.trace_id_),
+            _id(log.span_id or log.span_id_),
+            _time(log.time_unix_nano or log.time_unix_nano_) or _time(either(log, "observed_time_unix_nano")),
+            self._attributes(log.attributes),
+        )
+
+    def _points(self, metric: Any) -> Iterator[NativeRecord]:
+        series = metric.sum or metric.gauge or metric.histogram or metric.summary
+        series = series or either(metric, "exponential_histogram")
+        points = either(series, "data_points")
+        self.records.add(len(points))
+        temporality = _TEMPORALITIES.get(str(either(metric.sum, "aggregation_temporality")), 0)
+        for data in points:
+            try:
+                point = _record(messages.point, data)
+                values = (point.as_double, point.as_double_, point.as_int, point.as_int_)
+                yield NativePoint(
+                    metric.name or "",
+                    temporality,
+                    _time(either(point, "start_time_unix_nano")),
+                    _time(either(point, "time_unix_nano")),
+                    next((value for value in values if value is not None), None),
+                    self._attributes(point.attributes),
+                )
+            except _MalformedError:
+                yield Malformed()
+
+    def _attributes(self, encoded: Sequence[Raw] | None) -> Attributes:
+        if encoded and len(encoded) > MAX_ATTRIBUTES:
+            raise _MalformedError
+        return self._read_attributes(map(bytes, encoded or ()))
+
+
+def _frame(decoded: T | None) -> T:
+    if decoded is None:
+        raise RefusedError(Refusal.NOT_JSON)
+    return decoded
+
+
+def _record(decode: Callable[[bytes], T], data: Raw) -> T:
+    decoded = try_decode(decode, data)
+    if decoded is None:
+        raise _MalformedError
+    return decoded
+
+
+def _attribute(data: bytes) -> tuple[str, object]:
+    attribute = try_decode(messages.attribute, data)
+    if attribute is None or (value := attribute.value) is None:
+        return either(try_decode(messages.attribute_key, data), "key") or "", UNUSABLE
+    for scalar in (value.string_value, value.string_value_, value.bool_value, value.bool_value_):
+        if scalar is not None:
+            return attribute.key, scalar
+    for scalar in (value.int_value, value.int_value_, value.double_value, value.double_value_):
+        if scalar is not None:
+            return attribute.key, _number(scalar)
+    return attribute.key, UNUSABLE
+
+
+def _number(value: object) -> object:
+    """Numbers may come as text. Whole ones never pass through a float."""
+    if type(value) is not str:
+        return UNUSABLE if isinstance(value, bool) else value
+    number = try_decode(messages.number, value.encode()) if len(value) < 40 else None
+    return UNUSABLE if number is None else number
+
+
+def _id(text: object) -> bytes:
+    if not text:
+        return b""
+    try:
+        decoded = bytes.fromhex(text) if isinstance(text, str) else _BAD_ID
+    except ValueError:
+        return _BAD_ID
+    return decoded if len(decoded) * 2 == len(str(text)) else _BAD_ID
+
+
+def _time(value: object) -> int:
+    if not value:
+        return 0
+    number = _number(value)
+    return int(number) if isinstance(number, int | float) else _BAD_TIME

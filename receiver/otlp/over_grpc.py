@@ -1,0 +1,121 @@
+"""OTLP/gRPC. The client never resends over it, so a request waits for room until its deadline."""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import grpc
+
+from mapping.batch import Batch
+from receiver import limits
+from receiver.ingest import Export, Receiver
+from receiver.otlp import replies
+from receiver.otlp.decoding import Signal
+from receiver.refusals import Refusal, RefusedError
+from storage.deliveries import NO_REALM
+
+_SERVICES: dict[Signal, str] = {
+    "traces": "trace.v1.TraceService",
+    "logs": "logs.v1.LogsService",
+    "metrics": "metrics.v1.MetricsService",
+}
+_STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
+# Flow control keeps a message with its sender until it is read, so this bounds what waiting calls hold.
+_READS_AT_ONCE = 16
+_READ_SECONDS = 10.0
+_MAX_WAIT_SECONDS = 30.0
+_REPLY_SECONDS = 0.25
+_RETRY_SECONDS = 0.25
+_OPTIONS = (
+    ("grpc.max_receive_message_length", limits.MAX_BODY_BYTES),
+    # Otherwise a second server would share the port in silence.
+    ("grpc.so_reuseport", 0),
+    # Probing widens each stream's window until it holds whole messages.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.max_concurrent_streams", 64),
+    ("grpc.server_handshake_timeout_ms", 10_000),
+    ("grpc.max_connection_idle_ms", 75_000),
+)
+
+
+def create_server(receiver: Receiver, max_connections: int) -> grpc.aio.Server:
+    service = _Service(receiver)
+    handlers = [
+        grpc.method_handlers_generic_handler(
+            f"opentelemetry.proto.collector.{name}",
+            # On the wire a stream of one is a unary call. As a stream, the message is read only when we ask for it.
+            {"Export": grpc.stream_unary_rpc_method_handler(partial(service.export, signal))},
+        )
+        for signal, name in _SERVICES.items()
+    ]
+    options = (*_OPTIONS, ("grpc.max_allowed_incoming_connections", max_connections))
+    return grpc.aio.server(handlers=handlers, options=options)
+
+
+class _Service:
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        self._reads = asyncio.Semaphore(_READS_AT_ONCE)
+        self._waiting = 0
+
+    async def export(self, signal: Signal, _: object, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
+        # Shielded, because a client that gives up or exits after sending would otherwise lose its batch.
+        outcome = await asyncio.shield(self._outcome(signal, context))
+        if isinstance(outcome, Refusal):
+            await context.abort(_STATUS_CODES[outcome.grpc_code], outcome.message)
+        return replies.success(signal, replies.PROTOBUF, outcome)
+
+    async def _outcome(self, signal: Signal, context: grpc.aio.ServicerContext[Any, bytes]) -> Batch | Refusal:
+        realm = NO_REALM
+        authorization = next((str(v) for key, v in context.invocation_metadata() or () if key == "authorization"), None)
+        left = context.time_remaining() or _MAX_WAIT_SECONDS
+        deadline = time.monotonic() + min(left, _MAX_WAIT_SECONDS) - min(_REPLY_SECONDS, left / 4)
+        try:
+            realm = self._receiver.access.realm_of_sender(authorization)
+            with ExitStack() as held:
+                body = await self._admitted_body(context, held, deadline)
+                return await self._stored(Export(realm, signal, body), deadline)
+        except RefusedError as error:
+            self._receiver.count_refusal(error.refusal, realm)
+            return error.refusal
+
+    async def _admitted_body(
+        self, context: grpc.aio.ServicerContext[Any, bytes], held: ExitStack, deadline: float
+    ) -> bytes:
+        if self._waiting >= limits.MAX_WAITING_REQUESTS:
+            raise RefusedError(Refusal.BUSY)
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()), self._reads:
+                body = await _read(context)
+                place = held.enter_context(self._receiver.admission.place())
+                await self._receiver.admission.wait_to_grow(place, len(body))
+                return body
+        except TimeoutError:
+            raise RefusedError(Refusal.BUSY) from None
+        finally:
+            self._waiting -= 1
+
+    async def _stored(self, export: Export, deadline: float) -> Batch:
+        while True:
+            started = time.monotonic()
+            try:
+                return await self._receiver.ingest(export, "grpc")
+            except RefusedError as error:
+                next_try_ends = 2 * time.monotonic() - started + _RETRY_SECONDS
+                if error.refusal is not Refusal.STORE_UNAVAILABLE or next_try_ends > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _read(context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
+    try:
+        body = await asyncio.wait_for(context.read(), _READ_SECONDS)
+    except (TimeoutError, grpc.aio.BaseError):
+        raise RefusedError(Refusal.TOO_SLOW) from None
+    if not isinstance(body, bytes):
+        # The library has already ended the call, and does not say why.
+        raise RefusedError(Refusal.UNREADABLE_MESSAGE)
+    return body

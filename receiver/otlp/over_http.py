@@ -1,0 +1,90 @@
+"""OTLP/HTTP, as a bare ASGI application: an export needs none of a framework's work."""
+
+import asyncio
+
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from receiver import limits
+from receiver.admission import Place
+from receiver.ingest import Export, Receiver
+from receiver.otlp import replies
+from receiver.otlp.compression import WINDOW_BITS
+from receiver.otlp.decoding import SIGNALS
+from receiver.refusals import Refusal, RefusedError
+from storage.deliveries import NO_REALM
+
+_SIGNAL_OF_PATH = {f"/v1/{signal}": signal for signal in SIGNALS}
+# The queue's budget stands for work too, and a compressed byte is several times the work.
+_COMPRESSED_WEIGHT = 8
+_EXTRA_HEADERS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
+
+
+def is_export(scope: Scope) -> bool:
+    """Also true of an export to a wrong path, so that it is counted and told the right one."""
+    path: str = scope["path"]
+    if path in _SIGNAL_OF_PATH or path.startswith(("/v1/", "//v1/")):
+        return True
+    return path == "/" and str(scope["method"]) == "POST"
+
+
+def refusal_response(headers: Headers, refusal: Refusal) -> Response:
+    content_type = replies.PROTOBUF if _content_type(headers) == replies.PROTOBUF else replies.JSON
+    body = replies.failure(content_type, refusal)
+    return Response(body, refusal.http_status, _EXTRA_HEADERS.get(refusal.http_status), content_type)
+
+
+def _content_type(headers: Headers) -> str:
+    return headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+class OtlpHttp:
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, realm = Headers(scope=scope), NO_REALM
+        try:
+            if scope["method"] != "POST" and scope["path"] in _SIGNAL_OF_PATH:
+                raise RefusedError(Refusal.WRONG_METHOD)
+            realm = self._receiver.access.realm_of_sender(headers.get("authorization"))
+            response = await self._answer(realm, scope["path"], headers, receive)
+        except RefusedError as error:
+            self._receiver.count_refusal(error.refusal, realm)
+            response = refusal_response(headers, error.refusal)
+        await response(scope, receive, send)
+
+    async def _answer(self, realm: str, path: str, headers: Headers, receive: Receive) -> Response:
+        signal, content_type = _SIGNAL_OF_PATH.get(path), _content_type(headers)
+        window_bits = WINDOW_BITS.get(headers.get("content-encoding", "").strip().lower())
+        if signal is None:
+            raise RefusedError(Refusal.WRONG_PATH)
+        if content_type not in (replies.JSON, replies.PROTOBUF):
+            raise RefusedError(Refusal.WRONG_CONTENT_TYPE)
+        if window_bits is None:
+            raise RefusedError(Refusal.BAD_COMPRESSION)
+        if int(headers.get("content-length", 0)) > limits.MAX_BODY_BYTES:
+            raise RefusedError(Refusal.TOO_LARGE)
+        with self._receiver.admission.place() as place:
+            body = await self._body(receive, place, _COMPRESSED_WEIGHT if window_bits else 1)
+            export = Export(realm, signal, body, content_type == replies.JSON, window_bits)
+            batch = await self._receiver.ingest(export, "http")
+        return Response(replies.success(signal, content_type, batch), media_type=content_type)
+
+    async def _body(self, receive: Receive, place: Place, weight: int) -> bytes:
+        parts, size = [], 0
+        try:
+            async with asyncio.timeout(limits.BODY_SECONDS):
+                while (message := await receive())["type"] == "http.request":
+                    parts.append(message.get("body", b""))
+                    size += len(parts[-1])
+                    if size > limits.MAX_BODY_BYTES:
+                        raise RefusedError(Refusal.TOO_LARGE)
+                    if not self._receiver.admission.grow(place, len(parts[-1]) * weight):
+                        raise RefusedError(Refusal.BUSY)
+                    if not message.get("more_body"):
+                        return b"".join(parts)
+        except TimeoutError:
+            pass
+        raise RefusedError(Refusal.TOO_SLOW)

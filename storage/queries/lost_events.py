@@ -1,0 +1,35 @@
+"""Counts the log events that never came, from the holes in their sequence numbers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from storage.database import Transaction
+from storage.ledger.presence import Run, lost_events
+from storage.queries.conditions import Conditions
+
+_decode_runs = msgspec.msgpack.Decoder(list[Run]).decode
+
+
+def lost_by_session(tx: Transaction, realm: str, sessions: Sequence[str] = ()) -> Counter[str]:
+    """Cover the given sessions, or else all. A session that sent no log events has no entry."""
+    where = Conditions()
+    where.add("realm = ? AND runs IS NOT NULL", realm)
+    where.any_of("session", sessions)
+    rows = tx.rows(f"SELECT session, process, runs FROM presence WHERE {where}", where.parameters)
+    if sessions and (processes := sorted({process for _, process, _ in rows if process})):
+        # One process numbers the events of all its sessions.
+        where = Conditions()
+        where.add("realm = ? AND runs IS NOT NULL AND process IS NOT NULL", realm)
+        where.any_of("process", processes)
+        rows = [row for row in rows if not row[1]]
+        rows += tx.rows(f"SELECT session, process, runs FROM presence WHERE {where}", where.parameters)
+    sequences: dict[tuple[bool, str], list[tuple[Run, str]]] = {}
+    for session, process, runs in rows:
+        sequence = sequences.setdefault((process is None, process or session), [])
+        sequence += [(run, session) for run in _decode_runs(runs)]
+    lost = Counter(dict.fromkeys((session for session, _, _ in rows), 0))
+    for sequence in sequences.values():
+        lost.update(lost_events(sequence))
+    return lost

@@ -1,0 +1,119 @@
+"""What arrives, what is dropped, and what the ledger lacks."""
+
+from collections.abc import Sequence
+
+from typing_extensions import TypedDict
+
+from mapping.canonical import rfc3339
+from mapping.checks import OTHER, version_numbers
+from storage.database import Transaction
+from storage.ledger.measures import AT, total
+from storage.queries.evidence import census
+from storage.queries.lost_events import lost_by_session
+from storage.queries.parameters import Selection
+from storage.queries.usage import grouped_sums
+
+_SIGNALS = ("traces", "logs", "metrics", "history")
+
+
+class Arrivals(TypedDict):
+    """Both are null for a signal that was never seen."""
+
+    last_arrival: str | None
+    records: int | None
+
+
+class ClientVersion(TypedDict):
+    version: str
+    last_seen: str
+
+
+class ContentSwitch(TypedDict):
+    """A client sent content under this switch. None of it was stored."""
+
+    name: str
+    last_seen: str
+
+
+class CallsBySource(TypedDict):
+    live_only: int
+    history_only: int
+    both: int
+
+
+class UnpricedModel(TypedDict):
+    model: str | None
+    requests: int
+    remedy: str
+
+
+class StoreStatus(TypedDict):
+    realms: list[str]
+    signals: dict[str, Arrivals]
+    client_versions: list[ClientVersion]
+    content_switches: list[ContentSwitch]
+    drops: dict[str, int]
+    refusals: dict[str, int]
+    lost_events: int
+    duplicate_records: int
+    conflicting_keys: int
+    calls: CallsBySource
+    unpriced_models: list[UnpricedModel]
+    pending: int
+
+
+def store_status(tx: Transaction, realms: Sequence[str], tally_realms: Sequence[str], pending: int) -> StoreStatus:
+    tallies = _tallies(tx, tally_realms)
+    counts = census(tx, realms)
+    sums = total(grouped_sums(tx, realms, Selection(), ()).values())
+    live_only, history_only = sums[AT["live_only"]], sums[AT["gap_history_only"]]
+    arrivals: dict[str, Arrivals] = {signal: {"last_arrival": None, "records": None} for signal in _SIGNALS}
+    for signal, (records, last) in tallies["signal"].items():
+        arrivals[signal] = {"last_arrival": rfc3339(last), "records": records}
+    return {
+        "realms": list(realms),
+        "signals": arrivals,
+        "client_versions": [
+            {"version": version, "last_seen": rfc3339(tallies["version"][version][1])}
+            for version in sorted(tallies["version"], key=version_numbers, reverse=True)
+        ],
+        "content_switches": [{"name": name, "last_seen": rfc3339(at)} for name, (_, at) in tallies["switch"].items()],
+        "drops": {reason: count for reason, (count, _) in tallies["drop"].items()},
+        "refusals": {reason: count for reason, (count, _) in tallies["refusal"].items()},
+        "lost_events": sum(lost_by_session(tx, realm).total() for realm in realms),
+        "duplicate_records": counts["span.duplicate"] + counts["event.duplicate"],
+        "conflicting_keys": counts["span.conflicting_keys"] + counts["event.conflicting_keys"],
+        "calls": {
+            "live_only": live_only,
+            "history_only": history_only,
+            "both": sums[AT["requests"]] - live_only - history_only,
+        },
+        "unpriced_models": unpriced_models(tx, realms) if sums[AT["gap_unpriced"]] else [],
+        "pending": pending,
+    }
+
+
+def unpriced_models(tx: Transaction, realms: Sequence[str]) -> list[UnpricedModel]:
+    unpriced: list[UnpricedModel] = []
+    for (model,), vector in grouped_sums(tx, realms, Selection(), ("model",)).items():
+        if requests := vector[AT["gap_unpriced"]]:
+            remedy = "list its price in a file, and pass that to serve or import with --prices FILE"
+            if model in (None, OTHER):
+                remedy = f"keep its name with --keep model; then {remedy}"
+            unpriced.append({"model": model, "requests": requests, "remedy": remedy})
+    return sorted(unpriced, key=lambda entry: (-entry["requests"], entry["model"] or ""))
+
+
+def _tallies(tx: Transaction, realms: Sequence[str]) -> dict[str, dict[str, tuple[int, int]]]:
+    tallies: dict[str, dict[str, tuple[int, int]]] = {
+        kind: {} for kind in ("signal", "version", "switch", "drop", "refusal")
+    }
+    rows = [
+        row
+        for realm in realms
+        for row in tx.rows("SELECT kind, name, count, last FROM tallies WHERE realm = ?", [realm])
+    ]
+    for kind, name, count, last in sorted(rows):
+        earlier_count, earlier_last = tallies[kind].get(name, (0, 0))
+        tallies[kind][name] = (earlier_count + count, max(earlier_last, last))
+    return tallies
