@@ -1,7 +1,10 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+
+from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,3 +22,17 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(folder))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(folder / ".claude"))
     return folder
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    """Start servers with the given arguments of `serve`. They end with the test."""
+    with ExitStack() as running:
+        yield lambda *arguments, **options: running.enter_context(
+            Server(tmp_path_factory.mktemp("server"), *arguments, **options)
+        )
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()

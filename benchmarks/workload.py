@@ -1,0 +1,136 @@
+"""Exports shaped like the real client's: recorded turns, copied with new ids and times."""
+
+import random
+import re
+import struct
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tests.support.captures import Capture
+from tests.support.otlp import REQUESTS
+
+# Each recording with how often it is drawn: mostly short turns, some with retries or subagents, a few long ones.
+_RECORDINGS = {
+    "2.1.358-basic-protobuf": 50,
+    "2.1.358-subagent-protobuf": 20,
+    "2.1.358-retry-protobuf": 15,
+    "2.1.267-basic-protobuf": 14,
+    "2.1.358-burst-protobuf": 1,
+}
+_PATHS = {"traces": ("resource_spans", "scope_spans", "spans"), "logs": ("resource_logs", "scope_logs", "log_records")}
+_SESSION_KEYS = ("session.id", "gen_ai.conversation.id")
+_ID_KEYS = ("request_id", "client_request_id", "gen_ai.response.id", "tool_use_id", "prompt.id", "message.uuid")
+_TIME_FIELDS = ("start_time_unix_nano", "end_time_unix_nano", "time_unix_nano", "observed_time_unix_nano")
+_SESSIONS_AT_ONCE, _TURNS_A_SESSION = 6, 20
+
+
+class Export(NamedTuple):
+    signal: str
+    body: bytes
+    records: int  # spans or log records
+    stored: int  # with the span events
+    requests: int  # model requests among its spans
+
+
+def _field(number: int, data: bytes) -> bytes:
+    size, prefix = len(data), bytearray([number << 3 | 2])
+    while size > 0x7F:
+        prefix.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*prefix, size]) + data
+
+
+class _Recording:
+    """Ids and times have fixed widths, so a copy is the recorded bytes with those pieces swapped."""
+
+    def __init__(self, name: str) -> None:
+        self.records = {"traces": [], "logs": []}
+        self.frames = {}
+        for export in Capture(name).exports():
+            if export.signal in _PATHS:
+                resources, scopes, records = _PATHS[export.signal]
+                for origin in getattr(REQUESTS[export.signal].FromString(export.body), resources):
+                    for scoped in getattr(origin, scopes):
+                        self.frames[export.signal] = (
+                            origin.resource.SerializeToString(),
+                            scoped.scope.SerializeToString(),
+                        )
+                        self.records[export.signal] += getattr(scoped, records)
+        spans = self.records["traces"]
+        everything = [*spans, *self.records["logs"], *(event for span in spans for event in span.events)]
+        texts = [(item.key, item.value.string_value.encode()) for record in everything for item in record.attributes]
+        self.sessions = {text for key, text in texts if key in _SESSION_KEYS}
+        self.text_ids = sorted({text for key, text in texts if key in _ID_KEYS and len(text) > 12})
+        ids = (getattr(record, key, b"") for record in everything for key in ("trace_id", "span_id", "parent_span_id"))
+        self.binary_ids = sorted(set(filter(None, ids)))
+        times = {moment for record in everything for key in _TIME_FIELDS if (moment := getattr(record, key, 0))}
+        self.times = {struct.pack("<Q", moment): moment - min(times) for moment in times}
+        pieces = sorted([*self.sessions, *self.text_ids, *self.binary_ids, *self.times], key=len, reverse=True)
+        split = re.compile(b"(" + b"|".join(map(re.escape, pieces)) + b")").split
+        self.parts = {
+            signal: [split(_field(2, record.SerializeToString())) for record in records]
+            for signal, records in self.records.items()
+        }
+        self.counts = {
+            "traces": [(1 + len(span.events), span.name.endswith("llm_request")) for span in spans],
+            "logs": [(1, False)] * len(self.records["logs"]),
+        }
+
+    def copy(self, rng: random.Random, session: bytes, start: int) -> dict[str, list[bytes]]:
+        stretch = rng.lognormvariate(1, 0.8)
+        new = dict.fromkeys(self.sessions, session)
+        new |= {old: old[:-12] + b"%012x" % rng.getrandbits(48) for old in self.text_ids}
+        new |= {old: rng.randbytes(len(old)) for old in self.binary_ids}
+        new |= {old: struct.pack("<Q", start + int(offset * stretch)) for old, offset in self.times.items()}
+        return {
+            signal: [b"".join(map(new.get, parts, parts)) for parts in records]
+            for signal, records in self.parts.items()
+        }
+
+
+def exports(
+    records: int,
+    *,
+    batch: int = 512,
+    signals: tuple[str, ...] = ("traces", "logs"),
+    seed: int = 0,
+    days: float = 30,
+    turns_a_session: int = _TURNS_A_SESSION,
+) -> Iterator[Export]:
+    """Yield protobuf exports of whole turns until they store this many records, spread over the past `days`."""
+    rng = random.Random(seed)
+    recordings = [_Recording(name) for name in _RECORDINGS]
+    sessions = [_session_id(rng) for _ in range(_SESSIONS_AT_ONCE)]
+    waiting = {signal: [] for signal in signals}
+    span_of_time = int(days * 86_400 * 10**9)
+    first, made = time.time_ns() - span_of_time - 3600 * 10**9, 0
+    while made < records:
+        [recording] = rng.choices(recordings, list(_RECORDINGS.values()))
+        slot = rng.randrange(_SESSIONS_AT_ONCE)
+        if rng.random() < 1 / turns_a_session:
+            sessions[slot] = _session_id(rng)
+        copy = recording.copy(rng, sessions[slot], first + span_of_time * made // records)
+        for signal in signals:
+            counted = zip(copy[signal], recording.counts[signal], strict=True)
+            waiting[signal] += [(recording.frames[signal], data, *counts) for data, counts in counted]
+            made += sum(stored for stored, _ in recording.counts[signal])
+        for signal, queue in waiting.items():
+            while len(queue) >= batch or (queue and made >= records):
+                yield _export(signal, queue[:batch])
+                del queue[:batch]
+
+
+def _session_id(rng: random.Random) -> bytes:
+    return b"%08x-%04x-4000-8000-%012x" % (rng.getrandbits(32), rng.getrandbits(16), rng.getrandbits(48))
+
+
+def _export(signal: str, queued: list[tuple[tuple[bytes, bytes], bytes, int, bool]]) -> Export:
+    by_frame = {}
+    for frame, data, _, _ in queued:
+        by_frame.setdefault(frame, []).append(data)
+    body = b"".join(
+        _field(1, _field(1, resource) + _field(2, _field(1, scope) + b"".join(records)))
+        for (resource, scope), records in by_frame.items()
+    )
+    return Export(signal, body, len(queued), sum(entry[2] for entry in queued), sum(entry[3] for entry in queued))

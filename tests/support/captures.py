@@ -1,0 +1,43 @@
+"""Recordings of the real client, with the totals that the scripted API served."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+FOLDER = Path(__file__).parent.parent / "data" / "captures"
+
+
+class RecordedExport(NamedTuple):
+    signal: str
+    transport: str
+    headers: dict
+    body: bytes
+
+
+class Capture(NamedTuple):
+    name: str
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def folder(self):
+        """It holds `projects/`, so it also serves as Claude Code's folder."""
+        return FOLDER / self.name
+
+    def exports(self):
+        manifest = json.loads((self.folder / "manifest.json").read_text())
+        return [
+            RecordedExport(
+                entry["signal"], entry["transport"], entry["headers"], (self.folder / entry["file"]).read_bytes()
+            )
+            for entry in manifest["requests"]
+        ]
+
+    def expected(self, sources):
+        """`sources` is live, history or both."""
+        return json.loads((self.folder / "expected.json").read_text())[sources]
+
+
+CAPTURES = [Capture(path.name) for path in sorted(FOLDER.iterdir())]
+BASIC = Capture("2.1.358-basic-protobuf")

@@ -1,0 +1,165 @@
+"""A real looptally process on loopback. Everything it writes lands under one folder."""
+
+import contextlib
+import http.client
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+import grpc
+
+COMMAND = [sys.executable, "-m", "looptally"]
+JSON = {"content-type": "application/json"}
+PROTOBUF = {"content-type": "application/x-protobuf"}
+SERVICES = {"traces": "trace.v1.TraceService", "logs": "logs.v1.LogsService", "metrics": "metrics.v1.MetricsService"}
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self):
+        return json.loads(self.body)
+
+
+def free_ports(count=2):
+    with contextlib.ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+def eventually(check, seconds=30):
+    """Return the first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    def __init__(self, folder, *arguments, db=None, env=None):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.arguments = folder, [str(argument) for argument in arguments]
+        self.db = db or str(folder / "store.db")
+        self.log = folder / "output.log"
+        self.http_port, self.grpc_port = free_ports()
+        self.url = f"http://127.0.0.1:{self.http_port}"
+        self.headers = {}  # sent with every request, such as a token
+        self.tls = None  # an SSL context, for a server with a certificate
+        self.process = None
+        home = {"HOME": str(folder), "CLAUDE_CONFIG_DIR": str(folder / ".claude"), "TMPDIR": str(folder)}
+        self.env = {"PATH": os.defpath, "LANG": "C.UTF-8", "TZ": "UTC"} | home | (env or {})
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self, **popen_options):
+        """Start it, or start it again on the same ports and store."""
+        ports = ["--http-port", str(self.http_port), "--grpc-port", str(self.grpc_port)]
+        with self.log.open("ab") as log:
+            command = [*COMMAND, "serve", "--db", self.db, *ports, *self.arguments]
+            self.process = subprocess.Popen(
+                command, env=self.env, cwd=self.folder, stdout=log, stderr=log, **popen_options
+            )
+        try:
+            eventually(self._is_up, 60)
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def _is_up(self):
+        assert self.process.poll() is None, f"the server did not start: {self.log.read_text()[-2000:]}"
+        with contextlib.suppress(OSError):
+            return self.request("GET", "/healthz").status == 200
+
+    def stop(self):
+        """Send SIGTERM and return the exit code."""
+        self.process.terminate()
+        return self.process.wait(30)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def run(self, *arguments, stdin=None, timeout=120):
+        """Run another looptally command in the same home. `--db` is the server's unless it is given."""
+        command = [*COMMAND, *map(str, arguments)]
+        env = self.env | {"LOOPTALLY_DB": self.db}
+        return subprocess.run(
+            command, env=env, cwd=self.folder, input=stdin or "", capture_output=True, text=True, timeout=timeout
+        )
+
+    def connection(self):
+        if self.tls:
+            return http.client.HTTPSConnection("127.0.0.1", self.http_port, timeout=60, context=self.tls)
+        return http.client.HTTPConnection("127.0.0.1", self.http_port, timeout=60)
+
+    def request(self, method, path, body=None, headers=None):
+        """An iterator as `body` is sent in chunks."""
+        with contextlib.closing(self.connection()) as connection:
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # refused before the body was read
+                connection.request(method, path, body, self.headers | (headers or {}))
+            reply = connection.getresponse()
+            return Reply(reply.status, reply.headers, reply.read())
+
+    def get(self, route):
+        """Ask an API route until the ledger has caught up."""
+
+        def caught_up():
+            reply = self.request("GET", f"/api/v1/{route}")
+            assert reply.status == 200, reply.body
+            return None if reply.json().get("pending") else reply
+
+        return eventually(caught_up, 120).json()
+
+    def items(self, route):
+        """Return every page of a list."""
+        route += "&" if "?" in route else "?"
+        page = self.get(f"{route}limit=1000")
+        found = page["items"]
+        while page["next_cursor"]:
+            page = self.get(f"{route}limit=1000&cursor={page['next_cursor']}")
+            found += page["items"]
+        return found
+
+    def totals(self):
+        return self.get("usage")["totals"]
+
+    def send(self, signal, document, headers=None):
+        reply = self.request("POST", f"/v1/{signal}", json.dumps(document).encode(), JSON | (headers or {}))
+        assert reply.status == 200, reply.body
+        return reply.json()
+
+    def send_grpc(self, signal, body, *, compression=None, headers=None, timeout=30):
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(f"127.0.0.1:{self.grpc_port}", options, compression) as channel:
+            export = channel.unary_unary(f"/opentelemetry.proto.collector.{SERVICES[signal]}/Export")
+            return export(body, timeout=timeout, metadata=list((self.headers | (headers or {})).items()))
+
+    def deliver(self, export):
+        """Send one recorded export with its own transport, encoding and framing."""
+        if export.transport == "grpc":
+            self.send_grpc(export.signal, export.body)
+            return
+        headers = dict(export.headers)
+        body = iter([export.body[:100], export.body[100:]]) if headers.pop("transfer-encoding", None) else export.body
+        assert self.request("POST", f"/v1/{export.signal}", body, headers).status == 200
+
+    def replay(self, capture):
+        for export in capture.exports():
+            self.deliver(export)
+
+    def written(self):
+        """Return all bytes on disk: the store, its WAL, the log and any temporary file."""
+        return b"\n".join(path.read_bytes() for path in sorted(self.folder.rglob("*")) if path.is_file())
