@@ -1,7 +1,6 @@
 """Exports shaped like the real client's: recorded turns, copied with new ids and times."""
 
 import random
-import re
 import struct
 import time
 from collections.abc import Iterator
@@ -19,8 +18,15 @@ _RECORDINGS = {
     "2.1.358-burst-protobuf": 1,
 }
 _PATHS = {"traces": ("resource_spans", "scope_spans", "spans"), "logs": ("resource_logs", "scope_logs", "log_records")}
-_SESSION_KEYS = ("session.id", "gen_ai.conversation.id")
-_ID_KEYS = ("request_id", "client_request_id", "gen_ai.response.id", "tool_use_id", "prompt.id", "message.uuid")
+_ID_KEYS = (
+    "agent_id",
+    "request_id",
+    "client_request_id",
+    "gen_ai.response.id",
+    "tool_use_id",
+    "prompt.id",
+    "message.uuid",
+)
 _TIME_FIELDS = ("start_time_unix_nano", "end_time_unix_nano", "time_unix_nano", "observed_time_unix_nano")
 _SESSIONS_AT_ONCE, _TURNS_A_SESSION = 6, 20
 
@@ -39,6 +45,19 @@ def _field(number: int, data: bytes) -> bytes:
         prefix.append(size & 0x7F | 0x80)
         size >>= 7
     return bytes([*prefix, size]) + data
+
+
+def _split(data: bytes, pieces: dict[bytes, list[bytes]]) -> list[bytes]:
+    """`pieces` lists each under its first eight bytes."""
+    parts, cut, at = [], 0, 0
+    while at < len(data):
+        candidates = pieces.get(data[at : at + 8])
+        if candidates and (piece := next((piece for piece in candidates if data.startswith(piece, at)), None)):
+            parts += [data[cut:at], piece]
+            cut = at = at + len(piece)
+        else:
+            at += 1
+    return [*parts, data[cut:]]
 
 
 class _Recording:
@@ -60,16 +79,17 @@ class _Recording:
         spans = self.records["traces"]
         everything = [*spans, *self.records["logs"], *(event for span in spans for event in span.events)]
         texts = [(item.key, item.value.string_value.encode()) for record in everything for item in record.attributes]
-        self.sessions = {text for key, text in texts if key in _SESSION_KEYS}
+        self.sessions = {text for key, text in texts if key == "session.id"}
         self.text_ids = sorted({text for key, text in texts if key in _ID_KEYS and len(text) > 12})
         ids = (getattr(record, key, b"") for record in everything for key in ("trace_id", "span_id", "parent_span_id"))
         self.binary_ids = sorted(set(filter(None, ids)))
         times = {moment for record in everything for key in _TIME_FIELDS if (moment := getattr(record, key, 0))}
         self.times = {struct.pack("<Q", moment): moment - min(times) for moment in times}
-        pieces = sorted([*self.sessions, *self.text_ids, *self.binary_ids, *self.times], key=len, reverse=True)
-        split = re.compile(b"(" + b"|".join(map(re.escape, pieces)) + b")").split
+        pieces = {}
+        for piece in (*self.sessions, *self.text_ids, *self.binary_ids, *self.times):
+            pieces.setdefault(piece[:8], []).append(piece)
         self.parts = {
-            signal: [split(_field(2, record.SerializeToString())) for record in records]
+            signal: [_split(_field(2, record.SerializeToString()), pieces) for record in records]
             for signal, records in self.records.items()
         }
         self.counts = {
