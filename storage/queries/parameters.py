@@ -46,7 +46,7 @@ class NotFoundError(UserError):
 
 class Query(BaseModel):
     # A misspelt filter would otherwise give a wrong answer in silence.
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid")
 
     realm: AnyOf = []
 
