@@ -84,7 +84,7 @@ def main() -> None:
         env = {"HOME": home, "CLAUDE_CONFIG_DIR": str(claude_folder), "LOOPTALLY_DB": str(Path(home, "tally.db"))}
 
         def looptally(*arguments: str) -> bytes:
-            command = [sys.executable, "-c", "from looptally.cli.main import main; main()", *arguments]
+            command = [sys.executable, "-m", "looptally", *arguments]
             return subprocess.run(command, env=env, check=True, capture_output=True).stdout
 
         looptally("import")

@@ -7,18 +7,22 @@ from storage.store import Store, store_exists
 if TYPE_CHECKING:
     from storage.queries.totals import Totals
 
-_IDS_PER_QUERY = 1000
+_IDS_PER_QUERY = 250  # leaves room in a page for sessions that several realms hold
 
 
 def stored_totals(location: str, session_ids: list[str]) -> dict[str, "Totals"]:
     """Sessions that the store does not know are left out. A missing store is not created."""
     if not session_ids or not store_exists(location):
         return {}
-    from looptally.answers import Answers, SessionsQuery
+    from looptally.answers import Answers
+    from storage.queries.parameters import SessionsQuery
 
-    totals = {}
+    found = []
     with Store(location, create=False) as store:
+        answers = Answers(store).settled_once()
         for start in range(0, len(session_ids), _IDS_PER_QUERY):
-            query = SessionsQuery(session=session_ids[start : start + _IDS_PER_QUERY], limit=_IDS_PER_QUERY)
-            totals |= {item["id"]: item["totals"] for item in Answers(store).sessions(query)["items"]}
-    return totals
+            found += answers.sessions(SessionsQuery(session=session_ids[start : start + _IDS_PER_QUERY], limit=1000))[
+                "items"
+            ]
+    # Realms never join, so a session that several hold would count twice in a sum. The fullest stands for it.
+    return {item["id"]: item["totals"] for item in sorted(found, key=lambda item: item["totals"]["requests"])}

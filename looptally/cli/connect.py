@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 IngestToken = Annotated[
     str | None,
-    typer.Option("--token", envvar="LOOPTALLY_CLIENT_TOKEN", help="An ingest token, if the receiver wants one."),
+    typer.Option(
+        "--token", envvar="LOOPTALLY_CLIENT_TOKEN", metavar="TOKEN", help="An ingest token, if the receiver wants one."
+    ),
 ]
 
 
@@ -36,7 +38,10 @@ def connect(
     form: Annotated[
         Form | None,
         typer.Option(
-            "--print", envvar="LOOPTALLY_CONNECT_PRINT", help="Change nothing, and print the variables in this form."
+            "--print",
+            envvar="LOOPTALLY_CONNECT_PRINT",
+            metavar="FORM",
+            help="Only print the variables, for bash, fish, powershell or managed.",
         ),
     ] = None,
     undo: Annotated[bool, typer.Option("--undo", envvar="LOOPTALLY_UNDO", help="Restore the earlier values.")] = False,
@@ -46,10 +51,11 @@ def connect(
     """Point Claude Code at looptally, in its settings file. Shows the change and asks first.
 
     \b
-    looptally connect
-    looptally connect --endpoint https://tally.example.com --token TOKEN
-    eval "$(looptally connect --print bash)"
-    looptally connect --undo
+    Examples:
+      looptally connect
+      looptally connect --endpoint https://tally.example.com --token TOKEN
+      eval "$(looptally connect --print bash)"
+      looptally connect --undo
     """
     from looptally.client.connection import Connection
     from looptally.client.destination import checked_endpoint, checked_token

@@ -33,8 +33,9 @@ def doctor(
     Exits with 1 if it finds a problem.
 
     \b
-    looptally doctor
-    looptally doctor --token READ_TOKEN
+    Examples:
+      looptally doctor
+      looptally doctor --token READ_TOKEN
     """
     from looptally.client.destination import parse_url
     from looptally.client.doctor.examination import examine

@@ -25,7 +25,7 @@ class RunCommand(TyperCommand):
 
 def run(
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[CLAUDE ARGUMENTS]...", help="Passed to `claude` as they are.")
+        list[str] | None, typer.Argument(metavar="CLAUDE_ARGUMENTS", help="Passed to `claude` as they are.")
     ] = None,
     project: Annotated[
         str | None,
@@ -48,9 +48,10 @@ def run(
     """Start Claude Code with telemetry on, for this one process. Changes none of your settings.
 
     \b
-    looptally run
-    looptally run --project shop -p "fix the failing test"
-    looptally run --resume
+    Examples:
+      looptally run
+      looptally run --project shop -p "fix the failing test"
+      looptally run --resume
     """
     from looptally.client.destination import checked_endpoint, checked_token
     from looptally.client.launch import prepare_launch

@@ -40,9 +40,10 @@ def sessions(
     Titles and prompts come straight from the transcripts, and are never stored.
 
     \b
-    looptally sessions
-    looptally sessions --limit 100
-    looptally sessions --format json
+    Examples:
+      looptally sessions
+      looptally sessions --limit 100
+      looptally sessions --format json
     """
     from looptally.catalog import views
     from looptally.catalog.running import running_sessions
@@ -85,8 +86,9 @@ def resume(
     """Go back to a session: start `claude --resume` in the directory where it began.
 
     \b
-    looptally resume 5248b9a0
-    looptally resume 5248b9a0 --print
+    Examples:
+      looptally resume 5248b9a0
+      looptally resume 5248b9a0 --print
     """
     from looptally.catalog.running import running_sessions
     from looptally.catalog.sessions import find_session

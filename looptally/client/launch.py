@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import psutil
@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 from looptally.client import variables as names
 from looptally.client.atomic import write_atomically
 from looptally.client.destination import REDIRECTS, is_loopback, parse_url, same_endpoint
-from looptally.client.settings import Configuration, env_of, parse_settings, read_settings
+from looptally.client.settings import Configuration, Scope
 from mapping import keys
 from mapping.errors import UserError
 from mapping.names import chosen_name
@@ -34,28 +34,31 @@ def prepare_launch(
     if project is not None and chosen_name(project) is None:
         raise UserError("--project takes a short, printable name that looks like no credential or e-mail address")
     endpoint = endpoint or _connected_endpoint(configuration) or names.DEFAULT_ENDPOINT
-    other_arguments, own_settings = _split_settings_option(arguments)
-    own_env = env_of(own_settings)
     wanted = names.telemetry_variables(endpoint, token)
     if not token:
         # Another receiver's credentials must not reach this one.
         is_ours = same_endpoint(configuration.get(names.ENDPOINT), endpoint)
         wanted[names.HEADERS] = configuration.get(names.HEADERS) if is_ours else ""
-    wanted[names.RESOURCE] = _resource(own_env.get(names.RESOURCE, configuration.get(names.RESOURCE)), project)
+    wanted[names.RESOURCE] = _resource(configuration.get(names.RESOURCE), project)
 
-    # A settings file beats the environment, and only `--settings` beats a settings file.
-    files = [own_env, *(layer.env for layer in configuration.layers if layer.scope in ("user", "project"))]
     pinned = wanted | _neutral_redirects(wanted)
-    overridden = {name: value for name, value in pinned.items() if any(env.get(name, value) != value for env in files)}
-    warnings = _managed_warnings(configuration, pinned) + _receiver_warnings(endpoint)
-    if overridden:
-        try:
-            path = _write_settings(own_settings | {"env": own_env | overridden})
-            arguments = ["--settings", str(path), *other_arguments]
-        except OSError as error:
-            warnings.append(f"your settings files decide {', '.join(overridden)}: no room for ours ({error.strerror})")
+
+    # A settings file beats the environment. `--settings` beats every file but the managed ones.
+    clashes = _clashes(configuration, pinned, "user", "project")
+    settings_file = (
+        _write_settings({name: pinned[name] for name in clashes}) if clashes and _may_add(arguments) else None
+    )
+    lost = _clashes(configuration, pinned, "managed")
+    if settings_file:
+        arguments = ["--settings", str(settings_file), *arguments]
+    else:
+        lost = clashes | lost
+    if token and any("ENDPOINT" in name for name in lost):
+        del wanted[names.HEADERS]  # it would go to another receiver
+    warnings = [f"{place} decides {name}, which cannot be overridden here" for name, place in lost.items()]
     environment = {name: value for name, value in os.environ.items() if name not in pinned}
-    return Launch(arguments, environment | {name: value for name, value in wanted.items() if value}, warnings)
+    environment |= {name: value for name, value in wanted.items() if value}
+    return Launch(arguments, environment, warnings + _receiver_warnings(endpoint))
 
 
 def _connected_endpoint(configuration: Configuration) -> str | None:
@@ -81,47 +84,32 @@ def _neutral_redirects(wanted: Mapping[str, str]) -> dict[str, str]:
     return neutral
 
 
-def _split_settings_option(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The client reads one `--settings`, so ours has to carry the user's."""
-    others: list[str] = []
-    value = None
-    remaining = iter(arguments)
-    for argument in remaining:
-        if argument == "--":
-            others += [argument, *remaining]
-        elif argument == "--settings":
-            value = next(remaining, "")
-        elif argument.startswith("--settings="):
-            value = argument.removeprefix("--settings=")
-        else:
-            others.append(argument)
-    if value is None:
-        return others, {}
-    if value.lstrip().startswith("{"):
-        return others, parse_settings(value, "the value of --settings")
-    if not value or not Path(value).exists():
-        raise UserError("--settings takes a JSON object or a file that exists")
-    return others, read_settings(Path(value))
-
-
-def _write_settings(settings: Mapping[str, Any]) -> Path:
-    """Use a private file, since everyone can read a command line. The client keeps our pid, which names the file."""
-    folder = user_cache_path("looptally", appauthor=False) / "run"
-    for old in folder.glob("*.json"):
-        if old.stem.isdecimal() and not psutil.pid_exists(int(old.stem)):
-            old.unlink(missing_ok=True)
-    path = folder / f"{os.getpid()}.json"
-    write_atomically(path, json.dumps(settings).encode())
-    return path
-
-
-def _managed_warnings(configuration: Configuration, pinned: Mapping[str, str]) -> list[str]:
-    return [
-        f"{layer.place} decides {', '.join(clashes)}, and nothing overrides managed settings"
+def _clashes(configuration: Configuration, pinned: Mapping[str, str], *scopes: Scope) -> dict[str, str]:
+    """Map each variable that a file sets otherwise to that file. Project files count, since older clients obey them."""
+    return {
+        name: layer.place
         for layer in configuration.layers
-        if layer.scope == "managed"
-        and (clashes := [name for name, value in pinned.items() if layer.env.get(name, value) != value])
-    ]
+        for name, value in pinned.items()
+        if layer.scope in scopes and layer.env.get(name, value) != value
+    }
+
+
+def _may_add(arguments: list[str]) -> bool:
+    """The client reads one `--settings`. The user's own is not copied into ours: paths in it may depend on its place."""
+    return all(argument.partition("=")[0] != "--settings" for argument in arguments)
+
+
+def _write_settings(env: Mapping[str, str]) -> Path | None:
+    """Use a private file, since everyone can read a command line. The client keeps our pid, which names the file."""
+    path = user_cache_path("looptally", appauthor=False) / "run" / f"{os.getpid()}.json"
+    try:
+        for old in path.parent.glob("*.json"):
+            if old.stem.isdecimal() and not psutil.pid_exists(int(old.stem)):
+                old.unlink(missing_ok=True)
+        write_atomically(path, json.dumps({"env": env}).encode())
+    except OSError:
+        return None
+    return path
 
 
 def _receiver_warnings(endpoint: str) -> list[str]:

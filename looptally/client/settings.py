@@ -23,19 +23,14 @@ Scope = Literal["shell", "user", "project", "managed"]
 def read_settings(path: Path) -> dict[str, Any]:
     """A missing or empty file has no settings. No error quotes the file, which may hold keys."""
     try:
-        return parse_settings(path.read_text(encoding="utf-8-sig"), str(path))
+        text = path.read_text(encoding="utf-8-sig")
+        document = json.loads(text, parse_constant=_refuse) if text.strip() else {}
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except UnicodeDecodeError:
-        fault = "is not UTF-8 text"
     except OSError as error:
         fault = f"cannot be read ({error.strerror})"
-    raise UserError(f"{path} {fault}")
-
-
-def parse_settings(text: str, source: str) -> dict[str, Any]:
-    try:
-        document = json.loads(text, parse_constant=_refuse) if text.strip() else {}
+    except UnicodeDecodeError:
+        fault = "is not UTF-8 text"
     except json.JSONDecodeError as error:
         fault = f"is not valid JSON (line {error.lineno}, column {error.colno})"
     except (ValueError, RecursionError):
@@ -44,7 +39,7 @@ def parse_settings(text: str, source: str) -> dict[str, Any]:
         if isinstance(document, dict) and isinstance(document.get("env", {}), dict):
             return document
         fault = 'has an "env" that is not an object' if isinstance(document, dict) else "is not a JSON object"
-    raise UserError(f"{source} {fault}")
+    raise UserError(f"{path} {fault}")
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -87,16 +87,22 @@ def test_a_settings_file_that_would_win_is_overridden_from_a_private_file(run, s
     env = {RESOURCE: "team.id=blue", "OTEL_EXPORTER_OTLP_HEADERS": "api-key=theirs"}
     original = write_json(settings_file, {"env": env}).read_bytes()
     earlier_file = Path(run()["arguments"][1])
-    seen = run("--token", "SECRET", "--settings", '{"model": "opus", "env": {"MINE": "1"}}', "-p")
+    seen = run("--token", "SECRET", "-p")
     option, file, *rest = seen["arguments"]
     assert (option, rest) == ("--settings", ["-p"])
     assert stat.S_IMODE(Path(file).stat().st_mode) == 0o600
-    assert seen["settings"]["model"] == "opus"
-    assert seen["settings"]["env"]["MINE"] == "1"
     assert seen["settings"]["env"]["OTEL_EXPORTER_OTLP_HEADERS"] == "Authorization=Bearer SECRET"
     assert list(attributes(seen["settings"]["env"])) == ["team.id", INSTANCE]
     assert not earlier_file.exists()
     assert settings_file.read_bytes() == original
+
+
+def test_the_users_own_settings_option_stays_and_the_token_goes_to_no_other_receiver(run, settings_file):
+    write_json(settings_file, {"env": {"OTEL_EXPORTER_OTLP_ENDPOINT": "https://vendor.example"}})
+    seen = run("--token", "SECRET", "--settings=mine.json")
+    assert seen["arguments"] == ["--settings=mine.json"]
+    assert f"{settings_file} decides OTEL_EXPORTER_OTLP_ENDPOINT" in seen["err"]
+    assert "OTEL_EXPORTER_OTLP_HEADERS" not in seen["env"]
 
 
 def test_after_connect_it_uses_that_endpoint_and_token(run, looptally, closed_endpoint, monkeypatch):

@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.request import Request, urlopen
+from urllib.request import urlopen
 
 from tests.real_client.install import BIN
 from tests.real_client.isolation import SYSTEM_PATH
@@ -15,7 +15,7 @@ from tests.real_client.scripted_api import ScriptedApi
 
 # The network namespace is the test's own, so the usual ports are free.
 HTTP, GRPC = "http://127.0.0.1:4318", "http://127.0.0.1:4317"
-LOOPTALLY = (sys.executable, "-c", "from looptally.cli.main import main; main()")
+LOOPTALLY = (sys.executable, "-m", "looptally")
 _HEADLESS = ("--output-format", "json", "--permission-mode", "default")
 _PERMISSIONS = ("--allowedTools", "Read,Edit,Write,Bash,Agent", "--disallowedTools", "Bash(rm:*)")
 
@@ -56,9 +56,8 @@ class Machine:
         self._receiver.terminate()
         assert self._receiver.wait(30) == 0
 
-    def get(self, route, token=None):
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        with urlopen(Request(f"{HTTP}/api/v1/{route}", headers=headers), timeout=30) as reply:
+    def get(self, route):
+        with urlopen(f"{HTTP}/api/v1/{route}", timeout=30) as reply:
             return json.load(reply)
 
     def _is_ready(self):

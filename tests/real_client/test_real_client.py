@@ -23,8 +23,8 @@ def short_turn(machine, name, *arguments, **how):
     return machine.turn(f"go [[{name}]]", *arguments, **how)
 
 
-def assert_totals_are_what_was_served(machine, requests, token=None):
-    totals, served = machine.get("usage", token)["totals"], machine.api.served()
+def assert_totals_are_what_was_served(machine, requests):
+    totals, served = machine.get("usage")["totals"], machine.api.served()
     assert served["requests"] == requests
     assert {name: totals[name] for name in served} == served
     return totals
@@ -147,10 +147,12 @@ def test_the_catalog_sees_a_session_run_and_end(machine):
         (session,) = json.loads(machine.looptally("sessions", "--format", "json"))["items"]
         return session["id"], session["title"], session["state"], session["recent_prompts"]
 
-    machine.api.scripts["slow"] = [use(bash("touch began; until [ -e end ]; do sleep 0.1; done")), Reply("Done.")]
+    machine.api.scripts["slow"] = [use(bash("until [ -e end ]; do sleep 0.1; done")), Reply("Done.")]
     turn = threading.Thread(target=machine.turn, args=("wait [[slow]]", "--session-id", SESSION, "--name", "My title"))
     turn.start()
-    wait_until(lambda: (machine.work / "began").exists() and any(machine.claude_folder.glob("projects/*/*.jsonl")))
+    wait_until(
+        lambda: any(b"until [" in path.read_bytes() for path in machine.claude_folder.glob("projects/*/*.jsonl"))
+    )
     assert listed() == (SESSION, "My title", "running", ["wait [[slow]]"])
     (machine.work / "end").touch()
     turn.join()

@@ -1,5 +1,6 @@
 """Small requests to a receiver. An export with no records passes the same checks as a real one, and stores nothing."""
 
+import os
 import ssl
 import urllib.request
 from collections.abc import Mapping
@@ -54,6 +55,8 @@ def ask_http(url: SplitResult, headers: Mapping[str, str], body: bytes | None = 
 
 
 def export_over_grpc(url: SplitResult, headers: Mapping[str, str], signal: str) -> Answer:
+    # Its own log lines would run through the findings.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     import grpc
 
     options = [("grpc.enable_http_proxy", int(not is_loopback(url)))]

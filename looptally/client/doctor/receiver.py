@@ -69,6 +69,8 @@ def check_arrivals(url: SplitResult, read_token: str | None) -> Iterator[Finding
 
 
 def _export_nothing(route: Route) -> Answer:
+    if not all(text.isascii() and text.isprintable() for pair in route.headers.items() for text in pair):
+        return Answer("unsendable")
     if route.protocol == "grpc":
         return export_over_grpc(route.url, route.headers, route.signal)
     content_type, body = ("json", b"{}") if route.protocol == "http/json" else ("x-protobuf", b"")
@@ -133,8 +135,10 @@ def _judge_status(status: _Status) -> Iterator[Finding]:
     for switch in status.content_switches:
         text = f"A client had {switch.name} on at {_moment(switch.last_seen)}. Its content was dropped."
         yield Finding("warning", text, "Set it to 0 on that client.")
-    if refusals := ", ".join(f"{reason} ({count:,})" for reason, count in status.refusals.items() if count):
-        yield Finding("warning", f"The receiver has refused requests: {refusals}.", "Ignore this if they are old.")
+    # The counts never fall, so they are news only while something is missing.
+    if status.refusals and not all(arrivals.values()):
+        refusals = ", ".join(f"{reason} ({count:,})" for reason, count in status.refusals.items())
+        yield Finding("warning", f"The receiver has refused requests: {refusals}.", "Earlier checks count too.")
 
 
 def _moment(rfc3339_utc: str) -> str:
