@@ -13,8 +13,8 @@ from looptally.forwarding import Forwarder
 from mapping.errors import UserError
 from storage.store import Store
 from tests.forwarding.viewer import Reply, Viewer
+from tests.support.server import eventually
 from tests.team.records import chat, deliver
-from tests.team.waiting import eventually
 
 SECRET = {"Authorization": "Bearer CANARY-key"}
 

@@ -5,11 +5,11 @@ from mapping.batch import Batch
 from mapping.record import Record
 from storage.deliveries import Delivery
 
-NOON = 1_790_000_000 * 10**9
+START = 1_700_000_000 * 10**9
 
 
 def chat(number, *, output=1, session="s-1"):
-    start = NOON + number * 10**9
+    start = START + number * 10**9
     ids = {"trace_id": number.to_bytes(16), "span_id": number.to_bytes(8)}
     attributes = {keys.SESSION: session, keys.OUTPUT: output}
     return Record(record.CHAT, "native_span", start, attributes, end=start + 10**6, status="UNSET", **ids)
