@@ -1,0 +1,114 @@
+"""The whole way from an export or a transcript to an answer, in process: no sockets and no server."""
+
+import json
+from collections import Counter
+
+import msgspec
+
+from looptally.answers import Answers
+from looptally.problems import make_query
+from mapping.names import Keep
+from receiver.history.discovery import find_transcripts
+from receiver.history.importer import HistoryImport
+from receiver.ingest import Export, to_delivery
+from storage.deliveries import DEFAULT_REALM
+from storage.queries import parameters
+from storage.store import Store
+from tests.support import otlp
+
+QUERIES = {
+    "usage": parameters.UsageQuery,
+    "loops": parameters.LoopsQuery,
+    "sessions": parameters.SessionsQuery,
+    "tools": parameters.ToolsQuery,
+    "counters": parameters.CountersQuery,
+    "records": parameters.RecordsQuery,
+    "identity": parameters.IdentityQuery,
+    "conflicts": parameters.Paging,
+    "status": parameters.Query,
+}
+_GZIP_WINDOW_BITS = 31
+
+
+class Pipeline:
+    def __init__(self, location, keep="", label=""):
+        """`keep` and `label` are spelt as on the command line."""
+        self.store = Store(str(location))
+        self.keep = Keep.parse([keep], [label])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.store.close()
+
+    def send(self, signal, document, realm=DEFAULT_REALM):
+        """Store one OTLP/JSON request, and return what the filter made of it."""
+        return self._store(Export(realm, signal, json.dumps(document).encode(), is_json=True))
+
+    def spans(self, *spans, resource=None, realm=DEFAULT_REALM):
+        return self.send("traces", otlp.traces(*spans, resource=resource), realm)
+
+    def events(self, *events, resource=None, realm=DEFAULT_REALM):
+        return self.send("logs", otlp.logs(*events, resource=resource), realm)
+
+    def counters(self, *counters, resource=None, realm=DEFAULT_REALM):
+        return self.send("metrics", otlp.metrics(*counters, resource=resource), realm)
+
+    def replay(self, capture, *, backwards=False):
+        for signal, _, headers, body in capture.exports()[:: -1 if backwards else 1]:
+            is_json = "json" in headers.get("content-type", "")
+            window_bits = _GZIP_WINDOW_BITS if headers.get("content-encoding") == "gzip" else 0
+            self._store(Export(DEFAULT_REALM, signal, body, is_json, window_bits))
+
+    def import_history(self, claude_folder, *, stopping=lambda: False, **when):
+        """Run one pass, and return its report. `when` is `since` and `until`."""
+        wanted = parameters.Range(**when)
+        job = HistoryImport(self.store, DEFAULT_REALM, self.keep, wanted.start, wanted.end)
+        job.run(job.changed(find_transcripts(claude_folder).transcripts), stopping=stopping)
+        return job.report
+
+    def get(self, route, **given):
+        """Return the answer as the API's client sees it. A single value stands for a list of one."""
+        kind = QUERIES[route]
+        lists = {name for name, field in kind.model_fields.items() if field.default == []}
+        given = {name: [value] if name in lists and isinstance(value, str) else value for name, value in given.items()}
+        return _as_json(getattr(self._answers(), route)(make_query(kind, given)))
+
+    def loop(self, id, **given):
+        return _as_json(self._answers().loop(id, make_query(parameters.LoopQuery, given)))
+
+    def items(self, route, limit=1000, **given):
+        """Return every page of a list."""
+        found, cursor = [], None
+        while True:
+            page = self.get(route, limit=limit, cursor=cursor, **given)
+            assert len(page["items"]) <= limit
+            found += page["items"]
+            if not (cursor := page["next_cursor"]):
+                return found
+
+    def totals(self, **given):
+        return self.get("usage", **given)["totals"]
+
+    def record(self, name):
+        """Return the one record whose name starts so."""
+        (found,) = [record for record in self.items("records") if record["name"].startswith(name)]
+        return found
+
+    def record_counts(self):
+        return Counter(record["name"] for record in self.items("records"))
+
+    def _store(self, export):
+        delivery = to_delivery(export, self.keep)
+        self.store.deliveries.write([delivery])
+        return delivery.batch
+
+    def _answers(self):
+        # An answer waits only two seconds for the ledger, which a busy machine may need.
+        self.store.folder.settle()
+        return Answers(self.store)
+
+
+def _as_json(answer):
+    return json.loads(msgspec.json.encode(answer))
