@@ -8,8 +8,7 @@ from typing import BinaryIO
 
 from mapping.checks import opaque_id
 
-_FIRST_WINDOW_BYTES = 64 * 2**10
-_LARGEST_WINDOW_BYTES = 2**20
+_WINDOW_BYTES = 64 * 2**10
 
 
 def session_files(claude_folder: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, tuple[float, Path]]:
@@ -48,10 +47,10 @@ def lines_from_end(file: BinaryIO, limit: int) -> Iterator[tuple[int, bytes]]:
     """Yield the whole lines within the last `limit` bytes, last first, each with the number of bytes after it."""
     size = position = file.seek(0, os.SEEK_END)
     floor = max(0, size - limit)
-    window_bytes, bytes_after = _FIRST_WINDOW_BYTES, 0
+    bytes_after = 0
     pieces: list[bytes] = []  # of a line that crosses windows, last first
     while position > floor:
-        start = max(floor, position - window_bytes)
+        start = max(floor, position - _WINDOW_BYTES)
         file.seek(start)
         window = file.read(position - start)
         end = len(window)
@@ -62,6 +61,6 @@ def lines_from_end(file: BinaryIO, limit: int) -> Iterator[tuple[int, bytes]]:
             yield bytes_after, line
             end, bytes_after = newline, size - start - newline
         pieces.append(window[:end])
-        position, window_bytes = start, min(2 * window_bytes, _LARGEST_WINDOW_BYTES)
+        position = start
     if floor == 0:
         yield bytes_after, b"".join(reversed(pieces))

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,7 +12,6 @@ from mapping.transcript import Opening
 
 MAX_TEXT_LENGTH = 200
 
-# A line's type is near one of its ends, and the long text lies between them.
 _EDGE_BYTES = 512
 _COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
 
@@ -38,8 +37,6 @@ class RecordedTitle:
 
     def read(self, data: bytes) -> None:
         """The first title of each kind is kept, so read the newest lines first."""
-        if b'-title"' not in _edges(data):
-            return
         line = decode_document(_decode_title_line, data.removeprefix(codecs.BOM_UTF8))
         if line and line.type == "custom-title" and isinstance(line.customTitle, str):
             self._chosen = self._chosen or first_line(line.customTitle)
@@ -47,14 +44,14 @@ class RecordedTitle:
             self._written = self._written or first_line(line.aiTitle)
 
 
-def may_open_a_turn(data: bytes) -> bool:
-    """Inside a JSON string a quote is escaped, so text that only mentions these words does not match."""
-    edges = _edges(data)
-    return b'"tool_result"' not in edges and (b'"user"' in edges or b'"queued_command"' in edges)
-
-
-def _edges(data: bytes) -> bytes:
-    return data[:_EDGE_BYTES] + data[-_EDGE_BYTES:] if len(data) > 2 * _EDGE_BYTES else data
+def likely_kind(data: bytes) -> Literal["opening", "title"] | None:
+    """Guess from the line's two ends, where its type is. A quote inside a JSON string is escaped, and never matches."""
+    edges = data[:_EDGE_BYTES] + data[-_EDGE_BYTES:] if len(data) > 2 * _EDGE_BYTES else data
+    if b'"tool_result"' in edges:
+        return None
+    if b'"user"' in edges or b'"queued_command"' in edges:
+        return "opening"
+    return "title" if b'-title"' in edges else None
 
 
 def as_typed(opens: Opening) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
 from looptally.catalog.files import lines_from_end, lines_from_start, session_files
-from looptally.catalog.lines import RecordedTitle, as_typed, first_line, may_open_a_turn
+from looptally.catalog.lines import RecordedTitle, as_typed, first_line, likely_kind
 from mapping.checks import timestamp
 from mapping.errors import UserError
 from mapping.transcript import Line, opening, parse_line
@@ -42,12 +42,16 @@ class Listing:
 class _End:
     """What one end of a transcript says. Each value is the one nearest to that end."""
 
+    title: RecordedTitle
     time: int | None = None
     directory: str | None = None
     prompts: list[str] = field(default_factory=list)
 
     def read(self, data: bytes) -> None:
-        if self.time and self.directory and not may_open_a_turn(data):
+        kind = likely_kind(data)
+        if kind == "title":
+            self.title.read(data)
+        if self.time and self.directory and (kind != "opening" or len(self.prompts) >= RECENT_PROMPTS):
             return
         line = parse_line(data) or Line()
         self.time = self.time or timestamp(line.timestamp)
@@ -119,20 +123,17 @@ def read_session(session_id: str, path: Path) -> Session | None:
 
 def _read_tail(file: BinaryIO, title: RecordedTitle) -> _End:
     """A long run of the agent is mostly tool results, so the tail grows until it holds a prompt."""
-    tail = _End()
+    tail = _End(title)
     for bytes_after, data in lines_from_end(file, TAIL_LIMIT_BYTES):
         if tail.prompts and bytes_after > TAIL_BYTES:
             break
-        title.read(data)
-        if len(tail.prompts) < RECENT_PROMPTS:
-            tail.read(data)
+        tail.read(data)
     return tail
 
 
 def _read_head(file: BinaryIO, title: RecordedTitle) -> _End:
-    head = _End()
+    head = _End(title)
     for data in lines_from_start(file, HEAD_LIMIT_BYTES):
-        title.read(data)
         head.read(data)
         if head.prompts:
             break

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from looptally.catalog.files import lines_from_end, lines_from_start, session_files
-from looptally.catalog.lines import RecordedTitle, as_typed, may_open_a_turn
+from looptally.catalog.lines import RecordedTitle, as_typed, likely_kind
 from mapping.transcript import opening, parse_line
 
 # A page must answer quickly however large the transcripts are, so its sessions share one allowance.
@@ -64,8 +64,10 @@ class _Search:
 
     def _read(self, data: bytes) -> str | None:
         """Return the line's text if it is a human prompt."""
-        self.title.read(data)
-        line = parse_line(data) if may_open_a_turn(data) else None
+        kind = likely_kind(data)
+        if kind == "title":
+            self.title.read(data)
+        line = parse_line(data) if kind == "opening" else None
         if not line or not (opens := opening(line)):
             return None
         text = as_typed(opens) if opens.kind != "unknown" else ""

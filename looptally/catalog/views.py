@@ -1,14 +1,12 @@
 """The catalog as a table, JSON or CSV."""
 
 import json
+import os
+import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.text import Text
 
 from looptally.catalog.sessions import Session
 from looptally.terminal import figures
@@ -44,23 +42,36 @@ def as_csv(rows: list[Row]) -> str:
 
 def print_table(rows: list[Row]) -> None:
     """Laid out here because each session takes several lines, and Rich's tables are slow for a thousand of them."""
-    console = Console(soft_wrap=True)
-    width = console.width if console.is_terminal else None
     id_length = _telling_length([row.session.id for row in rows])
     cells = [_HEADINGS, *(_figures(row, id_length) for row in rows)]
     sizes = [max(map(len, column)) for column in zip(*cells, strict=True)]
     heading, *lines = (_aligned(line, sizes) for line in cells)
-    indent = " " * (sizes[0] + 2)
+    indent, home = " " * (sizes[0] + 2), str(Path.home())
     texts = [(f"{heading}  Title", "bold")]
     for row, line in zip(rows, lines, strict=True):
         session = row.session
         texts.append((f"{line}  {session.title}", "green" if row.running else ""))
-        texts.append((indent + _from_home(session.directory), "cyan"))
+        texts.append((indent + _from_home(session.directory, home), "cyan"))
         texts += [(f"{indent}> {prompt}", "dim") for prompt in session.recent_prompts]
-    if width is None:
-        print("\n".join(text for text, _ in texts))
+    if sys.stdout.isatty():
+        _print_styled(texts)
     else:
-        console.print(Text("\n").join(Text(_cut(text, width), style) for text, style in texts))
+        print("\n".join(text for text, _ in texts))
+
+
+def _print_styled(texts: list[tuple[str, str]]) -> None:
+    from rich.cells import cell_len, set_cell_size
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    console = Console()
+    width = console.width
+    segments = []
+    for text, style in texts:
+        fitting = text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
+        segments += [Segment(fitting, Style.parse(style)), Segment.line()]
+    console.print(Segments(segments), crop=False)
 
 
 def _item(row: Row) -> dict[str, Any]:
@@ -111,15 +122,11 @@ def _telling_length(ids: list[str]) -> int:
     return length
 
 
-def _cut(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
-
-
-def _from_home(directory: str | None) -> str:
+def _from_home(directory: str | None, home: str) -> str:
     if directory is None:
         return figures.DASH
-    path, home = Path(directory), Path.home()
-    return one_line(str("~" / path.relative_to(home)) if path.is_relative_to(home) else directory)
+    is_at_home = (directory + os.sep).startswith(home + os.sep)
+    return one_line("~" + directory.removeprefix(home) if is_at_home else directory)
 
 
 def _age(nanoseconds: int) -> str:

@@ -95,7 +95,7 @@ def _clashes(configuration: Configuration, pinned: Mapping[str, str], *scopes: S
 
 
 def _may_add(arguments: list[str]) -> bool:
-    """The client reads one `--settings`. The user's own is not copied into ours: paths in it may depend on its place."""
+    """The client reads one `--settings`. A copy of the user's own would not do: its paths may depend on its place."""
     return all(argument.partition("=")[0] != "--settings" for argument in arguments)
 
 

@@ -113,7 +113,7 @@ def test_a_limit_keeps_the_most_recently_active_even_if_an_old_file_was_touched(
 @given(st.lists(st.sampled_from([b"\n", b"a", b"bcdefghijk"])).map(b"".join), st.integers(1, 100))
 def test_reading_backwards_gives_the_whole_lines_within_the_limit(data, limit):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_FIRST_WINDOW_BYTES", 2)
+        patch.setattr(files, "_WINDOW_BYTES", 3)
         lines = [line for _, line in files.lines_from_end(io.BytesIO(data), limit)]
     expected = data.split(b"\n") if len(data) <= limit else data[-limit:].split(b"\n")[1:]
     assert lines == expected[::-1]
