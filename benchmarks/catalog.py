@@ -4,6 +4,7 @@ Run it as `python -m benchmarks.catalog`. The files are in the page cache, and e
 """
 
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -67,12 +69,16 @@ def write_sessions(claude_folder: Path) -> dict[str, list[str]]:
     return prompts
 
 
-def median_seconds(work: Callable[[], object]) -> float:
+def children_cpu_seconds() -> float:
+    return os.times().children_user + os.times().children_system
+
+
+def median_seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
     times = []
     for _ in range(5):
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times)
 
 
@@ -90,10 +96,13 @@ def main() -> None:
         looptally("import")
         items = json.loads(looptally("sessions", "--format", "json"))["items"]
         assert sum(bool(item["totals"] and item["recent_prompts"]) for item in items) == SESSIONS
-        listing = median_seconds(lambda: looptally("sessions", "--limit", str(SESSIONS)))
-        print(f"{SESSIONS:,} sessions ({megabytes:.0f} MB) with totals: {listing:.2f} s (target {TARGET_SECONDS} s)")
+        listing = partial(looptally, "sessions", "--limit", str(SESSIONS))
+        print(
+            f"{SESSIONS:,} sessions ({megabytes:.0f} MB) with totals: {median_seconds(listing):.2f} s,"
+            f" {median_seconds(listing, children_cpu_seconds):.2f} s of CPU (target {TARGET_SECONDS} s)"
+        )
 
-        # The worst page: each loop is the first of a different session, and so the farthest from the end.
+        # A hard page: each loop is the first of a different session, and so the farthest from the end.
         wanted = {session: uuids[:1] for session, uuids in list(prompts.items())[:LOOPS_ON_A_PAGE]}
         assert sum(len(text.prompts) for text in read_titles(claude_folder, wanted).values()) == LOOPS_ON_A_PAGE
         titles = median_seconds(lambda: read_titles(claude_folder, wanted))
