@@ -23,6 +23,8 @@ _OPERATIONS = (record.INTERACTION, record.CHAT, record.TOOL)
 _UNAVAILABLE = "agent_harness.unavailable"
 _VERSION = "agent_harness.source.version"
 _IDENTITY = "agent_harness.source.record.identity"
+_PROFILE = "agent_harness.normalization.profile"
+_KNOWN_PROFILE = re.compile(r"claude_code/[1-9]\d{0,3}", re.ASCII)
 _REASONS = ("not_exposed", "not_observed", "not_applicable", "redacted", "incomplete", "invalid")
 _TIME = re.compile(r"(.{19})(?:\.(\d{1,9}))?(Z|[-+]\d\d:\d\d)", re.ASCII)
 
@@ -64,7 +66,7 @@ def canonical_attributes(item: Record) -> dict[str, Any]:
         "agent_harness.source.name": "claude_code",
         keys.NAMESPACE: item.namespace,
         _IDENTITY: item.identity,
-        "agent_harness.normalization.profile": item.profile,
+        _PROFILE: item.profile,
         "agent_harness.content.capture": "redacted" if any(map(names.is_name, item.attributes)) else "off",
         _UNAVAILABLE: unavailable,
     }
@@ -103,10 +105,10 @@ def point_to_json(point: Point) -> dict[str, Any]:
 
 def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
     """Add an exported record or counter point to the batch. The file is trusted no more than the wire."""
-    name, attributes = document.get("name"), document.get("attributes")
-    if not isinstance(name, str) or not isinstance(attributes, dict):
+    kind, name, attributes = document.get("record_kind"), document.get("name"), document.get("attributes")
+    if kind not in ("span", "event", "counter") or not isinstance(name, str) or not isinstance(attributes, dict):
         batch.dropped[Drop.MALFORMED_RECORD] += 1
-    elif document.get("record_kind") == "counter":
+    elif kind == "counter":
         _read_point(document, name, attributes, batch)
     else:
         _read_record(document, name.partition(" ")[0], attributes, keep, batch)
@@ -130,7 +132,7 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
         if identity is None:
             batch.dropped[Drop.INVALID_ID] += 1
             return
-        status = document.get("status")
+        status, profile = document.get("status"), native.get(_PROFILE)
         batch.records.append(
             Record(
                 type,
@@ -145,6 +147,8 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
                 parent,
                 end,
                 (status if status in ("OK", "ERROR") else "UNSET") if is_span else None,
+                # Under another profile it would conflict with the record that it was exported from.
+                profile if isinstance(profile, str) and _KNOWN_PROFILE.fullmatch(profile) else record.PROFILE,
             )
         )
 

@@ -1,23 +1,27 @@
 """Removes old records and forgotten sessions. It works in short steps, so that exports go on being stored."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from mapping import keys
 from mapping.checks import MAX_TIME
-from storage import tombstones
+from storage import records, tombstones
 from storage.database import Database, Transaction
 from storage.folder import Folder
 from storage.ledger.evidence import Seen
 from storage.ledger.fold import Ledger, fold
+from storage.ledger.links import text_link
 from storage.ledger_change import LedgerChange
 from storage.tombstones import history_key
 from storage.units import Gathering, load_units
 
 _UNITS_A_STEP = 16
 _SERIES_A_STEP = 200
+_ROWS_A_PAGE = 1000
+# What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again.
+_CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> ''"
 # Returns the records to remove from one unit, and the tombstones to leave for them.
 _Picker = Callable[[Ledger, list[Seen]], tuple[list[Seen], set[int]]]
 
@@ -38,26 +42,29 @@ class Eraser:
 
     def prune(self, realm: str, before: int) -> None:
         self._write("UPDATE realms SET horizon = ? WHERE realm = ? AND horizon < ?", [before, realm, before])
-        finding = "SELECT unit FROM units WHERE realm = ? AND first < ? ORDER BY first"
-        self._erase_units(realm, finding, before, partial(_older_than, before))
+        self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
         self._erase_points(realm, None, before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
-        self._clear_files(realm, "last < ?", before)
+        self._write(f"{_CLEAR_FILES} AND last < ?", [b"", realm, before])
+        self._drop_unused_names(realm)
 
     def forget(self, realm: str, session: str) -> None:
         if not self._dry_run:
             with self._database.writing() as tx:
                 tombstones.bury(tx, realm, [tombstones.session_key(session)])
-        finding = "SELECT DISTINCT unit FROM presence WHERE realm = ? AND session = ?"
-        self._erase_units(realm, finding, session, partial(_of_session, session))
+            with self._database.reading() as tx:
+                files = _files_that_name(tx, realm, session)
+            for file in files:
+                self._write(f"{_CLEAR_FILES} AND id = ?", [b"", realm, file])
+        self._erase_units(realm, partial(_units_of_session, realm, session), partial(_of_session, session))
         self._erase_points(realm, session, MAX_TIME)
-        self._clear_files(realm, "session = ?", session)
+        self._drop_unused_names(realm)
 
-    def _erase_units(self, realm: str, finding: str, value: object, pick: _Picker) -> None:
+    def _erase_units(self, realm: str, find: Callable[[Transaction], Sequence[int]], pick: _Picker) -> None:
         self._folder.settle([realm])
         while True:
             with self._database.reading() as tx:
-                ids = [unit for (unit,) in tx.rows(finding, [realm, value])]
+                ids = find(tx)
             complete = True
             for at in range(0, len(ids), _UNITS_A_STEP):
                 if self._stopping():
@@ -67,7 +74,7 @@ class Eraser:
             if complete or self._dry_run:
                 return
 
-    def _erase_step(self, realm: str, ids: list[int], pick: _Picker) -> bool:
+    def _erase_step(self, realm: str, ids: Sequence[int], pick: _Picker) -> bool:
         outcomes: list[tuple[list[Seen], set[int], int]] = []
 
         def judge(members: list[Seen]) -> list[Seen]:
@@ -115,12 +122,7 @@ class Eraser:
                     [realm, *ids],
                 )
 
-    def _clear_files(self, realm: str, condition: str, value: object) -> None:
-        """What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again."""
-        self._write(
-            f"UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> '' AND {condition}",
-            [b"", realm, value],
-        )
+    def _drop_unused_names(self, realm: str) -> None:
         if self.erased.records and not self._dry_run:
             self._folder.drop_unused_dimensions(realm)
 
@@ -128,6 +130,35 @@ class Eraser:
         if not self._dry_run:
             with self._database.writing() as tx:
                 tx.run(sql, parameters)
+
+
+def _units_before(realm: str, before: int, tx: Transaction) -> list[int]:
+    rows = tx.rows("SELECT unit FROM units WHERE realm = ? AND first < ? ORDER BY first", [realm, before])
+    return [unit for (unit,) in rows]
+
+
+def _units_of_session(realm: str, session: str, tx: Transaction) -> list[int]:
+    rows = tx.rows("SELECT unit FROM presence WHERE realm = ? AND session = ?", [realm, session])
+    # A fork's copies are hidden behind the originals, so they leave no presence.
+    hidden = tx.rows("SELECT time, digest FROM records WHERE realm = ? AND hidden = 1", [realm])
+    for at in range(0, len(hidden), _ROWS_A_PAGE):
+        page = [seen.record for seen in records.load(tx, realm, hidden[at : at + _ROWS_A_PAGE])]
+        copies = [item.attributes for item in page if item.identity == "history_record"]
+        if links := [(text_link(copy[keys.RECORD_ID]),) for copy in copies if copy.get(keys.SESSION) == session]:
+            chosen, parameters = tx.integers(("link",), links)
+            rows += tx.rows(f"SELECT unit FROM links WHERE realm = ? AND link IN {chosen}", [realm, *parameters])
+    return sorted({unit for (unit,) in rows})
+
+
+def _files_that_name(tx: Transaction, realm: str, session: str) -> list[int]:
+    """A fork's transcript may start with lines of the session that it came from."""
+    found: list[int] = []
+    select = "SELECT id, session, state FROM files WHERE realm = ?"
+    page = tx.rows(f"{select} ORDER BY id LIMIT ?", [realm, _ROWS_A_PAGE])
+    while page:
+        found += [file for file, own, state in page if own == session or session.encode() in state]
+        page = tx.rows(f"{select} AND id > ? ORDER BY id LIMIT ?", [realm, page[-1][0], _ROWS_A_PAGE])
+    return found
 
 
 def _older_than(before: int, ledger: Ledger, members: list[Seen]) -> tuple[list[Seen], set[int]]:

@@ -17,7 +17,7 @@ from storage.deliveries import Delivery, DeliveryWriter, add_marks
 from storage.erasure import Erased, Eraser
 from storage.folder import Folder
 from storage.prices import listed_sheet
-from storage.tombstones import remove_erased
+from storage.tombstones import is_forgotten, remove_erased
 
 _EXPORT_PAGE = 2000
 
@@ -101,6 +101,33 @@ class Store:
         for realm in self._among(realms):
             eraser.forget(realm, session)
         return eraser.erased
+
+    def bar_imports(self, realm: str, before: int) -> None:
+        """Keep older records from being imported, as a prune does, also into a realm that is still empty."""
+        raising = "ON CONFLICT (realm) DO UPDATE SET horizon = excluded.horizon WHERE realms.horizon < excluded.horizon"
+        with self.database.writing() as tx:
+            tx.insert("realms", ("realm", "horizon"), [(realm, before)], raising)
+
+    def was_forgotten(self, session: str, realms: Sequence[str] = ()) -> bool:
+        chosen = self._among(realms)
+        with self.database.reading() as tx:
+            return any(is_forgotten(tx, realm, session) for realm in chosen)
+
+    def sessions_starting(self, start: str, realms: Sequence[str] = ()) -> list[str]:
+        """Return the ids of the sessions with records or counters that start so."""
+        chosen = self._among(realms)
+        self.folder.settle(chosen)
+        with self.database.reading() as tx:
+            rows = [
+                row
+                for realm in chosen
+                for table in ("presence", "series")
+                for row in tx.rows(
+                    f"SELECT DISTINCT session FROM {table} WHERE realm = ? AND substr(session, 1, {len(start)}) = ?",
+                    [realm, start],
+                )
+            ]
+        return sorted({session for (session,) in rows})
 
     def every_record(self, realm: str, since: int = 0, until: int = MAX_TIME + 1) -> Iterator[Record]:
         """Yield one snapshot in order of time: a keyed record once, a keyless one as often as it came."""

@@ -22,6 +22,10 @@ def bury(tx: Transaction, realm: str, buried: Collection[int]) -> None:
     tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(buried)], IGNORE)
 
 
+def is_forgotten(tx: Transaction, realm: str, session: str) -> bool:
+    return bool(tx.rows("SELECT 1 FROM tombstones WHERE realm = ? AND id = ?", [realm, session_key(session)]))
+
+
 def remove_erased(tx: Transaction, delivery: Delivery) -> None:
     realm, batch = delivery.realm, delivery.batch
     horizon = max((row[0] for row in tx.rows("SELECT horizon FROM realms WHERE realm = ?", [realm])), default=0)

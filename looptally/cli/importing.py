@@ -1,39 +1,63 @@
 """`looptally import`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from looptally.cli.options import ClaudeDir, Db, KeptLabels, KeptNames, Prices
+from looptally.cli.ranges import Since, Until, Zone, query_of
 from looptally.places import claude_folder, store_location
+from mapping.errors import UserError
 
 
 def import_(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Files from `export`, or OTLP/JSON. Use - for standard input."),
+    ] = None,
     db: Db = None,
     claude_dir: ClaudeDir = None,
-    since: Annotated[
-        str | None, typer.Option(envvar="LOOPTALLY_SINCE", help="Only from then on: 7d, yesterday or a date.")
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    realm: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LOOPTALLY_IMPORT_REALM",
+            metavar="NAME",
+            help="Put it all in this realm. Default: an exported line's own, else `default`.",
+        ),
     ] = None,
-    until: Annotated[str | None, typer.Option(envvar="LOOPTALLY_UNTIL", help="Only before then.")] = None,
     keep: KeptNames = None,
     label: KeptLabels = None,
     prices: Prices = None,
 ) -> None:
-    """Read Claude Code's transcripts into the store. It is safe to repeat, to interrupt, and beside a server.
+    """Read Claude Code's transcripts, or the given files, into the store.
+
+    It is safe to repeat, to interrupt, and beside a server.
 
     \b
     Examples:
       looptally import
       looptally import --since 30d --keep project
+      looptally import records.jsonl
     """
-    from tzlocal import get_localzone_name
-
-    from looptally.problems import make_query
     from looptally.terminal.import_history import import_history
     from mapping.names import Keep
+    from receiver.access import REALM
+    from storage.deliveries import DEFAULT_REALM
     from storage.prices import read_price_file
     from storage.queries.parameters import Range
 
-    wanted = make_query(Range, {"since": since, "until": until, "tz": get_localzone_name() or "UTC"})
+    if realm is not None and not REALM.fullmatch(realm):
+        raise UserError("--realm takes a name of up to 64 letters, digits and . _ -")
+    wanted = query_of(Range, {"since": since, "until": until, "tz": tz if since or until else "UTC"})
     kept, price_list = Keep.parse(keep or (), label or ()), read_price_file(prices) if prices else None
-    import_history(store_location(db), claude_folder(claude_dir), kept, wanted, price_list)
+    if not files:
+        import_history(store_location(db), claude_folder(claude_dir), realm or DEFAULT_REALM, kept, wanted, price_list)
+        return
+    from looptally.terminal.import_files import import_files
+
+    if not import_files(store_location(db), files, realm, kept, wanted, price_list):
+        raise typer.Exit(1)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from looptally.cli import connect, doctor, importing, run, serve, sessions
+from looptally.cli import connect, data, doctor, erasing, importing, run, serve, sessions
 from mapping.errors import UserError
 
 app = typer.Typer(
@@ -23,6 +23,11 @@ app.command(cls=run.RunCommand)(run.run)
 app.command()(doctor.doctor)
 app.command()(sessions.sessions)
 app.command()(sessions.resume)
+app.command()(data.export)
+app.command()(data.backup)
+app.command()(data.rebuild)
+app.command()(erasing.prune)
+app.command()(erasing.forget)
 
 
 def _print_version(wanted: bool) -> None:

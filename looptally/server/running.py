@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
@@ -112,6 +113,8 @@ async def _listen(
     await grpc_server.start()
     # These change the store, so they start only once it is sure that this server will run.
     if settings.history_folder:
+        if settings.retain_seconds:
+            site.store.bar_imports(DEFAULT_REALM, max(0, time.time_ns() - settings.retain_seconds * 10**9))
         opened.enter_context(
             closing(HistoryFollower(site.store, settings.history_folder, DEFAULT_REALM, settings.keep))
         )

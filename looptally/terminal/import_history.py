@@ -2,29 +2,33 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from looptally.terminal.text import one_line
+from looptally.terminal.text import complain, counted, one_line
 from mapping.batch import Drop
 from mapping.errors import UserError
 from mapping.names import Keep
 from receiver.history.discovery import find_transcripts
 from receiver.history.importer import HistoryImport, ImportReport
-from storage.deliveries import DEFAULT_REALM
 from storage.queries.parameters import Range
 from storage.queries.status import unpriced_models
 from storage.store import Store
 
+NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
 
-def import_history(location: str, folder: Path, keep: Keep, wanted: Range, prices: dict[str, str] | None) -> None:
+
+def import_history(
+    location: str, folder: Path, realm: str, keep: Keep, wanted: Range, prices: dict[str, str] | None
+) -> None:
     shown = one_line(str(folder))
     if not folder.is_dir():
         raise UserError(f"{shown} is not a folder; name Claude Code's folder with --claude-dir")
     transcripts, unreadable_folders = find_transcripts(folder)
     if unreadable_folders:
-        _warn(f"{counted(unreadable_folders, 'folder')} could not be read; check the permissions under {shown}")
+        complain(f"{counted(unreadable_folders, 'folder')} could not be read; check the permissions under {shown}")
     if not transcripts:
         print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
         print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
@@ -32,18 +36,33 @@ def import_history(location: str, folder: Path, keep: Keep, wanted: Range, price
     # Records hold no cycles, so the collector's frequent passes over them are wasted.
     gc.set_threshold(20_000, 20, 20)
     with Store(location) as store:
-        if prices is not None and (stale := store.set_prices(prices)):
-            _warn(f"estimates for {', '.join(stale)} keep their earlier prices until `looptally rebuild`")
-        job = HistoryImport(store, DEFAULT_REALM, keep, wanted.start, wanted.end)
+        set_prices(store, prices)
+        job = HistoryImport(store, realm, keep, wanted.start, wanted.end)
         changed = job.changed(transcripts)
         with progress_bar(sum(transcript.size for transcript in changed)) as advance:
             job.run(changed, advance)
-        store.folder.settle([DEFAULT_REALM], seconds=60)
+        store.folder.settle([realm], seconds=60)
         _summarise(job.report, len(transcripts), ranged=bool(wanted.since or wanted.until))
-        with store.database.reading() as tx:
-            for model in unpriced_models(tx, [DEFAULT_REALM]):
-                name = one_line(model["model"] or "an unknown model")
-                print(f"No price for {name} ({counted(model['requests'], 'request')}): {model['remedy']}.")
+        if job.report.records_added and not keep.kinds:
+            print(NAMES_HINT)
+        tell_unpriced(store, [realm])
+
+
+def set_prices(store: Store, prices: dict[str, str] | None) -> None:
+    if prices is not None and (stale := store.set_prices(prices)):
+        complain(f"estimates for {', '.join(stale)} keep their earlier prices until `looptally rebuild`")
+
+
+def tell_unpriced(store: Store, realms: Sequence[str]) -> None:
+    with store.database.reading() as tx:
+        for model in unpriced_models(tx, realms):
+            name = one_line(model["model"] or "an unknown model")
+            print(f"No price for {name} ({counted(model['requests'], 'request')}): {model['remedy']}.")
+
+
+def tell_erased(dropped: Counter[Drop]) -> None:
+    if erased := dropped[Drop.ERASED]:
+        print(f"Left out {counted(erased, 'record')} of what was pruned or forgotten.")
 
 
 @contextmanager
@@ -62,11 +81,11 @@ def progress_bar(total_bytes: int) -> Iterator[Callable[[int], object]]:
 
 def _summarise(report: ImportReport, found: int, *, ranged: bool) -> None:
     for damage in report.damage:
-        _warn(f"skipped {damage}")
+        complain(f"skipped {damage}")
     if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
-        _warn(f"skipped {counted(unlisted, 'more damaged line')}")
+        complain(f"skipped {counted(unlisted, 'more damaged line')}")
     if report.unreadable_files:
-        _warn(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
+        complain(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
     if report.records_added:
         added, sessions = counted(report.records_added, "new record"), counted(len(report.sessions), "session")
         print(f"Imported {added} of {sessions}, from {report.files_read:,} of {counted(found, 'transcript')}.")
@@ -75,13 +94,4 @@ def _summarise(report: ImportReport, found: int, *, ranged: bool) -> None:
         print(f"Nothing to import in that range from {counted(found, 'transcript')}.")
     else:
         print(f"Nothing new in {counted(found, 'transcript')}.")
-    if erased := report.dropped[Drop.ERASED]:
-        print(f"Left out {counted(erased, 'record')} that were pruned or forgotten.")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _warn(text: str) -> None:
-    print(f"looptally: {text}", file=sys.stderr)
+    tell_erased(report.dropped)

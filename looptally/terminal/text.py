@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)")
@@ -14,6 +15,15 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 def one_line(text: str) -> str:
     """Return the text on one line, with no control characters."""
     return _UNPRINTABLE.sub("", " ".join(_ESCAPE_SEQUENCE.sub("", text).split()))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def complain(text: str) -> None:
+    sys.stdout.flush()
+    print(f"looptally: {text}", file=sys.stderr)
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

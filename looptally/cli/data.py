@@ -1,0 +1,138 @@
+"""`looptally export`, `backup` and `rebuild`."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+import typer
+
+from looptally.cli.options import Db, Prices
+from looptally.cli.ranges import Realms, Since, Until, Zone, query_of
+from looptally.places import store_location
+from looptally.terminal import figures
+from looptally.terminal.text import counted, one_line
+from mapping.errors import UserError
+
+if TYPE_CHECKING:
+    from storage.queries.parameters import Range
+    from storage.store import Store
+
+
+def export(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A new file, for you alone. Default: standard output.")
+    ] = None,
+    db: Db = None,
+    since: Since = None,
+    until: Until = None,
+    tz: Zone = None,
+    realm: Realms = None,
+) -> None:
+    """Write the records and counter points as JSON lines, which `import` reads back.
+
+    \b
+    Examples:
+      looptally export records.jsonl
+      looptally export --since 7d | gzip > week.jsonl.gz
+    """
+    from storage.queries.parameters import Range
+
+    wanted = query_of(Range, {"since": since, "until": until, "tz": tz if since or until else "UTC", "realm": realm})
+    with open_store(db, wanted.realm) as store:
+        if file is None or file == Path("-"):
+            _write_lines(store, wanted, sys.stdout.buffer)
+            return
+        with _new_private_file(file), file.open("wb") as output:
+            written = _write_lines(store, wanted, output)
+            output.flush()
+            os.fsync(output.fileno())
+    print(f"Exported {written} to {one_line(str(file))}.")
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, for you alone.")], db: Db = None
+) -> None:
+    """Copy the store as it is now, also while a server uses it. The copy works as --db.
+
+    \b
+    Examples:
+      looptally backup looptally-2026-05.db
+    """
+    with open_store(db) as store, _new_private_file(file):
+        store.database.backup(file.absolute())
+    print(f"Copied the store to {one_line(str(file))} ({figures.size(file.stat().st_size)}).")
+
+
+def rebuild(db: Db = None, prices: Prices = None) -> None:
+    """Make the ledger again from the records, with today's rules and prices.
+
+    \b
+    Examples:
+      looptally rebuild
+      looptally rebuild --prices prices.json
+    """
+    from looptally.answers import Answers
+    from looptally.terminal.import_history import tell_unpriced
+    from storage.prices import read_price_file
+    from storage.queries.parameters import UsageQuery
+
+    price_list = read_price_file(prices) if prices else None
+    with open_store(db) as store:
+        before = figures.cost(Answers(store).usage(UsageQuery())["totals"])
+        if price_list is not None:
+            store.set_prices(price_list)
+        store.rebuild()
+        usage = Answers(store).usage(UsageQuery())
+        work = f"{counted(usage['loops'], 'loop')}, {counted(usage['totals']['requests'], 'request')}"
+        after = figures.cost(usage["totals"])
+        print(f"Rebuilt the ledger: {work}, cost {after} ({'as' if after == before else before} before).")
+        tell_unpriced(store, store.realms())
+
+
+@contextmanager
+def open_store(db: str | None, realms: Sequence[str] = ()) -> Iterator["Store"]:
+    """Never creates one. A misspelt realm is an error, since it would look like an empty one."""
+    from storage.store import Store
+
+    with Store(store_location(db), create=False) as store:
+        known = store.realms()
+        if unknown := [realm for realm in realms if realm not in known]:
+            raise UserError(f"the store has no realm {one_line(unknown[0])}; it has: {', '.join(known) or 'none'}")
+        yield store
+
+
+def _write_lines(store: "Store", wanted: "Range", output: BinaryIO) -> str:
+    import msgspec
+
+    from mapping.canonical import point_to_json, to_json
+
+    encode = msgspec.json.Encoder().encode
+    records = points = 0
+    for realm in sorted(set(wanted.realm)) or store.realms():
+        for item in store.every_record(realm, wanted.start, wanted.end):
+            output.write(encode(to_json(item) | {"realm": realm}) + b"\n")
+            records += 1
+        for point in store.every_point(realm, wanted.start, wanted.end):
+            output.write(encode(point_to_json(point) | {"realm": realm}) + b"\n")
+            points += 1
+    return f"{counted(records, 'record')} and {counted(points, 'counter point')}"
+
+
+@contextmanager
+def _new_private_file(path: Path) -> Iterator[None]:
+    """Half a file would pass for a whole one, so a failure removes it."""
+    shown = one_line(str(path))
+    try:
+        path.touch(mode=0o600, exist_ok=False)
+        try:
+            yield
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+    except FileExistsError:
+        raise UserError(f"{shown} exists and was left untouched; name a new file") from None
+    except OSError as error:
+        raise UserError(f"cannot write {shown}: {error.strerror}") from None

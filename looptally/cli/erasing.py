@@ -1,0 +1,130 @@
+"""`looptally prune` and `looptally forget`."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from looptally.cli.ages import age_in_seconds
+from looptally.cli.data import open_store
+from looptally.cli.options import Db, Yes
+from looptally.cli.ranges import Realms
+from looptally.terminal.text import counted
+from mapping.errors import UserError
+
+if TYPE_CHECKING:
+    from storage.erasure import Erased
+    from storage.store import Store
+
+START_OF_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f-]{0,26})?")
+_SCRUB_TRIES = 3
+
+DryRun = Annotated[bool, typer.Option("--dry-run", envvar="LOOPTALLY_DRY_RUN", help="Only say what would go.")]
+
+
+def prune(
+    older_than: Annotated[
+        str, typer.Option(envvar="LOOPTALLY_OLDER_THAN", metavar="AGE", help="Such as 90d, 12w or 12h.")
+    ],
+    db: Db = None,
+    realm: Realms = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Remove old records for good. A later import does not bring them back.
+
+    \b
+    Examples:
+      looptally prune --older-than 90d --dry-run
+      looptally prune --older-than 90d --yes
+    """
+    before = max(0, int(time.time()) - age_in_seconds(older_than, "--older-than"))
+    subject = f"from before {datetime.fromtimestamp(before):%Y-%m-%d %H:%M}"
+    with open_store(db, realm or ()) as store:
+        _erase(store, partial(store.prune, before * 10**9, realm or ()), subject, dry_run=dry_run, yes=yes)
+
+
+def forget(
+    session: Annotated[
+        str, typer.Option(envvar="LOOPTALLY_FORGET_SESSION", metavar="ID", help="Its id, or the first 8 characters.")
+    ],
+    db: Db = None,
+    realm: Realms = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+) -> None:
+    """Remove one session for good. A later import does not bring it back.
+
+    Claude Code's own transcript is left alone.
+
+    \b
+    Examples:
+      looptally forget --session 5248b9a0 --dry-run
+      looptally forget --session 5248b9a0
+    """
+    with open_store(db, realm or ()) as store:
+        whole_id = _whole_id(store, session, realm or ())
+        _erase(store, partial(store.forget, whole_id, realm or ()), f"of session {whole_id}", dry_run=dry_run, yes=yes)
+
+
+def _whole_id(store: "Store", given: str, realms: Sequence[str]) -> str:
+    from mapping.checks import opaque_id
+
+    if opaque_id(given) is None:
+        raise UserError("--session takes a session id; `looptally usage --group-by session` lists them")
+    found = store.sessions_starting(given, realms)
+    if given in found or store.was_forgotten(given, realms):
+        return given
+    if not found or not START_OF_UUID.fullmatch(given):
+        raise UserError(f"the store has no session {given}; `looptally usage --group-by session` lists them")
+    if len(found) > 1:
+        raise UserError(f"{len(found)} sessions start with {given}; give more of the id")
+    return found[0]
+
+
+def _erase(store: "Store", erase: Callable[..., "Erased"], subject: str, *, dry_run: bool, yes: bool) -> None:
+    doomed = erase(dry_run=True)
+    if not doomed.records and not doomed.points:
+        if not dry_run:
+            # An earlier run may have been interrupted between the rows and their bytes.
+            for realm in store.realms():
+                store.folder.drop_unused_dimensions(realm)
+            _scrub(store, subject)
+        print(f"The store holds nothing {subject}.")
+        return
+    if dry_run:
+        print(f"Would remove {_amounts(doomed)} {subject}.")
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            raise UserError(f"this would remove {_amounts(doomed)}, and there is no terminal to ask on; add --yes")
+        print(f"This removes {_amounts(doomed)} {subject}.\nStore: {store.database.location}")
+        if not typer.confirm("It cannot be undone. Go on?"):
+            print("Nothing was removed.")
+            raise typer.Exit(1)
+    erased = erase()
+    _scrub(store, subject)
+    print(f"Removed {_amounts(erased)} {subject}.")
+
+
+def _scrub(store: "Store", subject: str) -> None:
+    from storage.database import StoreError
+
+    for tries_left in reversed(range(_SCRUB_TRIES)):
+        try:
+            store.database.scrub(while_serving=False)
+        except StoreError as error:
+            if not tries_left:
+                raise UserError(f"the bytes of the records {subject} are left until you repeat this: {error}") from None
+        else:
+            return
+
+
+def _amounts(erased: "Erased") -> str:
+    loops, records = counted(erased.loops, "loop"), counted(erased.records, "record")
+    return f"{loops} ({records}, {counted(erased.points, 'counter point')})"
