@@ -1,0 +1,28 @@
+"""Everything that a store says about its ledger, for comparing two stores or one with its rebuild."""
+
+_DERIVED_ROWS = {
+    "sums": "SELECT * FROM sums WHERE realm = ?",
+    "session_sums": "SELECT * FROM session_sums WHERE realm = ?",
+    "tool_bins": "SELECT * FROM tool_bins WHERE realm = ?",
+    "census": "SELECT * FROM census WHERE realm = ? AND count <> 0",
+}
+
+
+def ledger_of(pipeline):
+    loops = pipeline.items("loops")
+    status = pipeline.get("status")
+    realms = status["realms"]
+    with pipeline.store.database.reading() as tx:
+        rows = {
+            table: sorted(row for realm in realms for row in tx.rows(sql, [realm]))
+            for table, sql in _DERIVED_ROWS.items()
+        }
+    return {
+        "loops": loops,
+        "details": [pipeline.loop(loop["id"]) for loop in loops],
+        "usage": pipeline.get("usage", group_by="hour,session,model,query_source,client_version"),
+        "identity": pipeline.get("identity"),
+        "status": {key: status[key] for key in ("lost_events", "calls", "unpriced_models")},
+        **{route: pipeline.items(route) for route in ("tools", "sessions", "conflicts", "records")},
+        **rows,
+    }
