@@ -39,10 +39,10 @@ def is_credential(text: str) -> bool:
 
 def amount(value: object) -> float | None:
     """a number from 0 to 10^12"""
-    if isinstance(value, str) and _NUMBER.fullmatch(value):
+    if type(value) is str and _NUMBER.fullmatch(value):
         value = float(value)
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= MAX_COUNT:
-        return float(value)
+    if (type(value) is float or type(value) is int) and 0 <= value <= MAX_COUNT:
+        return value + 0.0  # which also makes -0.0 plain zero
     return None
 
 
@@ -80,7 +80,7 @@ def dollars(value: object) -> str | None:
     number = amount(value)
     if number is None or number > MAX_COST_USD:
         return None
-    return f"{abs(number):.9f}".rstrip("0").rstrip(".")
+    return f"{number:.9f}".rstrip("0").rstrip(".")
 
 
 def microdollars(value: object) -> str | None:
@@ -118,6 +118,7 @@ def client_version(value: object) -> str | None:
     return found[1] if found else None
 
 
+@lru_cache(maxsize=256)
 def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")))
 

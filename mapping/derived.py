@@ -32,14 +32,17 @@ def add_span_outcome(failed: bool, values: Values) -> None:
 
 def _total_input(values: Values, unavailable: Unavailable) -> None:
     claimed = values.pop(keys.INPUT, None)
-    parts = (values.get(keys.UNCACHED_INPUT), values.get(keys.CACHE_READ), values.get(keys.CACHE_WRITE))
-    known = [part for part in parts if part is not None]
-    if len(known) < len(parts):
-        unavailable[keys.INPUT] = "incomplete" if known else "not_observed"
-    elif claimed is not None and claimed != sum(known):
+    parts: tuple[Any, ...] = (
+        values.get(keys.UNCACHED_INPUT),
+        values.get(keys.CACHE_READ),
+        values.get(keys.CACHE_WRITE),
+    )
+    if None in parts:
+        unavailable[keys.INPUT] = "incomplete" if parts.count(None) < len(parts) else "not_observed"
+    elif claimed is not None and claimed != sum(parts):
         unavailable[keys.INPUT] = "invalid"
     else:
-        values[keys.INPUT] = sum(known)
+        values[keys.INPUT] = sum(parts)
         unavailable.pop(keys.INPUT, None)
 
 

@@ -4,6 +4,7 @@ Shapes hold only closed vocabulary and key names, so erasing a record's body era
 Digests are stored, so this encoding may never change without a migration.
 """
 
+import struct
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
@@ -25,7 +26,7 @@ class Shape(NamedTuple):
     keys: tuple[str, ...]
 
 
-class Packed(NamedTuple):
+class Packed(msgspec.Struct, gc=False):
     time: int
     digest: int  # with the time, it identifies the record's whole content
     shape_id: int
@@ -36,10 +37,15 @@ class Packed(NamedTuple):
 _encode = msgspec.msgpack.Encoder().encode
 _decode_body = msgspec.msgpack.Decoder(tuple[bytes, bytes, bytes, int | None, str | None, list[Any]]).decode
 decode_shape = msgspec.msgpack.Decoder(Shape).decode
+_new_hash = blake2b(digest_size=8).copy
+_read_int64 = struct.Struct(">q").unpack
 
 
 def hash64(data: bytes) -> int:
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+    state = _new_hash()
+    state.update(data)
+    number: int = _read_int64(state.digest())[0]
+    return number
 
 
 def pack(record: Record) -> Packed:
@@ -67,7 +73,7 @@ def unpack(time: int, shape: Shape, body: bytes) -> Record:
         type,
         identity,
         time,
-        dict(zip(keys, values, strict=True)),
+        dict(zip(keys, values)),  # noqa: B905
         version,
         unavailable,
         namespace or DEFAULT_NAMESPACE,

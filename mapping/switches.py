@@ -1,7 +1,5 @@
 """Recognises, without keeping any of it, the content that shows one of the client's switches to be on."""
 
-from collections.abc import Iterator
-
 from mapping.checks import version_numbers
 from mapping.native import Attributes
 
@@ -22,11 +20,10 @@ _GATED_KEYS = {
 }
 
 
-def switches_on(name: str, native: Attributes, version: str | None) -> Iterator[str]:
+def switch_on(name: str, native: Attributes, version: str | None) -> str | None:
     gated, switch = _GATED_KEYS.get(name, ((), ""))
     for key in gated:
         if native.get(key, "<REDACTED>") != "<REDACTED>":
             # Before 2.1.101 tool spans carried commands and paths with every switch off.
-            if name != "tool" or not version or version_numbers(version) >= (2, 1, 101):
-                yield switch
-            return
+            return switch if name != "tool" or not version or version_numbers(version) >= (2, 1, 101) else None
+    return None

@@ -15,10 +15,11 @@ from mapping.names import Keep, chosen_name
 from mapping.native import Attributes, NativeLog, NativePoint, NativeScope, NativeSpan
 from mapping.record import Identity, Point, Record, Temporality
 from mapping.rules import Rule, copy_allowed, explain_absences
-from mapping.switches import TOOL_CONTENT, switches_on
+from mapping.switches import TOOL_CONTENT, switch_on
 
 _PREFIX = "claude_code."
 _SCOPE = "com.anthropic.claude_code"
+_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _STATUS = {1: "OK", 2: "ERROR"}
 _TEMPORALITY: dict[int, Temporality] = {1: "delta", 2: "cumulative"}
 # Their `service.version` is the app's, not Claude Code's.
@@ -46,7 +47,7 @@ def to_canonical(scopes: Iterable[NativeScope], keep: Keep) -> Batch:
 
 
 def valid_ids(trace_id: bytes, span_id: bytes) -> bool:
-    return len(trace_id) == 16 and len(span_id) == 8 and any(trace_id) and any(span_id)
+    return len(trace_id) == 16 and len(span_id) == 8 and trace_id != _NO_TRACE and span_id != _NO_SPAN
 
 
 class _ScopeMapper:
@@ -95,7 +96,7 @@ class _ScopeMapper:
                 self._namespace,
                 span.trace_id,
                 span.span_id,
-                span.parent_span_id if any(span.parent_span_id) else b"",
+                b"" if span.parent_span_id == _NO_SPAN else span.parent_span_id,
                 span.end if finished else 0,
                 _STATUS.get(span.status_code, "UNSET") if finished else None,
             )
@@ -174,7 +175,8 @@ class _ScopeMapper:
 
     def _filter(self, name: str, rule: Rule, native: Attributes) -> tuple[str | None, dict[str, Any], dict[str, str]]:
         version = self._version_of(native)
-        self._batch.content_switches.update(switches_on(name, native, version))
+        if switch := switch_on(name, native, version):
+            self._batch.content_switches.add(switch)
         values, unavailable = copy_allowed(rule, native, version, self._keep, self._batch.dropped)
         if rule.type == record.OTHER:
             self._batch.dropped[Drop.UNLISTED_RECORD] += 1

@@ -87,15 +87,16 @@ class _Rows:
             self._files.update({(delivery.realm, file.id): (delivery.realm, *file) for file in delivery.files})
 
     def _add_records(self, realm: str, batch: Batch) -> None:
-        refs = self._marks.setdefault(realm, [])
+        refs, live = self._marks.setdefault(realm, []), self._live
         for record in batch.records:
-            time, digest, shape_id, body, shape = pack(record)
-            self.shapes[realm, shape_id] = shape
-            rows = self._history if record.identity == "history_record" else self._live
-            key = (realm, time, digest)
-            copies = rows[key][4] + 1 if key in rows and rows is self._live else 1
-            rows[key] = (realm, time, digest, shape_id, copies, body)
-            refs.append((time, digest))
+            packed = pack(record)
+            key = (realm, packed.time, packed.digest)
+            self.shapes[realm, packed.shape_id] = packed.shape
+            if record.identity == "history_record":
+                self._history[key] = (*key, packed.shape_id, 1, packed.body)
+            else:
+                live[key] = (*key, packed.shape_id, live[key][4] + 1 if key in live else 1, packed.body)
+            refs.append(key[1:])
 
     def _add_points(self, realm: str, points: Iterable[Point]) -> None:
         for point in points:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Iterable
+from itertools import starmap
 
 from mapping.packing import Shape, decode_shape, unpack
 from storage.database import Row, Transaction
@@ -16,7 +17,7 @@ _shapes: dict[int, Shape] = {}
 
 
 def pack_refs(refs: Iterable[Ref]) -> bytes:
-    return b"".join([_REF.pack(*ref) for ref in refs])
+    return b"".join(starmap(_REF.pack, refs))
 
 
 def unpack_refs(packed: bytes) -> list[Ref]:
@@ -48,7 +49,7 @@ def scan(tx: Transaction, realm: str, after: Ref, until: int, limit: int, *, vis
 def _decoded(tx: Transaction, realm: str, rows: list[Row]) -> list[Seen]:
     shapes = {shape_id: _shapes.get(shape_id) or _load_shape(tx, realm, shape_id) for shape_id in {r[2] for r in rows}}
     return [
-        Seen(unpack(time, shapes[shape_id], body), digest, copies, bool(hidden))
+        Seen(unpack(time, shapes[shape_id], body), digest, (time, digest), copies, hidden != 0)
         for time, digest, shape_id, copies, hidden, body in rows
     ]
 

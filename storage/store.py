@@ -49,7 +49,8 @@ class Store:
         """Write all but what was pruned or forgotten, and return how many records the store did not have."""
         with self.database.reading() as tx:
             remove_erased(tx, delivery)
-            live = {pack(item)[:2] for item in delivery.batch.records if item.identity != "history_record"}
+            packed = [pack(item) for item in delivery.batch.records if item.identity != "history_record"]
+            live = {(item.time, item.digest) for item in packed}
             new_live = len(live) - len(records.load(tx, delivery.realm, live))
         return new_live + self.deliveries.write([delivery])
 

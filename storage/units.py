@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from storage import records
 from storage.database import Transaction
-from storage.ledger.evidence import Ref, Seen
+from storage.ledger.evidence import Ref, Seen, address_of
 from storage.ledger.fold import Estimator, Ledger, fold
-from storage.ledger.links import add_links
+from storage.ledger.links import mutual_links, one_sided_links, probes_for
 from storage.ledger.reach import Reach, reach_of, touching
 
 
@@ -37,18 +38,15 @@ class Unit:
         return unit
 
     def members(self) -> dict[Ref, Seen]:
-        everyone = (seen for part in (*(unit.members for unit in self.stored), self.arrived) for seen in part)
-        members = {(seen.record.time, seen.digest): seen for seen in everyone}
+        everyone = [*chain.from_iterable(unit.members for unit in self.stored), *self.arrived]
+        members = dict(zip(map(address_of, everyone), everyone, strict=True))
         for ref in self.erased:
             del members[ref]
         return members
 
 
 def posts_of(members: Iterable[Seen]) -> set[int]:
-    posts: list[int] = []
-    for seen in members:
-        add_links(seen.record, posts, [])
-    return set(posts)
+    return {link for seen in members for link in (*mutual_links(seen.record), *one_sided_links(seen.record))}
 
 
 def load_units(tx: Transaction, realm: str, ids: Collection[int], known: Sequence[Seen] = ()) -> list[StoredUnit]:
@@ -73,36 +71,42 @@ class Gathering:
         self._of_stored: dict[int, Unit] = {}
 
     def add_arrivals(self, arrived: Sequence[Seen]) -> None:
-        posted: dict[int, list[Unit]] = {}
+        owners, posted = self._group(arrived)
         probed: dict[int, list[Unit]] = {}
-        for seen in arrived:
-            posts: list[int] = []
-            probes: list[int] = []
-            add_links(seen.record, posts, probes)
-            # Most records share a link with an earlier one, and go straight into its unit.
-            unit = next((posted[link][0].find() for link in probes if link in posted), None) or self._new_unit()
-            unit.arrived.append(seen)
-            unit.posts.update(posts)
-            for links, owners in ((posts, posted), (probes, probed)):
-                for link in links:
-                    if link not in owners:
-                        owners[link] = [unit]
-                    elif owners[link][-1] is not unit:
-                        owners[link].append(unit)
+        for link, units in posted.items():
+            for probe in probes_for(link):
+                probed.setdefault(probe, []).extend(units)
         for link in posted.keys() & probed.keys():
-            first, *others = *posted[link], *probed[link]
-            for other in others:
-                if other is not first:
-                    _merge(first, other)
-        wanted, parameters = self._tx.integers(("link",), [(link,) for link in probed])
+            for unit in (*posted[link], *probed[link]):
+                _merge(posted[link][0], unit)
+        wanted, parameters = self._tx.integers(("link",), list(zip([*owners, *probed])))
         found = self._tx.rows(
             f"SELECT l.link, l.unit FROM {wanted} w CROSS JOIN links l WHERE l.realm = ? AND l.link = w.link",
             [*parameters, self._realm],
         )
         self.add_stored({stored for _, stored in found}, arrived)
         for link, stored in found:
-            for unit in probed[link]:
+            for unit in (*probed.get(link, ()), *([owners[link]] if link in owners else ())):
                 _merge(self._of_stored[stored], unit)
+
+    def _group(self, arrived: Sequence[Seen]) -> tuple[dict[int, Unit], dict[int, list[Unit]]]:
+        """Put the records into units by their mutual links. Return the owners of those, and of the one-sided links."""
+        owners: dict[int, Unit] = {}
+        posted: dict[int, list[Unit]] = {}
+        for seen in arrived:
+            links, unit = mutual_links(seen.record), None
+            for link in links:
+                if (owner := owners.get(link)) and owner is not unit:
+                    unit = _merge(owner, unit) if unit else owner.find()
+            unit = unit or self._new_unit()
+            unit.arrived.append(seen)
+            unit.posts.update(links)
+            for link in links:
+                owners[link] = unit
+            for link in one_sided_links(seen.record):
+                unit.posts.add(link)
+                posted.setdefault(link, []).append(unit)
+        return owners, posted
 
     def add_stored(self, ids: Collection[int], known: Sequence[Seen] = ()) -> list[Unit]:
         units = []
@@ -154,13 +158,14 @@ class Gathering:
         return self._units[-1]
 
 
-def _merge(one: Unit, other: Unit) -> None:
+def _merge(one: Unit, other: Unit) -> Unit:
     one, other = one.find(), other.find()
     if one is other:
-        return
+        return one
     keeper, absorbed = (one, other) if len(one.arrived) >= len(other.arrived) else (other, one)
     absorbed.merged_into, keeper.ledger = keeper, None
     keeper.stored += absorbed.stored
     keeper.arrived += absorbed.arrived
     keeper.posts |= absorbed.posts
     keeper.erased |= absorbed.erased
+    return keeper

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Final
 
 import msgspec
@@ -22,18 +23,18 @@ class Seen(msgspec.Struct, eq=False, gc=False):
 
     record: Record
     digest: int
+    ref: Ref
     copies: int = 1
     hidden: bool = False  # as stored: another reading stands for it
     conflicted: bool = False
     other_readings: Sequence[Record] = ()
 
     @property
-    def ref(self) -> Ref:
-        return self.record.time, self.digest
-
-    @property
     def source(self) -> int:
         return SPAN if self.record.end else TRANSCRIPT if self.record.identity == "history_record" else EVENT
+
+
+address_of: Final = attrgetter("ref")
 
 
 @dataclass
@@ -50,12 +51,13 @@ def weigh(stored: Iterable[Seen]) -> Evidence:
     for seen in stored:
         seen.conflicted, seen.other_readings = False, ()
         groups.setdefault(_group_key(seen), []).append(seen)
-    lone_spans = 0
+    lone_spans = lone_events = 0
     for group in groups.values():
         first = group[0]
         identity = first.record.identity
-        if identity == "native_span" and len(group) == 1 and first.copies == 1:
-            lone_spans += 1
+        if len(group) == 1 == first.copies and identity in ("native_span", "unavailable"):
+            lone_spans += identity == "native_span"
+            lone_events += identity == "unavailable"
             evidence.observations.append(first)
         elif identity == "history_record":
             _choose_reading(group, evidence)
@@ -63,9 +65,9 @@ def weigh(stored: Iterable[Seen]) -> Evidence:
             _keep_keyless(group, evidence)
         else:
             _judge_key(group, evidence)
-    if lone_spans:
-        evidence.census["span.consistent"] += lone_spans
-    evidence.observations.sort(key=lambda seen: (seen.record.time, seen.digest))
+    evidence.census["span.consistent"] += lone_spans
+    evidence.census["event.unavailable"] += lone_events
+    evidence.observations.sort(key=address_of)
     return evidence
 
 
@@ -94,7 +96,7 @@ def _judge_key(group: list[Seen], evidence: Evidence) -> None:
     for seen in group:
         seen.conflicted = True
     evidence.observations += group
-    evidence.conflicts.append(sorted(group, key=lambda seen: seen.ref))
+    evidence.conflicts.append(sorted(group, key=address_of))
 
 
 def _keep_keyless(group: list[Seen], evidence: Evidence) -> None:
@@ -128,7 +130,7 @@ def _names_agree(one: Record, other: Record) -> bool:
 def _choose_reading(group: list[Seen], evidence: Evidence) -> None:
     best = min(group, key=reading_rank) if len(group) > 1 else group[0]
     others = [seen for seen in group if seen is not best]
-    best.other_readings = [seen.record for seen in sorted(others, key=lambda seen: seen.ref)]
+    best.other_readings = [seen.record for seen in sorted(others, key=address_of)]
     evidence.census["history.records"] += 1
     evidence.observations.append(best)
     evidence.outranked += others

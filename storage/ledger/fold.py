@@ -8,7 +8,7 @@ from mapping import keys
 from storage.ledger import dimensions, measures
 from storage.ledger.calls import Call, join_calls
 from storage.ledger.dimensions import Dimensions
-from storage.ledger.evidence import Evidence, Seen, weigh
+from storage.ledger.evidence import Evidence, Seen, address_of, weigh
 from storage.ledger.loops import Loop, Work, find_askers, is_turn_call, mark_doubtful, summarise, tag
 from storage.ledger.measures import AT, GAPS, TIME_PARTS, Vector
 from storage.ledger.membership import Group, Membership
@@ -81,7 +81,7 @@ def _price(call: Call, estimate: Estimator) -> None:
 
 
 def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
-    group.members.sort(key=lambda seen: (seen.record.time, seen.digest))
+    group.members.sort(key=address_of)
     mark_doubtful(work.calls)
     work.tools, unjoined = keep_best_source(work.tools)
     work.tools.sort(key=lambda tool: (tool.time, tool.id or ""))
