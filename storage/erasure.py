@@ -45,7 +45,9 @@ class Eraser:
         self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
         self._erase_points(realm, None, before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
-        self._write(f"{_CLEAR_FILES} AND last < ?", [b"", realm, before])
+        # A copied transcript has a recent date, however old its lines are.
+        remains = "SELECT 1 FROM presence p WHERE p.realm = files.realm AND p.session = files.session"
+        self._write(f"{_CLEAR_FILES} AND (last < ? OR NOT EXISTS ({remains}))", [b"", realm, before])
         self._drop_unused_names(realm)
 
     def forget(self, realm: str, session: str) -> None:

@@ -41,6 +41,7 @@ def remove_erased(tx: Transaction, delivery: Delivery) -> None:
         key for (key,) in tx.rows(f"SELECT id FROM tombstones WHERE realm = ? AND id IN {chosen}", [realm, *parameters])
     }
     before = len(batch.records) + len(batch.points)
+    emptied = {item.attributes.get(keys.SESSION) for item in batch.records}
     batch.records = [
         item
         for item, own in zip(batch.records, record_keys, strict=True)
@@ -52,7 +53,10 @@ def remove_erased(tx: Transaction, delivery: Delivery) -> None:
         if point.time >= horizon and key not in buried
     ]
     batch.dropped[Drop.ERASED] += before - len(batch.records) - len(batch.points)
+    emptied -= {item.attributes.get(keys.SESSION) for item in batch.records}
     delivery.files = [
-        file._replace(session="", state=b"") if session_key(file.session) in buried or file.last < horizon else file
+        file._replace(session="", state=b"")
+        if file.session in emptied or session_key(file.session) in buried or file.last < horizon
+        else file
         for file in delivery.files
     ]
