@@ -4,14 +4,15 @@ import logging
 import threading
 
 from storage.database import StoreError
-from storage.folder import Folder
+from storage.folder import RECORDS_A_STEP, Folder
 
 _PAUSE_SECONDS = 1.0
 # How often to look for what other processes wrote.
 _IDLE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 30.0
 _PAUSE_A_RECORD = 0.002
-_BACKLOG_WORTH_A_STEP = 4000
+_BULK_COMMIT = 256
+_BACKLOG_WORTH_A_STEP = 3000
 
 log = logging.getLogger("looptally")
 
@@ -20,43 +21,55 @@ class BackgroundFolder:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._written = 0
-        self._wake, self._hurry = threading.Event(), threading.Event()
-        self._closing = False
+        self._wake, self._closing = threading.Event(), threading.Event()
+        self._rounds = 0
+        self._failure: str | None = None
         self._thread = threading.Thread(target=self._run, name="folder", daemon=True)
         self._thread.start()
 
     def notice(self, records: int) -> None:
+        """Called by the writer after its replies. Under bulk load it folds here, on the writer's thread.
+
+        That keeps the ledger from falling behind, and two busy threads cost a third more CPU than one.
+        """
         self._written += records
+        if records >= _BULK_COMMIT and self._written >= max(_BACKLOG_WORTH_A_STEP, self._folder.largest_unit):
+            self._fold(_BACKLOG_WORTH_A_STEP * 2)
         if records:
             self._wake.set()
-        if self._written >= max(_BACKLOG_WORTH_A_STEP, self._folder.largest_unit):
-            self._hurry.set()
 
     def close(self) -> None:
         """What is left stays marked for the next reader."""
-        self._closing = True
+        self._closing.set()
         self._wake.set()
-        self._hurry.set()
         self._thread.join()
 
     def _run(self) -> None:
-        failure = None
-        while not self._closing:
-            self._written = 0
-            try:
-                # What arrives meanwhile waits for the next round, so that it is folded in larger steps.
-                if self._folder.settle(seconds=1.0):
-                    self._hurry.wait(0.05)
-                    continue
-                failure = None
-            except Exception as error:
-                # A library's text could quote a record.
-                reason = str(error) if isinstance(error, StoreError) else f"folding failed with {type(error).__name__}"
-                if reason != failure:
-                    log.error("%s; totals are behind until it works again", reason)
-                failure = reason
+        rounds = self._rounds
+        while not self._closing.is_set():
+            # What arrives meanwhile waits for the next round, so that it is folded in larger steps.
+            if rounds == self._rounds and self._fold(RECORDS_A_STEP):
+                self._closing.wait(0.05)
+                rounds = self._rounds
+                continue
             self._wake.wait(_IDLE_SECONDS)
             self._wake.clear()
+            rounds = self._rounds
             # A huge unit is refolded less often. A reader does not wait for this pause: it folds for itself.
-            self._hurry.wait(min(_MAX_PAUSE_SECONDS, _PAUSE_SECONDS + self._folder.largest_unit * _PAUSE_A_RECORD))
-            self._hurry.clear()
+            self._closing.wait(min(_MAX_PAUSE_SECONDS, _PAUSE_SECONDS + self._folder.largest_unit * _PAUSE_A_RECORD))
+
+    def _fold(self, records_a_step: int) -> bool:
+        """Return whether some is left."""
+        self._written = 0
+        self._rounds += 1
+        try:
+            left = self._folder.settle(seconds=1.0, records_a_step=records_a_step)
+        except Exception as error:
+            # A library's text could quote a record.
+            reason = str(error) if isinstance(error, StoreError) else f"folding failed with {type(error).__name__}"
+            if reason != self._failure:
+                log.error("%s; totals are behind until it works again", reason)
+            self._failure = reason
+            return False
+        self._failure = None
+        return left > 0

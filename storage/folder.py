@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from mapping.checks import MAX_TIME
 from storage import records
@@ -13,7 +14,7 @@ from storage.rollups import DAY_WIDTH
 from storage.units import Gathering
 
 # Small enough that the write lock is held for a few milliseconds.
-_RECORDS_A_STEP = 1000
+RECORDS_A_STEP = 1000
 _MARKS_A_STEP = 1000
 _RETRY_SECONDS = 0.02
 
@@ -37,7 +38,9 @@ class Folder:
             )
         return {realm: (size, newest) for realm, size, newest in rows if realms is None or realm in realms}
 
-    def settle(self, realms: Sequence[str] | None = None, seconds: float | None = None) -> int:
+    def settle(
+        self, realms: Sequence[str] | None = None, seconds: float | None = None, records_a_step: int = RECORDS_A_STEP
+    ) -> int:
         """Fold what was acknowledged before this call, and return how many such records are still not counted.
 
         With a time limit, a store that cannot be written is no error: the answer is just behind.
@@ -50,7 +53,8 @@ class Folder:
             if deadline is not None and left <= 0:
                 break
             try:
-                if not any([self.step(realm, wait=left) for realm in behind]):  # noqa: C419
+                folded = [self.step(realm, partial(self._next, realm, records_a_step), left) for realm in behind]
+                if not any(folded):
                     time.sleep(_RETRY_SECONDS)
             except StoreError:
                 if deadline is None:
@@ -65,7 +69,7 @@ class Folder:
             return False
         try:
             with self._database.folding(realm) as is_free:
-                return is_free and self._step(realm, choose or (lambda tx, gathering: self._next(tx, gathering, realm)))
+                return is_free and self._step(realm, choose or partial(self._next, realm, RECORDS_A_STEP))
         finally:
             self._lock.release()
 
@@ -103,10 +107,10 @@ class Folder:
         return True
 
     def _next(
-        self, tx: Transaction, gathering: Gathering, realm: str
+        self, realm: str, records_a_step: int, tx: Transaction, gathering: Gathering
     ) -> Callable[[Transaction, LedgerChange], None] | None:
         # Steps grow with a huge unit, so that folding it costs a constant multiple of its size, not the square.
-        room = max(_RECORDS_A_STEP, self.largest_unit)
+        room = max(records_a_step, self.largest_unit)
         taken: list[tuple[int]] = []
         for mark, size in tx.rows(
             "SELECT id, size FROM marks WHERE realm = ? ORDER BY id LIMIT ?", [realm, _MARKS_A_STEP]

@@ -45,7 +45,8 @@ class SqliteDatabase:
             self._writer = self._connect()
             self._migrate()
             self._writer.execute(
-                "PRAGMA synchronous = FULL; PRAGMA cache_size = -12000; PRAGMA journal_size_limit = 33554432"
+                "PRAGMA synchronous = FULL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 4000;"
+                " PRAGMA journal_size_limit = 33554432"
             ).fetchall()
 
     @contextmanager

@@ -94,9 +94,9 @@ class Writer:
         if self.failure:
             log.info("the store is writable again")
         self.failure = None
-        self._on_commit(sum(len(delivery.batch.records) for delivery in deliveries))
         for delivery, future in group:
             future.set_result(delivery.batch)
+        self._on_commit(sum(len(delivery.batch.records) for delivery in deliveries))
 
 
 def _prepared(prepare: Callable[[], Delivery], future: Future[Batch]) -> Delivery | None:
