@@ -1,7 +1,7 @@
 """Writes what the filter let through. Writers judge no conflicts: they store, count copies and leave a mark."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
@@ -11,10 +11,10 @@ import msgspec
 from mapping import keys
 from mapping.batch import Batch
 from mapping.packing import hash64, pack
-from mapping.record import Point
+from mapping.record import Point, Record
 from storage.database import Database, Row, StoreError, Transaction
 from storage.ledger.evidence import Ref
-from storage.records import pack_refs
+from storage.records import FreshRecords, pack_refs
 
 DEFAULT_REALM: Final = "default"
 # Tallies of requests that were refused before their realm was known.
@@ -44,8 +44,8 @@ class Delivery:
 
 
 class DeliveryWriter:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, fresh: FreshRecords) -> None:
+        self._database, self._fresh = database, fresh
         self._stored_shapes: set[tuple[str, int]] = set()
         self._generation = database.generation
 
@@ -65,6 +65,7 @@ class DeliveryWriter:
         if len(self._stored_shapes) > 100_000:
             self._stored_shapes.clear()
         self._stored_shapes.update(rows.shapes)
+        self._fresh.add(rows.records)
         return added
 
 
@@ -73,13 +74,13 @@ class _Rows:
 
     def __init__(self, deliveries: Sequence[Delivery]) -> None:
         self.shapes: dict[tuple[str, int], bytes] = {}
-        self._live: dict[tuple[str, int, int], Row] = {}
-        self._history: dict[tuple[str, int, int], Row] = {}
+        self.records: dict[Ref, Record] = {}
+        self._live: defaultdict[str, dict[Ref, Row]] = defaultdict(dict)
+        self._history: defaultdict[str, dict[Ref, Row]] = defaultdict(dict)
         self._series: dict[tuple[str, int], Row] = {}
         self._points: dict[tuple[str, int, int, int], float] = {}
         self._tallies: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
-        self._marks: dict[str, list[Ref]] = {}
         for delivery in deliveries:
             self._add_records(delivery.realm, delivery.batch)
             self._add_points(delivery.realm, delivery.batch.points)
@@ -87,16 +88,17 @@ class _Rows:
             self._files.update({(delivery.realm, file.id): (delivery.realm, *file) for file in delivery.files})
 
     def _add_records(self, realm: str, batch: Batch) -> None:
-        refs, live = self._marks.setdefault(realm, []), self._live
+        live, history, shapes = self._live[realm], self._history[realm], {}
         for record in batch.records:
             packed = pack(record)
-            key = (realm, packed.time, packed.digest)
-            self.shapes[realm, packed.shape_id] = packed.shape
+            self.records[ref := (packed.time, packed.digest)] = record
+            shapes[packed.shape_id] = packed.shape
             if record.identity == "history_record":
-                self._history[key] = (*key, packed.shape_id, 1, packed.body)
+                history[ref] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
             else:
-                live[key] = (*key, packed.shape_id, live[key][4] + 1 if key in live else 1, packed.body)
-            refs.append(key[1:])
+                copies = live[ref][4] + 1 if ref in live else 1
+                live[ref] = (realm, packed.time, packed.digest, packed.shape_id, copies, packed.body)
+        self.shapes.update({(realm, shape_id): shape for shape_id, shape in shapes.items()})
 
     def _add_points(self, realm: str, points: Iterable[Point]) -> None:
         for point in points:
@@ -119,15 +121,9 @@ class _Rows:
 
     def write(self, tx: Transaction, new_shapes: list[Row]) -> int:
         if new_shapes or not self.shapes:
-            tx.insert("realms", ("realm",), [(realm,) for realm in sorted(self._marks) if realm != NO_REALM], IGNORE)
+            tx.insert("realms", ("realm",), [(realm,) for realm in sorted(self._live) if realm != NO_REALM], IGNORE)
         tx.insert("shapes", ("realm", "id", "body"), new_shapes, IGNORE)
-        counting = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
-        tx.insert("records", _RECORD_COLUMNS, sorted(self._live.values()), counting)
-        # A transcript is read again and again, so its copies mean nothing.
-        added = tx.insert("records", _RECORD_COLUMNS, sorted(self._history.values()), IGNORE)
-        if added or self._live:
-            for realm, refs in self._marks.items():
-                add_marks(tx, realm, refs)
+        added = sum(self._write_records(tx, realm) for realm in sorted(self._live))
         columns = ("realm", "id", "name", "session", "temporality", "attributes")
         tx.insert("series", columns, sorted(self._series.values()), IGNORE)
         tx.insert(
@@ -152,6 +148,15 @@ class _Rows:
             "ON CONFLICT (realm, kind, name) DO UPDATE SET count = tallies.count + excluded.count,"
             " last = excluded.last",
         )
+        return added
+
+    def _write_records(self, tx: Transaction, realm: str) -> int:
+        live, history = self._live[realm], self._history[realm]
+        counting = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
+        tx.insert("records", _RECORD_COLUMNS, [live[ref] for ref in sorted(live)], counting)
+        # A transcript is read again and again, so its copies mean nothing.
+        added = tx.insert("records", _RECORD_COLUMNS, [history[ref] for ref in sorted(history)], IGNORE)
+        add_marks(tx, realm, [*live, *(history if added else ())])
         return added
 
 

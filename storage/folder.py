@@ -23,8 +23,8 @@ Chooser = Callable[[Transaction, Gathering], Callable[[Transaction, LedgerChange
 
 
 class Folder:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, fresh: records.FreshRecords) -> None:
+        self._database, self._fresh = database, fresh
         self._lock = threading.Lock()
         self.largest_unit = 0  # in the last step
 
@@ -123,10 +123,8 @@ class Folder:
             return self._next_of_rebuild(tx, gathering, realm, room)
         chosen, parameters = tx.integers(("id",), taken)
         where = (f"FROM marks WHERE realm = ? AND id IN {chosen}", [realm, *parameters])
-        refs = {
-            ref for (packed,) in tx.rows(f"SELECT refs {where[0]}", where[1]) for ref in records.unpack_refs(packed)
-        }
-        gathering.add_arrivals(records.load(tx, realm, sorted(refs)))
+        refs = records.unpack_refs(b"".join(packed for (packed,) in tx.rows(f"SELECT refs {where[0]}", where[1])))
+        gathering.add_arrivals(self._fresh.load(tx, realm, list(dict.fromkeys(refs))))
 
         def delete_marks(tx: Transaction, change: LedgerChange) -> None:
             tx.run(f"DELETE {where[0]}", where[1])

@@ -29,8 +29,9 @@ class Store:
         if not create and not store_exists(location):
             raise UserError(f"there is no store at {location} yet; run `looptally serve` or `looptally import` first")
         self.database = open_database(location)
-        self.deliveries = DeliveryWriter(self.database)
-        self.folder = Folder(self.database)
+        fresh = records.FreshRecords()
+        self.deliveries = DeliveryWriter(self.database, fresh)
+        self.folder = Folder(self.database, fresh)
 
     def __enter__(self) -> Self:
         return self
