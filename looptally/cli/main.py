@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from looptally.cli import connect, data, doctor, erasing, importing, run, serve, sessions
+from looptally.cli import connect, data, demo, doctor, erasing, importing, run, serve, sessions
 from mapping.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 
 app.command()(serve.serve)
+app.command()(demo.demo)
 app.command("import")(importing.import_)
 app.command()(connect.connect)
 app.command(cls=run.RunCommand)(run.run)

@@ -1,0 +1,34 @@
+"""`looptally demo`."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+
+def demo() -> None:
+    """Serve the pages on two weeks of generated activity.
+
+    It uses a temporary store and a free port, so it never meets your own data or a running `serve`.
+    """
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from tempfile import TemporaryDirectory
+
+    from looptally.demo.feed import KEEP, Feed
+    from looptally.server import running
+    from looptally.server.settings import Settings
+    from storage.store import Store
+
+    # The folder must also go when the command is ended before it serves, or its terminal is closed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    print("Generating two weeks of activity...", flush=True)
+    with TemporaryDirectory(prefix="looptally-demo-") as name:
+        db, claude_folder = str(Path(name, "demo.db")), Path(name, "claude")
+        with Store(db) as store, closing(Feed(store, claude_folder, time.time())) as feed:
+            feed.send_past()
+            feed.start()
+            running.serve(Settings(db, http_port=0, grpc_port=0, keep=KEEP, titles_folder=claude_folder, is_demo=True))

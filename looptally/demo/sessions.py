@@ -1,0 +1,133 @@
+"""Plays plots out in time: requests with tokens and a growing cache, and tool calls with their waits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from random import Random
+from typing import Literal, NamedTuple
+from uuid import UUID
+
+from looptally.demo.plots import PROJECTS, Plot, Step, Use
+
+OPUS, SONNET, HAIKU = "claude-opus-4-6", "claude-sonnet-4-6", "claude-haiku-4-5"
+_DOLLARS_A_MILLION = {OPUS: 5, SONNET: 3, HAIKU: 1}
+_CACHE_SECONDS = 300
+_COMPACTED_TOKENS = 19_000
+_LARGEST_CONTEXT = 160_000
+
+Sources = Literal["live", "events", "history", "both"]
+
+
+class Tokens(NamedTuple):
+    uncached: int
+    cache_read: int
+    cache_write: int
+    output: int
+
+
+@dataclass
+class Thread:
+    """The main conversation or a subagent's."""
+
+    model: str
+    source: str
+    agent_id: str | None = None
+    context: int = _COMPACTED_TOKENS
+    last_request: float = 0
+
+
+@dataclass
+class ToolCall:
+    use: Use
+    id: str
+    start: float
+    decided: float
+    end: float
+    requests: list["Request"] = field(default_factory=list)  # of the subagent that it launched
+
+
+@dataclass
+class Request:
+    thread: Thread
+    id: str
+    attempts: list[float]  # when each began
+    end: float
+    tokens: Tokens | None  # a failed request has none
+    tools: list[ToolCall] = field(default_factory=list)
+
+    @property
+    def cost(self) -> float | None:
+        if not (used := self.tokens):
+            return None
+        weighted = used.uncached + 0.1 * used.cache_read + 1.25 * used.cache_write + 5 * used.output
+        return round(weighted * _DOLLARS_A_MILLION[self.thread.model] / 1e6, 6)
+
+
+@dataclass
+class Turn:
+    plot: Plot
+    line_id: str
+    prompt_id: str
+    start: float
+    end: float
+    requests: list[Request]
+
+
+def with_subagents(requests: list[Request]) -> Iterator[Request]:
+    for request in requests:
+        yield request
+        for tool in request.tools:
+            yield from with_subagents(tool.requests)
+
+
+class Session:
+    """Times are Unix seconds."""
+
+    def __init__(self, rng: Random, project: str, model: str, version: str, sources: Sources = "live") -> None:
+        self.rng, self.project, self.version, self.sources = rng, project, version, sources
+        self.id, self.title = self.new_id(), rng.choice(PROJECTS[project][0])
+        self.turns: list[Turn] = []
+        self.events_sent = 0
+        self._thread = Thread(model, "repl_main_thread")
+
+    def new_id(self) -> str:
+        return str(UUID(int=self.rng.getrandbits(128), version=4))
+
+    def play(self, plot: Plot, start: float) -> Turn:
+        requests, end = self._steps(plot.steps, self._thread, start + self.rng.uniform(0.05, 0.3))
+        if plot.command == "compact" or self._thread.context > _LARGEST_CONTEXT:
+            self._thread.context, self._thread.last_request = _COMPACTED_TOKENS, 0
+        self.turns.append(Turn(plot, self.new_id(), self.new_id(), start, end, requests))
+        return self.turns[-1]
+
+    def _steps(self, steps: tuple[Step, ...], thread: Thread, now: float) -> tuple[list[Request], float]:
+        requests = []
+        for step in steps:
+            attempts = [now + 2.2 * (2**retry - 1) for retry in range(step.retries + 1)]
+            now = attempts[-1] + step.seconds
+            tokens = None if step.fails else self._tokens(thread, step, now)
+            request = Request(thread, self._api_id("req"), attempts, now, tokens)
+            request.tools = [self._tool(use, now + 0.01 * (at + 1)) for at, use in enumerate(step.uses)]
+            requests.append(request)
+            now = max([now, *(tool.end for tool in request.tools)]) + self.rng.uniform(0.03, 0.25)
+        return requests, now
+
+    def _tokens(self, thread: Thread, step: Step, now: float) -> Tokens:
+        cached = thread.context if now - thread.last_request < _CACHE_SECONDS else min(thread.context, 11_000)
+        thread.context += round(self.rng.lognormvariate(7.3, 0.8))
+        thread.last_request = now
+        output = round(step.seconds * self.rng.uniform(45, 70))
+        return Tokens(self.rng.randint(3, 900), cached, thread.context - cached, output)
+
+    def _tool(self, use: Use, start: float) -> ToolCall:
+        decided = start + (use.wait or 0.004)
+        end = decided if use.outcome == "denied" else decided + use.seconds
+        call = ToolCall(use, self._api_id("toolu"), start, decided, end)
+        if use.agent:
+            model, agent_id = HAIKU if use.agent == "Explore" else SONNET, f"a{self.rng.getrandbits(64):016x}"
+            thread = Thread(model, f"agent.builtin.{use.agent}", agent_id, context=12_000)
+            call.requests, finished = self._steps(use.steps, thread, decided + 0.03)
+            call.end = end if use.in_background else finished
+        return call
+
+    def _api_id(self, prefix: str) -> str:
+        return f"{prefix}_01{self.rng.getrandbits(88):022x}"

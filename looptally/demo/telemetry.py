@@ -1,0 +1,146 @@
+"""Writes a generated turn as the OTLP/JSON that Claude Code would send for it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from looptally.demo.sessions import Request, Session, ToolCall, Turn, with_subagents
+from mapping import keys
+from receiver.ingest import Export
+from receiver.otlp.decoding import SIGNALS, Signal
+from storage.deliveries import DEFAULT_REALM
+
+Values = dict[str, Any]
+_KINDS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
+_FRAMES = {
+    "traces": ("Spans", "spans", ".tracing"),
+    "logs": ("Logs", "logRecords", ".events"),
+    "metrics": ("Metrics", "metrics", ""),
+}
+_TOKEN_KEYS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "output_tokens")
+_COUNTER_TYPES = ("input", "cacheRead", "cacheCreation", "output")
+
+
+class Sent(NamedTuple):
+    time: float  # a span leaves when it ends
+    signal: Signal
+    record: Values
+
+
+def exports(session: Session, records: Iterable[Sent]) -> Iterator[Export]:
+    origin = {"service.name": "claude-code", "service.version": session.version}
+    resource = {"attributes": _attributes(origin | {keys.PROJECT: session.project, keys.INSTANCE: session.id})}
+    records = list(records)
+    for signal in SIGNALS:
+        plural, key, scope = _FRAMES[signal]
+        if own := [sent.record for sent in records if sent.signal == signal]:
+            scoped = {"scope": {"name": f"com.anthropic.claude_code{scope}"}, key: own}
+            body = {f"resource{plural}": [{"resource": resource, f"scope{plural}": [scoped]}]}
+            yield Export(DEFAULT_REALM, signal, msgspec.json.encode(body), is_json=True)
+
+
+class TurnTelemetry:
+    """`records` are in the order in which they would be sent."""
+
+    def __init__(self, session: Session, turn: Turn) -> None:
+        self._session, self._turn = session, turn
+        self._trace = session.rng.randbytes(16).hex()
+        self._spans: list[Sent] = []
+        self._events: list[tuple[float, str, str, Values]] = []
+        root = self._span("interaction", "", turn.start, turn.end, {"user_prompt_length": len(turn.plot.prompt)})
+        command = {"command_name": turn.plot.command, "command_source": turn.plot.command and "builtin"}
+        self._events.append((turn.start, "user_prompt", root, {"message.uuid": turn.line_id, **command}))
+        self._requests(turn.requests, root)
+        spans = [] if session.sources == "events" else self._spans
+        events = [self._event(*event) for event in sorted(self._events, key=lambda event: event[0])]
+        self.records = sorted([*spans, *events, self._counter()], key=lambda sent: sent.time)
+
+    def _requests(self, requests: list[Request], parent: str) -> None:
+        for request in requests:
+            thread, start = request.thread, request.attempts[0]
+            values: Values = {"model": thread.model, "request_id": request.id, "attempt": len(request.attempts)}
+            values |= {"duration_ms": round((request.end - start) * 1000), "agent_id": thread.agent_id}
+            if request.tokens:
+                values |= dict(zip(_TOKEN_KEYS, request.tokens, strict=True)) | {"cost_usd": request.cost}
+                ending: Values = {"success": True, "stop_reason": "tool_use" if request.tools else "end_turn"}
+            else:
+                values["status_code"], ending = 529, {"success": False, "error_class": "server_overload"}
+            self._span(
+                "llm_request", parent, start, request.end, values | ending | {"query_source_safe": thread.source}
+            )
+            self._spans[-1].record["events"] = [
+                {
+                    "name": "gen_ai.request.attempt",
+                    "timeUnixNano": _nanos(at),
+                    "attributes": _attributes({"attempt": n}),
+                }
+                for n, at in enumerate(request.attempts, 1)
+            ]
+            name = "api_request" if request.tokens else "api_error"
+            self._events.append((request.end, name, parent, values | {"query_source": thread.source}))
+            for tool in request.tools:
+                self._tool(tool, request, parent)
+
+    def _tool(self, tool: ToolCall, request: Request, parent: str) -> None:
+        use, is_denied = tool.use, tool.use.outcome == "denied"
+        named = {"tool_name": use.tool, "tool_use_id": tool.id, "agent_id": request.thread.agent_id}
+        wrapper = self._span("tool", parent, tool.start, tool.end, named | {"subagent_type": use.agent})
+        source = "user_reject" if is_denied else "user_temporary" if use.wait else "config"
+        decision = {"decision": "reject" if is_denied else "accept", "source": source}
+        wait = self._span("tool.blocked_on_user", wrapper, tool.start, tool.decided, decision)
+        self._events.append((tool.decided, "tool_decision", wait, named | decision | {"request_id": request.id}))
+        if is_denied:
+            return
+        error = None if use.outcome == "success" else "ShellError" if use.tool == "Bash" else "Error"
+        result = {"success": not error, "duration_ms": round((tool.end - tool.decided) * 1000)}
+        execution = self._span("tool.execution", wrapper, tool.decided, tool.end, result | {"error_class": error})
+        self._events.append((tool.end, "tool_result", wrapper, named | result | {"error_type": error}))
+        self._requests(tool.requests, execution)
+
+    def _span(self, name: str, parent: str, start: float, end: float, values: Values) -> str:
+        span_id = self._session.rng.randbytes(8).hex()
+        span = {
+            "name": f"claude_code.{name}",
+            "traceId": self._trace,
+            "spanId": span_id,
+            "parentSpanId": parent,
+            "startTimeUnixNano": _nanos(start),
+            "endTimeUnixNano": _nanos(end),
+            "attributes": _attributes({"session.id": self._session.id, "terminal.type": "tmux", **values}),
+        }
+        self._spans.append(Sent(end, "traces", span))
+        return span_id
+
+    def _event(self, time: float, name: str, span_id: str, values: Values) -> Sent:
+        session = self._session
+        own = {"session.id": session.id, "event.sequence": session.events_sent, "prompt.id": self._turn.prompt_id}
+        session.events_sent += 1
+        event = {
+            "timeUnixNano": _nanos(time),
+            "body": {"stringValue": f"claude_code.{name}"},
+            "attributes": _attributes(own | values),
+        }
+        ids = {} if session.sources == "events" else {"traceId": self._trace, "spanId": span_id}
+        return Sent(time, "logs", event | ids)
+
+    def _counter(self) -> Sent:
+        used: Counter[str] = Counter()
+        for request in with_subagents(self._turn.requests):
+            used.update(dict(zip(_COUNTER_TYPES, request.tokens or (), strict=False)))
+        window = {"startTimeUnixNano": _nanos(self._turn.start), "timeUnixNano": _nanos(self._turn.end)}
+        points = [
+            window | {"asDouble": used[kind], "attributes": _attributes({"session.id": self._session.id, "type": kind})}
+            for kind in _COUNTER_TYPES
+        ]
+        metric = {"name": "claude_code.token.usage", "sum": {"aggregationTemporality": 1, "dataPoints": points}}
+        return Sent(self._turn.end, "metrics", metric)
+
+
+def _nanos(seconds: float) -> str:
+    return str(round(seconds * 1e6) * 1000)
+
+
+def _attributes(values: Values) -> list[Values]:
+    return [{"key": key, "value": {_KINDS[type(value)]: value}} for key, value in values.items() if value is not None]
