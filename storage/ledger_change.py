@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Final
 
 import msgspec
@@ -64,7 +66,7 @@ class LedgerChange:
         self._census: Counter[str] = Counter()
         for unit in units:
             self._add(unit)
-        self._posted.sort()
+        self._posted.sort(key=itemgetter(1))
         old_facts = self._old_facts(tx)
         # A growing loop keeps most of its facts, and those need no writing.
         self._removed = list(old_facts.difference(self._facts)) if old_facts else []
@@ -73,7 +75,7 @@ class LedgerChange:
 
     def _add(self, unit: Unit) -> None:
         assert unit.ledger is not None
-        members, evidence = unit.members(), unit.ledger.evidence
+        members, evidence = unit.folded, unit.ledger.evidence
         # A growing transcript ends anew at every reading; the earlier ends say nothing more.
         stale = {seen.ref for seen in evidence.outranked if seen.record.type == record.SESSION_ENDED}
         self._erased += unit.erased | stale
@@ -81,10 +83,10 @@ class LedgerChange:
         unit_id = self._relink(unit, members)
         known = {seen.ref for stored in unit.stored for seen in stored.members}
         self.new_spans += [ref for ref, seen in members.items() if seen.record.end and ref not in known]
-        outranked = set(evidence.outranked)
-        for seen in members.values():
-            if seen.hidden != (seen in outranked):
-                self._hidden[not seen.hidden].append(seen.ref)
+        hidden = {seen.ref for seen in members.values() if seen.hidden}
+        outranked = {seen.ref for seen in evidence.outranked} - stale
+        self._hidden[False].extend(hidden - outranked)
+        self._hidden[True].extend(outranked - hidden)
         for stored in unit.stored:
             self._census.subtract(_decode_census(stored.census))
         if members:
@@ -104,15 +106,16 @@ class LedgerChange:
             if stored is not keeper or unit.erased:
                 self._unposted += [(link, stored.id) for link in posts_of(stored.members)]
                 posts = posts | posts_of(seen for seen in stored.members if seen.ref in members)
-        self._posted += [(self._realm, link, unit_id) for link in posts]
+        self._posted += zip(repeat(self._realm), posts, repeat(unit_id))
         return unit_id
 
     def _add_ledger(self, unit_id: int, ledger: Ledger) -> None:
         realm, rows = self._realm, self._rows
-        for n, (start, session, dimensions, measures, *tool) in enumerate(ledger.facts):
-            dimensions_id, body = _interned(dimensions)
+        for n, fact in enumerate(ledger.facts):
+            dimensions_id, body = _interned(fact.dimensions)
             self._dimensions[dimensions_id] = body
-            self._facts.append((realm, unit_id, n, start, session, dimensions_id, *tool, *measures))
+            where = (realm, unit_id, n, fact.time, fact.session, dimensions_id)
+            self._facts.append((*where, fact.tool, fact.outcome, fact.execution_ms, fact.wait_ms, *fact.measures))
         for n, loop in enumerate(ledger.loops):
             summary = loop.summary
             priced = summary.measures[AT["cost_reported"]] or summary.measures[AT["cost_estimated"]]

@@ -7,7 +7,7 @@ from itertools import chain
 from storage import records
 from storage.database import Transaction
 from storage.ledger.evidence import Ref, Seen, address_of
-from storage.ledger.fold import Estimator, Ledger, fold
+from storage.ledger.fold import Estimator, Ledger, fold_each
 from storage.ledger.links import mutual_links, one_sided_links, probes_for
 from storage.ledger.reach import Reach, reach_of, touching
 
@@ -27,6 +27,7 @@ class Unit:
     arrived: list[Seen] = field(default_factory=list)
     posts: set[int] = field(default_factory=set)  # the links of `arrived`
     erased: set[Ref] = field(default_factory=set)
+    folded: dict[Ref, Seen] = field(default_factory=dict)  # the members that `ledger` was made from
     ledger: Ledger | None = None
     merged_into: "Unit | None" = None
 
@@ -93,8 +94,10 @@ class Gathering:
         """Put the records into units by their mutual links. Return the owners of those, and of the one-sided links."""
         owners: dict[int, Unit] = {}
         posted: dict[int, list[Unit]] = {}
-        for seen in arrived:
-            links, unit = mutual_links(seen.record), None
+        items = [seen.record for seen in arrived]
+        mutual, one_sided = list(map(mutual_links, items)), list(map(one_sided_links, items))
+        for seen, links, only_posted in zip(arrived, mutual, one_sided, strict=True):
+            unit = None
             for link in links:
                 if (owner := owners.get(link)) and owner is not unit:
                     unit = _merge(owner, unit) if unit else owner.find()
@@ -103,7 +106,7 @@ class Gathering:
             unit.posts.update(links)
             for link in links:
                 owners[link] = unit
-            for link in one_sided_links(seen.record):
+            for link in only_posted:
                 unit.posts.add(link)
                 posted.setdefault(link, []).append(unit)
         return owners, posted
@@ -124,7 +127,10 @@ class Gathering:
             if not changed:
                 return units
             for unit in changed:
-                unit.ledger = fold(unit.members().values(), self._estimate)
+                unit.folded = unit.members()
+            ledgers = fold_each([unit.folded.values() for unit in changed], self._estimate)
+            for unit, ledger in zip(changed, ledgers, strict=True):
+                unit.ledger = ledger
             reaches = [
                 (reach_of(loop), at) for at, unit in enumerate(units) if unit.ledger for loop in unit.ledger.loops
             ]

@@ -113,7 +113,7 @@ class ProtobufRequest:
     def _parse(self, message: Any, data: memoryview) -> Any:
         if len(data) > _TRUSTED_BYTES and self._try_fields(data) is None:
             raise DecodeError
-        return message.FromString(bytes(data))
+        return message.FromString(data.tobytes())
 
     def _attributes(self, message: Any) -> Attributes:
         attributes = message.attributes

@@ -1,6 +1,7 @@
 """What a figure can be grouped and filtered by, apart from time, session and realm."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Final
 
 from mapping import keys
@@ -9,7 +10,10 @@ from storage.ledger.evidence import Seen
 from storage.ledger.tool_calls import ToolCall
 
 Dimensions = tuple[tuple[str, str], ...]
+# The values of `_OWN`: what a call or tool call says about itself, apart from its loop's context.
+Own = tuple[str | None, str | None, str | None, str | None, str | None, str | None]
 
+_OWN = ("model", "query_source", "client_version", "agent", "skill", "mcp")
 LABEL_PREFIX: Final = "label:"
 _CONTEXT_KEYS = {keys.PROJECT: "project", keys.WORKSPACE: "workspace", keys.BRANCH: "branch"}
 NAMED: Final = (*_CONTEXT_KEYS.values(), "agent", "skill", "mcp")
@@ -42,25 +46,23 @@ def agent_of(call: Call) -> str | None:
     return agent
 
 
-def of_call(call: Call) -> dict[str, str | None]:
+def of_call(call: Call) -> Own:
     get = call.values.get
-    return {
-        "model": call.model,
-        "query_source": get(keys.QUERY_SOURCE),
-        "client_version": call.observations[0].record.version,
-        "agent": agent_of(call),
-        "skill": get(keys.SKILL),
-        "mcp": get(keys.MCP_SERVER),
-    }
+    version = call.observations[0].record.version
+    return call.model, get(keys.QUERY_SOURCE), version, agent_of(call), get(keys.SKILL), get(keys.MCP_SERVER)
 
 
-def of_tool_call(tool: ToolCall, of_asker: dict[str, str | None]) -> dict[str, str | None]:
+def of_client(version: str | None) -> Own:
+    return None, None, version, None, None, None
+
+
+def of_tool_call(tool: ToolCall, of_asker: Own | None) -> Own:
     """A tool call counts under the request that asked for it, but under its own MCP server or skill."""
-    own = {"mcp": tool.value(keys.MCP_SERVER), "skill": tool.value(keys.SKILL) or of_asker.get("skill")}
-    if not of_asker and tool.observations:
-        own["client_version"] = tool.observations[0].record.version
-    return of_asker | own
+    of_asker = of_asker or of_client(tool.observations[0].record.version if tool.observations else None)
+    model, source, version, agent, skill, _ = of_asker
+    return model, source, version, agent, tool.value(keys.SKILL) or skill, tool.value(keys.MCP_SERVER)
 
 
-def frozen(values: dict[str, str | None], context: Dimensions) -> Dimensions:
-    return (*((name, value) for name, value in values.items() if value is not None), *context)
+@lru_cache(maxsize=4096)
+def frozen(own: Own, context: Dimensions) -> Dimensions:
+    return (*((name, value) for name, value in zip(_OWN, own, strict=True) if value is not None), *context)

@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache
+from itertools import starmap
+from operator import attrgetter
+
+import msgspec
 
 from mapping import keys
 from storage.ledger import dimensions, measures
@@ -18,9 +22,10 @@ from storage.ledger.tree import Tree
 
 # Returns nano-dollars and the version of the prices, or None if the call cannot be priced.
 Estimator = Callable[[Call], tuple[int, str] | None]
+_GAP_SLOTS = [(gap, AT[f"gap_{gap}"]) for gap in GAPS]
 
 
-class Fact(NamedTuple):
+class Fact(msgspec.Struct, gc=False):
     """What one call, tool call or loop adds to the totals."""
 
     time: int
@@ -42,12 +47,26 @@ class Ledger:
 
 
 def fold(stored: Iterable[Seen], estimate: Estimator) -> Ledger:
-    evidence = weigh(stored)
-    observations = evidence.observations
-    calls = join_calls(observations)
-    tools = join_tool_calls(observations, calls)
-    ledger = Ledger(evidence, Tree(observations))
-    membership = Membership(observations, calls, tools, ledger.tree)
+    return fold_each([stored], estimate)[0]
+
+
+def fold_each(units: Iterable[Iterable[Seen]], estimate: Estimator) -> list[Ledger]:
+    """One stage for all units and then the next, which keeps the CPU's caches warm."""
+    weighed = [weigh(stored) for stored in units]
+    observations = [evidence.observations for evidence in weighed]
+    calls = list(map(join_calls, observations))
+    tools = list(map(join_tool_calls, observations, calls))
+    trees = list(map(Tree, observations))
+    memberships = list(map(Membership, observations, calls, tools, trees))
+    ledgers = list(map(Ledger, weighed, trees))
+    for stages in zip(ledgers, memberships, calls, tools, strict=True):
+        _add_work(*stages, estimate)
+    return ledgers
+
+
+def _add_work(
+    ledger: Ledger, membership: Membership, calls: list[Call], tools: list[ToolCall], estimate: Estimator
+) -> None:
     in_loops = {group: Work(group) for group in membership.loops()}
     strays: list[Work] = []
 
@@ -69,8 +88,7 @@ def fold(stored: Iterable[Seen], estimate: Estimator) -> Ledger:
     for work in strays:
         _add_stray(ledger, work)
     ledger.loops.sort(key=lambda loop: (loop.summary.first_seen, loop.summary.link))
-    ledger.facts.sort(key=lambda fact: fact.time)
-    return ledger
+    ledger.facts.sort(key=attrgetter("time"))
 
 
 def _price(call: Call, estimate: Estimator) -> None:
@@ -91,7 +109,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     facts = _work_facts(work, context, session)
     time = split_time(group.root.record, group.members, work.tools) if group.root else None
     opener = next(filter(is_turn_call, work.calls), work.calls[0] if work.calls else None)
-    own = dimensions.of_call(opener) if opener else {"client_version": group.members[0].record.version}
+    own = dimensions.of_call(opener) if opener else dimensions.of_client(group.members[0].record.version)
     own_measures = _loop_measures(group, work, time, unjoined)
     facts.append(Fact(group.members[0].record.time, session, dimensions.frozen(own, context), own_measures))
     summary = summarise(group, work, time, measures.total(fact.measures for fact in facts), context)
@@ -115,7 +133,7 @@ def _is_bare_acceptance(tool: ToolCall) -> bool:
 
 def _work_facts(work: Work, context: Dimensions, loop_session: str) -> list[Fact]:
     facts = []
-    of_calls: dict[Call | None, dict[str, str | None]] = {None: {}}
+    of_calls: dict[Call | None, dimensions.Own | None] = {None: None}
     for call in work.calls:
         of_calls[call] = own = dimensions.of_call(call)
         session = call.values.get(keys.SESSION) or call.observations[0].record.attributes.get(keys.SESSION)
@@ -159,13 +177,18 @@ def _loop_measures(group: Group, work: Work, time: TimeSplit | None, unjoined: b
 
 
 def _tags(work: Work, facts: list[Fact], totals: Vector, kind: str) -> set[str]:
-    pairs = {pair for own in {fact.dimensions for fact in facts} for pair in own}
-    pairs.add(("kind", kind))
-    pairs.update(("outcome", call.outcome) for call in work.calls if call.trusted)
+    tags = set[str]().union(*map(_dimension_tags, {fact.dimensions for fact in facts}))
+    pairs = [("outcome", call.outcome) for call in work.calls if call.trusted]
     for tool, outcome in {(fact.tool, fact.outcome) for fact in facts}:
         if tool and outcome:
-            pairs.update((("outcome", outcome), ("tool", f"{tool} {outcome}")))
-    pairs.update(("gap", gap) for gap in GAPS if totals[AT[f"gap_{gap}"]])
+            pairs += (("outcome", outcome), ("tool", f"{tool} {outcome}"))
+    pairs += [("gap", gap) for gap, slot in _GAP_SLOTS if totals[slot]]
+    pairs.append(("kind", kind))
     if work.calls or work.tools:
-        pairs.add(("work", "yes"))
-    return {tag(name, value) for name, value in pairs}
+        pairs.append(("work", "yes"))
+    return tags.union(starmap(tag, set(pairs)))
+
+
+@lru_cache(maxsize=1024)
+def _dimension_tags(pairs: Dimensions) -> frozenset[str]:
+    return frozenset(starmap(tag, pairs))
