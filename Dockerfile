@@ -1,4 +1,4 @@
-# Any image with Python 3.11 or later, its venv module and glibc will do.
+# Any image with Python 3.11 or later, its venv module, glibc and libstdc++ will do.
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
@@ -9,8 +9,10 @@ COPY mapping mapping
 COPY storage storage
 COPY receiver receiver
 COPY looptally looptally
+# The import makes a base that lacks a library fail here, not at the first start.
 RUN python3 -m venv /opt/looptally \
     && /opt/looptally/bin/pip install --constraint constraints.txt ".[postgres]" \
+    && /opt/looptally/bin/python -I -c "import looptally.server.running, storage.postgres" \
     && /opt/looptally/bin/pip uninstall --yes pip setuptools
 COPY deploy/healthcheck.py /opt/looptally/bin/looptally-healthcheck
 RUN chmod 755 /opt/looptally/bin/looptally-healthcheck
