@@ -24,7 +24,7 @@ _VERSION = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,5})([-+][\w.+-]{1,60})?", re.ASC
 _LABELLED_AGENT = re.compile(r"a.+-([0-9a-f]{16})")
 _GLOBAL_ID = re.compile(r"(req|msg|toolu|srvtoolu)_\w+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _CREDENTIAL = re.compile(
-    r"""(?<![A-Za-z0-9])(
+    r"""[^A-Za-z0-9](
         sk-(ant|proj|live|test|or)- | sk-[\w-]{20} | [sr]k_(live|test)_ | gh[pousr]_\w{8} | github_pat_ | glpat-
         | xox[a-z]- | xapp-\d | (AKIA|ASIA)[0-9A-Z]{12} | AIza[\w-]{20} | ya29\. | eyJ[\w-]{8,}\.
         | (npm|hf|whsec)_[A-Za-z0-9]{20} | pypi-Ag | SG\.[\w-]{16}
@@ -34,7 +34,8 @@ _CREDENTIAL = re.compile(
 
 
 def is_credential(text: str) -> bool:
-    return _CREDENTIAL.search(text) is not None
+    # The space stands for the start. A pattern that opens with a character is searched faster than a look-behind.
+    return _CREDENTIAL.search(" " + text) is not None
 
 
 def amount(value: object) -> float | None:

@@ -168,7 +168,7 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
 
 
 def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
+    return data.decode("utf-8", "replace")
 
 
 def _scope(data: bytes) -> tuple[str, str]:
@@ -184,11 +184,11 @@ def _attribute(data: bytes) -> tuple[str, object]:
         attribute = _parse_attribute(data)
     except DecodeError:
         return "", UNUSABLE
-    key, value = attribute.key.decode(errors="replace"), attribute.value
-    kind = value.WhichOneof("kind")
-    if kind == "text":
+    key, value = attribute.key.decode("utf-8", "replace"), attribute.value
+    if text := value.text:
         try:
-            return key, value.text.decode()
+            return key, text.decode()
         except UnicodeDecodeError:
             return key, UNUSABLE
-    return key, getattr(value, kind) if kind else UNUSABLE
+    kind = value.WhichOneof("kind")
+    return key, "" if kind == "text" else getattr(value, kind) if kind else UNUSABLE

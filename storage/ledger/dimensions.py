@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Final
 
 from mapping import keys
+from mapping.record import Record
 from storage.ledger.calls import Call
 from storage.ledger.evidence import Seen
 from storage.ledger.tool_calls import ToolCall
@@ -23,19 +24,22 @@ DIMENSIONS: Final = ("model", "query_source", "client_version", *NAMED)
 def context_of(observations: Iterable[Seen]) -> Dimensions:
     """Return the project, workspace, branch and labels. A live record's win over a transcript's."""
     found: dict[str, str] = {}
-    shapes = set()
-    for seen in sorted(observations, key=lambda seen: seen.record.identity == "history_record"):
-        item = seen.record
-        # Records of one type and size nearly always have the same keys, and most stores keep no names at all.
-        if seen.conflicted or (shape := (item.type, len(item.attributes))) in shapes:
-            continue
-        shapes.add(shape)
-        for key, value in item.attributes.items():
-            if key in _CONTEXT_KEYS:
-                found.setdefault(_CONTEXT_KEYS[key], value)
-            elif key.startswith(keys.LABEL_PREFIX):
-                found.setdefault(LABEL_PREFIX + key.removeprefix(keys.LABEL_PREFIX), value)
+    # Records of one type and size nearly always have the same keys, and most stores keep no names at all.
+    samples: dict[tuple[str, int], Record] = {}
+    for seen in observations:
+        if not seen.conflicted:
+            samples.setdefault((seen.record.type, len(seen.record.attributes)), seen.record)
+    for item in sorted(samples.values(), key=lambda item: item.identity == "history_record"):
+        for key, name in _context_keys(*item.attributes):
+            found.setdefault(name, item.attributes[key])
     return tuple(sorted(found.items()))
+
+
+@lru_cache(maxsize=1024)
+def _context_keys(*present: str) -> list[tuple[str, str]]:
+    labels = [key for key in present if key.startswith(keys.LABEL_PREFIX)]
+    named = [(key, name) for key, name in _CONTEXT_KEYS.items() if key in present]
+    return named + [(key, LABEL_PREFIX + key.removeprefix(keys.LABEL_PREFIX)) for key in labels]
 
 
 def agent_of(call: Call) -> str | None:

@@ -15,13 +15,13 @@ from storage.ledger.nearest import nearest
 
 _CHILDREN = (record.EXECUTION, record.PERMISSION_WAIT)
 _REPORTS = (record.TOOL_DECISION, record.TOOL_RESULT, record.TOOL_COMPLETED)
-_BEST_FIRST = (record.TOOL, *_CHILDREN, record.TOOL_RESULT, record.TOOL_DECISION, record.TOOL_COMPLETED)
+_WORST_FIRST = (record.TOOL_COMPLETED, record.TOOL_DECISION, record.TOOL_RESULT, *_CHILDREN[::-1], record.TOOL)
 # Two records of one moment differ by a millisecond or two.
 _SAME_MOMENT = 5 * 10**6
 
 
 class ToolCall:
-    __slots__ = ("asked_by", "asked_name", "id", "observations", "parts", "time")
+    __slots__ = ("_values", "asked_by", "asked_name", "id", "observations", "parts", "time")
 
     def __init__(self, time: int, id: str | None) -> None:
         self.time, self.id = time, id
@@ -29,17 +29,23 @@ class ToolCall:
         self.parts: dict[str, Record] = {}  # one trusted record of each type
         self.asked_by: Call | None = None
         self.asked_name: str | None = None  # set when a transcript shows the model asking for it
+        self._values: dict[str, Any] | None = None
 
     def add(self, seen: Seen) -> None:
         self.observations.append(seen)
         if not seen.conflicted:
-            self.parts[seen.record.type] = seen.record
+            self.trust(seen.record)
+
+    def trust(self, part: Record) -> None:
+        self.parts[part.type], self._values = part, None
 
     def value(self, key: str) -> Any:
-        for type in _BEST_FIRST:
-            if (part := self.parts.get(type)) and key in part.attributes:
-                return part.attributes[key]
-        return None
+        if self._values is None:
+            self._values = {}
+            for type in _WORST_FIRST:
+                if type in self.parts:
+                    self._values.update(self.parts[type].attributes)
+        return self._values.get(key)
 
     @property
     def name(self) -> str:
@@ -76,8 +82,10 @@ class ToolCall:
 
     @property
     def decided_by(self) -> str | None:
-        sources = (part.attributes.get(keys.DECIDED_BY) for part in self.parts.values())
-        return next((source for source in sources if source not in (None, "unknown")), None)
+        for part in self.parts.values():
+            if (source := part.attributes.get(keys.DECIDED_BY, "unknown")) != "unknown":
+                return str(source)
+        return None
 
     @property
     def execution_ms(self) -> int | None:
@@ -210,7 +218,7 @@ def _lend_decisions(spanned: list[ToolCall], others: list[ToolCall]) -> None:
         if (wait := tool.parts.get(record.PERMISSION_WAIT)) and not tool.decided_by:
             decision = nearest(decisions, wait.end, lambda part: part.attributes.get(keys.TOOL) == tool.name)  # noqa: B023
             if decision and abs(decision.time - wait.end) <= _SAME_MOMENT:
-                tool.parts[record.TOOL_DECISION] = decision
+                tool.trust(decision)
 
 
 def _pair_decisions(tools: list[ToolCall]) -> list[ToolCall]:
