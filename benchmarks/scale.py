@@ -1,0 +1,61 @@
+"""Answers, ingest and disk use on a store of millions of records."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import cpu_to_ingest, median_ms, post_all, report, serving
+from benchmarks.workload import exports
+from tests.support.server import Server
+
+SAMPLE_RECORDS, ROUNDS, DAYS = 50_000, 3, 90
+
+
+def answers(server: Server) -> None:
+    dearest, newest = (server.get(f"loops?limit=1000&sort={order}")["items"] for order in ("cost", "time"))
+    for name, routes, target in (
+        ("loop list", ["loops"] * 21, 20),
+        ("loop list by cost", ["loops?sort=cost"] * 21, 20),
+        ("one loop", [f"loops/{loop['id']}" for loop in newest[::20]], 20),
+        ("the dearest loop", [f"loops/{dearest[0]['id']}"] * 9, None),
+        ("usage by day and model", ["usage?group_by=day,model"] * 9, 100),
+        ("the same in Asia/Kathmandu", ["usage?group_by=day,model&tz=Asia/Kathmandu"] * 9, 100),
+        ("tool percentiles", ["tools"] * 9, 500),
+        ("session list", ["sessions"] * 9, None),
+        ("status", ["status"] * 9, None),
+    ):
+        report(name, median_ms(server, [f"/api/v1/{route}" for route in routes]), "ms", most=target)
+
+
+def growth(full: Server) -> None:
+    ratios = []
+    for _ in range(ROUNDS):
+        load = list(exports(SAMPLE_RECORDS, seed=time.time_ns(), days=0.1))
+        with serving() as empty:
+            ratios.append(cpu_to_ingest(empty, load) / cpu_to_ingest(full, load))
+    report("ingest beside an empty store", statistics.median(ratios), least=0.8)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=5_000_000)
+    parser.add_argument("--db", type=Path, help="keep the store here, and fill it only if it is new")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        db = (options.db or Path(folder, "store.db")).resolve()
+        is_new = not db.exists()
+        with serving(db=db) as server:
+            if is_new:
+                post_all(server, exports(options.records, days=DAYS))
+            report("records", server.get("identity")["received_records"])
+            answers(server)
+            growth(server)
+            records = server.get("identity")["received_records"]
+            server.stop()
+        report("disk, with indexes and ledger", db.stat().st_size / records, "bytes a record", most=600)
+
+
+if __name__ == "__main__":
+    main()
