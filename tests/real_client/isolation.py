@@ -4,19 +4,17 @@ The client can reach nothing but the test's own servers there, and no process ou
 """
 
 import os
-import socket
-import struct
 import subprocess
 import sys
 
 import pytest
 
 from looptally.client.settings import MANAGED_FOLDER
+from tests.support.namespaces import bring_loopback_up, isolated
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _INSIDE = "REAL_CLIENT_TEST_IS_ISOLATED"
 _TIMEOUT_SECONDS = 240
-_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 def is_inside():
@@ -24,12 +22,9 @@ def is_inside():
 
 
 def run_inside(item, scratch):
-    unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    if os.geteuid() != 0:
-        unshare += ["--user", "--map-root-user"]
     test = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={scratch}", item.nodeid]
     done = subprocess.run(
-        [*unshare, *test],
+        isolated(*test),
         cwd=item.config.rootpath,
         env={"PATH": SYSTEM_PATH, "HOME": os.environ["HOME"], "LANG": "C.UTF-8", _INSIDE: "1"},
         stdout=subprocess.PIPE,
@@ -43,11 +38,6 @@ def run_inside(item, scratch):
 
 def prepare_namespaces():
     """Bring loopback up, and hide the machine's managed settings."""
-    import fcntl
-
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    assert os.getpid() == 1
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+    bring_loopback_up()
     if MANAGED_FOLDER.exists():
         subprocess.run(["mount", "-t", "tmpfs", "empty", MANAGED_FOLDER], check=True)
