@@ -14,6 +14,7 @@ class Refusal(Enum):
     BAD_COMPRESSION = 400, _INVALID_ARGUMENT, "the body cannot be inflated; send it plain, or with gzip or deflate"
     UNREADABLE_MESSAGE = 400, _INVALID_ARGUMENT, "the call held no message, or one that was too large or cut off"
     WRONG_PORT = 400, _UNIMPLEMENTED, "this port takes OTLP over HTTP/1.1; gRPC goes to the gRPC port, 4317 by default"
+    UPGRADE = 400, _UNIMPLEMENTED, "this port takes OTLP over HTTP/1.1; send the request with no Upgrade header"
     NO_TOKEN = 401, _UNAUTHENTICATED, "a token is needed; send the header Authorization: Bearer TOKEN"
     WRONG_TOKEN = 401, _UNAUTHENTICATED, "the token is not known"
     WRONG_ROLE = 403, _PERMISSION_DENIED, "the token may not do this: ingest tokens write, read tokens read"

@@ -24,6 +24,7 @@ class Writer:
     def __init__(self, deliveries: DeliveryWriter, on_commit: Callable[[int], None]) -> None:
         self._deliveries, self._on_commit = deliveries, on_commit
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._unanswered: set[Future[Batch]] = set()
         self._refusals: Counter[tuple[str, str]] = Counter()
         self._refusals_lock = threading.Lock()
         self.failure: str | None = None  # why the last commit failed
@@ -32,11 +33,13 @@ class Writer:
 
     @property
     def depth(self) -> int:
-        return self._jobs.qsize()
+        return len(self._unanswered)
 
     def submit(self, prepare: Callable[[], Delivery]) -> Future[Batch]:
         """The future holds the batch once it is durable, or whatever `prepare` raised, or a StoreError."""
         future: Future[Batch] = Future()
+        self._unanswered.add(future)
+        future.add_done_callback(self._unanswered.discard)
         self._jobs.put((prepare, future))
         return future
 

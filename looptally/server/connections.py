@@ -10,6 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from receiver.refusals import Refusal
 
 IDLE_SECONDS: Final = 75
+DRAIN_SECONDS: Final = 8
 _FIRST_HEAD_SECONDS = 10
 _REQUEST_SECONDS = 120
 _MAX_HEAD_BYTES = 2**17
@@ -85,6 +86,11 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
             if self in self.connections:
                 self._wait_for_peer(IDLE_SECONDS + _FIRST_HEAD_SECONDS)
             super().on_response_complete()
+
+        def shutdown(self) -> None:
+            # A sender tries again after a broken connection, but not after the 500 that uvicorn would end with.
+            self.loop.call_later(DRAIN_SECONDS, self.transport.abort)
+            super().shutdown()
 
         def _wait_for_peer(self, seconds: float) -> None:
             waiting.pop(self, None)

@@ -11,7 +11,7 @@ from pathlib import Path
 log = logging.getLogger("looptally")
 
 
-class _Formatter(logging.Formatter):
+class Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -37,7 +37,7 @@ def _first_line(text: str) -> str:
 
 def configure_logs(*, as_json: bool) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(as_json))
+    handler.setFormatter(Formatter(as_json))
     # Libraries warn once for every bad request, which would let any sender fill the disk.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     log.setLevel(logging.INFO)

@@ -54,7 +54,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A figure that cannot be read just now is left out, never shown as zero."""
         gauges: list[tuple[str, str, float | None]] = [
-            ("queue_depth", "Exports that wait for the writer", self._writer.depth),
+            ("queue_depth", "Exports that wait for their commit", self._writer.depth),
             ("store_writable", "0 while commits fail", int(self._writer.failure is None)),
         ]
         with suppress(StoreError):

@@ -14,7 +14,7 @@ import anyio.to_thread
 import uvicorn
 
 from looptally.server import listeners
-from looptally.server.connections import IDLE_SECONDS, connection_limit, guarded_protocol
+from looptally.server.connections import DRAIN_SECONDS, IDLE_SECONDS, connection_limit, guarded_protocol
 from looptally.server.greeting import greet
 from looptally.server.logs import configure_logs
 from looptally.server.metrics import Metrics
@@ -30,7 +30,6 @@ from storage.deliveries import DEFAULT_REALM
 from storage.store import Store
 from storage.writer import Writer
 
-_DRAIN_SECONDS = 8
 _QUERY_THREADS = 8
 # A reply crosses threads several times, and each time may wait this long for one that folds or renders.
 _SWITCH_SECONDS = 0.001
@@ -63,7 +62,7 @@ def serve(settings: Settings) -> None:
             server_header=False,
             proxy_headers=False,
             timeout_keep_alive=IDLE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS + 1,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )
@@ -124,4 +123,4 @@ async def _listen(
     try:
         await http.serve([http_socket])
     finally:
-        await grpc_server.stop(_DRAIN_SECONDS)
+        await grpc_server.stop(DRAIN_SECONDS)

@@ -34,7 +34,8 @@ _OPTIONS = (
     ("grpc.so_reuseport", 0),
     # Probing widens each stream's window until it holds whole messages.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.max_concurrent_streams", 64),
+    # A call past this is reset, not queued, and a proxy puts many senders on one connection.
+    ("grpc.max_concurrent_streams", 2 * limits.MAX_WAITING_REQUESTS),
     ("grpc.server_handshake_timeout_ms", 10_000),
     ("grpc.max_connection_idle_ms", 75_000),
 )

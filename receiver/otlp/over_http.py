@@ -60,6 +60,9 @@ class OtlpHttp:
         window_bits = WINDOW_BITS.get(headers.get("content-encoding", "").strip().lower())
         if signal is None:
             raise RefusedError(Refusal.WRONG_PATH)
+        if "upgrade" in headers and "upgrade" in headers.get("connection", "").lower():
+            # The HTTP parser skips the body of such a request, which would then pass for an empty one.
+            raise RefusedError(Refusal.UPGRADE)
         if content_type not in (replies.JSON, replies.PROTOBUF):
             raise RefusedError(Refusal.WRONG_CONTENT_TYPE)
         if window_bits is None:

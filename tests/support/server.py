@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -27,6 +28,10 @@ class Reply(NamedTuple):
         return json.loads(self.body)
 
 
+def export_method(signal):
+    return f"/opentelemetry.proto.collector.{SERVICES[signal]}/Export"
+
+
 def free_ports(count=2):
     with contextlib.ExitStack() as held:
         sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
@@ -43,7 +48,8 @@ def eventually(check, seconds=30):
 
 
 class Server:
-    def __init__(self, folder, *arguments, db=None, env=None):
+    def __init__(self, folder, *arguments, db=None, env=None, launcher=()):
+        """`launcher` is a command that changes the process's surroundings and then becomes it, such as prlimit."""
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.arguments = folder, [str(argument) for argument in arguments]
         self.db = db or str(folder / "store.db")
@@ -52,7 +58,7 @@ class Server:
         self.url = f"http://127.0.0.1:{self.http_port}"
         self.headers = {}  # sent with every request, such as a token
         self.tls = None  # an SSL context, for a server with a certificate
-        self.process = None
+        self.process, self.launcher = None, launcher
         home = {"HOME": str(folder), "CLAUDE_CONFIG_DIR": str(folder / ".claude"), "TMPDIR": str(folder)}
         self.env = {"PATH": os.defpath, "LANG": "C.UTF-8", "TZ": "UTC"} | home | (env or {})
 
@@ -64,9 +70,8 @@ class Server:
 
     def start(self, **popen_options):
         """Start it, or start it again on the same ports and store."""
-        ports = ["--http-port", str(self.http_port), "--grpc-port", str(self.grpc_port)]
         with self.log.open("ab") as log:
-            command = [*COMMAND, "serve", "--db", self.db, *ports, *self.arguments]
+            command = [*self.launcher, *COMMAND, *self.serve_arguments()]
             self.process = subprocess.Popen(
                 command, env=self.env, cwd=self.folder, stdout=log, stderr=log, **popen_options
             )
@@ -76,6 +81,18 @@ class Server:
             self.kill()
             raise
         return self
+
+    def serve_arguments(self):
+        ports = ["--http-port", str(self.http_port), "--grpc-port", str(self.grpc_port)]
+        return ["serve", "--db", self.db, *ports, *self.arguments]
+
+    def refusal_to_start(self):
+        """Return the one line with which it ends."""
+        command = [*self.launcher, *COMMAND, *self.serve_arguments()]
+        ended = subprocess.run(command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=60)
+        assert (ended.returncode, ended.stdout) == (1, "")
+        (line,) = ended.stderr.splitlines()
+        return line
 
     def _is_up(self):
         assert self.process.poll() is None, f"the server did not start: {self.log.read_text()[-2000:]}"
@@ -136,15 +153,35 @@ class Server:
     def totals(self):
         return self.get("usage")["totals"]
 
+    @contextlib.contextmanager
+    def counting(self, kind, **expected):
+        """Check that `drops` or `refusals` in the status grow by this much meanwhile."""
+        before = self.get("status")[kind]
+        yield
+        wanted = {reason: before.get(reason, 0) + count for reason, count in expected.items()}
+        eventually(lambda: wanted.items() <= self.get("status")[kind].items())
+
+    def metrics(self):
+        """Return each sample under its name and labels, as they are written."""
+        lines = self.request("GET", "/metrics").body.decode().splitlines()
+        return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
     def send(self, signal, document, headers=None):
         reply = self.request("POST", f"/v1/{signal}", json.dumps(document).encode(), JSON | (headers or {}))
         assert reply.status == 200, reply.body
         return reply.json()
 
-    def send_grpc(self, signal, body, *, compression=None, headers=None, timeout=30):
+    def channel(self, compression=None):
+        target = f"127.0.0.1:{self.grpc_port}"
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-        with grpc.insecure_channel(f"127.0.0.1:{self.grpc_port}", options, compression) as channel:
-            export = channel.unary_unary(f"/opentelemetry.proto.collector.{SERVICES[signal]}/Export")
+        if self.tls:
+            authority = ssl.DER_cert_to_PEM_cert(self.tls.get_ca_certs(binary_form=True)[0]).encode()
+            return grpc.secure_channel(target, grpc.ssl_channel_credentials(authority), options, compression)
+        return grpc.insecure_channel(target, options, compression)
+
+    def send_grpc(self, signal, body, *, compression=None, headers=None, timeout=30):
+        with self.channel(compression) as channel:
+            export = channel.unary_unary(export_method(signal))
             return export(body, timeout=timeout, metadata=list((self.headers | (headers or {})).items()))
 
     def deliver(self, export):
