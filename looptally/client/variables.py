@@ -1,5 +1,7 @@
 """The environment variables that make Claude Code send its telemetry to a receiver."""
 
+import shlex
+
 DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
 SIGNALS = ("traces", "logs", "metrics")
 
@@ -38,6 +40,17 @@ def essential_variables(endpoint: str) -> dict[str, str]:
         PROTOCOL: "http/protobuf",
         ENDPOINT: endpoint,
     }
+
+
+def connection_advice(endpoint: str, *, needs_token: bool) -> tuple[str, list[str]]:
+    """Return the `connect` command for a receiver, and the shell lines that do the same for one session."""
+    variables, connect = essential_variables(endpoint), "looptally connect"
+    if endpoint != DEFAULT_ENDPOINT:
+        connect += f" --endpoint {shlex.quote(endpoint)}"
+    if needs_token:
+        variables[HEADERS] = "Authorization=Bearer TOKEN"
+        connect += " --token TOKEN"
+    return connect, [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
 
 
 def telemetry_variables(endpoint: str, token: str | None = None) -> dict[str, str]:

@@ -1,10 +1,9 @@
 """What `serve` says once it listens."""
 
 import logging
-import shlex
 import socket
 
-from looptally.client.variables import HEADERS, essential_variables
+from looptally.client.variables import connection_advice
 from looptally.server.listeners import bracketed
 from looptally.server.settings import Settings
 
@@ -30,12 +29,7 @@ def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> 
 
 
 def _lines(settings: Settings, location: str, endpoint: str, grpc_target: str) -> list[str]:
-    variables, connect = essential_variables(endpoint), "looptally connect"
-    if endpoint != "http://127.0.0.1:4318":
-        connect += f" --endpoint {endpoint}"
-    if not settings.access.is_open:
-        variables[HEADERS] = "Authorization=Bearer TOKEN"
-        connect += " --token TOKEN"
+    connect, exports = connection_advice(endpoint, needs_token=not settings.access.is_open)
     kept = [*sorted(settings.keep.kinds), *settings.keep.labels]
     return [
         "looptally is listening",
@@ -46,5 +40,5 @@ def _lines(settings: Settings, location: str, endpoint: str, grpc_target: str) -
         *([f"  Transcripts            {settings.history_folder}"] if settings.history_folder else []),
         "",
         f"Run `{connect}` once, or start Claude Code with:",
-        *(f"  export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        *(f"  {line}" for line in exports),
     ]

@@ -3,6 +3,7 @@
 from fastapi import FastAPI
 
 from looptally.answers import own_version
+from looptally.pages.routes import add_pages
 from looptally.web import api, probes
 from looptally.web.gate import Gate
 from looptally.web.problems import add_problem_handlers
@@ -23,4 +24,5 @@ def create_app(site: Site) -> Gate:
     app.include_router(api.router)
     app.include_router(probes.router)
     add_problem_handlers(app)
+    add_pages(app)
     return Gate(app, site)

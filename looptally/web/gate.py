@@ -37,6 +37,11 @@ def is_loopback(host: str) -> bool:
         return False
 
 
+def is_visitor(request: HTTPConnection) -> bool:
+    """A browser that wants a page."""
+    return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(_FOR_PROGRAMS)
+
+
 class Gate:
     def __init__(self, routes: ASGIApp, site: Site) -> None:
         self._routes, self._site = routes, site
@@ -86,9 +91,8 @@ class Gate:
         return grant.reads
 
     def _refusal(self, request: HTTPConnection, refusal: Refusal) -> Response:
-        path, query = request.scope["path"], request.scope["query_string"]
-        is_visitor = "text/html" in request.headers.get("accept", "") and not path.startswith(_FOR_PROGRAMS)
-        if refusal is Refusal.NO_TOKEN and is_visitor:
+        if refusal is Refusal.NO_TOKEN and is_visitor(request):
+            query = request.scope["query_string"]
             wanted = request.scope["raw_path"] + (b"?" + query if query else b"")
             return RedirectResponse(f"/sign-in?next={quote(wanted, safe='')}", 303)
         self._site.receiver.count_refusal(refusal)

@@ -1,0 +1,139 @@
+// The pages work without this script. It keeps them up to date, and saves a few page loads.
+"use strict";
+
+const POLL_MS = 2000;
+// "Running" and "today" change with the clock, and refusals without the ledger.
+const STALE_MS = 20000;
+const page = document.getElementById("page");
+const tip = document.getElementById("tip");
+let madeAt = Date.now();
+let latestRequest = 0;
+
+// Changes only what differs, so that focus, selection, scrolling and open folds stay as they are.
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  const wanted = new Set([...fresh.children].map((child) => child.id));
+  const byId = new Map();
+  for (const child of [...old.children].filter((each) => each.id)) {
+    if (wanted.has(child.id)) byId.set(child.id, child);
+    else child.remove();
+  }
+  let next = old.firstChild;
+  for (const child of [...fresh.childNodes]) {
+    const match = child.id ? byId.get(child.id) : next && !next.id && next.nodeName === child.nodeName && next;
+    if (match && match === next) next = next.nextSibling;
+    else old.insertBefore(match || child, next);
+    if (match) morph(match, child);
+  }
+  while (next) {
+    const spare = next;
+    next = next.nextSibling;
+    spare.remove();
+  }
+}
+
+async function refresh(headers = {}) {
+  const request = ++latestRequest;
+  const reply = await fetch(location.href, { headers: { accept: "text/html", ...headers } }).catch(() => null);
+  const text = await reply?.text().catch(() => null);
+  document.getElementById("offline")?.toggleAttribute("hidden", text != null && reply.status < 500);
+  if (reply?.redirected) location.reload(); // to the sign-in page
+  if (!text || !reply.ok || reply.redirected || request !== latestRequest) return;
+  const fresh = new DOMParser().parseFromString(text, "text/html");
+  document.title = fresh.title;
+  morph(page, fresh.getElementById("page"));
+  madeAt = Date.now();
+}
+
+async function poll() {
+  const started = Date.now();
+  try {
+    if (page.dataset.revision && !document.hidden) {
+      await refresh(started - madeAt < STALE_MS ? { "x-revision": page.dataset.revision } : {});
+    }
+  } finally {
+    // A page that is slow to make asks less often, so that it never keeps the server busy.
+    setTimeout(poll, Math.max(POLL_MS, 10 * Math.min(Date.now() - started, 3000)));
+  }
+}
+
+function choose(link) {
+  history.replaceState(null, "", link.getAttribute("href"));
+  document.querySelector(".line[aria-current]")?.removeAttribute("aria-current");
+  document.getElementById(`row-${link.dataset.row}`)?.setAttribute("aria-current", "true");
+  refresh();
+}
+
+function close() {
+  const button = document.querySelector(".panel .close");
+  if (!button) return;
+  document.querySelector(".line[aria-current]")?.focus();
+  choose(button);
+}
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-row]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  if (link.dataset.row) choose(link);
+  else close();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    document.querySelector(".ranges details")?.removeAttribute("open");
+    close();
+  }
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step || !event.target.matches(".lines .line")) return;
+  event.preventDefault();
+  const isShown = (line) => !(line.matches("summary") ? line.parentNode : line).parentNode.closest("details:not([open])");
+  const lines = [...document.querySelectorAll(".lines :is(a, summary).line")].filter(isShown);
+  lines[lines.indexOf(event.target) + step]?.focus();
+});
+
+// A form would put its empty fields into the address too.
+document.addEventListener("formdata", (event) => {
+  const entries = [...event.formData];
+  for (const [name] of entries) event.formData.delete(name);
+  for (const [name, value] of entries) if (value) event.formData.append(name, value);
+}, true);
+
+document.addEventListener("change", (event) => {
+  if (!event.target.matches(".controls :is(select, input)")) return;
+  sessionStorage.setItem("control", [...event.target.form.elements].indexOf(event.target));
+  event.target.form.requestSubmit();
+});
+
+document.addEventListener("pointermove", (event) => {
+  const text = event.target.closest?.(".tip")?.getAttribute("aria-label");
+  tip.hidden = !text;
+  if (!text) return;
+  tip.textContent = text;
+  const fitsBelow = event.clientY + tip.offsetHeight + 24 < innerHeight;
+  tip.style.left = `${Math.max(4, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
+  tip.style.top = `${fitsBelow ? event.clientY + 16 : event.clientY - tip.offsetHeight - 8}px`;
+});
+addEventListener("scroll", () => (tip.hidden = true));
+
+// After a filter has loaded the page anew, the keyboard goes on from the same control.
+document.getElementById("filters")?.elements[sessionStorage.getItem("control")]?.focus();
+sessionStorage.removeItem("control");
+// On going back, the browser would restore the choice that led away from this page.
+addEventListener("pageshow", () => document.getElementById("filters")?.reset());
+document.querySelector(".line[aria-current]")?.scrollIntoView({ block: "nearest" });
+
+const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+document.cookie = `looptally_tz=${zone}; path=/; max-age=31536000; samesite=lax`;
+if (zone !== page.dataset.zone && document.querySelector("footer")) refresh();
+setTimeout(poll, POLL_MS);
