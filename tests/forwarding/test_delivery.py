@@ -19,6 +19,11 @@ from tests.team.records import chat, deliver
 SECRET = {"Authorization": "Bearer CANARY-key"}
 
 
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("looptally.forwarding.forwarder._POLL_SECONDS", 0.1)
+
+
 @pytest.fixture
 def store(tmp_path):
     with Store(str(tmp_path / "store.db")) as store:
@@ -86,12 +91,12 @@ def test_an_outage_across_a_restart_loses_nothing_and_shows_its_lag(either_store
 
 
 def test_it_backs_off_and_obeys_retry_after(store, viewer):
-    replies = iter([Reply(500), Reply(502), Reply(429, (("Retry-After", "3"),))])
+    replies = iter([Reply(500), Reply(502), Reply(429, (("Retry-After", "1"),))])
     viewer.answer = lambda spans: next(replies, Reply())
     add(store, [1])
     drain(store, viewer.url)
     pauses = [later.time - earlier.time for earlier, later in pairwise(viewer.requests)]
-    assert all(pause >= least for pause, least in zip(pauses, [0.35, 0.7, 3], strict=True))
+    assert all(pause >= least for pause, least in zip(pauses, [0.07, 0.14, 1], strict=True))
 
 
 def test_a_retry_does_not_repeat_what_was_taken(store, viewer):
@@ -101,7 +106,8 @@ def test_a_retry_does_not_repeat_what_was_taken(store, viewer):
     assert viewer.numbers() == list(range(1, 1001))
 
 
-def test_a_hung_destination_holds_up_neither_writes_nor_closing(either_store, viewer):
+def test_a_hung_destination_holds_up_neither_writes_nor_closing(either_store, viewer, monkeypatch):
+    monkeypatch.setattr("looptally.forwarding.forwarder._CLOSING_SECONDS", 0.2)
     released = threading.Event()
     viewer.answer = lambda spans: Reply(503 if released.wait(60) else 200)
     add(either_store, [1])

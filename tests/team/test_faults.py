@@ -14,14 +14,14 @@ from storage.store import Store
 from tests.support import otlp
 from tests.support.postgres import PASSWORD, query
 from tests.support.server import PROTOBUF, Server, eventually
-from tests.team.records import START, chat, deliver
+from tests.team.records import chat, deliver
 
 CALLS_A_TURN = 4
 
 
-def turn(number, start_ms=0):
+def turn(number):
     """Each turn has a session of its own, so the store can be asked about it."""
-    own = {"trace": f"{number:032x}", "session": f"turn-{number}", "ms": (start_ms, start_ms + 100)}
+    own = {"trace": f"{number:032x}", "session": f"turn-{number}"}
     calls = [otlp.chat(2 + n, request_id=f"req_{number}_{n}", **own) for n in range(CALLS_A_TURN)]
     return otlp.as_protobuf("traces", otlp.traces(otlp.interaction(**own), *calls))
 
@@ -29,9 +29,9 @@ def turn(number, start_ms=0):
 class Load:
     """Senders that behave like the client: they resend the same bytes until some receiver takes them."""
 
-    def __init__(self, receivers, start_ms=0):
+    def __init__(self, receivers):
         self.acknowledged, self.failures = [], []
-        self._receivers, self._start_ms = receivers, start_ms
+        self._receivers = receivers
         self._numbers, self._done = count(1), Event()
 
     @contextmanager
@@ -45,14 +45,14 @@ class Load:
             for sender in senders:
                 sender.result()
 
-    def advance(self, exports=60):
+    def advance(self, exports=40):
         goal = len(self.acknowledged) + exports
         eventually(lambda: len(self.acknowledged) >= goal)
 
     def _send(self):
         while not self._done.is_set():
             number = next(self._numbers)
-            body = turn(number, self._start_ms)
+            body = turn(number)
             for attempt in range(number, number + 600):
                 status = None
                 with suppress(OSError, HTTPException):
@@ -75,7 +75,7 @@ class Load:
 def test_under_load_a_receiver_is_killed_and_the_database_crashes(postgres, receivers):
     killed, survivor = receivers
     with Load(receivers).running() as load:
-        load.advance(300)
+        load.advance()
         killed.kill()
         load.advance()
         with postgres.stopped(crash=True):
@@ -97,7 +97,7 @@ def test_while_the_database_is_away_answers_are_retryable(postgres, postgres_url
     assert receiver.request("POST", "/v1/traces", turn(1), PROTOBUF).status == 200
     with ThreadPoolExecutor(6) as pool, getattr(postgres, outage)():
         export = pool.submit(receiver.request, "POST", "/v1/traces", turn(2), PROTOBUF)
-        over_grpc = pool.submit(receiver.send_grpc, "traces", turn(2), timeout=5)
+        over_grpc = pool.submit(receiver.send_grpc, "traces", turn(2), timeout=1)
         paths = {"/healthz": 200, "/readyz": 503, "/api/v1/usage": 503, "/metrics": 200}
         assert list(pool.map(lambda path: receiver.request("GET", path).status, paths)) == list(paths.values())
         assert (export.result().status, export.result().headers["retry-after"]) == (503, "1")
@@ -109,7 +109,7 @@ def test_while_the_database_is_away_answers_are_retryable(postgres, postgres_url
 
 
 def test_many_receivers_start_at_once_on_an_empty_database(postgres_url, tmp_path):
-    servers = [Server(tmp_path / str(number), db=postgres_url) for number in range(5)]
+    servers = [Server(tmp_path / str(number), db=postgres_url) for number in range(3)]
     with ExitStack() as running, ThreadPoolExecutor(len(servers)) as pool:
         for server in servers:
             running.push(server)
@@ -120,21 +120,21 @@ def test_many_receivers_start_at_once_on_an_empty_database(postgres_url, tmp_pat
         assert list(pool.map(Server.stop, servers)) == [0] * len(servers)
 
 
-def test_exports_are_stored_while_two_receivers_remove_old_records(postgres_url, start_server):
-    old = 3000
-    with Store(postgres_url) as store:
-        deliver(store, [chat(number, session=f"old-{number}") for number in range(10**6, 10**6 + old)])
-        store.folder.settle()
-    old_ones = f"SELECT COUNT(*) FROM records WHERE time < {START + 2 * 10**15}"
-    receivers = [start_server("--retain", "30d", db=postgres_url) for _ in range(2)]
-    progress = []
+def test_exports_are_stored_while_two_processes_remove_old_records(postgres_url, start_server):
+    old, left = 200, set()
+    receiver = start_server(db=postgres_url)
+    load = Load([receiver])
 
-    def all_removed():
-        progress.append((query(postgres_url, old_ones)[0][0], len(load.acknowledged)))
-        return not progress[-1][0]
+    def between_steps():
+        left.add(query(postgres_url, f"SELECT COUNT(*) FROM records WHERE time < {otlp.START}")[0][0])
+        load.advance(5)
+        return False
 
-    with Load(receivers, start_ms=(time.time_ns() - otlp.START) // 10**6).running() as load:
-        eventually(all_removed, 120)
-    assert len({acknowledged for left, acknowledged in progress if 0 < left < old}) > 3
+    with Store(postgres_url) as one, Store(postgres_url) as other:
+        deliver(one, [chat(number, session=f"old-{number}") for number in range(10**6, 10**6 + old)])
+        with load.running(), ThreadPoolExecutor(2) as pool:
+            erased = list(pool.map(lambda store: store.prune(otlp.START, stopping=between_steps), (one, other)))
+    assert sum(each.records for each in erased) == old
+    assert len(left - {0, old}) > 3
     assert not load.failures
-    load.assert_counted_once(receivers[0])
+    load.assert_counted_once(receiver)

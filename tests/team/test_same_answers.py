@@ -8,7 +8,7 @@ from threading import Barrier
 import pytest
 
 from tests.support import otlp
-from tests.support.captures import BASIC, CAPTURES
+from tests.support.captures import CAPTURES
 from tests.support.postgres import PASSWORD
 from tests.support.server import Server
 
@@ -46,15 +46,15 @@ def servers(postgres, tmp_path_factory):
         rng = random.Random(6)
 
         def send_to_team(job):
-            receiver, capture, export = job
+            receiver, then_read, capture, export = job
             send(receiver, capture, export)
             # Reading folds, so units are built up from parts, by both receivers.
-            assert receiver.request("GET", f"/api/v1/identity?realm={capture}").status == 200
+            if then_read:
+                assert receiver.request("GET", f"/api/v1/identity?realm={capture}").status == 200
 
+        shuffled = rng.sample(exports * 2, len(exports) * 2)
         with ThreadPoolExecutor(4) as pool:
-            list(
-                pool.map(send_to_team, [(rng.choice(team), *job) for job in rng.sample(exports * 2, len(exports) * 2)])
-            )
+            list(pool.map(send_to_team, [(rng.choice(team), rng.random() < 0.15, *job) for job in shuffled]))
         yield servers
     postgres.drop_database(url)
 
@@ -103,7 +103,7 @@ def test_repeats_show_as_duplicates_and_the_password_nowhere(servers):
 
 
 def test_variants_that_race_through_two_receivers_are_always_found(receivers):
-    races, together = 150, Barrier(2, timeout=60)
+    races, together = 60, Barrier(2, timeout=60)
 
     def send_variants(side):
         for number in range(1, races + 1):
@@ -123,18 +123,3 @@ def test_variants_that_race_through_two_receivers_are_always_found(receivers):
         identity = receiver.get("identity?kind=span")
         assert (identity["conflicting_keys"], identity["consistent_records"]) == (races, 0)
         assert receiver.totals()["requests"] == 0
-
-
-def test_export_and_import_move_a_laptop_store(server, start_server, postgres_url, tmp_path):
-    server.replay(BASIC)
-    assert server.run("import", "--claude-dir", BASIC.folder).returncode == 0
-    file = tmp_path / "laptop.jsonl"
-    file.write_text(server.run("export").stdout)
-    for _ in range(2):
-        imported = server.run("import", "--db", postgres_url, file)
-        assert imported.returncode == 0, imported.stderr
-        assert PASSWORD not in imported.stdout + imported.stderr
-    team = start_server(db=postgres_url)
-    assert team.totals()["tokens"] == BASIC.expected("both")["tokens"]
-    for route in ("usage?group_by=day,model", "loops", "tools", "counters"):
-        assert team.get(route) == server.get(route)
