@@ -48,6 +48,10 @@ class Answers:
         self._pending: dict[tuple[str, ...], int] = {}
         self._is_frozen = False
 
+    @property
+    def place(self) -> str:
+        return self._store.database.location
+
     def settled_once(self) -> "Answers":
         """Return answers that wait for the ledger only at their first question: a page asks several."""
         answers = Answers(self._store, self._readable, self._forwarding)

@@ -48,7 +48,9 @@ def connect(
     yes: Yes = False,
     claude_dir: ClaudeDir = None,
 ) -> None:
-    """Point Claude Code at looptally, in its settings file. Shows the change and asks first.
+    """Point Claude Code at looptally, in its settings file.
+
+    Shows the change and asks first.
 
     \b
     Examples:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
@@ -11,7 +11,7 @@ import typer
 
 from looptally.cli.options import Db, Prices
 from looptally.cli.ranges import Realms, Since, Until, Zone, query_of
-from looptally.places import store_location
+from looptally.cli.stores import open_store
 from looptally.terminal import figures
 from looptally.terminal.text import counted, one_line
 from mapping.errors import UserError
@@ -31,7 +31,7 @@ def export(
     tz: Zone = None,
     realm: Realms = None,
 ) -> None:
-    """Write the records and counter points as JSON lines, which `import` reads back.
+    """Write the records as JSON lines, which `import` reads back.
 
     \b
     Examples:
@@ -55,7 +55,9 @@ def export(
 def backup(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, for you alone.")], db: Db = None
 ) -> None:
-    """Copy the store as it is now, also while a server uses it. The copy works as --db.
+    """Copy the store as it is now, also while a server uses it.
+
+    The copy works as --db.
 
     \b
     Examples:
@@ -67,7 +69,7 @@ def backup(
 
 
 def rebuild(db: Db = None, prices: Prices = None) -> None:
-    """Make the ledger again from the records, with today's rules and prices.
+    """Count the records again, with today's rules and prices.
 
     \b
     Examples:
@@ -90,18 +92,6 @@ def rebuild(db: Db = None, prices: Prices = None) -> None:
         after = figures.cost(usage["totals"])
         print(f"Rebuilt the ledger: {work}, cost {after} ({'as' if after == before else before} before).")
         tell_unpriced(store, store.realms())
-
-
-@contextmanager
-def open_store(db: str | None, realms: Sequence[str] = ()) -> Iterator["Store"]:
-    """Never creates one. A misspelt realm is an error, since it would look like an empty one."""
-    from storage.store import Store
-
-    with Store(store_location(db), create=False) as store:
-        known = store.realms()
-        if unknown := [realm for realm in realms if realm not in known]:
-            raise UserError(f"the store has no realm {one_line(unknown[0])}; it has: {', '.join(known) or 'none'}")
-        yield store
 
 
 def _write_lines(store: "Store", wanted: "Range", output: BinaryIO) -> str:

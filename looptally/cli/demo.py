@@ -12,6 +12,10 @@ def demo() -> None:
     """Serve the pages on two weeks of generated activity.
 
     It uses a temporary store and a free port, so it never meets your own data or a running `serve`.
+
+    \b
+    Examples:
+      looptally demo
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from tempfile import TemporaryDirectory

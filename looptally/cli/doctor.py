@@ -24,13 +24,14 @@ def doctor(
         ),
     ] = None,
     token: Annotated[
-        str | None, typer.Option(envvar="LOOPTALLY_TOKEN", help="A read token, if that server wants one.")
+        str | None,
+        typer.Option(envvar="LOOPTALLY_TOKEN", metavar="TOKEN", help="A read token, if that server wants one."),
     ] = None,
     claude_dir: ClaudeDir = None,
 ) -> None:
-    """Find out why telemetry does not arrive. Run it in the shell and directory where you start Claude Code.
+    """Find out why telemetry does not arrive.
 
-    Exits with 1 if it finds a problem.
+    Run it in the shell and directory where you start Claude Code. Exits with 1 if it finds a problem.
 
     \b
     Examples:

@@ -1,6 +1,5 @@
 """`looptally prune` and `looptally forget`."""
 
-import re
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -11,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from looptally.cli.ages import age_in_seconds
-from looptally.cli.data import open_store
 from looptally.cli.options import Db, Yes
 from looptally.cli.ranges import Realms
+from looptally.cli.session_ids import WHERE_TO_FIND, only_session
+from looptally.cli.stores import open_store
 from looptally.terminal.text import counted
 from mapping.errors import UserError
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from storage.erasure import Erased
     from storage.store import Store
 
-START_OF_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f-]{0,26})?")
 _SCRUB_TRIES = 3
 
 DryRun = Annotated[bool, typer.Option("--dry-run", envvar="LOOPTALLY_DRY_RUN", help="Only say what would go.")]
@@ -36,7 +35,9 @@ def prune(
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> None:
-    """Remove old records for good. A later import does not bring them back.
+    """Remove old records for good.
+
+    A later import does not bring them back.
 
     \b
     Examples:
@@ -58,9 +59,9 @@ def forget(
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> None:
-    """Remove one session for good. A later import does not bring it back.
+    """Remove one session for good.
 
-    Claude Code's own transcript is left alone.
+    A later import does not bring it back. Claude Code's own transcript is left alone.
 
     \b
     Examples:
@@ -76,15 +77,8 @@ def _whole_id(store: "Store", given: str, realms: Sequence[str]) -> str:
     from mapping.checks import opaque_id
 
     if opaque_id(given) is None:
-        raise UserError("--session takes a session id; `looptally usage --group-by session` lists them")
-    found = store.sessions_starting(given, realms)
-    if given in found or store.was_forgotten(given, realms):
-        return given
-    if not found or not START_OF_UUID.fullmatch(given):
-        raise UserError(f"the store has no session {given}; `looptally usage --group-by session` lists them")
-    if len(found) > 1:
-        raise UserError(f"{len(found)} sessions start with {given}; give more of the id")
-    return found[0]
+        raise UserError(f"--session takes a session id; {WHERE_TO_FIND}")
+    return given if store.was_forgotten(given, realms) else only_session(given, store.sessions_starting(given, realms))
 
 
 def _erase(store: "Store", erase: Callable[..., "Erased"], subject: str, *, dry_run: bool, yes: bool) -> None:

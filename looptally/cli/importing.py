@@ -33,9 +33,9 @@ def import_(
     label: KeptLabels = None,
     prices: Prices = None,
 ) -> None:
-    """Read Claude Code's transcripts, or the given files, into the store.
+    """Read past sessions, or the given files, into the store.
 
-    It is safe to repeat, to interrupt, and beside a server.
+    Past sessions come from Claude Code's transcripts. It is safe to repeat, to interrupt, and beside a server.
 
     \b
     Examples:

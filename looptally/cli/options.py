@@ -1,10 +1,30 @@
 """Options that several commands share. Each has a LOOPTALLY_* variable."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+TABLE_LIMIT = 20
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+Output = Annotated[Format, typer.Option("--format", envvar="LOOPTALLY_FORMAT", help="How to print.")]
+Limit = Annotated[
+    int | None,
+    typer.Option(
+        envvar="LOOPTALLY_LIMIT",
+        min=1,
+        metavar="N",
+        help=f"List N at most. Default: {TABLE_LIMIT} in a table, else all.",
+    ),
+]
 Db = Annotated[
     str | None,
     typer.Option(
@@ -16,7 +36,9 @@ Db = Annotated[
 ClaudeDir = Annotated[
     Path | None,
     typer.Option(
-        envvar="LOOPTALLY_CLAUDE_DIR", help="Claude Code's folder. Default: $CLAUDE_CONFIG_DIR, else ~/.claude."
+        envvar="LOOPTALLY_CLAUDE_DIR",
+        metavar="DIR",
+        help="Claude Code's folder. Default: $CLAUDE_CONFIG_DIR, else ~/.claude.",
     ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", envvar="LOOPTALLY_YES", help="Do not ask.")]

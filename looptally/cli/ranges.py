@@ -8,6 +8,8 @@ import typer
 from mapping.errors import UserError
 
 if TYPE_CHECKING:
+    from zoneinfo import ZoneInfo
+
     from storage.queries.parameters import Query
 
 Q = TypeVar("Q", bound="Query")
@@ -37,6 +39,12 @@ def local_zone() -> str:
             return get_localzone_name() or "UTC"
     except (KeyError, ValueError, OSError):
         raise UserError("the local time zone has no known name; set TZ or --tz to one, such as Europe/Berlin") from None
+
+
+def zone_of(name: str | None) -> "ZoneInfo":
+    from storage.queries.parameters import Range
+
+    return query_of(Range, {"tz": name}).zone
 
 
 def query_of(kind: type[Q], options: Mapping[str, Any]) -> Q:

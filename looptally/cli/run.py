@@ -3,15 +3,15 @@
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from looptally.cli.connect import IngestToken, warn
+from looptally.cli.help import Command
 from looptally.client.variables import DEFAULT_ENDPOINT
 
 _OWN_OPTIONS = ("--project", "--endpoint", "--token")
 
 
-class RunCommand(TyperCommand):
+class RunCommand(Command):
     """Our options come first. From the first other word on, everything is Claude Code's, even `--` and `--help`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -25,7 +25,7 @@ class RunCommand(TyperCommand):
 
 def run(
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="CLAUDE_ARGUMENTS", help="Passed to `claude` as they are.")
+        list[str] | None, typer.Argument(metavar="[CLAUDE_ARGUMENT]...", help="Passed to `claude` as they are.")
     ] = None,
     project: Annotated[
         str | None,
@@ -45,7 +45,9 @@ def run(
     ] = None,
     token: IngestToken = None,
 ) -> None:
-    """Start Claude Code with telemetry on, for this one process. Changes none of your settings.
+    """Start Claude Code with telemetry on, for this one process.
+
+    Changes none of your settings.
 
     \b
     Examples:

@@ -72,13 +72,13 @@ def serve(
         CacheWriteKey, _in(_FORWARDING, "forward-cache-write-key", None, "The name for cache writes in usage.")
     ] = CacheWriteKey.cache_creation,
 ) -> None:
-    """Receive Claude Code's telemetry, and serve the API and the pages.
+    """Receive telemetry, and serve the API and the pages.
 
     \b
     Examples:
       looptally serve
       looptally serve --history --keep project --retain 90d
-      looptally serve --host 0.0.0.0 --ingest-token-file ingest.txt --read-token-file read.txt
+      looptally serve --host 0.0.0.0 --ingest-token-file senders.txt
     """
     # Its own lines would break the one-line messages and the JSON logs.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -2,42 +2,25 @@
 
 import os
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from looptally.cli.connect import warn
-from looptally.cli.options import ClaudeDir, Db
+from looptally.cli.options import TABLE_LIMIT, ClaudeDir, Db, Format, Limit, Output
 from mapping.errors import UserError
-
-_TABLE_LIMIT = 20
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-    CSV = "csv"
 
 
 def sessions(
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            envvar="LOOPTALLY_LIMIT",
-            min=1,
-            metavar="N",
-            help=f"List the N most recently active. Default: {_TABLE_LIMIT} in a table, else all.",
-        ),
-    ] = None,
-    output: Annotated[Format, typer.Option("--format", envvar="LOOPTALLY_FORMAT", help="How to print.")] = Format.TABLE,
+    limit: Limit = None,
+    output: Output = Format.TABLE,
     claude_dir: ClaudeDir = None,
     db: Db = None,
 ) -> None:
-    """List this machine's Claude Code sessions, with their titles, recent prompts and stored totals.
+    """List this machine's Claude Code sessions, the latest first.
 
-    Titles and prompts come straight from the transcripts, and are never stored.
+    Titles and recent prompts come straight from the transcripts, and are never stored. Totals come from the store.
 
     \b
     Examples:
@@ -52,7 +35,7 @@ def sessions(
     from looptally.places import claude_folder, store_location
 
     folder = claude_folder(claude_dir)
-    listing = list_sessions(folder, limit or (_TABLE_LIMIT if output is Format.TABLE else None))
+    listing = list_sessions(folder, limit or (TABLE_LIMIT if output is Format.TABLE else None))
     try:
         totals = stored_totals(store_location(db), [session.id for session in listing.sessions])
     except UserError as error:
@@ -83,7 +66,9 @@ def resume(
     ] = False,
     claude_dir: ClaudeDir = None,
 ) -> None:
-    """Go back to a session: start `claude --resume` in the directory where it began.
+    """Go back to a session.
+
+    It starts `claude --resume` in the directory where the session began.
 
     \b
     Examples:

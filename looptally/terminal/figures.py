@@ -16,7 +16,7 @@ GAP_EXPLANATIONS: Final = {
     "retry_usage_unknown": "A request was retried, and the earlier attempts reported no usage.",
     "unjoined": "Two sources share no id, so their observations could not be matched.",
     "root_missing": "The turn's own span has not come: it is still running, or the client was killed.",
-    "unpriced": "No price is known for the model. Give one with --prices.",
+    "unpriced": "No price is known for the model. Give one to serve, import or rebuild with --prices.",
     "history_only": "Known from a transcript alone, and transcripts omit the client's side requests.",
 }
 

@@ -26,7 +26,7 @@ def complain(text: str) -> None:
     print(f"looptally: {text}", file=sys.stderr)
 
 
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def to_csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     """Unknown is an empty cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")

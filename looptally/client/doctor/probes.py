@@ -10,6 +10,7 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import SplitResult
 
 from looptally.client.destination import is_loopback
+from looptally.client.opener import opener_for
 
 TIMEOUT_SECONDS = 3
 _LARGEST_REPLY_BYTES = 2**20
@@ -28,18 +29,10 @@ class Answer(NamedTuple):
     body: bytes = b""
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the token to another host."""
-
-    def redirect_request(self, *_: object) -> None:
-        return None
-
-
 def ask_http(url: SplitResult, headers: Mapping[str, str], body: bytes | None = None) -> Answer:
-    proxies = urllib.request.ProxyHandler({} if is_loopback(url) else None)
     request = urllib.request.Request(url._replace(netloc=address(url)).geturl(), body, dict(headers))
     try:
-        with urllib.request.build_opener(proxies, _NoRedirects).open(request, timeout=TIMEOUT_SECONDS) as reply:
+        with opener_for(url).open(request, timeout=TIMEOUT_SECONDS) as reply:
             return Answer(reply.status, reply.read(_LARGEST_REPLY_BYTES))
     except HTTPError as error:
         error.close()

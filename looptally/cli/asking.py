@@ -1,0 +1,50 @@
+"""Turns a report's options into a reader and a query."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from looptally.cli.ranges import Q, query_of
+from looptally.cli.report_options import Filters, Source
+from looptally.cli.session_ids import START_OF_UUID, only_session
+from looptally.cli.stores import open_store
+from mapping.errors import UserError
+
+if TYPE_CHECKING:
+    from looptally.reader import Reader
+
+
+@contextmanager
+def reader_of(ctx: typer.Context, source: Source) -> Iterator["Reader"]:
+    """An option that was typed beats the other one's variable."""
+    typed = {
+        name for name in ("db", "url") if (origin := ctx.get_parameter_source(name)) and origin.name == "COMMANDLINE"
+    }
+    if len(typed) > 1:
+        raise UserError("give --db or --url, not both")
+    if source.url is not None and "db" not in typed:
+        from looptally.remote import RemoteAnswers
+
+        yield RemoteAnswers(source.url, source.token)
+        return
+    from looptally.answers import Answers
+
+    with open_store(source.db, source.realm or ()) as store:
+        yield Answers(store)
+
+
+def selection(kind: type[Q], reader: "Reader", source: Source, filters: Filters, **options: Any) -> Q:
+    sessions = _whole_sessions(reader, source, filters.session or [])
+    return query_of(kind, filters._asdict() | options | {"realm": source.realm, "session": sessions})
+
+
+def _whole_sessions(reader: "Reader", source: Source, given: list[str]) -> list[str]:
+    from storage.queries.parameters import UsageQuery
+
+    if not any(map(START_OF_UUID.fullmatch, given)):
+        return given
+    groups = reader.usage(UsageQuery(realm=source.realm or [], group_by=["session"]))["groups"]
+    known = [session for group in groups if (session := group["key"]["session"])]
+    return [only_session(each, known) if START_OF_UUID.fullmatch(each) else each for each in given]

@@ -1,0 +1,24 @@
+"""Opens the store that `--db` names."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from looptally.places import store_location
+from looptally.terminal.text import one_line
+from mapping.errors import UserError
+
+if TYPE_CHECKING:
+    from storage.store import Store
+
+
+@contextmanager
+def open_store(db: str | None, realms: Sequence[str] = ()) -> Iterator["Store"]:
+    """Never creates one. A misspelt realm is an error, since it would look like an empty one."""
+    from storage.store import Store
+
+    with Store(store_location(db), create=False) as store:
+        known = store.realms()
+        if unknown := [realm for realm in realms if realm not in known]:
+            raise UserError(f"the store has no realm {one_line(unknown[0])}; it has: {', '.join(known) or 'none'}")
+        yield store

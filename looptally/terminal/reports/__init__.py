@@ -1,0 +1,1 @@
+"""One module for each report, and the parts that they share."""

@@ -1,0 +1,66 @@
+"""Writes lines of styled text: in colour on a terminal, and as plain text anywhere else."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+UNLIMITED = 10_000
+
+
+class Styled(NamedTuple):
+    """`style` is one of Rich's. The text is never read as markup."""
+
+    text: str
+    style: str = ""
+
+
+Line = Sequence[Styled]
+BLANK: Line = ()
+_NOTHING = Styled("")
+
+
+def width() -> int:
+    """A pipe has no width, unless COLUMNS gives it one."""
+    return shutil.get_terminal_size((80 if sys.stdout.isatty() else UNLIMITED, 24)).columns
+
+
+def cells_taken(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def cut(text: str, room: int) -> str:
+    if cells_taken(text) <= room:
+        return text
+    from rich.cells import set_cell_size
+
+    return set_cell_size(text, room - 1) + "…"
+
+
+def paragraph(text: str, style: str = "", lead: Styled = _NOTHING, most: int = UNLIMITED) -> list[Line]:
+    """Later lines are indented as far as `lead` reaches. No line is longer than `most`."""
+    indent = Styled(" " * len(lead.text))
+    room = max(min(width(), most) - len(lead.text), 20)
+    first, *rest = textwrap.wrap(text, room, break_on_hyphens=False) or [""]
+    return [[lead, Styled(first, style)], *([indent, Styled(part, style)] for part in rest)]
+
+
+def write(lines: Iterable[Line]) -> None:
+    if not sys.stdout.isatty():
+        sys.stdout.writelines("".join(part.text for part in line).rstrip() + "\n" for line in lines)
+        # Here a closed pipe ends the command quietly; at exit it would be reported.
+        sys.stdout.flush()
+        return
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    segments = []
+    for line in lines:
+        segments += [*(Segment(text, Style.parse(style)) for text, style in line), Segment.line()]
+    Console().print(Segments(segments), crop=False)
