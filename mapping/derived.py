@@ -90,6 +90,12 @@ def _tool(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     values[keys.PHASE] = "edit" if values.get(keys.TOOL) in EDITING_TOOLS else "tool"
 
 
+def _tool_result(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+    _tool(native, values, unavailable)
+    if values.get(keys.DECISION) == "reject":
+        values[keys.OUTCOME] = "denied"
+
+
 def _decision(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     values[keys.OUTCOME] = _OUTCOME_OF_DECISION.get(values.get(keys.DECISION, ""), "unknown")
 
@@ -100,7 +106,7 @@ _DERIVATIONS: dict[str, Callable[[Attributes, Values, Unavailable], None]] = {
     record.API_ERROR: _api_error,
     record.MESSAGE_COMPLETED: _message,
     record.TOOL: _tool,
-    record.TOOL_RESULT: _tool,
+    record.TOOL_RESULT: _tool_result,
     record.TOOL_COMPLETED: _tool,
     record.PERMISSION_WAIT: _decision,
     record.TOOL_DECISION: _decision,

@@ -23,6 +23,7 @@ _REQUEST = (
 _TOOL_CALL = (common.TOOL_NAME, common.TOOL_USE_ID, common.REQUEST_ID)
 _PERMISSION_MODE = Field("permission_mode", "agent_harness.permission.mode", vocabulary.permission_mode)
 _DECIDED_BY = Field("decision_source", keys.DECIDED_BY, vocabulary.decision_source)
+_TOOL_SOURCE = Field("tool_source", "agent_harness.tool.tool_source", one_of("builtin mcp sdk_host_builtin_mcp"))
 _MCP_SCOPE = one_of("local user project dynamic enterprise claudeai managed")
 _HOOK_SOURCE = (*under("hook", vocabulary.setting_source, "hook_source"), *under("hook", flag, "safe_mode"))
 _HOOK_EXECUTION = (*common.HOOK_RUN, *_HOOK_SOURCE, *under("hook", flag, "managed_only"))
@@ -79,7 +80,7 @@ EVENTS = {
         *_TOOL_CALL,
         *common.PERMISSION,
         _PERMISSION_MODE,
-        *under("tool", one_of("builtin mcp sdk_host_builtin_mcp"), "tool_source"),
+        _TOOL_SOURCE,
         *under("permission", one_of("allow block no_verdict unavailable"), "classifier_verdict"),
     ),
     "tool_result": _event(
@@ -88,6 +89,8 @@ EVENTS = {
         common.SUCCESS,
         common.DURATION,
         _DECIDED_BY,
+        # Cowork sends a result for a rejected call too.
+        Field("decision_type", keys.DECISION, vocabulary.decision),
         # 2.1.100 spells the id this way, on failed results only.
         Field("use_id", keys.TOOL_CALL_ID, opaque_id, fallback=True),
         Field("error_type", keys.ERROR_TYPE, vocabulary.error_class),
@@ -101,6 +104,8 @@ EVENTS = {
         _PERMISSION_MODE,
         _DECIDED_BY,
         Field("decision", keys.DECISION, vocabulary.decision),
+        common.HOOK_EVENT,
+        _TOOL_SOURCE,
         *under(
             "safety",
             one_of(
@@ -201,7 +206,9 @@ EVENTS = {
     ),
     "hook_plugin_metrics": _event("agent_harness.hook.plugin_metrics", common.HOOK_EVENT),
     "feedback_survey": _event(
-        "agent_harness.feedback_survey", *under("survey", one_of("appeared responded"), "event_type")
+        "agent_harness.feedback_survey",
+        *under("survey", one_of("appeared responded"), "event_type"),
+        *under("survey", flag, "enabled_via_override"),
     ),
     "retention_sweep": _event(
         "agent_harness.retention.sweep",

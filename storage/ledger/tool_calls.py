@@ -67,7 +67,7 @@ class ToolCall:
     @property
     def outcome(self) -> str:
         said = {type: part.attributes.get(keys.OUTCOME) for type, part in self.parts.items()}
-        decisions = (said.get(record.PERMISSION_WAIT), said.get(record.TOOL_DECISION))
+        decisions = (said.get(record.PERMISSION_WAIT), said.get(record.TOOL_DECISION), said.get(record.TOOL_RESULT))
         if "denied" in decisions:
             return "denied"
         if "cancelled" in said.values():
@@ -222,15 +222,15 @@ def _lend_decisions(spanned: list[ToolCall], others: list[ToolCall]) -> None:
 
 
 def _pair_decisions(tools: list[ToolCall]) -> list[ToolCall]:
-    """An accepted decision and the next result of that tool are one call."""
-    accepted: dict[str, deque[ToolCall]] = {}
+    """A decision and the next result of that tool are one call, if both or neither say that it was denied."""
+    decided: dict[tuple[str, bool], deque[ToolCall]] = {}
     counted = []
     for tool in sorted(tools, key=lambda tool: (tool.time, record.TOOL_RESULT in tool.parts)):
-        waiting = accepted.setdefault(tool.name, deque())
-        if not tool.id and record.TOOL_DECISION in tool.parts and tool.outcome == "unknown":
+        waiting = decided.setdefault((tool.name, tool.outcome == "denied"), deque())
+        if not tool.id and record.TOOL_DECISION in tool.parts and tool.outcome in ("unknown", "denied"):
             waiting.append(tool)
             continue
         if waiting and record.TOOL_RESULT in tool.parts and record.TOOL_DECISION not in tool.parts:
             tool.add(waiting.popleft().observations[0])
         counted.append(tool)
-    return counted + [tool for waiting in accepted.values() for tool in waiting]
+    return counted + [tool for waiting in decided.values() for tool in waiting]

@@ -19,7 +19,10 @@ _LABEL = re.compile(LABEL_PREFIX + r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 _MAX_GROUPINGS = 8
 
 Text = Annotated[str, StringConstraints(min_length=1, max_length=330, pattern=r"^[^\x00-\x1f\x7f]+$")]
-AnyOf = Annotated[list[Text], Field(max_length=MAX_LIMIT, description="Repeat it to match any of several values")]
+_REPEAT = "Repeat it to match any of several values"
+# Each value is a clause of one statement, whose depth the engine limits.
+AnyOf = Annotated[list[Text], Field(max_length=100, description=_REPEAT)]
+AnySession = Annotated[list[Text], Field(max_length=MAX_LIMIT, description=_REPEAT)]
 Outcome = Literal["success", "failure", "denied", "cancelled", "unknown"]
 Gap = Literal[
     "conflict",
@@ -91,7 +94,7 @@ class Range(Query):
 
 
 class Selection(Range):
-    session: AnyOf = []
+    session: AnySession = []
     model: AnyOf = []
     query_source: AnyOf = []
     client_version: AnyOf = []
@@ -132,7 +135,7 @@ class UsageQuery(Selection):
 
 class LoopsQuery(Selection, Paging):
     sort: Literal["time", "cost", "duration"] = Field(default="time", description="The largest or newest comes first")
-    kind: list[Literal["prompt", "command", "unknown"]] = []
+    kind: list[Literal["prompt", "command", "unknown"]] = Field(default=[], max_length=3)
     tool: list[Text] = Field(default=[], max_length=32, description="Loops that called this tool")
     outcome: list[Outcome] = Field(
         default=[], max_length=5, description="Of any call or tool call; with `tool`, of that tool"
@@ -155,7 +158,7 @@ class ToolsQuery(Selection, Paging):
 
 class CountersQuery(Range, Paging):
     limit: int = Field(default=MAX_LIMIT, ge=1, le=MAX_LIMIT)
-    session: AnyOf = []
+    session: AnySession = []
     name: AnyOf = []
 
 

@@ -15,7 +15,7 @@ from storage.queries.lost_events import lost_by_session
 from storage.queries.parameters import CountersQuery, SessionsQuery
 from storage.queries.totals import Figures, figures_of
 from storage.queries.usage import grouped_sums
-from storage.rollups import DAY_WIDTH
+from storage.rollups import SESSION_WIDTHS, cover
 
 
 class Session(Figures):
@@ -54,14 +54,13 @@ def sessions(tx: Transaction, realms: Sequence[str], query: SessionsQuery, pendi
 
 
 def _active(tx: Transaction, realm: str, query: SessionsQuery, after: Row | None) -> list[Row]:
+    if query.start >= query.end:
+        return []
     where, having = Conditions(), Conditions()
     where.add("realm = ? AND session <> ''", realm)
     where.any_of("session", query.session)
     if query.dimensions():
-        matching = Conditions()
-        matching.add("s.realm = ? AND s.width = ?", realm, DAY_WIDTH)
-        joined = matching.select(query)
-        where.add(f"session IN (SELECT s.session FROM session_sums s{joined} WHERE {matching})", *matching.parameters)
+        _with_matching_work(where, realm, query)
     having.add("MAX(CASE WHEN last >= ? AND first <= ? THEN 1 ELSE 0 END) = 1", query.start, query.end - 1)
     if after:
         having.add("(MAX(last), session, realm) < (?, ?, ?)", *after)
@@ -70,6 +69,19 @@ def _active(tx: Transaction, realm: str, query: SessionsQuery, after: Row | None
         f" HAVING {having} ORDER BY 1 DESC, 2 DESC LIMIT ?",
         [*where.parameters, *having.parameters, query.limit + 1],
     )
+
+
+def _with_matching_work(where: Conditions, realm: str, query: SessionsQuery) -> None:
+    selects, parameters = [], []
+    for width, start, end in cover(query.start, query.end, SESSION_WIDTHS):
+        matching = Conditions()
+        matching.add("s.realm = ? AND s.start >= ? AND s.start <= ?", realm, start, end - 1)
+        if width:
+            matching.add("s.width = ?", width)
+        joined = matching.select(query)
+        selects.append(f"SELECT s.session FROM {'session_sums' if width else 'facts'} s{joined} WHERE {matching}")
+        parameters += matching.parameters
+    where.add(f"session IN ({' UNION '.join(selects)})", *parameters)
 
 
 def _described(tx: Transaction, realm: str, query: SessionsQuery, rows: list[Row]) -> Iterator[Session]:
