@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support.pipeline import Pipeline
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -36,3 +37,9 @@ def start_server(tmp_path_factory):
 @pytest.fixture
 def server(start_server):
     return start_server()
+
+
+@pytest.fixture
+def pipeline(tmp_path_factory):
+    with Pipeline(tmp_path_factory.mktemp("store") / "store.db") as opened:
+        yield opened

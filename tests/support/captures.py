@@ -38,6 +38,10 @@ class Capture(NamedTuple):
         """`sources` is live, history or both."""
         return json.loads((self.folder / "expected.json").read_text())[sources]
 
+    def truth(self):
+        """Return the scripted API's own ledger: each request that it served, and each tool use that it asked for."""
+        return json.loads((self.folder / "truth.json").read_text())
+
 
 CAPTURES = [Capture(path.name) for path in sorted(FOLDER.iterdir())]
 BASIC = Capture("2.1.358-basic-protobuf")

@@ -46,6 +46,9 @@ class Pipeline:
         """Store one OTLP/JSON request, and return what the filter made of it."""
         return self._store(Export(realm, signal, json.dumps(document).encode(), is_json=True))
 
+    def send_protobuf(self, signal, body):
+        return self._store(Export(DEFAULT_REALM, signal, body))
+
     def spans(self, *spans, resource=None, realm=DEFAULT_REALM):
         return self.send("traces", otlp.traces(*spans, resource=resource), realm)
 
