@@ -1,0 +1,67 @@
+"""What only a store in a file has to get right."""
+
+import stat
+from contextlib import closing
+
+import apsw
+import pytest
+
+from storage import sqlite
+from storage.database import StoreError, migrations
+from storage.store import Store
+from tests.support import otlp
+from tests.support.pipeline import Pipeline
+
+
+@pytest.fixture
+def path(tmp_path):
+    with Pipeline(tmp_path / "data" / "store.db") as pipeline:
+        pipeline.spans(otlp.chat())
+    return tmp_path / "data" / "store.db"
+
+
+def add_migration(monkeypatch, script):
+    known = dict(migrations("sqlite"))
+    monkeypatch.setattr(sqlite, "migrations", lambda engine: (known | {max(known) + 1: script}).items())
+
+
+def test_only_the_owner_can_read_it(path):
+    with Pipeline(path) as pipeline:
+        pipeline.spans(otlp.tool())
+        modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in (path.parent, *path.parent.iterdir())}
+
+    assert modes == {"data": 0o700, "store.db": 0o600, "store.db-wal": 0o600, "store.db-shm": 0o600}
+
+
+def test_a_migration_runs_once_and_an_older_release_then_refuses_the_store_untouched(path, monkeypatch):
+    with monkeypatch.context() as next_release:
+        add_migration(next_release, "CREATE TABLE added (n INTEGER)")
+        for _ in range(2):
+            with Pipeline(path) as pipeline:
+                assert pipeline.totals()["requests"] == 1
+    before = path.read_bytes()
+
+    with pytest.raises(StoreError, match="newer"):
+        Store(str(path))
+    assert path.read_bytes() == before
+
+
+def test_a_migration_that_fails_leaves_the_store_as_it_was(path, monkeypatch):
+    with monkeypatch.context() as next_release, pytest.raises(StoreError):
+        add_migration(next_release, "DELETE FROM records; DROP TABLE no_such_table")
+        Store(str(path))
+
+    with Pipeline(path) as pipeline:
+        assert pipeline.totals()["requests"] == 1
+
+
+def test_another_programs_file_is_refused_untouched(tmp_path):
+    with closing(apsw.Connection(str(tmp_path / "other.db"))) as connection:
+        connection.execute("CREATE TABLE notes (text)")
+    (tmp_path / "notes.txt").write_text("not a database\n" * 100)
+
+    for file in (tmp_path / "other.db", tmp_path / "notes.txt"):
+        before = file.read_bytes()
+        with pytest.raises(StoreError, match="is not a looptally store"):
+            Store(str(file))
+        assert file.read_bytes() == before

@@ -1,0 +1,110 @@
+"""The promises of the store, on both engines."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from storage.database import StoreError
+from tests.support import otlp
+from tests.support.pipeline import Pipeline
+from tests.support.snapshot import ledger_of
+
+
+def counts(pipeline, **given):
+    identity = pipeline.get("identity", kind="span", **given)
+    return [identity[f"{name}_records"] for name in ("received", "consistent", "duplicate", "conflicting")]
+
+
+def turn(number):
+    """One loop with one call, in a trace and a minute of its own."""
+    start, trace = number * 60_000, f"{number + 1:032x}"
+    call = otlp.chat(2, (start, start + 100), trace=trace, request_id=f"req_{number}")
+    return [call, otlp.interaction(1, (start, start + 200), trace=trace)]
+
+
+@pytest.mark.parametrize("folded_between", [False, True])
+def test_a_resend_counts_once(pipeline, folded_between):
+    pipeline.spans(otlp.chat(), otlp.chat())
+    if folded_between:
+        pipeline.totals()
+    pipeline.spans(otlp.chat())
+
+    assert counts(pipeline) == [3, 1, 2, 0]
+    assert pipeline.totals()["tokens"]["output"] == otlp.USAGE["output_tokens"]
+
+
+def test_a_copy_that_another_process_wrote_is_counted(pipeline, location):
+    pipeline.spans(otlp.chat())
+    with Pipeline(location) as other:
+        other.spans(otlp.chat())
+
+    assert counts(pipeline) == [2, 1, 1, 0]
+
+
+def test_a_late_variant_takes_its_call_out_of_the_totals(pipeline):
+    pipeline.spans(otlp.interaction(), otlp.chat(2), otlp.chat(3))
+    assert pipeline.totals()["requests"] == 2
+
+    pipeline.spans(otlp.chat(3, output_tokens=1))
+
+    totals = pipeline.totals()
+    assert (totals["requests"], totals["gaps"]["conflict"]) == (1, 1)
+    assert counts(pipeline) == [4, 2, 0, 2]
+    assert pipeline.record_counts()["chat claude-opus-5"] == 3
+
+
+def test_realms_neither_join_nor_conflict(pipeline):
+    pipeline.spans(otlp.interaction(), otlp.chat(), realm="one")
+    pipeline.spans(otlp.interaction(), otlp.chat(output_tokens=1), realm="two")
+
+    assert counts(pipeline) == [4, 4, 0, 0]
+    assert [pipeline.totals(realm=realm)["tokens"]["output"] for realm in ("one", "two")] == [200, 1]
+    assert len({loop["id"] for loop in pipeline.items("loops")}) == 2
+
+
+def test_what_one_process_left_unfolded_the_next_folds(location):
+    with Pipeline(location) as first:
+        first.spans(*turn(0))
+    with Pipeline(location) as second:
+        assert second.totals()["requests"] == 1
+
+
+def test_an_interrupted_rebuild_is_finished_by_the_next_process(location):
+    with Pipeline(location) as first:
+        first.spans(*(span for number in range(600) for span in turn(number)))
+        first.totals()
+        first.store.folder.start_rebuild("default")
+        assert first.store.folder.step("default")
+        assert first.store.folder.backlog()
+    with Pipeline(location) as second:
+        second.spans(*turn(0), *turn(600))
+        assert second.totals()["requests"] == 601
+
+
+def test_processes_that_write_and_fold_at_once_count_nothing_twice(pipeline, location):
+    together = threading.Barrier(3)
+
+    def work(share):
+        with Pipeline(location) as own:
+            together.wait()
+            for number in range(20):
+                own.spans(*turn(number)[share % 2 :: 2])
+                own.store.folder.settle()
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+
+    assert pipeline.totals()["requests"] == 20
+    assert counts(pipeline) == [60, 40, 20, 0]
+    raced = ledger_of(pipeline)
+    pipeline.store.rebuild()
+    assert ledger_of(pipeline) == raced
+
+
+def test_a_failed_transaction_keeps_nothing(pipeline):
+    with pytest.raises(StoreError), pipeline.store.database.writing() as tx:
+        tx.insert("realms", ("realm",), [("kept",)])
+        tx.run("SELECT * FROM no_such_table")
+
+    assert pipeline.store.realms() == []
