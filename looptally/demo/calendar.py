@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import cycle
 from random import Random
 
-from looptally.demo.plots import CHORES, PROJECTS, SHOWPIECE, random_plot
+from looptally.demo.plots import CHORES, COMMIT, SHOWPIECE, Plot, random_plot
 from looptally.demo.sessions import OPUS, SONNET, Session, Sources, Turn
+from looptally.demo.topics import TOPICS, Topic
 
 _DAYS = 14
 _VERSIONS = ("2.1.351", "2.1.358")
@@ -19,17 +21,21 @@ def past_sessions(rng: Random, now: float) -> list[Session]:
     """The last has just ended, whatever the day and hour, so that today is never empty."""
     starts = [start for start in _starts(rng, now) if start < now - 3 * _LATEST_SESSION_SECONDS]
     sessions = []
-    for at, start in enumerate(starts):
-        project = rng.choices(list(PROJECTS), (5, 4, 2))[0]
+    for at, (start, topic) in enumerate(zip(starts, cycle(rng.sample(TOPICS, len(TOPICS))))):
         version = _VERSIONS[start > now - 5 * 86_400]
         sources = _OTHER_SOURCES.get(len(starts) - at, "live")
-        session = Session(rng, project, rng.choice((OPUS, OPUS, SONNET)), version, sources)
-        for number in range(rng.randint(3, 7)):
-            is_chore = number > 1 and sources == "live" and rng.random() < 0.15
-            turn = session.play(rng.choice(CHORES) if is_chore else random_plot(rng, project), start)
-            start = turn.end + min(rng.lognormvariate(5, 0.9), 1200)
+        session = Session(rng, topic, rng.choice((OPUS, OPUS, SONNET)), version, sources)
+        for plot in _plots(rng, session):
+            start = session.play(plot, start).end + min(rng.lognormvariate(5, 0.9), 900)
         sessions.append(session)
     return [*sessions, _latest_session(rng, now)]
+
+
+def _plots(rng: Random, session: Session) -> list[Plot]:
+    plots = [random_plot(rng, prompt) for prompt in session.topic.prompts[: rng.randint(3, 5)]]
+    if session.sources == "live" and rng.random() < 0.4:
+        plots.insert(2, rng.choice(CHORES))
+    return [*plots, COMMIT] if rng.random() < 0.4 else plots
 
 
 def _starts(rng: Random, now: float) -> Iterator[float]:
@@ -41,9 +47,9 @@ def _starts(rng: Random, now: float) -> Iterator[float]:
 
 
 def _latest_session(rng: Random, now: float) -> Session:
-    session = Session(rng, "storefront", OPUS, _VERSIONS[-1])
-    session.title = "Flaky checkout test"
-    plots = (random_plot(rng, session.project, 3), CHORES[0], CHORES[1], random_plot(rng, session.project, 2))
+    prompts = ("Which tests failed this week?", "Run the checkout tests twenty times")
+    session = Session(rng, Topic("storefront", "Flaky checkout test", prompts), OPUS, _VERSIONS[-1])
+    plots = (random_plot(rng, prompts[0], 3), CHORES[0], CHORES[1], random_plot(rng, prompts[1], 2))
     for at, plot in enumerate(plots):
         session.play(plot, now - _LATEST_SESSION_SECONDS + 700 * at)
     session.play(SHOWPIECE, now - 420)
@@ -54,8 +60,8 @@ def coming_turns(rng: Random, now: float) -> Iterator[tuple[Session, Turn]]:
     """Yield turns without end, each starting as the one before ends. The first began a little before `now`."""
     start = now - 40
     while True:
-        session = Session(rng, rng.choice(list(PROJECTS)), SONNET, _VERSIONS[-1])
-        for _ in range(8):
-            turn = session.play(random_plot(rng, session.project, 14), start)
+        session = Session(rng, rng.choice(TOPICS), SONNET, _VERSIONS[-1])
+        for prompt in session.topic.prompts:
+            turn = session.play(random_plot(rng, prompt, 14), start)
             yield session, turn
             start = turn.end + 3

@@ -29,48 +29,8 @@ class Plot(NamedTuple):
     command: str | None = None
 
 
-# Each project with the titles of its sessions and the prompts that fit them.
-PROJECTS = {
-    "storefront": (
-        ("Fix the cart's total", "Speed up product search", "Checkout redesign", "Upgrade the router"),
-        (
-            "The cart total ignores discounts, find out why",
-            "Add a test for an empty basket",
-            "Make the search box debounce its requests",
-            "Why does the product page render twice?",
-            "Move the address form into its own component",
-            "Run the linter and fix what it finds",
-            "Show the delivery date on the summary page",
-            "Remove the old coupon banner",
-            "Commit this with a short message",
-        ),
-    ),
-    "billing-api": (
-        ("Retry failed webhooks", "Invoice rounding", "Split the payments module"),
-        (
-            "Retry failed webhooks with a backoff",
-            "Invoices are off by a cent, track it down",
-            "Write the migration for the refunds table",
-            "Explain how proration works here",
-            "Add an index for the overdue query",
-            "Cover the currency edge cases with tests",
-            "Review the diff before I push",
-            "Return 409 for a repeated charge",
-        ),
-    ),
-    "data-pipeline": (
-        ("Nightly job is slow", "Backfill the order history", "Schema checks"),
-        (
-            "Profile the nightly import",
-            "Make the backfill resumable",
-            "Reject rows with no timestamp",
-            "Which jobs still read the old table?",
-            "Batch the writes and measure again",
-            "Document the retention rules",
-        ),
-    ),
-}
 CHORES = (Plot("/compact", (Step(38),), "compact"), Plot("/model", (), "model"), Plot("/cost", (), "cost"))
+COMMIT = Plot("Commit this", (Step(2.4, (Use("Bash", 0.2),)), Step(3.9, (Use("Bash", 0.6, wait=21),)), Step(1.7)))
 
 _SEARCH = (Step(1.8, (Use("Grep", 0.3), Use("Glob", 0.2))), Step(3.4, (Use("Read"),)), Step(6.1))
 # One turn with everything that the waterfall can show.
@@ -95,11 +55,11 @@ SHOWPIECE = Plot(
 )
 
 
-def random_plot(rng: Random, project: str, steps: int | None = None) -> Plot:
+def random_plot(rng: Random, prompt: str, steps: int | None = None) -> Plot:
     count = min(round(rng.lognormvariate(1.2, 0.7)), 16) if steps is None else steps
     work = [_step(rng, may_launch=True) for _ in range(count)]
     last = Step(rng.uniform(0.4, 1), retries=3, fails=True) if rng.random() < 0.015 else Step(rng.uniform(3, 14))
-    return Plot(rng.choice(PROJECTS[project][1]), (*work, last))
+    return Plot(prompt, (*work, last))
 
 
 def _step(rng: Random, *, may_launch: bool) -> Step:

@@ -6,7 +6,8 @@ from random import Random
 from typing import Literal, NamedTuple
 from uuid import UUID
 
-from looptally.demo.plots import PROJECTS, Plot, Step, Use
+from looptally.demo.plots import Plot, Step, Use
+from looptally.demo.topics import Topic
 
 OPUS, SONNET, HAIKU = "claude-opus-4-6", "claude-sonnet-4-6", "claude-haiku-4-5"
 _DOLLARS_A_MILLION = {OPUS: 5, SONNET: 3, HAIKU: 1}
@@ -82,9 +83,9 @@ def with_subagents(requests: list[Request]) -> Iterator[Request]:
 class Session:
     """Times are Unix seconds."""
 
-    def __init__(self, rng: Random, project: str, model: str, version: str, sources: Sources = "live") -> None:
-        self.rng, self.project, self.version, self.sources = rng, project, version, sources
-        self.id, self.title = self.new_id(), rng.choice(PROJECTS[project][0])
+    def __init__(self, rng: Random, topic: Topic, model: str, version: str, sources: Sources = "live") -> None:
+        self.rng, self.topic, self.version, self.sources = rng, topic, version, sources
+        self.id = self.new_id()
         self.turns: list[Turn] = []
         self.events_sent = 0
         self._thread = Thread(model, "repl_main_thread")

@@ -31,7 +31,7 @@ class Sent(NamedTuple):
 
 def exports(session: Session, records: Iterable[Sent]) -> Iterator[Export]:
     origin = {"service.name": "claude-code", "service.version": session.version}
-    resource = {"attributes": _attributes(origin | {keys.PROJECT: session.project, keys.INSTANCE: session.id})}
+    resource = {"attributes": _attributes(origin | {keys.PROJECT: session.topic.project, keys.INSTANCE: session.id})}
     records = list(records)
     for signal in SIGNALS:
         plural, key, scope = _FRAMES[signal]

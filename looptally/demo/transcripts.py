@@ -21,8 +21,8 @@ def write_transcript(claude_folder: Path, session: Session) -> None:
         lines.append(_line(session, "user", turn.start, None) | prompt | {"uuid": turn.line_id})
         if session.sources in ("history", "both"):
             lines += _work(session, turn.requests)
-    lines.append({"type": "ai-title", "aiTitle": session.title, "sessionId": session.id})
-    path = claude_folder / "projects" / session.project / f"{session.id}.jsonl"
+    lines.append({"type": "ai-title", "aiTitle": session.topic.title, "sessionId": session.id})
+    path = claude_folder / "projects" / session.topic.project / f"{session.id}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(msgspec.json.Encoder().encode_lines(lines))
 
@@ -60,7 +60,7 @@ def _line(session: Session, type: str, time: float, agent: str | None) -> Line:
         "sessionId": session.id,
         "version": session.version,
         "entrypoint": "cli",
-        "cwd": f"/code/{session.project}",
+        "cwd": f"/code/{session.topic.project}",
         "agentId": agent,
         "isSidechain": agent is not None,
     }

@@ -83,8 +83,8 @@ def scale(largest: float) -> tuple[float, list[float]]:
     """Return a round top for an axis, and the round values up to it."""
     if largest <= 0:
         return 1, [0]
-    power = 10.0 ** math.floor(math.log10(largest / 4))
-    step = next(size * power for size in (1, 2, 5, 10) if largest <= 4 * size * power * 1.000001)
+    power = 10.0 ** math.floor(math.log10(largest / 5))
+    step = next(size * power for size in (1, 2, 5, 10) if largest <= 5 * size * power * 1.000001)
     count = math.ceil(largest / step - 1e-9)
     return count * step, [round(at * step, 12) for at in range(count + 1)]
 

@@ -10,9 +10,10 @@ from looptally.pages.titles import Titles
 from looptally.pages.visit import Visit
 from looptally.pages.waterfall import Waterfall
 from looptally.terminal.figures import compact, number
-from looptally.terminal.outline import Row, unix_ms, what_dominated
+from looptally.terminal.outline import unix_ms, what_dominated
+from mapping.keys import OUTCOME
 from storage.queries.loop_detail import LoopDetail
-from storage.queries.loop_work import CallDetail
+from storage.queries.loop_work import CallDetail, Step
 from storage.queries.parameters import LoopQuery
 
 _INPUT_KINDS = {"cache_read": "Read from cache", "cache_write": "Written to cache", "uncached_input": "Uncached"}
@@ -34,7 +35,7 @@ def page(visit: Visit) -> Response:
         waterfall=waterfall,
         strip=_input_strip([row.call for row in rows if row.call], row_address),
         chosen=chosen,
-        records=_records_of(loop, chosen),
+        records=_records_of(loop, chosen.step) if chosen and chosen.step else [],
         row_address=row_address,
         may_change=time.time() * 1000 - unix_ms(loop["last_seen"]) < _MAY_CHANGE_MS,
         titles=Titles(visit, [loop]),
@@ -55,8 +56,8 @@ def _input_strip(calls: list[CallDetail], row_address: str) -> charts.Chart | No
     return charts.stacked(slots, series, lambda value: compact(round(value)))
 
 
-def _records_of(loop: LoopDetail, row: Row | None) -> list[dict[str, Any]]:
-    if not row or not row.step:
-        return []
+def _records_of(loop: LoopDetail, step: Step) -> list[dict[str, Any]]:
+    """Those that give the step its outcome come first: a tool call's own span does not know how it ended."""
     records = {record["id"]: record for record in (*loop["spans"], *loop["events"])}
-    return [records[id] for id in row.step["record_ids"] if id in records]
+    own = [records[id] for id in step["record_ids"] if id in records]
+    return sorted(own, key=lambda record: record["attributes"].get(OUTCOME) != step["outcome"])

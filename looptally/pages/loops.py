@@ -5,7 +5,7 @@ from starlette.responses import Response
 from looptally.pages.filters import FilterBar, Menu
 from looptally.pages.titles import Titles
 from looptally.pages.visit import SELECTION, Visit
-from looptally.pages.wording import GAP_NAMES
+from looptally.terminal.wording import GAP_NAMES
 from storage.queries.loops import Loop
 from storage.queries.parameters import LoopsQuery, ToolsQuery
 

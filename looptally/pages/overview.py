@@ -8,12 +8,12 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from looptally.client.variables import connection_advice
-from looptally.pages import charts, wording
+from looptally.pages import charts
 from looptally.pages.filters import FilterBar
 from looptally.pages.over_time import period_slots
 from looptally.pages.titles import Titles
 from looptally.pages.visit import ALL_TIME, SELECTION, Visit
-from looptally.terminal import figures
+from looptally.terminal import figures, wording
 from mapping.canonical import rfc3339
 from storage.queries.parameters import LoopsQuery, Query, UsageQuery
 from storage.queries.totals import Figures
@@ -55,11 +55,12 @@ def page(visit: Visit) -> Response:
     dearest, slowest = (
         answers.loops(visit.query(LoopsQuery, sort=sort, limit=_LISTED))["items"] for sort in ("cost", "duration")
     )
+    filters = FilterBar(visit)
     return visit.render(
         "overview.html",
-        filters=FilterBar(visit),
+        filters=filters,
         usage=usage,
-        tiles=_tiles(usage, before),
+        tiles=_tiles(usage, before, counts_loops=filters.counts_loops),
         days_before=days,
         unit=unit,
         chart=charts.stacked(slots, charts.ranked_series(slots), charts.dollar_tick),
@@ -114,7 +115,7 @@ def _waiting(of: Figures) -> float | None:
     return of["time_ms"]["permission_wait"] if of["time_ms"] else None
 
 
-def _tiles(now: Usage, before: Usage | None) -> list[Tile]:
+def _tiles(now: Usage, before: Usage | None, *, counts_loops: bool) -> list[Tile]:
     def change(amount: Callable[[Figures], float | None], *, in_points: bool = False) -> str | None:
         new, old = amount(now), amount(before) if before else None
         if new is None or not old:
@@ -130,6 +131,6 @@ def _tiles(now: Usage, before: Usage | None) -> list[Tile]:
             figures.percent(now["cache_read_ratio"]),
             change(lambda of: of["cache_read_ratio"], in_points=True),
         ),
-        Tile("Loops", figures.number(now["loops"]), change(lambda of: of["loops"])),
+        Tile("Loops", figures.number(now["loops"] if counts_loops else None), change(lambda of: of["loops"])),
         Tile("Waiting on permission", figures.duration(_waiting(now)), change(_waiting)),
     ]

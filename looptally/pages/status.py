@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from looptally.pages.visit import Visit
-from looptally.pages.wording import fields_of
+from looptally.terminal.wording import fields_of
 from storage.queries.evidence import Conflict
 from storage.queries.parameters import IdentityQuery, Paging, Query, UsageQuery
 

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from looptally.pages import wording
 from looptally.pages.charts import laid_end_to_end
 from looptally.pages.clock import Clock
-from looptally.terminal import figures, outline
+from looptally.terminal import figures, outline, wording
 from looptally.terminal.text import counted
 
 if TYPE_CHECKING:

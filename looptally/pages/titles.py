@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from looptally.catalog.titles import read_titles
 from looptally.pages.visit import Visit
-from looptally.pages.wording import loop_name
+from looptally.terminal.wording import loop_name
 from storage.queries.loops import Loop
 
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from looptally.pages import charts, wording
+from looptally.pages import charts
 from looptally.pages.filters import FilterBar, Menu
 from looptally.pages.over_time import period_name, period_slots
 from looptally.pages.titles import Titles
 from looptally.pages.visit import SELECTION, Visit
-from looptally.terminal import figures
+from looptally.terminal import figures, wording
+from looptally.terminal.reports.usage import UsageReport
 from looptally.terminal.text import to_csv
 from storage.ledger.dimensions import LABEL_PREFIX, NAMED
 from storage.queries.parameters import GROUPINGS, PERIODS, LoopsQuery, ParameterError, UsageQuery
@@ -85,7 +86,7 @@ def page(visit: Visit) -> Response:
 
     if not unit:
         slots = _largest(asked.group_by[0], groups, measure, key_text)
-    charted = Menu("chart", "Chart", {name: measure.label for name, measure in _MEASURES.items()})
+    charted = Menu("chart", "Chart", {name: f"Chart: {each.label.lower()}" for name, each in _MEASURES.items()})
     return visit.render(
         "usage.html",
         filters=FilterBar(visit, charted, own=("group_by",)),
@@ -127,6 +128,5 @@ def _largest(
 
 
 def download(visit: Visit) -> Response:
-    asked = _asked(visit)
-    text = to_csv(asked.group_by, [])
+    text = to_csv(*UsageReport(visit.answers, _asked(visit)).sheet())
     return Response(text, media_type="text/csv", headers={"content-disposition": 'attachment; filename="usage.csv"'})

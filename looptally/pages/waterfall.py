@@ -13,6 +13,7 @@ _TICK_STEPS_MS = (
     *(1000 * seconds for seconds in (1, 2, 5, 10, 15, 30)),
     *(60_000 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 360)),
 )
+_TICK_UNITS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms"))
 _MOST_TICKS = 6
 _ATTEMPT = "agent_harness.request.attempt"
 
@@ -68,16 +69,10 @@ class Waterfall:
     def _ticks(self) -> list[tuple[float, str]]:
         wanted = self._length / _MOST_TICKS
         step = next((step for step in _TICK_STEPS_MS if step >= wanted), round(wanted / 3_600_000) * 3_600_000)
+        size, unit = next(unit for unit in _TICK_UNITS if step >= unit[0])
         # A label at the very end would run over the edge.
-        return [(at / self._length, _tick_text(at)) for at in range(0, int(self._length * 0.92) + 1, step)]
-
-
-def _tick_text(milliseconds: int) -> str:
-    if milliseconds < 1000:
-        return f"{milliseconds} ms" if milliseconds else "0"
-    if milliseconds < 120_000:
-        return f"{milliseconds / 1000:g} s"
-    return f"{milliseconds / 60_000:g} min" if milliseconds < 7_200_000 else f"{milliseconds / 3_600_000:g} h"
+        places = range(0, int(self._length * 0.92) + 1, step)
+        return [(at / self._length, f"{at // size:,} {unit}" if at else "0") for at in places]
 
 
 def _closings(rows: list[Row]) -> list[int]:

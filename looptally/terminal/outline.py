@@ -16,11 +16,6 @@ _SPENT = {
     "tool": "running tools",
     "other": "outside requests and tools",
 }
-_WITHOUT_ROOT = {
-    "running": "This turn is still running. Its time is split up once it ends.",
-    "ended": "No span gave this turn's start and end, so its time cannot be split up.",
-    "unknown": "This turn's end was never seen, so its time cannot be split up.",
-}
 
 
 @dataclass
@@ -75,7 +70,9 @@ def _beginning(step: Step) -> float:
 def what_dominated(loop: LoopDetail) -> str:
     split, whole = loop["time_ms"], loop["duration_ms"]
     if split is None or whole is None:
-        return _WITHOUT_ROOT[loop["state"]]
+        if loop["state"] == "running":
+            return "This turn is still running. Its time is split up once it ends."
+        return "No span gave this turn's start and end, so its time cannot be split up."
     if not whole or not (loop["calls"] or loop["tool_calls"]):
         return f"This turn took {duration(whole)}, with no request or tool call."
     parts = cast(dict[str, float], split)

@@ -2,12 +2,13 @@
 "use strict";
 
 const POLL_MS = 2000;
-// "Running" and "today" change with the clock, and refusals without the ledger.
+// Ranges move with the clock, and the status changes without the ledger.
 const STALE_MS = 20000;
 const page = document.getElementById("page");
 const tip = document.getElementById("tip");
 let madeAt = Date.now();
 let latestRequest = 0;
+let requestsUnderWay = 0;
 
 // Changes only what differs, so that focus, selection, scrolling and open folds stay as they are.
 function morph(old, fresh) {
@@ -44,8 +45,10 @@ function morph(old, fresh) {
 
 async function refresh(headers = {}) {
   const request = ++latestRequest;
+  requestsUnderWay++;
   const reply = await fetch(location.href, { headers: { accept: "text/html", ...headers } }).catch(() => null);
   const text = await reply?.text().catch(() => null);
+  requestsUnderWay--;
   document.getElementById("offline")?.toggleAttribute("hidden", text != null && reply.status < 500);
   if (reply?.redirected) location.reload(); // to the sign-in page
   if (!text || !reply.ok || reply.redirected || request !== latestRequest) return;
@@ -58,8 +61,9 @@ async function refresh(headers = {}) {
 async function poll() {
   const started = Date.now();
   try {
-    if (page.dataset.revision && !document.hidden) {
-      await refresh(started - madeAt < STALE_MS ? { "x-revision": page.dataset.revision } : {});
+    if (page.dataset.revision && !document.hidden && !requestsUnderWay) {
+      const isCurrent = started - madeAt < STALE_MS && !page.querySelector(":is(h1, td) .running");
+      await refresh(isCurrent ? { "x-revision": page.dataset.revision } : {});
     }
   } finally {
     // A page that is slow to make asks less often, so that it never keeps the server busy.

@@ -6,8 +6,7 @@ from itertools import groupby
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from looptally.pages import wording
-from looptally.terminal import figures, screen
+from looptally.terminal import figures, screen, wording
 from looptally.terminal.outline import TIME_PART_NAMES, Row, rows_of, unix_ms, what_dominated
 from looptally.terminal.reports import parts
 from looptally.terminal.screen import BLANK, Line, Styled, paragraph

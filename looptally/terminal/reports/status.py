@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from zoneinfo import ZoneInfo
 
 from looptally.answers import Status
-from looptally.pages import wording
-from looptally.terminal import figures, screen
+from looptally.terminal import figures, screen, wording
 from looptally.terminal.reports import parts
 from looptally.terminal.screen import BLANK, Line, Styled, paragraph
 from looptally.terminal.table import Cell, Column, counts, table

@@ -1,5 +1,7 @@
-"""The words that the pages put to the store's names."""
+"""The words that the terminal and the pages put to the store's names."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Final, cast
 
 from looptally.terminal.figures import BOUND_MARKS, DASH, compact, cost
@@ -7,7 +9,7 @@ from mapping.batch import Drop
 from receiver.refusals import Refusal
 from storage.queries.loop_work import CallDetail, ToolCallDetail
 from storage.queries.loops import Loop
-from storage.queries.totals import ToolCounts, Totals
+from storage.queries.totals import Figures, ToolCounts, Totals
 
 OUTCOMES: Final = {
     "success": "succeeded",
@@ -15,6 +17,14 @@ OUTCOMES: Final = {
     "denied": "denied",
     "cancelled": "cancelled",
     "unknown": "outcome unknown",
+}
+DECIDERS: Final = {
+    "config": "the settings",
+    "hook": "a hook",
+    "user_permanent": "the user, for good",
+    "user_temporary": "the user, this once",
+    "user_abort": "the user, who interrupted",
+    "user_reject": "the user, who refused",
 }
 COST_BASES: Final = {
     "vendor_reported": "as the client reported it",
@@ -57,6 +67,8 @@ DROPS: Final = {
     Drop.INVALID_POINT: "A metric point with no usable value. The sender was told.",
 }
 REFUSALS: Final = {refusal.reason: f"{refusal.message[0].upper()}{refusal.message[1:]}." for refusal in Refusal}
+# Other gaps are about other requests, and take nothing from this one's cost.
+_GAPS_IN_USAGE = {"usage_partial", "usage_missing", "retry_usage_unknown"}
 
 
 def token_count(totals: Totals, *kinds: str) -> int | None:
@@ -72,6 +84,10 @@ def tokens(totals: Totals, *kinds: str) -> str:
 
 def grouping(name: str) -> str:
     return "MCP server" if name == "mcp" else name if ":" in name else name.replace("_", " ").capitalize()
+
+
+def gaps_among(items: Iterable[Loop | Figures]) -> Counter[str]:
+    return sum((Counter(item["totals"]["gaps"]) for item in items), Counter())
 
 
 def troubles(tools: ToolCounts) -> str:
@@ -96,7 +112,7 @@ def tool_name(tool: ToolCallDetail) -> str:
 
 
 def cost_of_call(call: CallDetail) -> str:
-    bound = "unknown" if "unjoined" in call["gaps"] else "lower" if call["gaps"] else "observed"
+    bound = "observed" if _GAPS_IN_USAGE.isdisjoint(call["gaps"]) else "lower"
     return cost(cast(Totals, {"cost": call["cost"], "bound": bound}))
 
 
