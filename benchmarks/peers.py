@@ -1,6 +1,6 @@
 """looptally beside MLflow, Phoenix and ccusage on the same input, by CPU time: `python -m benchmarks.peers`.
 
-`--install` first puts the peers under .cache/peers, which takes 1.5 GB. The comparison needs Linux: it runs in a
+`--install` first puts the peers under .cache/peers, which takes about 2 GB. The comparison needs Linux: it runs in a
 network namespace with only loopback, since Phoenix's gRPC port binds every interface.
 """
 
@@ -21,6 +21,7 @@ from urllib.request import Request, urlopen
 
 import psutil
 
+from benchmarks.measure import report
 from benchmarks.peer_programs import Ccusage, Mlflow, Phoenix, TraceViewer
 from benchmarks.transcripts import write_transcripts
 from benchmarks.workload import Export, exports
@@ -87,7 +88,7 @@ def compare_ingest(viewers: list[TraceViewer], batches: int, folder: Path) -> No
             theirs = ingest(viewer.url, viewer.headers, viewer.process.pid, viewer.spans, load)
         show(viewer, theirs)
         ratio = theirs.cpu_seconds / ours.cpu_seconds
-        print(f"    looptally has {ratio:,.0f} times that rate (target {VIEWER_TARGETS[viewer]})", flush=True)
+        report("    looptally beside it", ratio, "times", least=VIEWER_TARGETS[viewer])
 
 
 def run(command: list[str | Path], home: Path) -> tuple[Cost, str]:
@@ -117,17 +118,15 @@ def compare_reports(megabytes: int, home: Path) -> None:
     theirs, output = median_run(CCUSAGE.daily_report(), home)
     counted = json.loads(output)["totals"]["outputTokens"]
     print(f"  {CCUSAGE}: {theirs}; it counts {counted:,} of {written.output_tokens:,} output tokens")
-    print(
-        f"    looptally's report is {theirs.cpu_seconds / ours.cpu_seconds:.1f} times as fast by CPU time"
-        f" (target {CCUSAGE_TARGET} at 1 GB), and {theirs.seconds / ours.seconds:.1f} times by the clock"
-    )
+    report("    looptally beside it, by CPU time", theirs.cpu_seconds / ours.cpu_seconds, "times", least=CCUSAGE_TARGET)
+    report("    by the clock", theirs.seconds / ours.seconds, "times")
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--install", action="store_true", help="install the peers that are missing")
     parser.add_argument("--batches", type=int, default=8, help=f"timed exports of {BATCH} spans; 0 for none")
-    parser.add_argument("--megabytes", type=int, default=1000, help="of transcripts; 0 for none")
+    parser.add_argument("--megabytes", type=int, default=1000, help="of transcripts, as in the target; 0 for none")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     if not options.inside:
