@@ -7,15 +7,18 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from looptally.cli.serve import HttpPort
 
-def demo() -> None:
+
+def demo(http_port: HttpPort = 0) -> None:
     """Serve the pages on two weeks of generated activity.
 
-    It uses a temporary store and a free port, so it never meets your own data or a running `serve`.
+    It uses a temporary store and by default a free port, so it never meets your own data or a running `serve`.
 
     \b
     Examples:
       looptally demo
+      looptally demo --http-port 8000
     """
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from tempfile import TemporaryDirectory
@@ -35,4 +38,6 @@ def demo() -> None:
         with Store(db) as store, closing(Feed(store, claude_folder, time.time())) as feed:
             feed.send_past()
             feed.start()
-            running.serve(Settings(db, http_port=0, grpc_port=0, keep=KEEP, titles_folder=claude_folder, is_demo=True))
+            running.serve(
+                Settings(db, http_port=http_port, grpc_port=0, keep=KEEP, titles_folder=claude_folder, is_demo=True)
+            )

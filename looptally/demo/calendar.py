@@ -14,7 +14,7 @@ _VERSIONS = ("2.1.351", "2.1.358")
 _START_HOURS = (9, 11, 14, 16)
 _LATEST_SESSION_SECONDS = 3600
 # By the session's place in the calendar, counted from the newest.
-_OTHER_SOURCES: dict[int, Sources] = {2: "both", 3: "events", 5: "history", 8: "both", 19: "history", 23: "events"}
+_OTHER_SOURCES: dict[int, Sources] = {2: "both", 7: "events", 8: "both", 19: "history", 23: "events"}
 
 
 def past_sessions(rng: Random, now: float) -> list[Session]:

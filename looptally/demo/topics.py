@@ -1,4 +1,4 @@
-"""What the generated sessions are about. It is all made up, and reaches the pages as any title does: from transcripts."""
+"""What the generated sessions are about. It is made up, and reaches the pages through transcripts."""
 
 from typing import NamedTuple
 

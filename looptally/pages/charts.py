@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from looptally.terminal.figures import compact
+
 _COLOURS = 6
 _LABELS = 8
 _FEWEST_SLOTS = 7
@@ -90,4 +92,7 @@ def scale(largest: float) -> tuple[float, list[float]]:
 
 
 def dollar_tick(value: float) -> str:
-    return f"${value:,.0f}" if value % 1 == 0 else f"${value:.2f}" if value >= 0.01 else f"${value:.9f}".rstrip("0")
+    if value % 1 == 0:
+        return f"${compact(round(value))}"
+    whole, _, fraction = f"{value:.9f}".rstrip("0").partition(".")
+    return f"${whole}.{fraction:0<2}"

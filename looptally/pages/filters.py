@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from looptally.pages.visit import ALL_TIME, Visit
-from storage.ledger.dimensions import OF_REQUESTS
 from storage.queries.parameters import UsageQuery
 
 _RANGES = {"today": "Today", "7d": "7 days", "30d": "30 days", ALL_TIME: "All"}
@@ -25,7 +24,6 @@ class FilterBar:
         self.ranges = _RANGES
         self.since = visit.value("since") or ALL_TIME
         self.chosen_range = self.since if self.since in _RANGES and not visit.value("until") else None
-        self.counts_loops = OF_REQUESTS.isdisjoint(visit.given)
         self.menus = [menu for menu in (*_selection_menus(visit), *menus) if _can_show(menu, visit)]
         controlled = [*(menu.name for menu in self.menus), *own, "since", "until", "cursor"]
         self.carried = {name: values for name, values in visit.given.items() if name not in controlled}

@@ -55,12 +55,11 @@ def page(visit: Visit) -> Response:
     dearest, slowest = (
         answers.loops(visit.query(LoopsQuery, sort=sort, limit=_LISTED))["items"] for sort in ("cost", "duration")
     )
-    filters = FilterBar(visit)
     return visit.render(
         "overview.html",
-        filters=filters,
+        filters=FilterBar(visit),
         usage=usage,
-        tiles=_tiles(usage, before, counts_loops=filters.counts_loops),
+        tiles=_tiles(usage, before),
         days_before=days,
         unit=unit,
         chart=charts.stacked(slots, charts.ranked_series(slots), charts.dollar_tick),
@@ -115,7 +114,7 @@ def _waiting(of: Figures) -> float | None:
     return of["time_ms"]["permission_wait"] if of["time_ms"] else None
 
 
-def _tiles(now: Usage, before: Usage | None, *, counts_loops: bool) -> list[Tile]:
+def _tiles(now: Usage, before: Usage | None) -> list[Tile]:
     def change(amount: Callable[[Figures], float | None], *, in_points: bool = False) -> str | None:
         new, old = amount(now), amount(before) if before else None
         if new is None or not old:
@@ -131,6 +130,6 @@ def _tiles(now: Usage, before: Usage | None, *, counts_loops: bool) -> list[Tile
             figures.percent(now["cache_read_ratio"]),
             change(lambda of: of["cache_read_ratio"], in_points=True),
         ),
-        Tile("Loops", figures.number(now["loops"] if counts_loops else None), change(lambda of: of["loops"])),
+        Tile("Loops", figures.number(now["loops"]), change(lambda of: of["loops"])),
         Tile("Waiting on permission", figures.duration(_waiting(now)), change(_waiting)),
     ]

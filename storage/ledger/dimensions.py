@@ -19,8 +19,6 @@ LABEL_PREFIX: Final = "label:"
 _CONTEXT_KEYS = {keys.PROJECT: "project", keys.WORKSPACE: "workspace", keys.BRANCH: "branch"}
 NAMED: Final = (*_CONTEXT_KEYS.values(), "agent", "skill", "mcp")
 DIMENSIONS: Final = ("model", "query_source", "client_version", *NAMED)
-# One loop can span several of each, so loops and their time are not counted by them.
-OF_REQUESTS: Final = frozenset({"model", "query_source", "agent", "skill", "mcp"})
 
 
 def context_of(observations: Iterable[Seen]) -> Dimensions:

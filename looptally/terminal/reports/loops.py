@@ -5,9 +5,8 @@ from datetime import datetime
 from typing import Final
 from zoneinfo import ZoneInfo
 
-from looptally.pages import wording
 from looptally.reader import Reader, many_loops
-from looptally.terminal import figures, screen
+from looptally.terminal import figures, screen, wording
 from looptally.terminal.reports import parts
 from looptally.terminal.screen import BLANK, Line, Styled, paragraph
 from looptally.terminal.table import Column, counts, figure, table

@@ -10,10 +10,12 @@ from looptally.terminal.table import Cell, Column, counts, figure, table
 from looptally.terminal.text import one_line
 from mapping.checks import OTHER
 from mapping.names import KINDS
-from storage.ledger.dimensions import LABEL_PREFIX, OF_REQUESTS
+from storage.ledger.dimensions import LABEL_PREFIX
 from storage.queries.parameters import PERIODS, UsageQuery
 from storage.queries.totals import Figures
 
+# One loop can span several of each, so loops are not counted by them.
+_OF_REQUESTS = {"model", "query_source", "agent", "skill", "mcp"}
 _HEADINGS = {"week": "Week of", "mcp": "MCP server"}
 _BAR_SIZE = 10
 
@@ -35,7 +37,7 @@ class UsageReport:
         if not (totals["requests"] or totals["tools"]["total"] or self.answer["loops"]):
             return parts.nothing("requests", query)
         return [
-            *parts.title(f"Usage by {' and '.join(query.group_by)}", query),
+            *parts.title(f"Usage by {' and '.join(', '.join(query.group_by).rsplit(', ', 1))}", query),
             *table(self._columns(), screen.width(), has_total=bool(self.answer["groups"])),
             *parts.legend([totals]),
             *parts.unpriced(self._unpriced()),
@@ -71,7 +73,7 @@ class UsageReport:
         return [*(Styled(parts.bar(cost / most, _BAR_SIZE), "cyan") for cost in costs), ""]
 
     def _loops(self, row: Figures) -> int | None:
-        return row["loops"] if OF_REQUESTS.isdisjoint([*self._query.group_by, *self._query.dimensions()]) else None
+        return row["loops"] if _OF_REQUESTS.isdisjoint([*self._query.group_by, *self._query.dimensions()]) else None
 
     def _unpriced(self) -> dict[str | None, int]:
         if "unpriced" not in self.answer["totals"]["gaps"]:
