@@ -1,5 +1,7 @@
 """The `looptally` command: finds the subcommand, and turns known faults into one-line messages."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -100,6 +102,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # On Windows a pipe would get a code page that has no ≥.
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    if sys.argv[1:] and _MODULES.get(sys.argv[1]) == "reports":
+        # A report is mostly loading, and the collector's passes over what is loaded find nothing.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         app()
     except UserError as error:

@@ -27,6 +27,7 @@ TOTALS_HEADER: Final = (
     *(f"{part}_ms" for part in TIME_PARTS),
 )
 OUTCOME_STYLES: Final = {"failure": "red", "denied": "yellow", "cancelled": "yellow", "unknown": "dim"}
+_PRICE_FORM = '"input": N, "output": N, "cache_read": N, "cache_write_5m": N, "cache_write_1h": N'
 _MARK_MEANINGS = {"lower": "is a lower bound", "unknown": "may lack something, or count it twice"}
 
 
@@ -135,8 +136,7 @@ def unpriced(requests: Mapping[str | None, int]) -> list[Line]:
         BLANK,
         *paragraph(f"No price is known for {listed}.", "yellow"),
         *paragraph("Write your prices, in USD per million tokens, to a file of this form:"),
-        [Styled(f'  {{"{example}": {{"input": N, "output": N, "cache_read": N,')],
-        [Styled('    "cache_write_5m": N, "cache_write_1h": N}}')],
+        *paragraph(f'{{"{example}": {{{_PRICE_FORM}}}}}', lead=Styled("  ")),
         *paragraph("Then run `looptally rebuild --prices FILE`."),
     ]
     if None in names.values():

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,13 +13,13 @@ from looptally.terminal.reports import loops as listing
 from looptally.terminal.reports.parts import narrowings
 from looptally.terminal.text import complain, to_csv
 from mapping.errors import UserError
-from storage.queries.loops import Loop
+from storage.queries.loops import Loop, State
 from storage.queries.parameters import LoopQuery, LoopsQuery, NotFoundError
 
 # Loops are listed by their start, so this is the longest turn whose end is noticed.
 _WINDOW = "24h"
-# The client sends its signals apart, each every five seconds.
-_OTHER_SIGNALS_SECONDS = 6
+# The client sends its signals apart, each every five seconds, so a cost may follow its turn's end.
+_HOLD_SECONDS = 6
 _LEAST_PAUSE_SECONDS = 1
 _PAUSE_PER_SECOND_OF_WORK = 5
 # Later rows are not known when the headings are printed.
@@ -28,46 +28,50 @@ _LEAST_NOTES = 14
 
 
 class Endings:
-    """Tells which loops have ended since it last looked, each of them once."""
+    """Tells which loops have stopped running since it last looked. One whose end comes after all is told again."""
 
     def __init__(self, reader: Reader, query: LoopsQuery, clock: Callable[[], float] = time.monotonic) -> None:
         self._reader, self._query, self._clock = reader, query, clock
-        self._told: set[str] = set()
+        self._told: dict[str, State] = {}
         self._held_since: dict[str, float] = {}
 
     def start(self, count: int) -> list[Loop]:
-        """Return the last few that had ended before, the oldest first."""
+        """Return the last few that had stopped before, the oldest first."""
         listed = self._recent()
-        self._told = {loop["id"] for loop in listed if loop["state"] == "ended"}
-        unended = len(listed) - len(self._told)
-        latest = many_loops(self._reader, self._query, count + unended)["items"] if count else []
-        earlier = [loop for loop in latest if loop["state"] == "ended"][:count]
-        self._told.update(loop["id"] for loop in earlier)
-        return earlier[::-1]
+        self._told = {loop["id"]: loop["state"] for loop in listed if loop["state"] != "running"}
+        running = len(listed) - len(self._told)
+        latest = many_loops(self._reader, self._query, count + running)["items"] if count else []
+        return self._tell([loop for loop in latest if loop["state"] != "running"][:count][::-1])
 
     def look(self) -> list[Loop]:
         listed, now = self._recent(), self._clock()
         present = {loop["id"] for loop in listed}
-        self._told = (self._told & present) | set(self._later_ids(self._told - present))
-        fresh = [loop for loop in listed if loop["state"] == "ended" and loop["id"] not in self._told]
-        self._held_since = {loop["id"]: self._held_since.get(loop["id"], now) for loop in fresh}
-        due = [
-            loop for loop in fresh if _is_complete(loop) or now - self._held_since[loop["id"]] >= _OTHER_SIGNALS_SECONDS
-        ]
-        self._told.update(loop["id"] for loop in due)
-        return sorted(due, key=lambda loop: loop["last_seen"])
+        self._told = {
+            current: state
+            for id, state in self._told.items()
+            if (current := id if id in present else self._later_id(id))
+        }
+        fresh = sorted(filter(self._is_news, listed), key=lambda loop: loop["last_seen"])
+        self._held_since = held = {loop["id"]: self._held_since.get(loop["id"], now) for loop in fresh}
+        return self._tell([loop for loop in fresh if _is_complete(loop) or now - held[loop["id"]] >= _HOLD_SECONDS])
+
+    def _is_news(self, loop: Loop) -> bool:
+        return loop["state"] != "running" and self._told.get(loop["id"]) not in ("ended", loop["state"])
+
+    def _tell(self, loops: list[Loop]) -> list[Loop]:
+        self._told.update((loop["id"], loop["state"]) for loop in loops)
+        return loops
 
     def _recent(self) -> list[Loop]:
-        return many_loops(self._reader, LoopsQuery.model_validate(self._query.model_dump() | {"since": _WINDOW}), None)[
-            "items"
-        ]
+        query = LoopsQuery.model_validate(self._query.model_dump() | {"since": _WINDOW})
+        return many_loops(self._reader, query, None)["items"]
 
-    def _later_ids(self, vanished: set[str]) -> Iterator[str]:
+    def _later_id(self, id: str) -> str | None:
         """A loop takes another id when a late record joins it to its root."""
-        for id in vanished:
-            with suppress(NotFoundError):
-                if (later := self._reader.loop(id, LoopQuery(limit=1, realm=self._query.realm))["id"]) != id:
-                    yield later
+        with suppress(NotFoundError):
+            if (later := self._reader.loop(id, LoopQuery(limit=1, realm=self._query.realm))["id"]) != id:
+                return later
+        return None
 
 
 def _is_complete(loop: Loop) -> bool:
