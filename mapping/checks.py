@@ -21,7 +21,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 _NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][-+]?\d{1,3})?", re.ASCII)
 _VERSION = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,5})([-+][\w.+-]{1,60})?", re.ASCII)
-_LABELLED_AGENT = re.compile(r"a.+-([0-9a-f]{16})")
+_LABELLED_AGENT = re.compile(r"a.+-([0-9a-f]{6,})")
 _GLOBAL_ID = re.compile(r"(req|msg|toolu|srvtoolu)_\w+|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _CREDENTIAL = re.compile(
     r"""[^A-Za-z0-9](

@@ -27,7 +27,7 @@ def response_fields(line: Line) -> dict[str, Any] | None:
         return None
     if line.isApiErrorMessage is True:
         # Its message id, model and zero usage are all placeholders.
-        failure = {"apiErrorStatus": line.apiErrorStatus, "error": line.error}
+        failure = {"apiErrorStatus": line.apiErrorStatus, "error": None if line.error == "unknown" else line.error}
         return {"requestId": line.requestId, "outcome": "failure", **failure}
     if message.model == "<synthetic>":
         return None

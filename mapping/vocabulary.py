@@ -22,8 +22,9 @@ _built_in_tool = one_of(
     skill_tool="Skill",
 )
 _error_class = one_of(
-    """aborted api_error api_timeout authentication_error auth_error billing_error client_error connection_error
-    invalid_request_error not_found_error overloaded_error permission_error prompt_too_long rate_limit rate_limit_error
+    """aborted api_error api_timeout authentication_error authentication_failed auth_error billing_error client_error
+    connection_error invalid_request invalid_request_error max_output_tokens not_found_error overloaded_error
+    permission_error prompt_too_long rate_limit rate_limit_error
     request_too_large server_error server_overload timeout_error tool_error AbortError Error McpToolCallError RangeError
     ShellError SyntaxError TelemetrySafeError TimeoutError TypeError Error_EACCES Error_ECONNREFUSED Error_ECONNRESET
     Error_EEXIST Error_EISDIR Error_ENOENT Error_ENOSPC Error_ENOTDIR Error_EPERM Error_EPIPE Error_ETIMEDOUT"""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mapping import keys, record
+from mapping.checks import OTHER
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, Seen, reading_rank
 from storage.ledger.links import CALL_TYPES, input_counts, scoped
 from storage.ledger.nearest import nearest
@@ -41,8 +42,8 @@ class Call:
     @property
     def model(self) -> str | None:
         get = self.values.get
-        model: str | None = get(keys.MODEL_NAME) or get(keys.RESPONSE_MODEL) or get(keys.REQUEST_MODEL)
-        return model
+        model: str | None = get(keys.RESPONSE_MODEL)
+        return model if model and model != OTHER else get(keys.MODEL_NAME) or model or get(keys.REQUEST_MODEL)
 
     @property
     def is_partial(self) -> bool:
