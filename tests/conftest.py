@@ -43,3 +43,20 @@ def server(start_server):
 def pipeline(tmp_path_factory):
     with Pipeline(tmp_path_factory.mktemp("store") / "store.db") as opened:
         yield opened
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-golden", action="store_true", help="rewrite the golden files and generated pages")
+
+
+@pytest.fixture
+def golden(request):
+    """Compare text with a reviewed file. A run that rewrites the file never passes."""
+
+    def compare(path, actual):
+        if request.config.getoption("--update-golden"):
+            path.write_text(actual, encoding="utf-8")
+            pytest.fail(f"rewrote {path}: review the diff, then run again")
+        assert actual == path.read_text(encoding="utf-8"), "if the change is meant, run pytest with --update-golden"
+
+    return compare
