@@ -15,6 +15,7 @@ MIN_TOKEN_LENGTH = 16
 REALM = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 # An equals sign stands only at the end, as in base64, so that it can also part a name from its token.
 _ENTRY = re.compile(r"(?:(?P<names>[^=]+)=)?(?P<secret>[A-Za-z0-9._~+/-]+=*)")
+_BASE64_OF_32_BYTES = 44
 _MAX_FILE_CHARACTERS = 2**20
 
 
@@ -98,6 +99,9 @@ def _split(values: Iterable[str]) -> Iterator[str]:
 
 
 def _parse(entry: str, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
+    if entry.endswith("=") and entry.count("=") == 1 and len(entry) != _BASE64_OF_32_BYTES:
+        # What an unset variable leaves of NAME=$TOKEN. The name must not pass for a token that reads every realm.
+        raise UserError(f"{role} is empty after its equals sign; is its variable set?")
     found = _ENTRY.fullmatch(entry)
     names = tuple(found["names"].split(",")) if found and found["names"] else ()
     if found is None or not all(map(REALM.fullmatch, names)):

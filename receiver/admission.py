@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from receiver.limits import MAX_WAITING_BYTES, MAX_WAITING_REQUESTS
+from receiver.uploads import Uploads
 
 
 class Place:
@@ -16,6 +17,7 @@ class Place:
 
 class Admission:
     def __init__(self) -> None:
+        self.uploads = Uploads()
         self._places: set[Place] = set()
         self._size = 0
         # One request at a time may go past the budget, so that the largest allowed still gets through.
@@ -37,6 +39,17 @@ class Admission:
 
     def grow(self, place: Place, size: int) -> bool:
         """Return False if there is no room. Bytes count as they arrive, so a slow sender holds little."""
+        if self._take(place, size):
+            return True
+        self.uploads.hurry()
+        return False
+
+    async def wait_to_grow(self, place: Place, size: int) -> None:
+        while not self.grow(place, size):
+            self._freed.clear()
+            await self._freed.wait()
+
+    def _take(self, place: Place, size: int) -> bool:
         if place not in self._places and len(self._places) >= MAX_WAITING_REQUESTS:
             return False
         if place is not self._oversize:
@@ -50,8 +63,3 @@ class Admission:
         place.size += size
         self._places.add(place)
         return True
-
-    async def wait_to_grow(self, place: Place, size: int) -> None:
-        while not self.grow(place, size):
-            self._freed.clear()
-            await self._freed.wait()

@@ -9,3 +9,4 @@ MAX_JSON_VALUES: Final = 2_000_000  # counted by commas, before anything is buil
 MAX_WAITING_BYTES: Final = 16 * 2**20
 MAX_WAITING_REQUESTS: Final = 512
 BODY_SECONDS: Final = 30.0
+HURRIED_BODY_SECONDS: Final = 3.0  # once another request needs the room

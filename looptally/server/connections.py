@@ -11,7 +11,7 @@ from receiver.refusals import Refusal
 
 IDLE_SECONDS: Final = 75
 DRAIN_SECONDS: Final = 8
-_FIRST_HEAD_SECONDS = 10
+FIRST_HEAD_SECONDS: Final = 10
 _REQUEST_SECONDS = 120
 _MAX_HEAD_BYTES = 2**17
 _MAX_CONNECTIONS = 4096
@@ -39,11 +39,11 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
 
     class GuardedProtocol(HttpToolsProtocol):
         _timer: asyncio.TimerHandle | None = None
-        _head_bytes: int | None = None
+        _head_bytes = 0  # since the last byte of a body: a chunked body's own lines and trailers count too
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
-            self._wait_for_peer(_FIRST_HEAD_SECONDS)
+            self._wait_for_peer(FIRST_HEAD_SECONDS)
             if len(self.connections) > max_connections:
                 # Making room beats refusing: a newcomer may be an export, and the longest silent is not.
                 longest = next(iter(waiting))
@@ -61,21 +61,19 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
                 count_refusal(Refusal.WRONG_PORT)
                 self.send_400_response(Refusal.WRONG_PORT.message)
                 return
-            was_in_head = self._head_bytes is not None
+            self._head_bytes += len(data)
             super().data_received(data)
-            if was_in_head and self._head_bytes is not None:
-                self._head_bytes += len(data)
-                if self._head_bytes > _MAX_HEAD_BYTES:
-                    self.send_400_response("the request's head is too large")
-
-        def on_message_begin(self) -> None:
-            self._head_bytes = 0
-            super().on_message_begin()
+            if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
+                self.send_400_response("the request's head is too large")
 
         def on_headers_complete(self) -> None:
-            self._head_bytes = None
+            self._head_bytes = 0
             self._wait_for_peer(_REQUEST_SECONDS)
             super().on_headers_complete()
+
+        def on_body(self, body: bytes) -> None:
+            self._head_bytes = 0
+            super().on_body(body)
 
         def on_message_complete(self) -> None:
             if not self.cycle.response_complete:
@@ -84,7 +82,7 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
 
         def on_response_complete(self) -> None:
             if self in self.connections:
-                self._wait_for_peer(IDLE_SECONDS + _FIRST_HEAD_SECONDS)
+                self._wait_for_peer(IDLE_SECONDS + FIRST_HEAD_SECONDS)
             super().on_response_complete()
 
         def shutdown(self) -> None:

@@ -42,16 +42,18 @@ def add_grpc_port(server: grpc.aio.Server, settings: Settings, address: str) -> 
         raise UserError(f"cannot serve gRPC on {target}; choose another port with --grpc-port") from None
 
 
-def check_tls(settings: Settings) -> None:
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
     if not settings.tls_cert or not settings.tls_key:
-        return
+        return None
     for option, path in (("--tls-cert", settings.tls_cert), ("--tls-key", settings.tls_key)):
         if not os.access(path, os.R_OK):
             raise UserError(f"{option} {path}: the file is missing or cannot be read")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
     except OSError:
         raise UserError("--tls-cert and --tls-key must be a PEM certificate and its key, with no passphrase") from None
+    return context
 
 
 def bracketed(host: str) -> str:

@@ -7,8 +7,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import anyio.to_thread
 import uvicorn
@@ -16,6 +15,7 @@ import uvicorn
 from looptally.server import listeners
 from looptally.server.connections import DRAIN_SECONDS, IDLE_SECONDS, connection_limit, guarded_protocol
 from looptally.server.greeting import greet
+from looptally.server.http_server import HttpServer
 from looptally.server.logs import configure_logs
 from looptally.server.metrics import Metrics
 from looptally.server.retention import Retention
@@ -37,16 +37,9 @@ _SWITCH_SECONDS = 0.001
 log = logging.getLogger("looptally")
 
 
-class _HttpServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own handling raises the signal again afterwards, and a clean stop must exit with 0."""
-        yield
-
-
 def serve(settings: Settings) -> None:
     configure_logs(as_json=settings.json_logs)
-    listeners.check_tls(settings)
+    tls = listeners.tls_context(settings)
     sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as opened:
         http_socket = opened.enter_context(listeners.bind(settings.host, settings.http_port, "--http-port"))
@@ -63,10 +56,8 @@ def serve(settings: Settings) -> None:
             proxy_headers=False,
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS + 1,
-            ssl_certfile=settings.tls_cert,
-            ssl_keyfile=settings.tls_key,
         )
-        server = _HttpServer(config)
+        server = HttpServer(config, tls, max_handshakes=max_connections // 8)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         # Modules live for ever, and records hold no cycles, so the collector's passes over them are wasted.

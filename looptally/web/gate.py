@@ -44,7 +44,7 @@ def is_visitor(request: HTTPConnection) -> bool:
 
 class Gate:
     def __init__(self, routes: ASGIApp, site: Site) -> None:
-        self._routes, self._site = routes, site
+        self.routes, self._site = routes, site
         self._exports = OtlpHttp(site.receiver)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,7 +56,7 @@ class Gate:
                 message["headers"] = [*message.get("headers", ()), *_HEADERS, (b"cache-control", caching)]
             await send(message)
 
-        application: ASGIApp = self._routes
+        application: ASGIApp = self.routes
         try:
             self._check_host_and_origin(request)
             if is_export(scope):

@@ -14,6 +14,7 @@ from receiver.ingest import Export, Receiver
 from receiver.otlp import replies
 from receiver.otlp.decoding import Signal
 from receiver.refusals import Refusal, RefusedError
+from receiver.uploads import Turns, Uploads
 from storage.deliveries import NO_REALM
 
 _SERVICES: dict[Signal, str] = {
@@ -24,7 +25,6 @@ _SERVICES: dict[Signal, str] = {
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 # Flow control keeps a message with its sender until it is read, so this bounds what waiting calls hold.
 _READS_AT_ONCE = 16
-_READ_SECONDS = 10.0
 _MAX_WAIT_SECONDS = 30.0
 _REPLY_SECONDS = 0.25
 _RETRY_SECONDS = 0.25
@@ -58,7 +58,7 @@ def create_server(receiver: Receiver, max_connections: int) -> grpc.aio.Server:
 class _Service:
     def __init__(self, receiver: Receiver) -> None:
         self._receiver = receiver
-        self._reads = asyncio.Semaphore(_READS_AT_ONCE)
+        self._reads, self._uploads = Turns(_READS_AT_ONCE), Uploads()
         self._waiting = 0
 
     async def export(self, signal: Signal, _: object, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
@@ -88,9 +88,11 @@ class _Service:
         if self._waiting >= limits.MAX_WAITING_REQUESTS:
             raise RefusedError(Refusal.BUSY)
         self._waiting += 1
+        if not self._reads.free:
+            self._uploads.hurry()
         try:
-            async with asyncio.timeout(deadline - time.monotonic()), self._reads:
-                body = await _read(context)
+            async with asyncio.timeout(deadline - time.monotonic()), self._reads.turn():
+                body = await self._read(context)
                 place = held.enter_context(self._receiver.admission.place())
                 await self._receiver.admission.wait_to_grow(place, len(body))
                 return body
@@ -98,6 +100,19 @@ class _Service:
             raise RefusedError(Refusal.BUSY) from None
         finally:
             self._waiting -= 1
+
+    async def _read(self, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
+        try:
+            async with self._uploads.deadline():
+                if self._waiting > _READS_AT_ONCE:
+                    self._uploads.hurry()
+                body = await context.read()
+        except (TimeoutError, grpc.aio.BaseError):
+            raise RefusedError(Refusal.TOO_SLOW) from None
+        if not isinstance(body, bytes):
+            # The library has already ended the call, and does not say why.
+            raise RefusedError(Refusal.UNREADABLE_MESSAGE)
+        return body
 
     async def _stored(self, export: Export, deadline: float) -> Batch:
         while True:
@@ -109,14 +124,3 @@ class _Service:
                 if error.refusal is not Refusal.STORE_UNAVAILABLE or next_try_ends > deadline:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
-
-
-async def _read(context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
-    try:
-        body = await asyncio.wait_for(context.read(), _READ_SECONDS)
-    except (TimeoutError, grpc.aio.BaseError):
-        raise RefusedError(Refusal.TOO_SLOW) from None
-    if not isinstance(body, bytes):
-        # The library has already ended the call, and does not say why.
-        raise RefusedError(Refusal.UNREADABLE_MESSAGE)
-    return body

@@ -1,7 +1,5 @@
 """OTLP/HTTP, as a bare ASGI application: an export needs none of a framework's work."""
 
-import asyncio
-
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -78,7 +76,7 @@ class OtlpHttp:
     async def _body(self, receive: Receive, place: Place, weight: int) -> bytes:
         parts, size = [], 0
         try:
-            async with asyncio.timeout(limits.BODY_SECONDS):
+            async with self._receiver.admission.uploads.deadline():
                 while (message := await receive())["type"] == "http.request":
                     parts.append(message.get("body", b""))
                     size += len(parts[-1])
