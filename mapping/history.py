@@ -52,6 +52,7 @@ class FileState(msgspec.Struct):
     current: Thread = Thread()
     threads: dict[int, Thread] = {}
     tool_uses: dict[str, _ToolUse] = {}
+    record_ids: dict[str, str] = {}  # of a gateway's last messages, which may go on
 
 
 class Sidecar(msgspec.Struct):
@@ -88,7 +89,8 @@ class TranscriptMapper:
         self._messages: dict[str, _OpenMessage] = {}
         self._last_lines: dict[str, tuple[int, Line]] = {}
 
-    def read(self, line: Line) -> None:
+    def read(self, line: Line) -> bool:
+        """Return False for a line of the conversation that cannot count, since it has no time or no id at all."""
         state = self.state
         state.session = checks.opaque_id(line.sessionId) or state.session
         if line.version != state.version:
@@ -96,14 +98,15 @@ class TranscriptMapper:
         self._directory = self._directory or line.cwd
         time = checks.timestamp(line.timestamp)
         if time is None:
-            return
+            return line.message is None or line.type not in ("user", "assistant")
         state.start = state.start or time
         uuid = checks.opaque_id(line.uuid)
         thread = self._thread(line, uuid, time)
         if thread.agent is None and line.isSidechain is not True:
             self._note_session(line, time)
         if line.type == "assistant":
-            self._response(line, thread, time, uuid)
+            if not self._response(line, thread, time, uuid):
+                return False
         elif line.type == "user":
             for block in blocks(line):
                 if block.type == "tool_result":
@@ -112,6 +115,7 @@ class TranscriptMapper:
             thread = self._side_request(line, thread, time, uuid)
         if uuid:
             _remember(state.threads, crc32(uuid.encode()), thread, _LINES_REMEMBERED)
+        return True
 
     def take(self) -> Batch:
         """Return what was read so far. A message that goes on later yields a second reading of the same key."""
@@ -160,20 +164,22 @@ class TranscriptMapper:
         if time >= self._last_lines.get(state.session, (0,))[0]:
             self._last_lines[state.session] = (time, line)
 
-    def _response(self, line: Line, thread: Thread, time: int, uuid: str | None) -> None:
+    def _response(self, line: Line, thread: Thread, time: int, uuid: str | None) -> bool:
         fields = response_fields(line)
         message_id = line.message and checks.opaque_id(line.message.id)
         native_id = message_id or checks.opaque_id(line.requestId) or uuid
         if fields is None or native_id is None:
-            return
+            return fields is None
         native = self._turn_fields(line, thread) | fields
         native["querySource"] = _query_source(line, thread, native["agentType"])
         tool_ids: list[str] = []
         tool_names: list[str] = []
-        record_id = self._record_id(native_id, uuid)
+        record_id = self.state.record_ids.get(native_id) or self._record_id(native_id, uuid)
+        if record_id != native_id:
+            _remember(self.state.record_ids, native_id, record_id, _MESSAGES_OPEN)
         # Each content block is a line of its own that repeats the usage, which may grow.
         if earlier := self._messages.pop(native_id, None):
-            record_id, time = earlier.record_id, max(time, earlier.time)
+            time = max(time, earlier.time)
             tool_ids, tool_names = earlier.native["tool_use.id"] or [], earlier.native["tool_use.name"] or []
             stop_reason = native.get("stop_reason") or earlier.native.get("stop_reason")
             if _output(earlier.native) > _output(native):
@@ -190,6 +196,7 @@ class TranscriptMapper:
         self._messages[native_id] = _OpenMessage(time, record_id, native)
         if len(self._messages) > _MESSAGES_OPEN:
             self._emit(rules.MESSAGE_COMPLETED, *self._messages.pop(next(iter(self._messages))))
+        return True
 
     def _tool_use(self, block: Block) -> _ToolUse:
         kinds = self._keep.kinds

@@ -1,5 +1,6 @@
 """Gathers the unchecked facts about a request or a tool result from one transcript line."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ _REFUSALS = (
     b"Permission to use ",
     b"Claude requested permissions to ",
 )
+_TEXT_START = re.compile(rb'(?:\[.*?"text":\s*)?"(.*)')
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -82,7 +84,13 @@ def tool_outcome(line: Line, result: Block) -> str:
         return "denied"
     if result.is_error is not True:
         return "success"
-    texts = (bytes(memoryview(result.content)[1:80]), bytes(memoryview(line.toolUseResult)[1:80]))
-    if any(text.startswith(_REFUSALS) for text in texts):
+    text = _start_of(result.content)
+    if text.startswith(_REFUSALS) or _start_of(line.toolUseResult).startswith(_REFUSALS):
         return "denied"
-    return "cancelled" if _INTERRUPTED in texts[0] else "failure"
+    return "cancelled" if _INTERRUPTED in text else "failure"
+
+
+def _start_of(content: msgspec.Raw) -> bytes:
+    """Return the first bytes of a text or of a first text block, without decoding what may be megabytes."""
+    found = _TEXT_START.match(memoryview(content)[:200])
+    return bytes(found[1]) if found else b""

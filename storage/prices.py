@@ -83,6 +83,7 @@ class Estimator:
     def __init__(self, tx: Transaction, realm: str, *, stored_only: bool = False) -> None:
         self._tx, self._realm, self._stored_only = tx, realm, stored_only
         self._sheets: dict[str, Sheet | None] = {}
+        self._unused: dict[str, str] = {}
         self.first_used: dict[str, str] = {}
 
     def __call__(self, call: Call) -> tuple[int, str] | None:
@@ -93,7 +94,11 @@ class Estimator:
             self._sheets[model] = self._find(model)
         sheet = self._sheets[model]
         cost = _cost(sheet, call.time, call.values) if sheet else None
-        return (cost, sheet.version) if sheet and cost is not None else None
+        if sheet is None or cost is None:
+            return None
+        if model in self._unused:
+            self.first_used[model] = self._unused.pop(model)
+        return cost, sheet.version
 
     def _find(self, model: str) -> Sheet | None:
         stored = self._tx.rows("SELECT sheet FROM prices WHERE realm = ? AND model = ?", [self._realm, model])
@@ -102,7 +107,7 @@ class Estimator:
         text = listed_sheet(dict(self._tx.rows("SELECT model, sheet FROM price_list")), model) or _library_sheet(model)
         if text is None:
             return None
-        self.first_used[model] = text
+        self._unused[model] = text
         return _decoded(text)
 
 

@@ -1,5 +1,6 @@
 """Reads one transcript from where the last import stopped."""
 
+import codecs
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ _SAMPLE_BYTES = 512
 _MAX_SIDECAR_BYTES = 2**20
 _LINES_TO_FIND_DIRECTORY = 200
 _DAMAGE_LISTED = 100
+_BLANK = codecs.BOM_UTF8 + b" \t\r\n"
 
 
 class Damage(NamedTuple):
@@ -102,11 +104,9 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
         for data, size, complete in lines(file, MAX_LINE_BYTES):
             if data is None or not data.isspace():
                 line = None if data is None else parse_line(data)
-                if line is not None:
-                    mapper.read(line)
-                elif not complete:
+                if line is None and not complete:
                     break  # still being written
-                elif data is None or data.strip(b"\xef\xbb\xbf \t\r\n"):
+                if not (line and mapper.read(line)) and (data is None or data.strip(_BLANK)):
                     mapper.batch.dropped[Drop.DAMAGED_LINE] += 1
                     if len(damaged) < _DAMAGE_LISTED:
                         damaged.append((mark.line, data is None))

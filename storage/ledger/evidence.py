@@ -137,14 +137,16 @@ def _choose_reading(group: list[Seen], evidence: Evidence) -> None:
 
 
 def reading_rank(seen: Seen) -> tuple[int, ...]:
-    """The smallest rank wins: the largest output, then the original, then more names, then the fuller reading."""
+    """The smallest rank wins: the largest output, the original, the newer profile, more names, the fuller one."""
     item = seen.record
     get = item.attributes.get
     return (
         -item.time if item.type == record.SESSION_ENDED else item.time if item.type == record.SESSION_STARTED else 0,
         -get(keys.OUTPUT, -1),
         get(keys.IS_COPY, False),
+        keys.AGENT_ID in item.attributes,  # a subagent's file may start with a copy of the conversation
         get(keys.FILE_START, 0),
+        -int(item.profile.partition("/")[2]),
         -len(_names(item)),
         -item.time,
         -len(item.attributes),
