@@ -1,0 +1,189 @@
+"""What the lines of a transcript become."""
+
+import pytest
+
+from tests.support import otlp
+from tests.support.captures import CAPTURES
+from tests.support.transcripts import TranscriptFile, response, result, tool_use, user
+
+PROMPT = "ai.prompt.submitted"
+
+
+def test_a_session_gives_five_kinds_of_event_and_no_span(pipeline, claude, imported):
+    TranscriptFile(claude).add(user(), response(1, tool_use(1, "Edit")), result(1, is_error=True), response(2))
+    imported()
+    records = pipeline.items("records")
+    assert sorted((record["time"][-5:], record["name"]) for record in records) == [
+        (".000Z", PROMPT),
+        (".000Z", "ai.session.started"),
+        (".100Z", "ai.message.completed"),
+        (".200Z", "ai.tool.completed"),
+        (".300Z", "ai.message.completed"),
+        (".300Z", "ai.session.ended"),
+    ]
+    for record in records:
+        assert record.keys() == {"record_kind", "name", "time", "attributes", "realm"}
+        assert {
+            "gen_ai.conversation.id": otlp.SESSION,
+            "agent_harness.source.version": "2.1.280",
+            "agent_harness.source.record.identity": "history_record",
+            "agent_harness.provenance.mode": "history",
+            "agent_harness.provenance.confidence": "reduced",
+        }.items() <= record["attributes"].items()
+    used = pipeline.record("ai.tool.completed")["attributes"]
+    assert (used["gen_ai.tool.name"], used["agent_harness.outcome"]) == ("Edit", "failure")
+    (loop,) = pipeline.items("loops")
+    assert (loop["duration_ms"], loop["time_ms"], loop["sources"]) == (None, None, ["transcript"])
+    assert pipeline.get("identity")["identity_state"] == "empty"
+
+
+def test_workspace_and_branch_come_only_when_kept(pipeline, claude, imported):
+    TranscriptFile(claude, gitBranch="main").add(user(), response(1, cwd="/code/shop/src"))
+    imported()
+    assert pipeline.items("loops")[0]["names"] == {}
+    pipeline.keep = pipeline.keep.parse(["project,workspace,branch"], [])
+    assert imported()["requests"] == 1
+    assert pipeline.items("loops")[0]["names"] == {"project": "shop", "workspace": "/code/shop", "branch": "main"}
+
+
+def queued(text, **fields):
+    return {"type": "attachment", "attachment": {"type": "queued_command", "prompt": text} | fields}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_human"),
+    [
+        (user("fix it", origin={"kind": "human"}, promptSource="typed"), True),
+        (user("<system-reminder> is a tag", promptSource="queued"), True),
+        (user("fix it", promptSource="sdk"), True),
+        (user("fix it"), True),
+        (user("/usr/bin/env is missing"), True),
+        (user([{"type": "image", "source": {}}]), True),
+        (user([{"type": "text", "text": "<ide_selection>x"}, {"type": "text", "text": "fix it"}]), True),
+        (queued("and this", commandMode="prompt"), True),
+        (queued("<task-notification>", commandMode="task-notification"), False),
+        (user("done", origin={"kind": "task-notification"}), False),
+        (user("go on", promptSource="system"), False),
+        (user("<task-notification>"), False),
+        (user("<command-name>/clear</command-name>"), False),
+        (user("/compact"), False),
+        (user("<bash-input>ls"), False),
+        (user("<local-command-stdout>ok"), False),
+        (user([{"type": "text", "text": "[Request interrupted by user]"}]), False),
+        (user("a skill's text", isMeta=True), False),
+        (user("a summary", isCompactSummary=True), False),
+        (user("a task", isSidechain=True), False),
+        (result(1), False),
+    ],
+)
+def test_only_what_a_person_wrote_is_a_prompt(pipeline, claude, imported, line, is_human):
+    TranscriptFile(claude).add(line)
+    imported()
+    assert pipeline.record_counts()[PROMPT] == is_human
+
+
+@pytest.mark.parametrize("capture", [each for each in CAPTURES if each.truth()["prompts_typed"] > 2], ids=str)
+def test_recordings_give_the_prompts_that_were_typed(pipeline, capture):
+    pipeline.import_history(capture.folder)
+    assert pipeline.record_counts()[PROMPT] == capture.truth()["prompts_typed"]
+
+
+def test_a_prompt_typed_during_a_turn_opens_no_loop(pipeline, claude, imported):
+    TranscriptFile(claude).add(
+        user(), response(1), queued("and this"), response(2), user("<bash-input>ls"), response(3)
+    )
+    imported()
+    assert [(loop["kind"], loop["totals"]["requests"]) for loop in pipeline.items("loops")] == [
+        ("command", 1),
+        ("prompt", 2),
+    ]
+
+
+def test_a_line_belongs_to_the_turn_of_its_parent(pipeline, claude, imported):
+    file = TranscriptFile(claude).add(user(), response(1), user())
+    file.add(response(2, parentUuid=file.lines[1]["uuid"]))
+    imported()
+    assert [loop["totals"]["requests"] for loop in pipeline.items("loops")] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("lines", "outcome"),
+    [
+        ([result(1)], "success"),
+        ([result(1, "Permission to use it is in this file")], "success"),
+        ([result(1, "Exit code 1", True)], "failure"),
+        ([result(1, "no", True, toolDenialKind="user-rejected")], "denied"),
+        ([result(1, "The user doesn't want to proceed with this tool use.", True)], "denied"),
+        ([result(1, [{"type": "text", "text": "Permission to use Bash has been denied."}], True)], "denied"),
+        ([result(1, "no", True, toolDenialKind="user-rejected", toolCallEnded="stopped_during_run")], "cancelled"),
+        ([result(1, "Exit code 137\n[Request interrupted by user for tool use]", True)], "cancelled"),
+        ([], "unknown"),
+    ],
+)
+def test_the_outcome_of_a_tool_use(claude, imported, lines, outcome):
+    TranscriptFile(claude).add(user(), response(1, tool_use(1)), *lines)
+    tools = imported()["tools"]
+    assert (tools["total"], tools[outcome]) == (1, 1)
+
+
+def test_lines_of_one_response_are_one_call_with_results_between_them(claude, imported):
+    TranscriptFile(claude).add(user(), response(1), response(1, tool_use(1)), result(1), response(1, tool_use(2)))
+    totals = imported()
+    assert (totals["requests"], totals["tokens"]["output"], totals["tools"]["total"]) == (1, 200, 2)
+
+
+def test_a_message_id_alone_is_enough(claude, imported):
+    TranscriptFile(claude).add(user(), response(1, requestId=None), response(1, requestId=None))
+    assert imported()["requests"] == 1
+
+
+def test_the_largest_output_counts_across_imports(pipeline, claude, imported):
+    early = response(1, stop=None, usage={"output_tokens": 9})
+    file = TranscriptFile(claude).add(user(), early, early)
+    totals = imported()
+    assert (totals["tokens"]["output"], totals["gaps"]["usage_partial"]) == (9, 1)
+    file.add(response(1, usage={"output_tokens": 159}))
+    totals = imported()
+    assert (totals["requests"], totals["tokens"]["output"], totals["gaps"]) == (1, 159, {"history_only": 1})
+    assert pipeline.record("ai.message.completed")["attributes"]["gen_ai.usage.output_tokens"] == 159
+    assert sum(item.type == "ai.message.completed" for item in pipeline.store.every_record("default")) == 2
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens"),
+    [
+        ((1, 50_000, 0), [50_001, 1, 50_000, 0, 200]),
+        ((10, None, None), [10, 10, 0, 0, 200]),
+        ((10, 5, None), [None, 10, 5, None, 200]),
+        (("ten", 5, 1), [None, None, 5, 1, 200]),
+    ],
+)
+def test_input_is_shown_whole_and_in_parts(claude, imported, usage, tokens):
+    keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    TranscriptFile(claude).add(user(), response(1, usage=dict(zip(keys, usage, strict=True))))
+    assert list(imported()["tokens"].values()) == tokens
+
+
+def test_usage_that_other_lines_repeat_is_not_added(claude, imported):
+    answer = response(9)
+    TranscriptFile(claude).add(
+        user(),
+        response(1, tool_use(1, "Agent")),
+        {"type": "progress", "data": {"message": answer}},
+        {"type": "api-request-blob", "message": answer["message"]},
+        {"type": "system", "subtype": "api_error", "requestId": "req_8"},
+        result(1, toolUseResult={"usage": answer["message"]["usage"]}),
+        {"type": "cost-state", "totalCostUSD": 5, "uuid": None, "timestamp": None},
+        response(1, model="<synthetic>", id="4f0c", usage={"output_tokens": 0}),
+    )
+    totals = imported()
+    assert (totals["requests"], totals["failed_requests"], totals["tokens"]["output"]) == (1, 0, 200)
+
+
+def test_a_final_error_is_one_failed_request_with_no_model_or_usage(pipeline, claude, imported):
+    failure = response(1, model="<synthetic>", isApiErrorMessage=True, apiErrorStatus=429, error="rate_limit")
+    TranscriptFile(claude).add(user(), failure)
+    assert imported()["failed_requests"] == 1
+    (call,) = pipeline.loop(pipeline.items("loops")[0]["id"])["calls"]
+    assert (call["model"], call["status_code"], call["error_type"]) == (None, 429, "rate_limit")
+    assert set(call["tokens"].values()) == {None}
