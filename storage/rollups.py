@@ -49,7 +49,7 @@ class RollupChange:
     """Made outside the write transaction, which then only has to insert."""
 
     def __init__(self, realm: str, added: Sequence[Row], removed: Sequence[Row]) -> None:
-        self._realm, self._subtracts = realm, bool(removed)
+        self._realm = realm
         quarters = _by_quarter(added)
         for key, vector in _by_quarter(removed).items():
             quarters[key] = list(map(sub, quarters.get(key) or total(()), vector))
@@ -95,8 +95,12 @@ class RollupChange:
             ("tool_bins", ("realm", "start", "tool", "outcome", "bin"), ("facts", "total_ms"), self._bins),
         ):
             tx.insert(table, (*key, *summed), rows, adding(table, key, summed))
-            if self._subtracts:
-                tx.run(f"DELETE FROM {table} WHERE realm = ? AND facts = 0", [self._realm])
+            block = [column for column in key if column in ("width", "start")]
+            # Only a block that lost facts can be empty now.
+            if shrunk := {row[1 : 1 + len(block)] for row in rows if row[len(key)] < 0}:
+                blocks, parameters = tx.integers(block, list(shrunk))
+                emptied = f"realm = ? AND ({', '.join(block)}) IN {blocks} AND facts = 0"
+                tx.run(f"DELETE FROM {table} WHERE {emptied}", [self._realm, *parameters])
 
 
 @cache

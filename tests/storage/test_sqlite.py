@@ -33,6 +33,35 @@ def test_only_the_owner_can_read_it(path):
     assert modes == {"data": 0o700, "store.db": 0o600, "store.db-wal": 0o600, "store.db-shm": 0o600}
 
 
+def steps_for_a_late_turn(path, earlier_turns):
+    """Count SQLite's own instructions, which do not depend on the machine, for a turn that comes in pieces."""
+
+    def turn(number):
+        start, trace = number * 3600_000, f"{number + 1:032x}"
+        call = otlp.chat(2, (start, start + 9), trace=trace, request_id=f"req_{number}")
+        tool = otlp.tool(3, (start + 9, start + 19), trace=trace, tool_use_id=f"toolu_{number}")
+        return call, tool, otlp.interaction(1, (start, start + 20), trace=trace)
+
+    steps = []
+    with Pipeline(path) as pipeline:
+        pipeline.spans(*(span for number in range(earlier_turns) for span in turn(number)))
+        pipeline.totals()
+        for connection in apsw.connections():
+            if connection and connection.filename == str(path):
+                connection.set_progress_handler(lambda: bool(steps.append(1)), 10)
+        call, tool, root = turn(earlier_turns)
+        for span in (call, tool, root, call | {"endTimeUnixNano": root["endTimeUnixNano"]}):
+            pipeline.spans(span)
+            pipeline.store.folder.settle()
+    return len(steps)
+
+
+def test_a_turn_costs_the_same_however_much_is_stored(tmp_path):
+    small, large = (steps_for_a_late_turn(tmp_path / f"{turns}.db", turns) for turns in (48, 960))
+
+    assert 0 < large < small * 1.2
+
+
 def test_a_migration_runs_once_and_an_older_release_then_refuses_the_store_untouched(path, monkeypatch):
     with monkeypatch.context() as next_release:
         add_migration(next_release, "CREATE TABLE added (n INTEGER)")

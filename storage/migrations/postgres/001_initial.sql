@@ -168,7 +168,6 @@ CREATE TABLE sums (
     rooted_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
     PRIMARY KEY (realm, width, start, dimensions)
 ) WITH (fillfactor = 70);
-CREATE INDEX sums_emptied ON sums (realm) WHERE facts = 0;
 
 CREATE TABLE session_sums (
     realm TEXT COLLATE "C", width BIGINT, start BIGINT, session TEXT COLLATE "C", dimensions BIGINT,
@@ -183,7 +182,6 @@ CREATE TABLE session_sums (
     PRIMARY KEY (realm, width, start, session, dimensions)
 ) WITH (fillfactor = 70);
 CREATE INDEX session_sums_by_session ON session_sums (realm, session, width, start);
-CREATE INDEX session_sums_emptied ON session_sums (realm) WHERE facts = 0;
 
 -- Log-scale bins of a UTC day's tool times. A permission wait has the outcome 'wait'; bin -1 is an unknown time.
 CREATE TABLE tool_bins (
@@ -191,4 +189,3 @@ CREATE TABLE tool_bins (
     total_ms BIGINT,
     PRIMARY KEY (realm, start, tool, outcome, bin)
 ) WITH (fillfactor = 70);
-CREATE INDEX tool_bins_emptied ON tool_bins (realm) WHERE facts = 0;

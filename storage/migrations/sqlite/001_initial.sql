@@ -137,7 +137,6 @@ CREATE TABLE sums (
     rooted_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
     PRIMARY KEY (realm, width, start, dimensions)
 ) WITHOUT ROWID;
-CREATE INDEX sums_emptied ON sums (realm) WHERE facts = 0;
 
 CREATE TABLE session_sums (
     realm TEXT, width INTEGER, start INTEGER, session TEXT, dimensions INTEGER,
@@ -152,11 +151,9 @@ CREATE TABLE session_sums (
     PRIMARY KEY (realm, width, start, session, dimensions)
 ) WITHOUT ROWID;
 CREATE INDEX session_sums_by_session ON session_sums (realm, session, width, start);
-CREATE INDEX session_sums_emptied ON session_sums (realm) WHERE facts = 0;
 
 -- Log-scale bins of a UTC day's tool times. A permission wait has the outcome 'wait'; bin -1 is an unknown time.
 CREATE TABLE tool_bins (
     realm TEXT, start INTEGER, tool TEXT, outcome TEXT, bin INTEGER, facts INTEGER, total_ms INTEGER,
     PRIMARY KEY (realm, start, tool, outcome, bin)
 ) WITHOUT ROWID;
-CREATE INDEX tool_bins_emptied ON tool_bins (realm) WHERE facts = 0;
