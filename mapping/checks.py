@@ -18,6 +18,7 @@ MAX_TIME: Final = 2**63 - 1
 MAX_ID_LENGTH: Final = 128
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 _NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][-+]?\d{1,3})?", re.ASCII)
 _VERSION = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,5})([-+][\w.+-]{1,60})?", re.ASCII)
@@ -129,7 +130,7 @@ def timestamp(value: object) -> int | None:
     if not isinstance(value, str):
         return None
     try:
-        nanoseconds = (datetime.fromisoformat(value) - _EPOCH) // timedelta(microseconds=1) * 1000
+        nanoseconds = (datetime.fromisoformat(value) - _EPOCH) // _MICROSECOND * 1000
     except (ValueError, TypeError, OverflowError):
         return None
     return nanoseconds if 0 < nanoseconds <= MAX_TIME else None

@@ -15,7 +15,7 @@ from mapping.names import Keep
 from mapping.record import Record
 from mapping.rules import Rule, copy_allowed, explain_absences
 from mapping.transcript import Block, Line, blocks, opening
-from mapping.transcript_usage import response_fields, side_request_fields, tool_outcome
+from mapping.transcript_usage import is_made_up, output_of, response_fields, side_request_fields, tool_outcome
 
 # A line's parent and a result's tool use are nearly always a few lines back, so the memory of a file is bounded.
 _LINES_REMEMBERED = 256
@@ -62,10 +62,16 @@ class Sidecar(msgspec.Struct):
     toolUseId: Any = None
 
 
-class _OpenMessage(NamedTuple):
-    time: int
+class _OpenMessage(msgspec.Struct, gc=False):
+    """Each content block of a response is a line of its own that repeats the usage, which may grow."""
+
     record_id: str
-    native: dict[str, Any]
+    time: int
+    line: Line  # the one with the largest output
+    context: dict[str, Any]
+    version: str | None
+    stop_reason: object = None
+    tool_uses: dict[str, str] = {}
 
 
 class _Launch(msgspec.Struct):
@@ -91,65 +97,72 @@ class TranscriptMapper:
 
     def read(self, line: Line) -> bool:
         """Return False for a line of the conversation that cannot count, since it has no time or no id at all."""
-        state = self.state
-        state.session = checks.opaque_id(line.sessionId) or state.session
+        state, kind = self.state, line.type
+        if line.sessionId != state.session:
+            state.session = checks.opaque_id(line.sessionId) or state.session
+        in_conversation = kind == "assistant" or kind == "user"
+        if line.uuid is None and state.start and not in_conversation:
+            return True
         if line.version != state.version:
             state.version = checks.client_version(line.version) or state.version
         self._directory = self._directory or line.cwd
         time = checks.timestamp(line.timestamp)
         if time is None:
-            return line.message is None or line.type not in ("user", "assistant")
+            return line.message is None or not in_conversation
         state.start = state.start or time
-        uuid = checks.opaque_id(line.uuid)
-        thread = self._thread(line, uuid, time)
+        thread = self._thread(line, time)
         if thread.agent is None and line.isSidechain is not True:
             self._note_session(line, time)
-        if line.type == "assistant":
-            if not self._response(line, thread, time, uuid):
+        if kind == "assistant":
+            if not self._response(line, thread, time):
                 return False
-        elif line.type == "user":
+        elif kind == "user":
             for block in blocks(line):
                 if block.type == "tool_result":
-                    self._tool_result(line, block, thread, time, uuid)
+                    self._tool_result(line, block, thread, time)
         elif line.attachment and line.attachment.type == "model_call":
-            thread = self._side_request(line, thread, time, uuid)
-        if uuid:
-            _remember(state.threads, crc32(uuid.encode()), thread, _LINES_REMEMBERED)
+            thread = self._side_request(line, thread, time)
+        if type(line.uuid) is str:
+            _remember(state.threads, crc32(line.uuid.encode()), thread, _LINES_REMEMBERED)
         return True
 
     def take(self) -> Batch:
         """Return what was read so far. A message that goes on later yields a second reading of the same key."""
         for message in self._messages.values():
-            self._emit(rules.MESSAGE_COMPLETED, *message)
+            self._close(message)
         for session, (time, line) in self._last_lines.items():
-            self._emit(rules.SESSION_ENDED, time, session, self._file_fields(line) | {"sessionId": session})
+            native = self._file_fields(line) | {"sessionId": session}
+            self._emit(rules.SESSION_ENDED, time, session, native, self.state.version)
         self._messages, self._last_lines = {}, {}
         batch, self.batch = self.batch, Batch()
         return batch
 
-    def _thread(self, line: Line, uuid: str | None, time: int) -> Thread:
-        state = self.state
-        parent = checks.opaque_id(line.parentUuid)
-        inherited = state.threads.get(crc32(parent.encode())) if parent else None
+    def _thread(self, line: Line, time: int) -> Thread:
+        state, parent = self.state, line.parentUuid
+        inherited = state.threads.get(crc32(parent.encode())) if type(parent) is str else None
         if line.agentId == _SIDE_REQUEST_AGENT:
             return inherited or Thread()
         if self._agent or line.agentId or line.isSidechain is True:
             if self._agent and line.type == "user":
                 state.prompt = state.prompt or checks.opaque_id(line.promptId)
+            agent = checks.agent_id(line.agentId) or self._agent or (inherited and inherited.agent)
+            if inherited and agent and inherited.agent == agent:
+                return inherited
             # Inline sidechains of 1.0 have no agent id, so their first line's id stands in.
-            agent = checks.agent_id(line.agentId) or self._agent or (inherited and inherited.agent) or uuid
-            return (inherited or state.current)._replace(agent=agent)
+            return (inherited or state.current)._replace(agent=agent or checks.opaque_id(line.uuid))
         thread = inherited._replace(agent=None) if inherited and inherited.agent else inherited or state.current
-        opens = opening(line)
-        if uuid and opens and not opens.mid_turn:
-            thread = Thread(uuid, opens.kind)
-        elif thread.turn is None and line.type == "assistant":
-            thread = Thread(uuid, "unknown")
-        if opens and opens.kind == "prompt":
-            prompt_line = (line.attachment and checks.opaque_id(line.attachment.source_uuid)) or uuid
-            native = self._turn_fields(line, thread) | {"uuid": prompt_line, "promptId": line.promptId}
-            self._emit(rules.PROMPT_SUBMITTED, time, prompt_line, native)
-        if uuid:
+        if line.type == "assistant":
+            if thread.turn is None:
+                thread = Thread(checks.opaque_id(line.uuid), "unknown")
+        elif opens := opening(line):
+            uuid = checks.opaque_id(line.uuid)
+            if uuid and not opens.mid_turn:
+                thread = Thread(uuid, opens.kind)
+            if opens.kind == "prompt":
+                prompt_line = (line.attachment and checks.opaque_id(line.attachment.source_uuid)) or uuid
+                native = self._turn_fields(line, thread) | {"uuid": prompt_line, "promptId": line.promptId}
+                self._emit(rules.PROMPT_SUBMITTED, time, prompt_line, native, state.version)
+        if line.uuid:
             state.current = thread
         return thread
 
@@ -160,43 +173,45 @@ class TranscriptMapper:
             return
         if state.session not in state.sessions:
             state.sessions = [*state.sessions[-_SESSIONS_REMEMBERED:], state.session]
-            self._emit(rules.SESSION_STARTED, time, state.session, self._file_fields(line))
+            self._emit(rules.SESSION_STARTED, time, state.session, self._file_fields(line), state.version)
         if time >= self._last_lines.get(state.session, (0,))[0]:
             self._last_lines[state.session] = (time, line)
 
-    def _response(self, line: Line, thread: Thread, time: int, uuid: str | None) -> bool:
-        fields = response_fields(line)
-        message_id = line.message and checks.opaque_id(line.message.id)
-        native_id = message_id or checks.opaque_id(line.requestId) or uuid
-        if fields is None or native_id is None:
-            return fields is None
-        native = self._turn_fields(line, thread) | fields
-        native["querySource"] = _query_source(line, thread, native["agentType"])
-        tool_ids: list[str] = []
-        tool_names: list[str] = []
-        record_id = self.state.record_ids.get(native_id) or self._record_id(native_id, uuid)
-        if record_id != native_id:
-            _remember(self.state.record_ids, native_id, record_id, _MESSAGES_OPEN)
-        # Each content block is a line of its own that repeats the usage, which may grow.
-        if earlier := self._messages.pop(native_id, None):
-            time = max(time, earlier.time)
-            tool_ids, tool_names = earlier.native["tool_use.id"] or [], earlier.native["tool_use.name"] or []
-            stop_reason = native.get("stop_reason") or earlier.native.get("stop_reason")
-            if _output(earlier.native) > _output(native):
-                native = earlier.native
-            native["stop_reason"] = stop_reason
+    def _response(self, line: Line, thread: Thread, time: int) -> bool:
+        message, state = line.message, self.state
+        if message is None or is_made_up(line):
+            return True
+        native_id = checks.opaque_id(message.id) or checks.opaque_id(line.requestId) or checks.opaque_id(line.uuid)
+        if native_id is None:
+            return False
+        if response := self._messages.pop(native_id, None):
+            response.time = max(time, response.time)
+            if output_of(line) >= output_of(response.line):
+                response.line = line
+        else:
+            record_id = state.record_ids.get(native_id) or self._record_id(native_id, line)
+            if record_id != native_id:
+                _remember(state.record_ids, native_id, record_id, _MESSAGES_OPEN)
+            context = self._turn_fields(line, thread)
+            context["querySource"] = _query_source(line, thread, context.get("agentType"))
+            response = _OpenMessage(record_id, time, line, context, state.version)
+        response.stop_reason = message.stop_reason or response.stop_reason
         for block in blocks(line):
             tool_id = checks.opaque_id(block.id) if block.type == "tool_use" else None
-            if tool_id and len(tool_ids) < rules.MAX_TOOLS_A_MESSAGE and tool_id not in tool_ids:
+            if tool_id and len(response.tool_uses) < rules.MAX_TOOLS_A_MESSAGE:
                 use = self._tool_use(block)
-                _remember(self.state.tool_uses, tool_id, use, _TOOLS_REMEMBERED)
-                tool_ids.append(tool_id)
-                tool_names.append(use.name)
-        native["tool_use.id"], native["tool_use.name"] = tool_ids or None, tool_names or None
-        self._messages[native_id] = _OpenMessage(time, record_id, native)
+                _remember(state.tool_uses, tool_id, use, _TOOLS_REMEMBERED)
+                response.tool_uses[tool_id] = use.name
+        self._messages[native_id] = response
         if len(self._messages) > _MESSAGES_OPEN:
-            self._emit(rules.MESSAGE_COMPLETED, *self._messages.pop(next(iter(self._messages))))
+            self._close(self._messages.pop(next(iter(self._messages))))
         return True
+
+    def _close(self, response: _OpenMessage) -> None:
+        native = response.context | response_fields(response.line, response.stop_reason)
+        if response.tool_uses:
+            native["tool_use.id"], native["tool_use.name"] = [*response.tool_uses], [*response.tool_uses.values()]
+        self._emit(rules.MESSAGE_COMPLETED, response.time, response.record_id, native, response.version)
 
     def _tool_use(self, block: Block) -> _ToolUse:
         kinds = self._keep.kinds
@@ -208,33 +223,36 @@ class TranscriptMapper:
             names.chosen_name(skill.skill) if skill else None,
         )
 
-    def _tool_result(self, line: Line, block: Block, thread: Thread, time: int, uuid: str | None) -> None:
+    def _tool_result(self, line: Line, block: Block, thread: Thread, time: int) -> None:
         tool_id = checks.opaque_id(block.tool_use_id)
         if tool_id is None:
             return
-        native = self._turn_fields(line, thread) | {"tool_use_id": tool_id, "outcome": tool_outcome(line, block)}
-        use = self.state.tool_uses.pop(tool_id, None)
-        if use:
-            native.update(tool_name=use.name, mcp_server=use.mcp_server, mcp_tool=use.mcp_tool, skill=use.skill)
+        native = self._turn_fields(line, thread)
+        native["tool_use_id"], native["outcome"] = tool_id, tool_outcome(line, block)
+        if use := self.state.tool_uses.pop(tool_id, None):
+            native["tool_name"] = use.name
+            if self._keep.kinds:
+                native.update(mcp_server=use.mcp_server, mcp_tool=use.mcp_tool, skill=use.skill)
         if (use is None or use.name in vocabulary.AGENT_TOOLS) and (
             launch := try_decode(_decode_launch, line.toolUseResult)
         ):
             native["toolUseResult.agentId"] = launch.agentId
-        self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, uuid), native)
+        self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, line), native, self.state.version)
 
-    def _side_request(self, line: Line, thread: Thread, time: int, uuid: str | None) -> Thread:
+    def _side_request(self, line: Line, thread: Thread, time: int) -> Thread:
         model, fields = side_request_fields(line)
         if fields is not None:
             native = self._file_fields(line) | fields | {"requestedModel": thread.model}
             request_id = checks.opaque_id(fields["requestId"])
-            self._emit(rules.MESSAGE_COMPLETED, time, self._record_id(request_id, uuid) if request_id else uuid, native)
+            record_id = self._record_id(request_id, line) if request_id else checks.opaque_id(line.uuid)
+            self._emit(rules.MESSAGE_COMPLETED, time, record_id, native, self.state.version)
         return thread._replace(model=vocabulary.model(model) or thread.model)
 
-    def _record_id(self, native_id: str, uuid: str | None) -> str:
+    def _record_id(self, native_id: str, line: Line) -> str:
         """A gateway's ids may repeat in another session. The line's uuid tells those apart, and a fork keeps it."""
         if checks.is_global_id(native_id):
             return native_id
-        return f"{native_id[:60]}:{(uuid or self.state.session or '')[:60]}"
+        return f"{native_id[:60]}:{(checks.opaque_id(line.uuid) or self.state.session or '')[:60]}"
 
     def _file_fields(self, line: Line) -> dict[str, Any]:
         state = self.state
@@ -248,18 +266,18 @@ class TranscriptMapper:
 
     def _turn_fields(self, line: Line, thread: Thread) -> dict[str, Any]:
         fields = self._file_fields(line)
-        fields["turn"], fields["turnKind"], fields["agentId"] = thread.turn, thread.turn_kind, thread.agent
-        fields["agentType"] = (line.attributionAgent or self._sidecar.agentType) if thread.agent else None
+        fields["turn"], fields["turnKind"] = thread.turn, thread.turn_kind
+        if thread.agent:
+            fields["agentId"], fields["agentType"] = thread.agent, line.attributionAgent or self._sidecar.agentType
         if line.forkedFrom or line.requestSessionId not in (None, line.sessionId):
             fields["copied"] = True
         if self._agent:
             fields["toolUseId"], fields["promptId"] = self._sidecar.toolUseId, self.state.prompt
         return fields
 
-    def _emit(self, rule: Rule, time: int, native_id: str | None, native: dict[str, Any]) -> None:
+    def _emit(self, rule: Rule, time: int, native_id: str | None, native: dict[str, Any], version: str | None) -> None:
         if native_id is None:
             return
-        version = self.state.version
         present = {key: value for key, value in native.items() if value is not None}
         values, unavailable = copy_allowed(rule, present, version, self._keep, self.batch.dropped)
         add_derived(rule.type, present, values, unavailable)
@@ -272,11 +290,6 @@ def _remember(memory: dict[Any, Any], key: object, value: object, limit: int) ->
     memory[key] = value
     if len(memory) > limit:
         del memory[next(iter(memory))]
-
-
-def _output(native: dict[str, Any]) -> int:
-    tokens = checks.count(native.get("output_tokens"))
-    return -1 if tokens is None else tokens
 
 
 def _query_source(line: Line, thread: Thread, agent_type: object) -> str | None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
+from mapping import checks
 from mapping.lenient_json import try_decode
 from mapping.transcript import Block, Line
 
-_CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 # Clients with no `toolDenialKind` say it only in the result's text.
 _INTERRUPTED = b"[Request interrupted by user"
 _REFUSALS = (
@@ -22,23 +22,30 @@ _TEXT_START = re.compile(rb'(?:\[.*?"text":\s*)?"(.*)')
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def response_fields(line: Line) -> dict[str, Any] | None:
-    """Return None for a line that the client made up and that stands for no request."""
+def is_made_up(line: Line) -> bool:
+    """The client writes some answers itself. Only one that reports an error stands for a request."""
+    return line.message is not None and line.message.model == "<synthetic>" and line.isApiErrorMessage is not True
+
+
+def output_of(line: Line) -> int:
+    usage = line.message and line.message.usage
+    tokens = checks.count(usage.get("output_tokens")) if isinstance(usage, dict) else None
+    return -1 if tokens is None else tokens
+
+
+def response_fields(line: Line, stop_reason: object) -> dict[str, Any]:
     message = line.message
-    if message is None:
-        return None
+    assert message is not None
     if line.isApiErrorMessage is True:
         # Its message id, model and zero usage are all placeholders.
         failure = {"apiErrorStatus": line.apiErrorStatus, "error": None if line.error == "unknown" else line.error}
         return {"requestId": line.requestId, "outcome": "failure", **failure}
-    if message.model == "<synthetic>":
-        return None
     return {
         "message.id": message.id,
         "requestId": line.requestId,
         "model": message.model,
         "requestedModel": line.requestedModel,
-        "stop_reason": message.stop_reason,
+        "stop_reason": stop_reason,
         "effort": line.effort,
         "outcome": "success",
         "attributionSkill": line.attributionSkill,
@@ -68,13 +75,21 @@ def side_request_fields(line: Line) -> tuple[object, dict[str, Any] | None]:
 def _usage_fields(usage: object) -> dict[str, Any]:
     if not isinstance(usage, dict):
         return {}
-    fields = {key: usage.get(key) for key in ("input_tokens", "output_tokens", "speed", *_CACHE_KEYS)}
+    get = usage.get
+    uncached, read, written = get("input_tokens"), get("cache_read_input_tokens"), get("cache_creation_input_tokens")
     # A response that mentions no cache at all used none. With only one of the two, the other stays unknown.
-    if fields["input_tokens"] is not None and all(fields[key] is None for key in _CACHE_KEYS):
-        fields.update(dict.fromkeys(_CACHE_KEYS, 0))
-    if isinstance(by_lifetime := usage.get("cache_creation"), dict):
-        fields.update({key: by_lifetime.get(key) for key in ("ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")})
-    return fields
+    if uncached is not None and read is None and written is None:
+        read = written = 0
+    by_lifetime = found if isinstance(found := get("cache_creation"), dict) else {}
+    return {
+        "input_tokens": uncached,
+        "cache_read_input_tokens": read,
+        "cache_creation_input_tokens": written,
+        "ephemeral_5m_input_tokens": by_lifetime.get("ephemeral_5m_input_tokens"),
+        "ephemeral_1h_input_tokens": by_lifetime.get("ephemeral_1h_input_tokens"),
+        "output_tokens": get("output_tokens"),
+        "speed": get("speed"),
+    }
 
 
 def tool_outcome(line: Line, result: Block) -> str:

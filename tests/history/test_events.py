@@ -187,3 +187,13 @@ def test_a_final_error_is_one_failed_request_with_no_model_or_usage(pipeline, cl
     (call,) = pipeline.loop(pipeline.items("loops")[0]["id"])["calls"]
     assert (call["model"], call["status_code"], call["error_type"]) == (None, 429, "rate_limit")
     assert set(call["tokens"].values()) == {None}
+
+
+def test_a_session_that_is_resumed_after_an_upgrade_keeps_each_calls_version(pipeline, claude, imported):
+    TranscriptFile(claude).add(user(), response(1), user(version="2.1.300"), response(2, version="2.1.300"))
+    imported()
+    groups = pipeline.get("usage", group_by="client_version")["groups"]
+    assert {group["key"]["client_version"]: group["totals"]["requests"] for group in groups} == {
+        "2.1.280": 1,
+        "2.1.300": 1,
+    }
