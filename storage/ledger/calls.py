@@ -157,12 +157,12 @@ def _settle(call: Call) -> None:
         return
     call.time = trusted[0].record.end or trusted[0].record.time
     if len(trusted) == 1:
-        call.values = trusted[0].record.attributes
+        call.values = trusted[0].named.attributes
         call.outcome = call.values.get(keys.OUTCOME, "unknown")
         return
     merged: dict[str, Any] = {}
     for seen in reversed(trusted):
-        merged.update(seen.record.attributes)
+        merged.update(seen.named.attributes)
     call.values = merged
     outcomes = {seen.record.attributes.get(keys.OUTCOME) for seen in trusted}
     call.outcome = next((outcome for outcome in ("cancelled", "failure", "success") if outcome in outcomes), "unknown")

@@ -28,7 +28,8 @@ def context_of(observations: Iterable[Seen]) -> Dimensions:
     samples: dict[tuple[str, int], Record] = {}
     for seen in observations:
         if not seen.conflicted:
-            samples.setdefault((seen.record.type, len(seen.record.attributes)), seen.record)
+            item = seen.named if seen.other_readings else seen.record
+            samples.setdefault((item.type, len(item.attributes)), item)
     for item in sorted(samples.values(), key=lambda item: item.identity == "history_record"):
         for key, name in _context_keys(*item.attributes):
             found.setdefault(name, item.attributes[key])

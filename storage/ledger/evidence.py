@@ -33,6 +33,18 @@ class Seen(msgspec.Struct, eq=False, gc=False):
     def source(self) -> int:
         return SPAN if self.record.end else TRANSCRIPT if self.record.identity == "history_record" else EVENT
 
+    @property
+    def named(self) -> Record:
+        """The record, with the names that other imports of the same file kept and its own did not."""
+        if not self.other_readings:
+            return self.record
+        own = self.record.attributes
+        same_file = [
+            item for item in self.other_readings if item.attributes.get(keys.FILE_START) == own.get(keys.FILE_START)
+        ]
+        names = {key: item.attributes[key] for item in same_file for key in _names(item)}
+        return msgspec.structs.replace(self.record, attributes={**names, **own})
+
 
 address_of: Final = attrgetter("ref")
 
@@ -116,6 +128,8 @@ def _variants(group: list[Seen]) -> list[Seen]:
         alike = by_content.setdefault(content, [])
         if not alike or not _names_agree(alike[0].record, item):
             alike.append(seen)
+        else:
+            alike[0].other_readings = [*alike[0].other_readings, item]
     return [seen for alike in by_content.values() for seen in alike]
 
 

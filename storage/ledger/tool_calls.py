@@ -34,7 +34,7 @@ class ToolCall:
     def add(self, seen: Seen) -> None:
         self.observations.append(seen)
         if not seen.conflicted:
-            self.trust(seen.record)
+            self.trust(seen.named)
 
     def trust(self, part: Record) -> None:
         self.parts[part.type], self._values = part, None

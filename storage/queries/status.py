@@ -97,7 +97,9 @@ def unpriced_models(tx: Transaction, realms: Sequence[str]) -> list[UnpricedMode
     unpriced: list[UnpricedModel] = []
     for (model,), vector in grouped_sums(tx, realms, Selection(), ("model",)).items():
         if requests := vector[AT["gap_unpriced"]]:
-            remedy = "list its price in a file, and pass that to serve or import with --prices FILE"
+            remedy = (
+                "list its price for each kind of token in a file, and pass that to serve or import with --prices FILE"
+            )
             if model in (None, OTHER):
                 remedy = f"keep its name with --keep model; then {remedy}"
             unpriced.append({"model": model, "requests": requests, "remedy": remedy})

@@ -135,7 +135,7 @@ def unpriced(requests: Mapping[str | None, int]) -> list[Line]:
     lines = [
         BLANK,
         *paragraph(f"No price is known for {listed}.", "yellow"),
-        *paragraph("Write your prices, in USD per million tokens, to a file of this form:"),
+        *paragraph("Write USD per million tokens, for each kind that it uses, to a file:"),
         *paragraph(f'{{"{example}": {{{_PRICE_FORM}}}}}', lead=Styled("  ")),
         *paragraph("Then run `looptally rebuild --prices FILE`."),
     ]
