@@ -123,24 +123,28 @@ def _decoded(text: str) -> Sheet:
 
 
 def _cost(sheet: Sheet, time: int, values: Mapping[str, Any]) -> int | None:
-    period = next(period for period in reversed(sheet.periods) if period.start <= time)
-    rates = (values.get(keys.SPEED) == "fast" and period.fast) or period.normal
-    written = values.get(keys.CACHE_WRITE, 0)
-    all_one_hour = values.get("agent_harness.request.cache_ttl") == "1h"
-    one_hour = min(written, values.get(keys.CACHE_WRITE_1H, written if all_one_hour else 0))
-    tokens = {
-        "input": values.get(keys.UNCACHED_INPUT, 0),
-        "cache_read": values.get(keys.CACHE_READ, 0),
-        "cache_write_5m": written - one_hour,
-        "cache_write_1h": one_hour,
-        "output": values[keys.OUTPUT],
-    }
+    get, period = values.get, sheet.periods[-1]
+    if time < period.start:
+        period = next(period for period in reversed(sheet.periods) if period.start <= time)
+    rates = (get(keys.SPEED) == "fast" and period.fast) or period.normal
+    written = get(keys.CACHE_WRITE, 0)
+    all_one_hour = get("agent_harness.request.cache_ttl") == "1h"
+    one_hour = min(written, get(keys.CACHE_WRITE_1H, written if all_one_hour else 0))
     picodollars = 0
-    for kind, count in tokens.items():
+    for kind, count in (
+        ("input", get(keys.UNCACHED_INPUT, 0)),
+        ("cache_read", get(keys.CACHE_READ, 0)),
+        ("cache_write_5m", written - one_hour),
+        ("cache_write_1h", one_hour),
+        ("output", values[keys.OUTPUT]),
+    ):
         if count:
-            if not rates[kind]:
+            for above, rate in reversed(rates[kind]):
+                if values[keys.INPUT] > above:
+                    picodollars += count * rate
+                    break
+            else:
                 return None
-            picodollars += count * next(rate for above, rate in reversed(rates[kind]) if values[keys.INPUT] > above)
     return (picodollars + 500) // 1000 if picodollars <= MAX_COST_USD * 10**12 else None
 
 

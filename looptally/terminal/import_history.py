@@ -84,6 +84,10 @@ def _summarise(report: ImportReport, found: int, *, ranged: bool) -> None:
         complain(f"skipped {damage}")
     if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
         complain(f"skipped {counted(unlisted, 'more damaged line')}")
+    if report.unfinished_files:
+        complain(
+            f"left an unfinished last line for the next import in {counted(report.unfinished_files, 'transcript')}"
+        )
     if report.unreadable_files:
         complain(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
     if report.records_added:

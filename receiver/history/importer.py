@@ -26,6 +26,7 @@ _DAMAGE_LISTED = 20
 class ImportReport:
     files_read: int = 0
     unreadable_files: int = 0
+    unfinished_files: int = 0
     records_read: int = 0
     records_added: int = 0
     sessions: set[str] = field(default_factory=set)
@@ -82,6 +83,7 @@ class HistoryImport:
             delivery.files.append(stretch.progress)
         delivery.batch.records += records
         delivery.batch.dropped += stretch.batch.dropped
+        self.report.unfinished_files += stretch.unfinished
         self.report.damage += stretch.damage[: _DAMAGE_LISTED - len(self.report.damage)]
         if len(delivery.batch.records) >= _RECORDS_A_COMMIT or len(delivery.files) >= _FILES_A_COMMIT:
             self._commit()

@@ -46,6 +46,7 @@ class Stretch(NamedTuple):
     progress: FileProgress
     bytes_read: int
     damage: list[Damage]
+    unfinished: bool  # the file ends in a line that is still being written
 
 
 class _Bookmark(msgspec.Struct):
@@ -87,7 +88,7 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
         damaged: list[tuple[int, bool]] = []
         reported = 0
 
-        def stretch(file_stamp: int) -> Stretch:
+        def stretch(file_stamp: int, unfinished: bool = False) -> Stretch:
             nonlocal reported
             batch, session = mapper.take(), mark.state.session
             mark.sample = _sample(file, mark.offset)
@@ -97,7 +98,7 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             damage = [Damage(checks.opaque_id(session), checks.agent_id(transcript.agent), *at) for at in damaged]
             bytes_read, reported = mark.offset - reported, mark.offset
             damaged.clear()
-            return Stretch(batch, progress, bytes_read, damage)
+            return Stretch(batch, progress, bytes_read, damage, unfinished)
 
         file.seek(mark.offset)
         began_at = mark.offset
@@ -105,7 +106,8 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             if data is None or not data.isspace():
                 line = None if data is None else parse_line(data)
                 if line is None and not complete:
-                    break  # still being written
+                    yield stretch(stamp(transcript, keep), unfinished=True)
+                    return
                 if not (line and mapper.read(line)) and (data is None or data.strip(_BLANK)):
                     mapper.batch.dropped[Drop.DAMAGED_LINE] += 1
                     if len(damaged) < _DAMAGE_LISTED:

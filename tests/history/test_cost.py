@@ -57,6 +57,11 @@ def test_published_prices(pipeline, claude, imported, model, usage, usd):
     assert only_call(pipeline)["price_version"].startswith("genai-prices ")
 
 
+def test_fast_mode_has_its_own_price(claude, imported):
+    TranscriptFile(claude).add(user(), response(1, model="claude-opus-5", usage={"speed": "fast"}))
+    assert imported()["cost"]["usd"] == "0.01485"  # twice $5, $0.50, $6.25 and $25
+
+
 def test_a_model_is_priced_as_of_the_day_of_the_call(pipeline, claude, imported):
     # Its surcharge for long inputs ended in March 2026.
     long = {"model": "claude-sonnet-4-6", "usage": {"cache_read_input_tokens": 200_000}}

@@ -101,7 +101,8 @@ def test_a_half_written_line_is_read_next_time(pipeline, claude, imported):
     file = TranscriptFile(claude).add(user())
     line = file.encode(response(1))
     file.write(line[:50])
-    assert (pipeline.import_history(claude).damage, pipeline.totals()["requests"]) == ([], 0)
+    report = pipeline.import_history(claude)
+    assert (report.damage, report.unfinished_files, pipeline.totals()["requests"]) == ([], 1, 0)
     file.write(line[50:])
     assert imported()["requests"] == 1
 
