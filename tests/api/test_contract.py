@@ -1,5 +1,7 @@
 """The OpenAPI document, and the answers to bad parameters."""
 
+from pathlib import Path
+
 import msgspec
 import pytest
 from pydantic import TypeAdapter
@@ -93,3 +95,10 @@ def test_a_cursor_needs_no_quoting(turns):
 def test_other_errors_have_the_same_shape(turns, method, path, status):
     reply = turns.request(method, f"/api/v1/{path}")
     assert (reply.status, list(reply.json())) == (status, ["message"])
+
+
+def test_the_manual_names_every_route_and_parameter(document):
+    manual = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
+    for path, methods in document["paths"].items():
+        names = [parameter["name"] for parameter in methods["get"]["parameters"]]
+        assert [name for name in (path.removeprefix("/api/v1"), *names) if f"`{name}`" not in manual] == []

@@ -1,6 +1,8 @@
+import time
+
 import pytest
 
-from tests.support.otlp import USAGE, chat, event, interaction, span, tool
+from tests.support.otlp import START, USAGE, chat, event, interaction, span, tool
 
 
 @pytest.mark.parametrize(
@@ -134,6 +136,16 @@ def test_work_that_outlives_the_root_counts_and_its_time_is_a_union(pipeline):
 def test_a_span_with_a_broken_chain_goes_to_the_interaction_that_holds_it(pipeline):
     pipeline.spans(interaction(1, (0, 1000)), interaction(2, (2000, 3000)), chat(3, (2100, 2200), parent=99))
     assert [loop["totals"]["requests"] for loop in pipeline.items("loops")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("minutes_ago", "stop_reason", "state"),
+    [(5, "tool_use", "running"), (5, "end_turn", "ended"), (45, "tool_use", "unknown")],
+)
+def test_the_state_of_a_loop_without_a_root_is_inferred(pipeline, minutes_ago, stop_reason, state):
+    end = (time.time_ns() - START) // 10**6 - minutes_ago * 60_000
+    pipeline.spans(chat(2, (end - 100, end), stop_reason=stop_reason))
+    assert pipeline.items("loops")[0]["state"] == state
 
 
 def test_a_wait_or_execution_span_alone_is_no_tool_call(pipeline):
