@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def export(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A new file, for you alone. Default: standard output.")
+        Path | None, typer.Argument(metavar="FILE", help="A new file, for you alone. Default: standard output.")
     ] = None,
     db: Db = None,
     since: Since = None,

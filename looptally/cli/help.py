@@ -33,7 +33,7 @@ def print_help(command: Any, ctx: Any, subcommands: Iterable[Entry] = ()) -> Non
     words = [
         *(_name(option) for option in options if option.required),
         "[OPTIONS]" if ctx.parent else "COMMAND [OPTIONS]",
-        *(argument.metavar for argument in arguments),
+        *map(_in_usage, arguments),
     ]
     lines: list[Line] = [[Styled("Usage: ", "bold"), Styled(" ".join([ctx.command_path, *words]))]]
     for text in inspect.cleandoc(command.help).split("\n\n"):
@@ -61,6 +61,11 @@ def _panels(entries: list[Entry], most: int) -> list[Line]:
                 lead = Styled(" " * indent)
             lines += screen.paragraph(text, lead=lead, most=most)
     return lines
+
+
+def _in_usage(argument: Any) -> str:
+    name = f"{argument.metavar}" if argument.required else f"[{argument.metavar}]"
+    return name if argument.nargs == 1 else f"{name}..."
 
 
 def _entry(option: TyperOption) -> Entry:

@@ -14,7 +14,7 @@ from mapping.errors import UserError
 def import_(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Files from `export`, or OTLP/JSON. Use - for standard input."),
+        typer.Argument(metavar="FILE", help="Files from `export`, or OTLP/JSON. Use - for standard input."),
     ] = None,
     db: Db = None,
     claude_dir: ClaudeDir = None,
@@ -42,6 +42,7 @@ def import_(
       looptally import
       looptally import --since 30d --keep project
       looptally import records.jsonl
+      gunzip -c week.jsonl.gz | looptally import -
     """
     from looptally.terminal.import_history import import_history
     from mapping.names import Keep

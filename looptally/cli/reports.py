@@ -70,7 +70,7 @@ def usage(
             "since": since,
             "until": until,
             "tz": tz,
-            "group_by": group_by if group_by and any(group_by) else ["day"],
+            "group_by": group_by if "".join(group_by or ()).strip(", ") else ["day"],
         }
         emit(UsageReport(reader, selection(UsageQuery, reader, source, filters, **options)), output)
 
@@ -112,7 +112,7 @@ def show(
     ctx: typer.Context,
     loop_id: Annotated[
         str,
-        typer.Argument(metavar="[ID]", help="An id from `looptally loops`. Default: last, the latest that did work."),
+        typer.Argument(metavar="ID", help="An id from `looptally loops`. Default: last, the latest that did work."),
     ] = "last",
     *,
     tz: Zone = None,

@@ -25,7 +25,7 @@ class RunCommand(Command):
 
 def run(
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[CLAUDE_ARGUMENT]...", help="Passed to `claude` as they are.")
+        list[str] | None, typer.Argument(metavar="CLAUDE_ARGUMENT", help="Passed to `claude` as they are.")
     ] = None,
     project: Annotated[
         str | None,

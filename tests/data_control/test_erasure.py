@@ -174,6 +174,14 @@ def test_a_loop_that_went_on_past_the_cut_stays_whole_and_other_realms_stay(db):
     assert loops == [("red", NEW, 1), ("blue", OLD, 1)]
 
 
+@pytest.mark.parametrize("command", ["prune --yes --older-than", "serve --retain"])
+def test_an_age_that_could_be_months_or_minutes_removes_nothing(command, db):
+    fill(db)
+
+    assert "weeks, days or hours" in looptally(*command.split(), "6m", "--db", db, code=1).err
+    assert totals(db)["requests"] == 2
+
+
 def test_only_one_session_is_ever_meant(db):
     with Pipeline(db) as pipeline:
         for number, session in enumerate([OLD, OLD[:-1] + "2", "session-10"], 2):

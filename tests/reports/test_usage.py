@@ -133,7 +133,7 @@ def test_finding_nothing_is_said_and_not_shown_as_zero(command, db, pipeline):
 
     said = looptally(command, "--project", "shop").out
 
-    assert "for all time (UTC); project shop." in said
+    assert "found: all time (UTC); project shop." in said
     assert "$" not in said
 
 

@@ -33,7 +33,7 @@ class LoopsReport:
         if not loops:
             return parts.nothing("loops", query)
         more = " There are more: --limit lists them." if self.answer["next_cursor"] else ""
-        shown = [column for column in columns(loops, query.zone) if any(column.cells)]
+        shown = [column for column in columns(loops, query.zone) if _says_anything(column)]
         return [
             *parts.title(_SUBJECTS[query.sort], query),
             *table(shown, screen.width()),
@@ -41,6 +41,10 @@ class LoopsReport:
             BLANK,
             *paragraph(f"`looptally show ID` opens one.{more}", "dim"),
         ]
+
+
+def _says_anything(column: Column) -> bool:
+    return any(cell and cell != figures.DASH for cell in column.cells)
 
 
 def sheet_row(loop: Loop) -> list[object]:

@@ -76,7 +76,7 @@ def _moment(nanoseconds: int, zone: ZoneInfo) -> str:
 
 def nothing(plural: str, query: Selection) -> list[Line]:
     if query.since or query.until or narrowings(query):
-        lines = paragraph(f"No {plural} for {scope(query)}.")
+        lines = paragraph(f"No {plural} found: {scope(query)}.")
         for name in query.dimensions():
             lines += paragraph(f"`looptally usage --group-by {name}` lists the values that are stored.", "dim")
         return lines
@@ -92,6 +92,13 @@ def fields(answer: Mapping[str, object], names: Iterable[str]) -> list[object]:
 
 def cost_cell(totals: Totals) -> Styled:
     return Styled(figures.cost(totals), "" if totals["bound"] == "observed" else "yellow")
+
+
+def on_the_point(costs: Iterable[Styled]) -> list[Styled]:
+    """Pad costs on the right, so that their decimal points line up."""
+    places = [(cost, len(cost.text.partition(".")[2])) for cost in costs]
+    most = max(own for _, own in places)
+    return [cost._replace(text=cost.text + " " * (most - own)) if own else cost for cost, own in places]
 
 
 def bar(share: float, room: int) -> str:

@@ -97,11 +97,14 @@ class StatusReport:
         return lines + (paragraph(one_line(error), "red", Styled("  ")) if (error := forwarding["last_error"]) else [])
 
     def _content_switches(self) -> list[Line]:
-        names = ", ".join(switch["name"] for switch in self.answer["content_switches"])
-        warning = (
-            f"A client sent content, and none of it was stored. It still crossed the network, so turn off: {names}"
-        )
-        return [BLANK, *paragraph(one_line(warning), "yellow")] if names else []
+        switches = self.answer["content_switches"]
+        if not switches:
+            return []
+        lines = [BLANK, *paragraph("A client sent content. None was stored, but it is better not sent:", "yellow")]
+        for switch in switches:
+            when = f"{parts.local_time(switch['last_seen'], self._zone):%Y-%m-%d %H:%M}"
+            lines += paragraph(f"{one_line(switch['name'])}, last seen {when}", lead=Styled("  "))
+        return lines
 
 
 def _explained(counts: Mapping[str, int], words: Mapping[str, str]) -> list[tuple[int, str]]:

@@ -51,7 +51,7 @@ class ToolsReport:
         tools = self.answer["items"]
         if not tools:
             return parts.nothing("tool calls", self._query)
-        notes = ["Times cover the calls that reported one. Waits are for permission from a person."]
+        notes = ["Times come from live telemetry only. Waits are for a person's permission."]
         notes += [note for tool in tools if (note := _NAME_NOTES.get(tool["name"]))]
         return [
             *parts.title("Tool calls", self._query),

@@ -17,6 +17,8 @@ from storage.queries.totals import Figures
 # One loop can span several of each, so loops are not counted by them.
 _OF_REQUESTS = {"model", "query_source", "agent", "skill", "mcp"}
 _HEADINGS = {"week": "Week of", "mcp": "MCP server"}
+# Most requests have none of these, which is not the same as an unknown one.
+_OPTIONAL = {"agent", "skill", "mcp"}
 _BAR_SIZE = 10
 
 
@@ -48,16 +50,18 @@ class UsageReport:
         rows: list[Figures] = [*self.answer["groups"], self.answer]
         totals, loops = [row["totals"] for row in rows], list(map(self._loops, rows))
         tokens = {kind: [each["tokens"][kind] for each in totals] for kind in parts.TOKEN_KINDS}
+        by_tool = not {"mcp", "skill"}.isdisjoint(self._query.group_by)
         return [
             *map(self._key_column, self._query.group_by),
             *([counts("Loops", loops, 6)] if None not in loops else []),
             counts("Requests", [each["requests"] for each in totals], 3),
+            *([counts("Tool\ncalls", [each["tools"]["total"] for each in totals], 3)] if by_tool else []),
             counts("Uncached\ninput", tokens["uncached_input"], 5),
             counts("Cache\nwrite", tokens["cache_write"], 4),
             counts("Cache\nread", tokens["cache_read"], 4),
             counts("All\ninput", tokens["input"], 1),
             counts("Output", tokens["output"], 2),
-            figure("Cost", list(map(parts.cost_cell, totals))),
+            figure("Cost", parts.on_the_point(map(parts.cost_cell, totals))),
             *([Column("", self._bars(), 7)] if len(rows) > 2 else []),
         ]
 
@@ -101,5 +105,5 @@ class UsageReport:
 
 def _key_cell(name: str, value: str | None) -> Cell:
     if value is None:
-        return Styled(figures.DASH, "dim")
+        return Styled("(none)" if name in _OPTIONAL else figures.DASH, "dim")
     return one_line(value[:16].replace("T", " ") if name == "hour" else value)
