@@ -2,14 +2,13 @@
 
 import json
 import os
-import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from looptally.catalog.sessions import Session
-from looptally.terminal import figures
+from looptally.terminal import figures, screen
 from looptally.terminal.text import one_line, to_csv
 
 if TYPE_CHECKING:
@@ -53,25 +52,8 @@ def print_table(rows: list[Row]) -> None:
         texts.append((f"{line}  {session.title}", "green" if row.running else ""))
         texts.append((indent + _from_home(session.directory, home), "cyan"))
         texts += [(f"{indent}> {prompt}", "dim") for prompt in session.recent_prompts]
-    if sys.stdout.isatty():
-        _print_styled(texts)
-    else:
-        print("\n".join(text for text, _ in texts))
-
-
-def _print_styled(texts: list[tuple[str, str]]) -> None:
-    from rich.cells import cell_len, set_cell_size
-    from rich.console import Console
-    from rich.segment import Segment, Segments
-    from rich.style import Style
-
-    console = Console()
-    width = console.width
-    segments = []
-    for text, style in texts:
-        fitting = text if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
-        segments += [Segment(fitting, Style.parse(style)), Segment.line()]
-    console.print(Segments(segments), crop=False)
+    width = screen.width()
+    screen.write([screen.Styled(screen.cut(text, width), style)] for text, style in texts)
 
 
 def _item(row: Row) -> dict[str, Any]:
