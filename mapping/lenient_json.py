@@ -8,7 +8,9 @@ import msgspec
 
 T = TypeVar("T")
 
-_SURROGATES = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
+_HALF, _PAIR = rb"\\u[dD][89a-fA-F]\w\w", rb"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w"
+_SURROGATES = re.compile(rb"\\\\|%b|((?:(?!%b)%b)++)" % (_PAIR, _PAIR, _HALF))
+_REPLACEMENT = rb"\ufffd"
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -24,5 +26,15 @@ def decode_document(decode: Callable[[bytes], T], data: bytes) -> T | None:
     document = try_decode(decode, data)
     if document is None and (b"\\ud" in data or b"\\uD" in data):
         # JavaScript cuts strings between the halves of a surrogate pair, which strict parsers refuse.
-        return try_decode(decode, _SURROGATES.sub(lambda found: found[1] or rb"\ufffd", data))
+        return try_decode(decode, _without_halves(data))
     return document
+
+
+def _without_halves(data: bytes) -> bytes:
+    # In place, since `sub` would hold an object for every match: many times the size of the data.
+    mended = bytearray(data)
+    for found in _SURROGATES.finditer(data):
+        if found.lastindex:
+            start, end = found.span()
+            mended[start:end] = _REPLACEMENT * ((end - start) // len(_REPLACEMENT))
+    return bytes(mended)

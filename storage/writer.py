@@ -36,7 +36,7 @@ class Writer:
         return len(self._unanswered)
 
     def submit(self, prepare: Callable[[], Delivery]) -> Future[Batch]:
-        """The future holds the batch once it is durable, or whatever `prepare` raised, or a StoreError."""
+        """The future holds the batch once it is durable, or a StoreError, or a fault that is this export's own."""
         future: Future[Batch] = Future()
         self._unanswered.add(future)
         future.add_done_callback(self._unanswered.discard)
@@ -51,7 +51,8 @@ class Writer:
     def flush_refusals(self) -> None:
         with self._refusals_lock:
             waiting = bool(self._refusals)
-        if waiting:
+        # While commits fail, a reader would only wait for one more to fail.
+        if waiting and not self.failure:
             self._commit([])
 
     def close(self) -> None:
@@ -85,14 +86,9 @@ class Writer:
         try:
             self._deliveries.write(deliveries)
         except Exception as error:
-            failure = str(error) if isinstance(error, StoreError) else f"a write failed with {type(error).__name__}"
-            if failure != self.failure:
-                log.error("%s; senders are told to retry", failure)
-            self.failure = failure
             with self._refusals_lock:
                 self._refusals += refusals
-            for _, future in group:
-                future.set_exception(StoreError(failure))
+            self._fail(group, error)
             return
         if self.failure:
             log.info("the store is writable again")
@@ -100,6 +96,20 @@ class Writer:
         for delivery, future in group:
             future.set_result(delivery.batch)
         self._on_commit(sum(len(delivery.batch.records) for delivery in deliveries))
+
+    def _fail(self, group: list[tuple[Delivery, Future[Batch]]], error: Exception) -> None:
+        if isinstance(error, StoreError):
+            if str(error) != self.failure:
+                log.error("%s; senders are told to retry", error)
+            self.failure = str(error)
+            for _, future in group:
+                future.set_exception(StoreError(self.failure))
+        elif len(group) == 1:
+            group[0][1].set_exception(error)
+        else:
+            # The fault lies in one of the exports, and must not cost the others.
+            for member in group:
+                self._commit([member])
 
 
 def _prepared(prepare: Callable[[], Delivery], future: Future[Batch]) -> Delivery | None:

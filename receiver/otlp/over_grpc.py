@@ -24,7 +24,7 @@ _SERVICES: dict[Signal, str] = {
 }
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 # Flow control keeps a message with its sender until it is read, so this bounds what waiting calls hold.
-_READS_AT_ONCE = 16
+_READS_AT_ONCE = 8
 _MAX_WAIT_SECONDS = 30.0
 _REPLY_SECONDS = 0.25
 _RETRY_SECONDS = 0.25

@@ -38,12 +38,12 @@ def free_ports(count=2):
         return [each.getsockname()[1] for each in sockets]
 
 
-def eventually(check, seconds=30):
+def eventually(check, seconds=30, pause=0.05):
     """Return the first true result."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
