@@ -49,6 +49,9 @@ class Call:
     def is_partial(self) -> bool:
         if self.outcome in ("failure", "cancelled"):
             return True
+        values = self.values
+        if values.get(keys.COST) == "0" and values.get(keys.INPUT) and keys.STOP_REASON not in values:
+            return True  # clients such as 2.1.280 call a cut stream a success, but never price it
         best = next(seen for seen in self.trusted if keys.OUTPUT in seen.record.attributes)
         readings = (best.record, *best.other_readings)
         return best.source == TRANSCRIPT and not any(keys.STOP_REASON in item.attributes for item in readings)

@@ -50,6 +50,13 @@ def test_observations_that_may_be_one_request_make_the_bound_unknown(pipeline):
     assert (pipeline.totals()["gaps"], pipeline.totals()["bound"]) == ({"unjoined": 1}, "unknown")
 
 
+@pytest.mark.parametrize(("stop_reason", "gaps"), [(None, {"usage_partial": 1}), ("end_turn", {})])
+def test_a_cut_stream_that_an_older_client_calls_a_success_is_a_lower_bound(pipeline, stop_reason, gaps):
+    pipeline.spans(interaction(), chat(output_tokens=1, stop_reason=stop_reason))
+    pipeline.events(request_event(request_id="req_2", output_tokens=1, cost_usd=0))
+    assert pipeline.totals()["gaps"] == gaps
+
+
 def test_counters_that_stopped_show_beside_the_sessions_totals(pipeline):
     pipeline.spans(chat())
     pipeline.counters(counter("token.usage", 30, type="input"))
