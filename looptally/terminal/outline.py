@@ -14,7 +14,7 @@ _SPENT = {
     "permission_wait": "waiting for permission",
     "model": "waiting for the model",
     "tool": "running tools",
-    "other": "outside requests and tools",
+    "other": "neither requests nor tools",
 }
 
 
