@@ -14,6 +14,7 @@ DRAIN_SECONDS: Final = 8
 FIRST_HEAD_SECONDS: Final = 10
 _REQUEST_SECONDS = 120
 _MAX_HEAD_BYTES = 2**17
+_MAX_ADDRESS_BYTES = 2**16 - 1  # what the parser takes
 _MAX_CONNECTIONS = 4096
 _HTTP2_PREFACE = b"PRI * HTTP/2"
 
@@ -84,6 +85,10 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
             if self in self.connections:
                 self._wait_for_peer(IDLE_SECONDS + FIRST_HEAD_SECONDS)
             super().on_response_complete()
+
+        def send_400_response(self, msg: str) -> None:
+            is_long = len(getattr(self, "url", b"")) > _MAX_ADDRESS_BYTES
+            super().send_400_response("the address exceeds 64 KiB; ask with fewer values" if is_long else msg)
 
         def shutdown(self) -> None:
             # A sender tries again after a broken connection, but not after the 500 that uvicorn would end with.

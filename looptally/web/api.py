@@ -30,7 +30,8 @@ router = APIRouter(
         _403="An ingest token, or a foreign Host or Origin",
         _422="A bad parameter, which the answer names",
         _503="The store cannot be read just now",
-    ),
+    )
+    | {"400": {"description": "An address of more than 64 KiB", "content": {"text/plain": {}}}},
 )
 
 

@@ -1,0 +1,1 @@
+"""Fuzz targets. `fuzz/run` starts them; they are no part of the installed package."""

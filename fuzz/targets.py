@@ -1,0 +1,104 @@
+"""What must hold for any input. A target raises if it does not."""
+
+import io
+import tempfile
+import zlib
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from looptally.answers import Answers
+from mapping.history import FileState, Sidecar, TranscriptMapper
+from mapping.names import KINDS, Keep
+from mapping.packing import decode_shape, pack, unpack
+from mapping.transcript import MAX_LINE_BYTES, parse_line
+from receiver.ingest import Export, to_delivery
+from receiver.lines import lines
+from receiver.otlp.decoding import SIGNALS
+from receiver.refusals import RefusedError
+from storage.deliveries import Delivery
+from storage.ledger.evidence import Seen
+from storage.ledger.fold import fold
+from storage.queries import parameters
+from storage.store import Store
+
+# No id, category or number can hold a space, so this may be kept nowhere, wherever a mutation moves it.
+PLANTED = b"CAN RY"
+_KEEP_ALL = Keep(frozenset(KINDS), ("team.id", "host.name"))
+_INPUTS_A_STORED_ONE = 16
+_REALMS_A_STORE = 200
+
+
+def export(data, *, is_json):
+    """The first byte chooses the signal and whether names are kept."""
+    if not data:
+        return
+    signal, keep = SIGNALS[data[0] % 3], _keep(data)
+    with suppress(RefusedError):
+        _check(to_delivery(Export("fuzz", signal, data[1:], is_json), keep).batch, keep, data)
+
+
+def transcript(data):
+    """The first byte chooses a main or a subagent's file and whether names are kept."""
+    if not data:
+        return
+    keep, agent = _keep(data), "a0123456789abcdef" if data[0] % 3 == 1 else None
+    mapper = TranscriptMapper(FileState(), keep, Sidecar(PLANTED.decode(), PLANTED.decode()), agent, None)
+    for text, _, _ in lines(io.BytesIO(data[1:]), MAX_LINE_BYTES):
+        if line := parse_line(text):
+            mapper.read(line)
+    batch = mapper.take()
+    bookmark = msgspec.msgpack.encode(mapper.state)
+    assert msgspec.msgpack.decode(bookmark, type=FileState) == mapper.state
+    assert keep.kinds or PLANTED not in bookmark
+    _check(batch, keep, data)
+
+
+def _keep(data):
+    return _KEEP_ALL if data[0] >= 192 else Keep()
+
+
+def _check(batch, keep, data):
+    stored = {}
+    for record in batch.records:
+        packed = pack(record)
+        again = unpack(packed.time, decode_shape(packed.shape), packed.body)
+        assert pack(again) == packed
+        assert keep.kinds or PLANTED not in packed.body + packed.shape
+        ref = (packed.time, packed.digest)
+        stored[ref] = Seen(again, packed.digest, ref, 1)
+    assert keep.kinds or PLANTED.decode() not in repr((batch.points, batch.versions, batch.content_switches))
+    fold(stored.values(), lambda call: None)
+    # A real store is many times slower, so it sees a sample.
+    if (batch.records or batch.points) and zlib.crc32(data) % _INPUTS_A_STORED_ONE == 0:
+        _store_and_ask(batch, *next(_empty_realms))
+
+
+def _store_and_ask(batch, store, realm):
+    store.deliveries.write([Delivery(realm, batch)])
+    store.folder.settle()
+    answers = Answers(store, [realm])
+    loops = answers.loops(parameters.LoopsQuery())
+    msgspec.json.encode(
+        [
+            [answers.loop(loop["id"], parameters.LoopQuery()) for loop in loops["items"]],
+            answers.usage(parameters.UsageQuery(group_by=["week,model"], tz="Pacific/Kiritimati")),
+            answers.tools(parameters.ToolsQuery()),
+            answers.sessions(parameters.SessionsQuery()),
+            answers.counters(parameters.CountersQuery()),
+            answers.records(parameters.RecordsQuery()),
+            answers.status(parameters.Query()),
+        ]
+    )
+
+
+def _new_realms():
+    for number in count():
+        with tempfile.TemporaryDirectory() as folder, Store(str(Path(folder) / f"{number}.db")) as store:
+            for realm in range(_REALMS_A_STORE):
+                yield store, str(realm)
+
+
+_empty_realms = _new_realms()
