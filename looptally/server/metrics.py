@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -22,6 +29,8 @@ _REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
 class Metrics(Collector):
     def __init__(self, store: Store, writer: Writer, forwarding: Callable[[], ForwardStatus] | None) -> None:
         self._store, self._writer, self._forwarding = store, writer, forwarding
+        # They would double the series to say what the process's start time says.
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         records = Counter("looptally_records", "Records and counter points stored", ["signal"], registry=registry)
         drops = Counter("looptally_drops", "Records and values that the filter left out", ["reason"], registry=registry)

@@ -112,6 +112,16 @@ def test_a_record_with_too_many_attributes_is_rejected_alone(capped, headers):
     assert capped.get(f"usage?session={session}")["totals"]["requests"] == 1
 
 
+@pytest.mark.parametrize("headers", [PROTOBUF, JSON], ids=["protobuf", "json"])
+def test_a_resource_with_too_many_attributes_is_ignored_and_its_records_are_kept(capped, headers):
+    own = {"session": f"resource-{len(headers['content-type'])}", "trace": f"{len(headers['content-type']):031x}f"}
+    document = otlp.traces(otlp.chat(**own), resource={f"key{n}": n for n in range(MAX_ATTRIBUTES)})
+    body = json.dumps(document) if headers is JSON else otlp.as_protobuf("traces", document)
+    assert capped.request("POST", "/v1/traces", body, headers).status == 200
+    (loop,) = capped.items(f"loops?session={own['session']}")
+    assert (loop["client_version"], loop["totals"]["requests"]) == (None, 1)
+
+
 MANY = 2**24
 SPAN_START, SPAN_END = b'{"resourceSpans":[{"scopeSpans":[{"spans":[{', b"}]}]}]}"
 TINY_PARTS = {
