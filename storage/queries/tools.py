@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from typing_extensions import TypedDict
 
+from mapping.checks import MAX_TIME
 from storage.database import Transaction
 from storage.ledger.measures import OUTCOMES
 from storage.queries import cursors
@@ -50,8 +51,9 @@ class _Tally:
 def tools(tx: Transaction, realms: Sequence[str], query: ToolsQuery, pending: int) -> Tools:
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     for realm in realms:
+        is_few = _calls_around(tx, realm, query.start, query.end) <= _EXACT_CALLS
         # Bins know only the day and the tool.
-        widths = () if query.session or query.dimensions() or _few_calls(tx, realm, query) else (DAY_WIDTH,)
+        widths = () if query.session or query.dimensions() or is_few else (DAY_WIDTH,)
         for width, start, end in cover(query.start, query.end, widths):
             if width:
                 _add_bins(tx, realm, start, end, tallies)
@@ -71,13 +73,14 @@ def tools(tx: Transaction, realms: Sequence[str], query: ToolsQuery, pending: in
     return {"items": page, "next_cursor": next_cursor, "pending": pending}
 
 
-def _few_calls(tx: Transaction, realm: str, query: ToolsQuery) -> bool:
+def _calls_around(tx: Transaction, realm: str, start: int, end: int) -> int:
+    """Count the tool calls of every day that the range touches."""
     [(calls,)] = tx.rows(
         f"SELECT SUM({' + '.join(f'tool_{outcome}' for outcome in OUTCOMES)}) FROM sums"
         " WHERE realm = ? AND width = ? AND start > ? AND start <= ?",
-        [realm, DAY_WIDTH, query.start - DAY_WIDTH * MINUTE, query.end - 1],
+        [realm, DAY_WIDTH, start - DAY_WIDTH * MINUTE, end - 1],
     )
-    return (calls or 0) <= _EXACT_CALLS
+    return int(calls or 0)
 
 
 def _add_bins(tx: Transaction, realm: str, start: int, end: int, tallies: defaultdict[str, _Tally]) -> None:
@@ -97,8 +100,9 @@ def _add_facts(
     tx: Transaction, realm: str, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally]
 ) -> None:
     where = Conditions()
-    # Adding zero keeps the planner off the index of time, where a session's few units are the shorter way.
-    time = "s.start + 0" if query.session else "s.start"
+    is_most = query.dimensions() and 2 * _calls_around(tx, realm, start, end) > _calls_around(tx, realm, 0, MAX_TIME)
+    # Adding zero keeps the planner off the index of time, where a session's few units or a plain scan are quicker.
+    time = "s.start + 0" if query.session or is_most else "s.start"
     where.add(f"s.realm = ? AND {time} >= ? AND {time} <= ? AND s.tool IS NOT NULL", realm, start, end - 1)
     if query.session:
         of_sessions = (
