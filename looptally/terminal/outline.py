@@ -98,4 +98,6 @@ def _longest_of(loop: LoopDetail, part: str) -> str:
     if part == "other" or not stretches:
         return ""
     longest, name = max(stretches)
-    return f"; the longest was {duration(longest)} for {name}" if len(stretches) > 1 else f", for {name}"
+    if len(stretches) > 1:
+        return f"; the longest was {duration(longest)} for {name}"
+    return f" to use {name}" if part == "permission_wait" else f" ({name})"
