@@ -94,6 +94,7 @@ class TranscriptMapper:
         self._keep, self._sidecar, self._agent, self._directory = keep, sidecar, checks.agent_id(agent), directory
         self._messages: dict[str, _OpenMessage] = {}
         self._last_lines: dict[str, tuple[int, Line]] = {}
+        self._promptless: tuple[int, Thread] | None = None  # a turn that a response began, and when
 
     def read(self, line: Line) -> bool:
         """Return False for a line of the conversation that cannot count, since it has no time or no id at all."""
@@ -154,10 +155,12 @@ class TranscriptMapper:
         if line.type == "assistant":
             if thread.turn is None:
                 thread = Thread(checks.opaque_id(line.uuid), "unknown")
+                self._promptless = (time, thread)
         elif opens := opening(line):
             uuid = checks.opaque_id(line.uuid)
             if uuid and not opens.mid_turn:
                 thread = Thread(uuid, opens.kind)
+                self._adopt_early_lines(thread, time)
             if opens.kind == "prompt":
                 prompt_line = (line.attachment and checks.opaque_id(line.attachment.source_uuid)) or uuid
                 native = self._turn_fields(line, thread) | {"uuid": prompt_line, "promptId": line.promptId}
@@ -165,6 +168,17 @@ class TranscriptMapper:
         if line.uuid:
             state.current = thread
         return thread
+
+    def _adopt_early_lines(self, opened: Thread, time: int) -> None:
+        """2.1.201 may write a session's first response before the prompt that it answers."""
+        promptless, self._promptless = self._promptless, None
+        if promptless is None or promptless[0] < time:
+            return
+        early = promptless[1]
+        self.state.threads = {line: opened if old == early else old for line, old in self.state.threads.items()}
+        for response in self._messages.values():
+            if response.context["turn"] == early.turn:
+                response.context.update(turn=opened.turn, turnKind=opened.turn_kind)
 
     def _note_session(self, line: Line, time: int) -> None:
         state = self.state

@@ -106,6 +106,15 @@ def test_a_line_belongs_to_the_turn_of_its_parent(pipeline, claude, imported):
     assert [loop["totals"]["requests"] for loop in pipeline.items("loops")] == [0, 2]
 
 
+@pytest.mark.parametrize(("prompt_time", "requests"), [("20:26:39", [2]), ("20:26:45", [0, 2])])
+def test_a_response_that_was_written_before_its_prompt(pipeline, claude, imported, prompt_time, requests):
+    prompt = user(uuid="u1", parentUuid=None, timestamp=f"2026-05-28T{prompt_time}Z")
+    file = TranscriptFile(claude).add(response(1, tool_use(1), parentUuid="u1"), prompt)
+    file.add(result(1, parentUuid=file.lines[0]["uuid"]), response(2))
+    imported()
+    assert [loop["totals"]["requests"] for loop in pipeline.items("loops")] == requests
+
+
 @pytest.mark.parametrize(
     ("lines", "outcome"),
     [
