@@ -98,6 +98,7 @@ def page(visit: Visit) -> Response:
         measure=measure,
         unkept=[name for name in asked.group_by if name in NAMED and not any(group["key"][name] for group in groups)],
         over_time=bool(unit),
+        is_chart_cut=len({group["key"][unit or asked.group_by[0]] for group in groups}) > len(slots),
         chart=charts.stacked(slots, charts.ranked_series(slots), measure.tick),
     )
 

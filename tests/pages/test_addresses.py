@@ -88,6 +88,11 @@ def test_a_bad_address_gets_a_page_that_names_the_cause(site, path, status, word
     assert words in page
 
 
+def test_a_chart_says_when_it_leaves_groups_out(site):
+    assert "Only the 12 largest are drawn" in visit(site, "/usage?group_by=session")
+    assert "are drawn" not in visit(site, "/usage?group_by=model") + visit(site, "/usage?group_by=day")
+
+
 def test_programs_still_get_json_for_an_unknown_address(site):
     assert site.request("GET", "/api/v1/nowhere", headers=BROWSER).json() == {"message": "Not Found"}
 
