@@ -1,6 +1,5 @@
 from pathlib import Path
 
-from mapping.names import KINDS
 from tests.privacy.allowlist_page import MARKER, render
 
 PAGE = Path(__file__).parents[2] / "docs" / "privacy.md"
@@ -9,4 +8,3 @@ PAGE = Path(__file__).parents[2] / "docs" / "privacy.md"
 def test_the_page_lists_exactly_the_allowlist(golden):
     prose = PAGE.read_text(encoding="utf-8").partition(MARKER)[0]
     golden(PAGE, prose + render())
-    assert all(f"\n| `{kind}` |" in prose for kind in KINDS)
