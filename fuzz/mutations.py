@@ -8,6 +8,7 @@ from google.protobuf import empty_pb2, unknown_fields
 from google.protobuf.message import DecodeError
 
 from fuzz.targets import PLANTED
+from tests.support.wire import varint
 
 _TEXT = PLANTED.decode()
 _NUMBERS = [0, 1, 2, -1, 10**12, 10**12 + 1, 2**31, 2**63 - 1, 2**63, 2**64 - 1]
@@ -104,20 +105,12 @@ def _encoded(fields):
         return fields
     parts = []
     for number, kind, value in fields:
-        parts.append(_varint(number << 3 | kind))
+        parts.append(varint(number << 3 | kind))
         if kind == _LENGTH:
             nested = _encoded(value)
-            parts += [_varint(len(nested)), nested]
+            parts += [varint(len(nested)), nested]
         elif kind == _VARINT:
-            parts.append(_varint(value % 2**64))
+            parts.append(varint(value % 2**64))
         else:
             parts.append((value % 2**64).to_bytes(8, "little")[: 8 if kind == _FIXED64 else 4])
     return b"".join(parts)
-
-
-def _varint(value):
-    data = bytearray()
-    while value > 0x7F:
-        data.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*data, value])

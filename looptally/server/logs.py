@@ -35,9 +35,15 @@ def _first_line(text: str) -> str:
     return text.strip().partition("\n")[0]
 
 
+def is_worth_a_line(record: logging.LogRecord) -> bool:
+    """gRPC reports it as an error when a call ends before its reply, which any sender can bring about."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
+
+
 def configure_logs(*, as_json: bool) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Formatter(as_json))
+    handler.addFilter(is_worth_a_line)
     # Libraries warn once for every bad request, which would let any sender fill the disk.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     log.setLevel(logging.INFO)

@@ -16,17 +16,11 @@ from tests.faults import turns
 from tests.faults.memory import growing_at_most
 from tests.support import otlp, wire
 from tests.support.pipeline import Pipeline
-from tests.support.server import COMMAND, JSON, PROTOBUF, Server
+from tests.support.server import COMMAND, JSON, PROTOBUF
 from tests.support.wire import field
 
 GZIP = {"content-encoding": "gzip"}
 BODY_MIB = MAX_BODY_BYTES >> 20
-
-
-@pytest.fixture(scope="module")
-def shared_server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("limits")) as server:
-        yield server
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import pytest
 
 from tests.faults.memory import growing_at_most
 from tests.support import otlp
-from tests.support.server import Server
 
 DEPTH = 1500  # past the interpreter's limit on recursion
 
@@ -21,12 +20,6 @@ TREES = {
         ("llm_request", 2 * DEPTH, 2 * DEPTH - 1),
     ],
 }
-
-
-@pytest.fixture(scope="module")
-def shared_server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("trees")) as server:
-        yield server
 
 
 @pytest.mark.parametrize("name", TREES)

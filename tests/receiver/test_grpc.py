@@ -1,5 +1,6 @@
 """OTLP/gRPC over real sockets."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -54,6 +55,17 @@ def test_a_call_with_no_message_is_an_invalid_argument(sender):
     with sender.server.channel() as channel, pytest.raises(grpc.RpcError) as raised:
         channel.stream_unary(export_method("traces"))(iter(()), timeout=30)
     assert raised.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+
+
+def test_calls_that_are_given_up_do_no_harm(sender):
+    with sender.server.channel() as channel:
+        export = channel.unary_unary(export_method("traces"))
+        for step in range(300):
+            call = export.future(b"CANARY" * (step % 2), timeout=30)
+            time.sleep(step % 30 / 10_000)
+            call.cancel()
+        assert export(sender.protobuf(), timeout=30) == b""
+    assert sender.has_stored_one()
 
 
 def test_concurrent_calls_on_one_connection_are_all_stored(sender):

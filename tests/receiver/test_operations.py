@@ -7,9 +7,10 @@ import sys
 from datetime import datetime
 
 import pytest
+from grpc._cython.cygrpc import ExecuteBatchError
 from prometheus_client.parser import text_string_to_metric_families
 
-from looptally.server.logs import Formatter
+from looptally.server.logs import Formatter, is_worth_a_line
 from mapping.batch import Drop
 from receiver.refusals import Refusal
 from tests.support import otlp, wire
@@ -83,3 +84,10 @@ def test_a_fault_is_logged_by_its_type_and_place_never_its_text(as_json, logger,
     (line,) = Formatter(as_json).format(record).splitlines()
     assert re.search(r"a fault.*\(ValueError at test_operations\.py:\d+\)", line)
     assert "CANARY" not in line
+
+
+@pytest.mark.parametrize(("kind", "is_logged"), [(ExecuteBatchError, False), (ValueError, True)])
+def test_a_grpc_call_that_ends_before_its_reply_is_no_fault(kind, is_logged):
+    # Over a socket this is a rare race, seen with messages past the limit.
+    record = logging.LogRecord("grpc", logging.ERROR, "", 0, "", (), (kind, kind(), None))
+    assert is_worth_a_line(record) == is_logged
