@@ -1,6 +1,7 @@
 """Reply times at 100 small exports a second, with a page open and an import running."""
 
 import itertools
+import os
 import statistics
 import subprocess
 import threading
@@ -45,6 +46,7 @@ def main() -> None:
         server.totals()
         assert server.request("GET", "/loops").status == 200
         write_transcripts(server.folder / ".claude", 10**9)
+        os.sync()  # or the store's commits would wait for the disk to take these files
         command = [*COMMAND, "import", "--db", server.db]
         with subprocess.Popen(command, env=server.env, stdout=subprocess.DEVNULL) as importing:
             done, start = threading.Event(), time.perf_counter() + 1

@@ -1,6 +1,5 @@
 """Imports files of records: our own export, and OTLP/JSON as the OpenTelemetry Collector writes it."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,12 +21,9 @@ from receiver.limits import MAX_BODY_BYTES
 from receiver.otlp.from_json import JsonRequest
 from receiver.refusals import Refusal, RefusedError
 from storage.deliveries import DEFAULT_REALM, Delivery
+from storage.imports import ImportWriter
 from storage.store import Store
 
-# Commits are small, with a pause after each, so that a server on the same store gets the lock in time.
-_ITEMS_A_COMMIT = 400
-_PAUSE_SECONDS = 0.002
-_RECORDS_A_FOLD = 2000
 _MAX_RECORD_BYTES = 2**20
 _FAULTS_LISTED = 20
 _NAME_KEYS_LISTED = 64
@@ -74,9 +70,10 @@ class FileImport:
 
     def __init__(self, store: Store, realm: str | None, keep: Keep, since: int = 0, until: int = MAX_TIME + 1) -> None:
         self.report = FileReport()
-        self._store, self._realm, self._keep, self._since, self._until = store, realm, keep, since, until
+        self._writer = ImportWriter(store)
+        self._realm, self._keep, self._since, self._until = realm, keep, since, until
         self._waiting: dict[str, Batch] = {}
-        self._waiting_items = self._unfolded = 0
+        self._waiting_items = 0
 
     def read(self, name: str, file: BinaryIO, advance: Callable[[int], object] = lambda size: None) -> None:
         """Raises OSError."""
@@ -86,6 +83,7 @@ class FileImport:
                 if len(self.report.bad_lines) < _FAULTS_LISTED:
                     self.report.bad_lines.append(BadLine(name, number, fault))
         self._commit()
+        self._writer.fold()
 
     def _read_document(self, document: bytes) -> Fault | None:
         outline = decode_document(_decode_outline, document)
@@ -129,9 +127,8 @@ class FileImport:
         return Fault.BAD_RECORD if batch.rejected else None
 
     def _batch_with_room(self, realm: str) -> Batch:
-        if self._waiting_items >= _ITEMS_A_COMMIT:
+        if self._waiting_items >= self._writer.records_a_commit:
             self._commit()
-            time.sleep(_PAUSE_SECONDS)
         self._waiting_items += 1
         if realm not in self._waiting:
             self._waiting[realm] = Batch()
@@ -142,12 +139,8 @@ class FileImport:
         self._waiting, self._waiting_items = {}, 0
         for realm, batch in waiting.items():
             # No signal is named: a file says nothing about what arrives from clients now.
-            report.records_added += self._store.write_imported(Delivery(realm, batch))
+            report.records_added += self._writer.write(Delivery(realm, batch))
             report.records_read += len(batch.records)
             report.points_read += len(batch.points)
             report.dropped.update(batch.dropped)
             report.realms.add(realm)
-            self._unfolded += len(batch.records)
-        if self._unfolded >= max(_RECORDS_A_FOLD, self._store.folder.largest_unit):
-            self._store.folder.settle(sorted(report.realms))
-            self._unfolded = 0

@@ -4,7 +4,7 @@ import logging
 import threading
 
 from storage.database import StoreError
-from storage.folder import RECORDS_A_STEP, Folder
+from storage.folder import BULK_RECORDS_A_STEP, RECORDS_A_STEP, Folder
 
 _PAUSE_SECONDS = 1.0
 # How often to look for what other processes wrote.
@@ -12,7 +12,7 @@ _IDLE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 30.0
 _PAUSE_A_RECORD = 0.002
 _BULK_COMMIT = 256
-_BACKLOG_WORTH_A_STEP = 3000
+_BACKLOG_WORTH_A_STEP = BULK_RECORDS_A_STEP // 2
 
 log = logging.getLogger("looptally")
 
@@ -34,7 +34,7 @@ class BackgroundFolder:
         """
         self._written += records
         if records >= _BULK_COMMIT and self._written >= max(_BACKLOG_WORTH_A_STEP, self._folder.largest_unit):
-            self._fold(_BACKLOG_WORTH_A_STEP * 2)
+            self._fold(BULK_RECORDS_A_STEP)
         if records:
             self._wake.set()
 

@@ -14,7 +14,9 @@ from storage.rollups import DAY_WIDTH
 from storage.units import Gathering
 
 # Small enough that the write lock is held for a few milliseconds.
-RECORDS_A_STEP = 1000
+RECORDS_A_STEP = 500
+# Where nobody waits for it, larger steps cost less for each record.
+BULK_RECORDS_A_STEP = 6000
 _MARKS_A_STEP = 1000
 _RETRY_SECONDS = 0.02
 

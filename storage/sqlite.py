@@ -18,6 +18,7 @@ _APPLICATION_ID = 0x4C4F4F50
 _BUSY_SECONDS = 3.0
 _ROWS_A_STATEMENT = 128
 _IDLE_READERS = 4
+_LOG_PAGES = 4000
 # Rewriting a larger file would hold up exports for more than a second or two.
 _VACUUM_WHILE_SERVING_BYTES = 128 * 2**20
 _ADVICE: dict[type[Exception], str] = {
@@ -40,30 +41,20 @@ class SqliteDatabase:
         self._write_lock = threading.Lock()
         self._readers: list[apsw.Connection] = []
         self._durable = True
+        self._log_pages = 0
         _create_private(path)
         with self._translated():
             self._writer = self._connect()
             self._migrate()
             self._writer.execute(
-                "PRAGMA synchronous = FULL; PRAGMA cache_size = -12000; PRAGMA wal_autocheckpoint = 4000;"
-                " PRAGMA journal_size_limit = 33554432"
+                "PRAGMA synchronous = FULL; PRAGMA cache_size = -12000; PRAGMA journal_size_limit = 33554432"
             ).fetchall()
+            self._writer.set_wal_hook(self._note_log_size)
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
-        with self._translated():
-            try:
-                connection = self._readers.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
-                with _transaction(connection, "BEGIN"):
-                    yield _Statements(connection)
-            finally:
-                if len(self._readers) < _IDLE_READERS:
-                    self._readers.append(connection)
-                else:
-                    connection.close()
+        with self._reader() as connection, _transaction(connection, "BEGIN"):
+            yield _Statements(connection)
 
     @contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[Transaction]:
@@ -74,6 +65,9 @@ class SqliteDatabase:
             # SQLite does not wait when a read transaction needs to become a write, so take the lock first.
             with _transaction(self._writer, "BEGIN IMMEDIATE"):
                 yield _Statements(self._writer)
+        # A sender waits for a durable commit, so the checkpoint is left to the next fold if one comes in time.
+        if self._log_pages >= _LOG_PAGES * (2 if durable else 1):
+            self._checkpoint()
 
     def folding(self, realm: str) -> AbstractContextManager[bool]:
         return nullcontext(True)
@@ -106,6 +100,35 @@ class SqliteDatabase:
             while self._readers:
                 self._readers.pop().close()
             self._writer.close()
+
+    @contextmanager
+    def _reader(self) -> Iterator[apsw.Connection]:
+        with self._translated():
+            try:
+                connection = self._readers.pop()
+            except IndexError:
+                connection = self._connect()
+            try:
+                yield connection
+            finally:
+                if len(self._readers) < _IDLE_READERS:
+                    self._readers.append(connection)
+                else:
+                    connection.close()
+
+    def _note_log_size(self, connection: apsw.Connection, name: str, pages: int) -> int:
+        """This hook takes the place of SQLite's own checkpoints, which would run under the write lock."""
+        self._log_pages = pages
+        return apsw.SQLITE_OK
+
+    def _checkpoint(self) -> None:
+        """The commit stands whether or not this works, and a later one tries again."""
+        self._log_pages = 0
+        with suppress(StoreError), self._reader() as connection:
+            connection.execute("PRAGMA wal_checkpoint").fetchall()
+            # The log starts anew only once all of it is copied, so what came meanwhile follows with writers held off.
+            with self._only_writer():
+                connection.execute("PRAGMA wal_checkpoint").fetchall()
 
     def _connect(self) -> apsw.Connection:
         connection = apsw.Connection(self.location, flags=apsw.SQLITE_OPEN_READWRITE, statementcachesize=256)

@@ -9,15 +9,14 @@ import msgspec
 
 from mapping.checks import MAX_TIME
 from mapping.errors import UserError
-from mapping.packing import pack
 from mapping.record import Point, Record
 from storage import records
 from storage.database import is_url, open_database
-from storage.deliveries import Delivery, DeliveryWriter, add_marks
+from storage.deliveries import DeliveryWriter, add_marks
 from storage.erasure import Erased, Eraser
 from storage.folder import Folder
 from storage.prices import listed_sheet
-from storage.tombstones import is_forgotten, remove_erased
+from storage.tombstones import is_forgotten
 
 _EXPORT_PAGE = 2000
 
@@ -45,15 +44,6 @@ class Store:
     def realms(self) -> list[str]:
         with self.database.reading() as tx:
             return sorted(realm for (realm,) in tx.rows("SELECT realm FROM realms"))
-
-    def write_imported(self, delivery: Delivery) -> int:
-        """Write all but what was pruned or forgotten, and return how many records the store did not have."""
-        with self.database.reading() as tx:
-            remove_erased(tx, delivery)
-            packed = [pack(item) for item in delivery.batch.records if item.identity != "history_record"]
-            live = {(item.time, item.digest) for item in packed}
-            new_live = len(live) - len(records.load(tx, delivery.realm, live))
-        return new_live + self.deliveries.write([delivery])
 
     def file_stamps(self, realm: str) -> dict[int, int]:
         with self.database.reading() as tx:

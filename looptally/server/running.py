@@ -32,7 +32,7 @@ from storage.writer import Writer
 
 _QUERY_THREADS = 8
 # A reply crosses threads several times, and each time may wait this long for one that folds or renders.
-_SWITCH_SECONDS = 0.001
+_SWITCH_SECONDS = 0.0005
 
 log = logging.getLogger("looptally")
 

@@ -1,6 +1,5 @@
 """Imports the transcripts that are new or have grown."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,13 +11,10 @@ from mapping.names import Keep
 from receiver.history.discovery import Transcript
 from receiver.history.reading import Damage, Stretch, file_id, read_transcript, stamp
 from storage.deliveries import Delivery
+from storage.imports import ImportWriter
 from storage.store import Store
 
-# Commits are small, with a pause after each, so that a server on the same store gets the lock in time.
-_RECORDS_A_COMMIT = 400
 _FILES_A_COMMIT = 100
-_PAUSE_SECONDS = 0.002
-_RECORDS_A_FOLD = 2000
 _DAMAGE_LISTED = 20
 
 
@@ -41,7 +37,7 @@ class HistoryImport:
         self.report = ImportReport()
         self._store, self._realm, self._keep, self._since, self._until = store, realm, keep, since, until
         self._delivery = Delivery(realm, Batch(), "history")
-        self._unfolded = 0
+        self._writer = ImportWriter(store)
 
     def changed(self, transcripts: list[Transcript]) -> list[Transcript]:
         stamps = self._store.file_stamps(self._realm)
@@ -71,8 +67,7 @@ class HistoryImport:
             else:
                 self.report.files_read += 1
         self._commit()
-        if self._unfolded:
-            self._store.folder.settle([self._realm])
+        self._writer.fold()
 
     def _add(self, stretch: Stretch) -> None:
         delivery, records = self._delivery, stretch.batch.records
@@ -85,9 +80,8 @@ class HistoryImport:
         delivery.batch.dropped += stretch.batch.dropped
         self.report.unfinished_files += stretch.unfinished
         self.report.damage += stretch.damage[: _DAMAGE_LISTED - len(self.report.damage)]
-        if len(delivery.batch.records) >= _RECORDS_A_COMMIT or len(delivery.files) >= _FILES_A_COMMIT:
+        if len(delivery.batch.records) >= self._writer.records_a_commit or len(delivery.files) >= _FILES_A_COMMIT:
             self._commit()
-            time.sleep(_PAUSE_SECONDS)
 
     def _commit(self) -> None:
         delivery, report = self._delivery, self.report
@@ -95,11 +89,6 @@ class HistoryImport:
             return
         self._delivery = Delivery(self._realm, Batch(), "history")
         report.records_read += len(delivery.batch.records)
-        added = self._store.write_imported(delivery)
-        report.records_added += added
+        report.records_added += self._writer.write(delivery)
         report.dropped += delivery.batch.dropped
         report.sessions.update(filter(None, (item.attributes.get(keys.SESSION) for item in delivery.batch.records)))
-        self._unfolded += added
-        if self._unfolded >= max(_RECORDS_A_FOLD, self._store.folder.largest_unit):
-            self._store.folder.settle([self._realm])
-            self._unfolded = 0

@@ -8,6 +8,7 @@ from mapping.canonical import read_json
 from mapping.names import Keep
 from receiver import documents
 from storage.deliveries import Delivery
+from storage.imports import ImportWriter
 from tests.data_control.stores import EVERY_NAME, answers, stored_bytes, totals
 from tests.support import otlp
 from tests.support.captures import BASIC, Capture
@@ -146,7 +147,7 @@ def test_an_edited_export_passes_the_same_checks_as_the_wire(planted, db):
             read_json(document | edit, Keep(), batch)
 
     with Pipeline(db, EVERY_NAME) as pipeline:
-        pipeline.store.write_imported(Delivery("default", batch))
+        ImportWriter(pipeline.store).write(Delivery("default", batch))
         assert [pipeline.loop(loop["id"]) for loop in pipeline.items("loops")]
         assert pipeline.items("counters")
     assert b"CANARY" not in stored_bytes(db)

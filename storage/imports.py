@@ -1,0 +1,63 @@
+"""Writes what an import reads: in large steps when it is alone, and in small ones beside a receiver."""
+
+import time
+from typing import NamedTuple
+
+from mapping.packing import pack
+from storage import records
+from storage.database import Transaction
+from storage.deliveries import Delivery
+from storage.folder import BULK_RECORDS_A_STEP, RECORDS_A_STEP
+from storage.store import Store
+from storage.tombstones import remove_erased
+
+_RECENT = 300 * 10**9
+
+
+class _Pace(NamedTuple):
+    records_a_commit: int
+    records_a_fold: int
+    pause_seconds: float
+
+
+_ALONE = _Pace(1500, BULK_RECORDS_A_STEP, 0.002)
+# A sender's reply waits for whoever holds the write lock.
+_BESIDE_A_RECEIVER = _Pace(200, RECORDS_A_STEP, 0.005)
+
+
+class ImportWriter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._pace = _BESIDE_A_RECEIVER
+        self._unfolded = 0
+        self._realms: set[str] = set()
+
+    @property
+    def records_a_commit(self) -> int:
+        return self._pace.records_a_commit
+
+    def write(self, delivery: Delivery) -> int:
+        """Write all but what was pruned or forgotten, and return how many records the store did not have."""
+        with self._store.database.reading() as tx:
+            self._pace = _BESIDE_A_RECEIVER if _is_receiving(tx) else _ALONE
+            remove_erased(tx, delivery)
+            packed = [pack(item) for item in delivery.batch.records if item.identity != "history_record"]
+            live = {(item.time, item.digest) for item in packed}
+            added = len(live) - len(records.load(tx, delivery.realm, live))
+        new_history = self._store.deliveries.write([delivery])
+        self._realms.add(delivery.realm)
+        self._unfolded += len(live) + new_history
+        if self._unfolded >= max(self._pace.records_a_fold // 2, self._store.folder.largest_unit):
+            self.fold()
+        time.sleep(self._pace.pause_seconds)
+        return added + new_history
+
+    def fold(self) -> None:
+        if self._unfolded:
+            self._store.folder.settle(sorted(self._realms), records_a_step=self._pace.records_a_fold)
+            self._unfolded = 0
+
+
+def _is_receiving(tx: Transaction) -> bool:
+    live_signals = "SELECT 1 FROM tallies WHERE kind = 'signal' AND name <> 'history' AND last > ? LIMIT 1"
+    return bool(tx.rows(live_signals, [time.time_ns() - _RECENT]))
