@@ -33,9 +33,9 @@ def main() -> None:
     report("ready, on a new store", statistics.median(ready_seconds() for _ in range(5)), "s", most=1.5)
     load = list(exports(200_000))
     with serving() as server, ThreadPoolExecutor(SENDERS) as pool:
-        before = cpu_seconds(server)
+        before = cpu_seconds(server.process.pid)
         time.sleep(IDLE_SECONDS)
-        report("idle CPU", (cpu_seconds(server) - before) / IDLE_SECONDS * 100, "% of a core", most=0.5)
+        report("idle CPU", (cpu_seconds(server.process.pid) - before) / IDLE_SECONDS * 100, "% of a core", most=0.5)
         report("idle memory", megabytes(server), "MB", most=100)
         sending = [pool.submit(post_all, server, load[sender::SENDERS]) for sender in range(SENDERS)]
         peak = 0.0

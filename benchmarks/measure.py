@@ -1,5 +1,6 @@
 """What the benchmarks share: a server's CPU time and memory, a sender, and figures beside their targets."""
 
+import argparse
 import statistics
 import tempfile
 import time
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.workload import Export
+from benchmarks.workload import Export, exports
 from tests.support.server import PROTOBUF, Server
 
 
@@ -19,8 +20,27 @@ def serving(*arguments: str, db: Path | None = None) -> Iterator[Server]:
         yield server
 
 
-def cpu_seconds(server: Server) -> float:
-    return sum(psutil.Process(server.process.pid).cpu_times()[:4])
+@contextmanager
+def large_store(description: str | None, records: int, days: float) -> Iterator[Server]:
+    """Serve a filled store, as the command line asks. Filling takes minutes, so `--db` keeps it for the next run."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--records", type=int, default=records)
+    parser.add_argument("--db", type=Path, help="keep the store here, and fill it only if it is new")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        db = (options.db or Path(folder, "store.db")).resolve()
+        is_new = not db.exists()
+        with serving(db=db) as server:
+            if is_new:
+                post_all(server, exports(options.records, days=days))
+            report("records", server.get("identity")["received_records"])
+            yield server
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of the whole tree. Children that have ended count under their parent."""
+    root = psutil.Process(pid)
+    return sum(sum(process.cpu_times()[:4]) for process in [root, *root.children(recursive=True)])
 
 
 def megabytes(server: Server) -> float:
@@ -39,10 +59,10 @@ def post_all(server: Server, load: Iterable[Export], headers: dict[str, str] = P
 @contextmanager
 def cpu_until_counted(server: Server, requests: int) -> Iterator[list[float]]:
     """Afterwards the list holds the server's CPU seconds until usage showed this many more model requests."""
-    before, seconds = server.totals()["requests"], [-cpu_seconds(server)]
+    before, seconds = server.totals()["requests"], [-cpu_seconds(server.process.pid)]
     yield seconds
     assert server.totals()["requests"] == before + requests, "the ledger does not equal what was sent"
-    seconds[0] += cpu_seconds(server)
+    seconds[0] += cpu_seconds(server.process.pid)
 
 
 def cpu_to_ingest(server: Server, load: list[Export], headers: dict[str, str] = PROTOBUF) -> float:

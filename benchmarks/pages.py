@@ -1,18 +1,14 @@
 """How long each page takes on a large store, and how a loop of 2,000 spans behaves in a browser."""
 
-import argparse
 import os
 import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.measure import median_ms, post_all, report, serving
-from benchmarks.workload import exports
+from benchmarks.measure import large_store, median_ms, report, serving
 from tests.support import otlp
 from tests.support.server import Server
 
@@ -76,18 +72,8 @@ def _median_ms(action: Callable[[int], object]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--db", type=Path, help="use this store, and fill it only if it is new")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        db = (options.db or Path(folder, "store.db")).resolve()
-        is_new = not db.exists()
-        with serving(db=db) as server:
-            if is_new:
-                post_all(server, exports(options.records))
-            report("records", server.get("identity")["received_records"])
-            pages(server)
+    with large_store(__doc__, records=1_000_000, days=30) as server:
+        pages(server)
     with serving() as server:
         long_loop(server)
 

@@ -19,9 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.request import Request, urlopen
 
-import psutil
-
-from benchmarks.measure import report
+from benchmarks.measure import cpu_seconds, report
 from benchmarks.peer_programs import Ccusage, Mlflow, Phoenix, TraceViewer
 from benchmarks.transcripts import write_transcripts
 from benchmarks.workload import Export, exports
@@ -41,12 +39,6 @@ class Cost(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.cpu_seconds:.2f} CPU s, {self.seconds:.2f} s in all"
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of the whole tree. Children that have ended count under their parent."""
-    root = psutil.Process(pid)
-    return sum(sum(process.cpu_times()[:4]) for process in [root, *root.children(recursive=True)])
 
 
 def ingest(url: str, headers: dict[str, str], pid: int, stored_spans: Callable[[], int], load: list[Export]) -> Cost:

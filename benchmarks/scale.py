@@ -1,16 +1,14 @@
 """Answers, ingest and disk use on a store of millions of records."""
 
-import argparse
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.measure import cpu_to_ingest, median_ms, post_all, report, serving
+from benchmarks.measure import cpu_to_ingest, large_store, median_ms, report, serving
 from benchmarks.workload import exports
 from tests.support.server import Server
 
-SAMPLE_RECORDS, ROUNDS, DAYS = 50_000, 3, 90
+SAMPLE_RECORDS, ROUNDS = 50_000, 3
 
 
 def answers(server: Server) -> None:
@@ -39,22 +37,12 @@ def growth(full: Server) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=5_000_000)
-    parser.add_argument("--db", type=Path, help="keep the store here, and fill it only if it is new")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        db = (options.db or Path(folder, "store.db")).resolve()
-        is_new = not db.exists()
-        with serving(db=db) as server:
-            if is_new:
-                post_all(server, exports(options.records, days=DAYS))
-            report("records", server.get("identity")["received_records"])
-            answers(server)
-            growth(server)
-            records = server.get("identity")["received_records"]
-            server.stop()
-        report("disk, with indexes and ledger", db.stat().st_size / records, "bytes a record", most=600)
+    with large_store(__doc__, records=5_000_000, days=90) as server:
+        answers(server)
+        growth(server)
+        records = server.get("identity")["received_records"]
+        server.stop()
+        report("disk, with indexes and ledger", Path(server.db).stat().st_size / records, "bytes a record", most=600)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
+from benchmarks.measure import cpu_seconds, megabytes
 from benchmarks.workload import Export, exports
 from tests.support.postgres import Postgres, query
 from tests.support.server import PROTOBUF, Server
@@ -64,11 +63,6 @@ def send_all(receivers: list[Server], load: list[Export], case: Case) -> list[fl
         return [seconds for replies in pool.map(send, range(case.senders)) for seconds in replies]
 
 
-def cpu_seconds(processes: list[psutil.Process]) -> float:
-    """Children that have ended count under their parent."""
-    return sum(sum(process.cpu_times()[:4]) for process in processes if process.is_running())
-
-
 def measure(case: Case, postgres: Postgres, folder: Path) -> float:
     """Print the case's figures, and return its spans a second."""
     load = list(exports(case.records, batch=case.batch, signals=case.signals, days=1))
@@ -77,16 +71,16 @@ def measure(case: Case, postgres: Postgres, folder: Path) -> float:
     url = postgres.create_database()
     with ExitStack() as running:
         receivers = [running.enter_context(Server(folder / f"{case.name}-{n}", db=url)) for n in range(2)]
-        processes = [psutil.Process(receiver.process.pid) for receiver in receivers]
-        receiver_cpu, database_cpu = -cpu_seconds(processes), -cpu_seconds(postgres.processes())
+        pids, database_pid = [receiver.process.pid for receiver in receivers], postgres.processes()[0].pid
+        receiver_cpu, database_cpu = -sum(map(cpu_seconds, pids)), -cpu_seconds(database_pid)
         started = time.perf_counter()
         replies = send_all(receivers, load, case)
         acknowledged = time.perf_counter() - started
         counted = receivers[0].totals()["requests"]
         seconds = time.perf_counter() - started
-        receiver_cpu += cpu_seconds(processes)
-        database_cpu += cpu_seconds(postgres.processes())
-        memory = max(process.memory_info().rss for process in processes)
+        receiver_cpu += sum(map(cpu_seconds, pids))
+        database_cpu += cpu_seconds(database_pid)
+        memory = max(map(megabytes, receivers))
     assert counted == sum(export.requests for export in load), "the ledger does not equal what was sent"
     sizes = "SELECT SUM(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
     [(size,)] = query(url, sizes)
@@ -101,7 +95,7 @@ def measure(case: Case, postgres: Postgres, folder: Path) -> float:
         f"  CPU: receivers {receiver_cpu:.1f} s, PostgreSQL {database_cpu:.1f} s: {cpu / seconds:.2f} cores,"
         f" {spans / cpu:,.0f} spans and {stored / cpu:,.0f} records a CPU second\n"
         f"  replies: median {percentiles[49] * 1000:.0f} ms, 99th percentile {percentiles[98] * 1000:.0f} ms;"
-        f" {memory / 1e6:.0f} MB a receiver; {size / stored:,.0f} bytes a record",
+        f" {memory:.0f} MB a receiver; {size / stored:,.0f} bytes a record",
         flush=True,
     )
     return spans / seconds
