@@ -1,7 +1,7 @@
 """Everything that is added up, as one vector of integers, so that a rollup can also subtract it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Final
+from typing import Final, Literal, get_args
 
 from mapping import keys
 from storage.ledger.calls import Call
@@ -15,8 +15,8 @@ TOKEN_KEYS: Final = {
     "cache_write": keys.CACHE_WRITE,
     "output": keys.OUTPUT,
 }
-OUTCOMES: Final = ("success", "failure", "denied", "cancelled", "unknown")
-GAPS: Final = (
+Outcome = Literal["success", "failure", "denied", "cancelled", "unknown"]
+Gap = Literal[
     "conflict",
     "usage_missing",
     "usage_partial",
@@ -25,7 +25,9 @@ GAPS: Final = (
     "root_missing",
     "unpriced",
     "history_only",
-)
+]
+OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
+GAPS: Final[tuple[Gap, ...]] = get_args(Gap)
 TIME_PARTS: Final = ("permission_wait", "model", "tool", "other")
 
 # These are column names too. `<token>_known` counts the calls that have the figure, which tells null from zero.

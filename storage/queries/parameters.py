@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 from mapping.checks import MAX_TIME
 from mapping.errors import UserError
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX
+from storage.ledger.measures import Gap, Outcome
 from storage.queries.moments import moment, zone_named
 
 MAX_LIMIT: Final = 1000
@@ -23,17 +24,6 @@ _REPEAT = "Repeat it to match any of several values"
 # Each value is a clause of one statement, whose depth the engine limits.
 AnyOf = Annotated[list[Text], Field(max_length=100, description=_REPEAT)]
 AnySession = Annotated[list[Text], Field(max_length=MAX_LIMIT, description=_REPEAT)]
-Outcome = Literal["success", "failure", "denied", "cancelled", "unknown"]
-Gap = Literal[
-    "conflict",
-    "usage_missing",
-    "usage_partial",
-    "retry_usage_unknown",
-    "unjoined",
-    "root_missing",
-    "unpriced",
-    "history_only",
-]
 _WHEN = "A date, an RFC 3339 time, today, yesterday, or an age such as 7d"
 
 
