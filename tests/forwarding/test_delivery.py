@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from looptally.forwarding import Forwarder
+from looptally.forwarding.forwarder import Forwarder
 from mapping.errors import UserError
 from storage.store import Store
 from tests.forwarding.viewer import Reply, Viewer
