@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from mapping import keys, record
 from mapping.checks import OTHER
 from mapping.record import Record
@@ -210,15 +212,21 @@ def keep_best_source(tools: list[ToolCall]) -> tuple[list[ToolCall], bool]:
 
 
 def _lend_decisions(spanned: list[ToolCall], others: list[ToolCall]) -> None:
-    """A wait span of 2.1.100 may not say who decided. The decision event of the moment it ended does."""
+    """A wait span of 2.1.100 may not say who decided. The decision event that ended it does."""
     decisions = sorted(
         (part for tool in others if (part := tool.parts.get(record.TOOL_DECISION))), key=lambda part: part.time
     )
     for tool in spanned:
-        if (wait := tool.parts.get(record.PERMISSION_WAIT)) and not tool.decided_by:
-            decision = nearest(decisions, wait.end, lambda part: part.attributes.get(keys.TOOL) == tool.name)  # noqa: B023
-            if decision and abs(decision.time - wait.end) <= _SAME_MOMENT:
-                tool.trust(decision)
+        wait = tool.parts.get(record.PERMISSION_WAIT)
+        if wait is None or tool.decided_by:
+            continue
+        own = nearest(decisions, wait.end, lambda part: part.attributes.get(keys.TOOL) == tool.name)  # noqa: B023
+        last = nearest(decisions, wait.end, bool)
+        if own and abs(own.time - wait.end) <= _SAME_MOMENT:
+            tool.trust(own)
+        elif last and wait.time <= last.time <= wait.end + _SAME_MOMENT:
+            # Among parallel tools, a wait can end late, or with another's decision. So the outcome is not lent.
+            tool.trust(replace(last, attributes={keys.DECIDED_BY: last.attributes.get(keys.DECIDED_BY, "unknown")}))
 
 
 def _pair_decisions(tools: list[ToolCall]) -> list[ToolCall]:

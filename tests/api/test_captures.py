@@ -176,3 +176,16 @@ def test_executions_of_the_oldest_client_go_to_their_own_wrappers(pipeline):
     pipeline.replay(capture)
     found = Counter((tool["name"], tool["outcome"]) for tool in work_in_loops(pipeline, "tool_calls"))
     assert found == Counter((use["name"], OUTCOME_OF_SCRIPT[use["expect"]]) for use in capture.truth()["tool_uses"])
+
+
+@pytest.mark.parametrize("capture", [each for each in CAPTURES if "interactive" not in each.name], ids=str)
+def test_a_client_that_cannot_ask_never_waits_for_a_person(pipeline, capture):
+    pipeline.replay(capture)
+    assert [tool["name"] for tool in pipeline.items("tools") if tool["permission_wait_ms"]["count"]] == []
+
+
+def test_the_oldest_client_still_waits_for_a_person_who_is_asked(pipeline):
+    pipeline.replay(Capture("2.1.100-interactive-protobuf"))
+    waited = [tool for tool in work_in_loops(pipeline, "tool_calls") if tool["permission_wait"]]
+    assert waited
+    assert all(tool["decided_by"].startswith("user_") for tool in waited)
