@@ -1,4 +1,5 @@
 import os
+import subprocess
 from contextlib import ExitStack
 
 import pytest
@@ -43,6 +44,15 @@ def server(start_server):
 def pipeline(tmp_path_factory):
     with Pipeline(tmp_path_factory.mktemp("store") / "store.db") as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=looptally"
+    make += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
+    subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "certificate.pem", folder / "key.pem"
 
 
 def pytest_addoption(parser):

@@ -1,5 +1,6 @@
 """How looptally's commands open a URL that may be sent a token."""
 
+import ssl
 import urllib.request
 from urllib.parse import SplitResult
 
@@ -13,5 +14,6 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def opener_for(url: SplitResult) -> urllib.request.OpenerDirector:
-    return urllib.request.build_opener(urllib.request.ProxyHandler({} if is_loopback(url) else None), _NoRedirects)
+def opener_for(url: SplitResult, tls: ssl.SSLContext | None = None) -> urllib.request.OpenerDirector:
+    proxies = urllib.request.ProxyHandler({} if is_loopback(url) else None)
+    return urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=tls), _NoRedirects)

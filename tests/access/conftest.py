@@ -1,5 +1,4 @@
 import ssl
-import subprocess
 
 import pytest
 
@@ -8,15 +7,6 @@ from tests.support.server import Server
 
 # Few enough that a test can open more connections than the server has room for.
 _OPEN_FILES = 200
-
-
-@pytest.fixture(scope="package")
-def certificate(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=looptally"
-    make += " -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
-    subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
-    return folder / "certificate.pem", folder / "key.pem"
 
 
 @pytest.fixture(scope="package")

@@ -1,5 +1,6 @@
 """Each test plants one fault in a set-up that is otherwise healthy."""
 
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -25,6 +26,14 @@ def healthy(tmp_path_factory):
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("guarded"), "--ingest-token", f"team={INGEST}", "--read-token", READ) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory, certificate):
+    server = Server(tmp_path_factory.mktemp("secure"), "--tls-cert", certificate[0], "--tls-key", certificate[1])
+    server.tls = ssl.create_default_context(cafile=certificate[0])
+    with server:
         yield server
 
 
@@ -78,6 +87,21 @@ def test_receiver_down(doctor, configure, closed_endpoint, protocol):
     configure({ENDPOINT: closed_endpoint.replace("//", "//me:SECRET@"), PROTOCOL: protocol})
     (problem,) = doctor()["problem"]
     assert says([problem], "No receiver answers", closed_endpoint.removeprefix("http://"), "looptally serve")
+
+
+@pytest.mark.parametrize(
+    ("protocol", "variable"), [("http/protobuf", "NODE_EXTRA_CA_CERTS"), ("grpc", "OTEL_EXPORTER_OTLP_CERTIFICATE")]
+)
+def test_a_private_authority_is_trusted_as_by_the_client(doctor, configure, secure, certificate, protocol, variable):
+    port = secure.grpc_port if protocol == "grpc" else secure.http_port
+    route = {ENDPOINT: f"https://127.0.0.1:{port}", PROTOCOL: protocol}
+    for untrusted in (None, "no-such-file.pem"):
+        configure(route | {variable: untrusted})
+        assert says(doctor()["problem"], "TLS", variable)
+    configure(route | {variable: str(certificate[0])})
+    found = doctor("--url", f"https://127.0.0.1:{secure.http_port}")
+    assert found["problem"] == []
+    assert says(found["warning"], "Nothing has arrived yet")
 
 
 def test_grpc_sent_to_the_http_port(doctor, configure):

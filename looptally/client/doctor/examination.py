@@ -31,4 +31,5 @@ def _findings(configuration: Configuration, api_url: SplitResult | None, read_to
         if api_url is None:
             yield Finding("warning", "What has arrived is unknown.", "Give the receiver's HTTP address with --url.")
     if api_url:
-        yield from check_arrivals(api_url, read_token)
+        authorities = live_routes[0].authorities if live_routes else ""
+        yield from check_arrivals(api_url, read_token, authorities)

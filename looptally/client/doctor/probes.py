@@ -4,7 +4,9 @@ import os
 import ssl
 import urllib.request
 from collections.abc import Mapping
+from contextlib import suppress
 from http.client import HTTPException
+from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.parse import SplitResult
@@ -29,10 +31,16 @@ class Answer(NamedTuple):
     body: bytes = b""
 
 
-def ask_http(url: SplitResult, headers: Mapping[str, str], body: bytes | None = None) -> Answer:
+def ask_http(url: SplitResult, headers: Mapping[str, str], authorities: str, body: bytes | None = None) -> Answer:
+    tls = None
+    if authorities and url.scheme == "https":
+        tls = ssl.create_default_context()
+        # With a file that cannot be used, the handshake fails, and that finding names its variable.
+        with suppress(OSError):
+            tls.load_verify_locations(authorities)
     request = urllib.request.Request(url._replace(netloc=address(url)).geturl(), body, dict(headers))
     try:
-        with opener_for(url).open(request, timeout=TIMEOUT_SECONDS) as reply:
+        with opener_for(url, tls).open(request, timeout=TIMEOUT_SECONDS) as reply:
             return Answer(reply.status, reply.read(_LARGEST_REPLY_BYTES))
     except HTTPError as error:
         error.close()
@@ -47,14 +55,17 @@ def ask_http(url: SplitResult, headers: Mapping[str, str], body: bytes | None = 
         return Answer("unsendable")
 
 
-def export_over_grpc(url: SplitResult, headers: Mapping[str, str], signal: str) -> Answer:
+def export_over_grpc(url: SplitResult, headers: Mapping[str, str], authorities: str, signal: str) -> Answer:
     # Its own log lines would run through the findings.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     import grpc
 
     options = [("grpc.enable_http_proxy", int(not is_loopback(url)))]
     if url.scheme == "https":
-        channel = grpc.secure_channel(address(url), grpc.ssl_channel_credentials(), options)
+        roots = None
+        with suppress(OSError):
+            roots = Path(authorities).read_bytes() if authorities else None
+        channel = grpc.secure_channel(address(url), grpc.ssl_channel_credentials(roots), options)
     else:
         channel = grpc.insecure_channel(address(url), options)
     with channel:
@@ -63,6 +74,8 @@ def export_over_grpc(url: SplitResult, headers: Mapping[str, str], signal: str) 
         try:
             export(b"", timeout=TIMEOUT_SECONDS, metadata=tuple(headers.items()))
         except grpc.RpcError as error:
+            if url.scheme == "https" and "handshake failed" in (error.details() or "").lower():
+                return Answer("tls")
             return Answer(_STATUS_OF_GRPC_CODE.get(error.code().name) or "down")
         except ValueError:
             return Answer("unsendable")

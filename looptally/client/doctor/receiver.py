@@ -8,7 +8,7 @@ import msgspec
 from looptally.client import variables as names
 from looptally.client.doctor.finding import Finding
 from looptally.client.doctor.probes import Answer, address, ask_http, export_over_grpc
-from looptally.client.doctor.values import Route
+from looptally.client.doctor.values import Route, authorities_variable
 from mapping.lenient_json import try_decode
 
 _NEVER_SEEN = {
@@ -54,9 +54,9 @@ def status_url(route: Route) -> SplitResult | None:
     return route.url._replace(netloc=address(route.url).removesuffix("7") + "8") if route.url.port == 4317 else None
 
 
-def check_arrivals(url: SplitResult, read_token: str | None) -> Iterator[Finding]:
+def check_arrivals(url: SplitResult, read_token: str | None, authorities: str) -> Iterator[Finding]:
     headers = {"authorization": f"Bearer {read_token}"} if read_token else {}
-    answer = ask_http(url._replace(path=url.path.rstrip("/") + "/api/v1/status"), headers)
+    answer = ask_http(url._replace(path=url.path.rstrip("/") + "/api/v1/status"), headers, authorities)
     status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)
     if answer.status in (401, 403):
         fault = "refused the read token" if read_token else "tells what has arrived only to a read token"
@@ -72,9 +72,10 @@ def _export_nothing(route: Route) -> Answer:
     if not all(text.isascii() and text.isprintable() for pair in route.headers.items() for text in pair):
         return Answer("unsendable")
     if route.protocol == "grpc":
-        return export_over_grpc(route.url, route.headers, route.signal)
+        return export_over_grpc(route.url, route.headers, route.authorities, route.signal)
     content_type, body = ("json", b"{}") if route.protocol == "http/json" else ("x-protobuf", b"")
-    return ask_http(route.url, route.headers | {"content-type": f"application/{content_type}"}, body)
+    headers = route.headers | {"content-type": f"application/{content_type}"}
+    return ask_http(route.url, headers, route.authorities, body)
 
 
 def _judge(route: Route, answer: Answer, has_headers_helper: bool) -> Finding:
@@ -91,7 +92,10 @@ def _judge(route: Route, answer: Answer, has_headers_helper: bool) -> Finding:
             text = f"{names.HEADERS} or {names.ENDPOINT} has a character that no request can carry."
             return Finding("problem", text, "Write them again with `looptally connect --endpoint URL --token TOKEN`.")
         case "tls":
-            mend = "Check the certificate. If the receiver has no TLS, start the endpoint with http://."
+            mend = (
+                f"If its certificate comes from a private authority, set {authorities_variable(route.protocol)}"
+                " to that authority's PEM file. If the receiver has no TLS, start the endpoint with http://."
+            )
             return Finding("problem", f"TLS with {where} failed.", mend)
         case "down" | "garbled" if _speaks_the_other_protocol(route):
             text = f"Wrong port: {where} takes {'HTTP' if is_grpc else 'gRPC'}, but the protocol is {route.protocol}."
@@ -119,8 +123,8 @@ def _refusal(route: Route, answer: Answer) -> Finding:
 
 def _speaks_the_other_protocol(route: Route) -> bool:
     if route.protocol == "grpc":
-        return isinstance(ask_http(route.url._replace(path="/healthz"), {}).status, int)
-    return isinstance(export_over_grpc(route.url, {}, route.signal).status, int)
+        return isinstance(ask_http(route.url._replace(path="/healthz"), {}, route.authorities).status, int)
+    return isinstance(export_over_grpc(route.url, {}, route.authorities, route.signal).status, int)
 
 
 def _judge_status(status: _Status) -> Iterator[Finding]:

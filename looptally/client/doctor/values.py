@@ -22,6 +22,7 @@ class Route(NamedTuple):
     protocol: str
     url: SplitResult
     headers: dict[str, str]
+    authorities: str  # a file of certificates that the client trusts, or empty
 
 
 def is_on(value: str) -> bool:
@@ -53,7 +54,12 @@ def routes(configuration: Configuration) -> Iterator[Route]:
         if protocol != "grpc" and endpoint_name == names.ENDPOINT:
             endpoint = f"{endpoint.rstrip('/')}/v1/{signal}"
         if _is_exported(configuration, signal) and protocol in PROTOCOLS and (url := parse_url(endpoint)):
-            yield Route(signal, protocol, url, _headers(configuration, signal))
+            authorities = configuration.get(authorities_variable(protocol))
+            yield Route(signal, protocol, url, _headers(configuration, signal), authorities)
+
+
+def authorities_variable(protocol: str) -> str:
+    return "OTEL_EXPORTER_OTLP_CERTIFICATE" if protocol == "grpc" else "NODE_EXTRA_CA_CERTS"
 
 
 def _check_spelling(configuration: Configuration) -> Iterator[Finding]:
