@@ -37,7 +37,10 @@ def reader_of(ctx: typer.Context, source: Source) -> Iterator["Reader"]:
 
 def selection(kind: type[Q], reader: "Reader", source: Source, filters: Filters, **options: Any) -> Q:
     sessions = _whole_sessions(reader, source, filters.session or [])
-    return query_of(kind, filters._asdict() | options | {"realm": source.realm, "session": sessions})
+    # Tables show Anthropic's models without their prefix.
+    given = filters.model or []
+    models = given + [f"claude-{name}" for name in given if name and not name.startswith("claude-")]
+    return query_of(kind, filters._asdict() | options | {"realm": source.realm, "session": sessions, "model": models})
 
 
 def _whole_sessions(reader: "Reader", source: Source, given: list[str]) -> list[str]:

@@ -139,7 +139,7 @@ def show(
         try:
             loop = reader.loop(loop_id.lower(), query, whole=True)
         except NotFoundError:
-            raise UserError("there is no loop with this id; give all 16 characters from `looptally loops`") from None
+            raise UserError("there is no loop with this id; `looptally loops` lists them") from None
     emit(LoopReport(loop, zone), output)
 
 

@@ -18,6 +18,7 @@ from storage.queries.parameters import LoopQuery, NotFoundError
 from storage.units import load_units, posts_of
 
 _ID = re.compile(r"[0-9a-f]{16}")
+_START_OF_ID = re.compile(r"[0-9a-f]{8,15}")
 
 
 class LoopDetail(Loop):
@@ -36,7 +37,7 @@ def loop_detail(
     tx: Transaction, realms: Sequence[str], id: str, query: LoopQuery, pending: int, *, whole: bool = False
 ) -> LoopDetail:
     start = cursors.offset(query)
-    realm, ledger, loop = _find(tx, realms, id)
+    realm, ledger, loop = _find(tx, realms, _whole_id(tx, realms, id) if _START_OF_ID.fullmatch(id) else id)
     work = LoopWork(loop, ledger.tree)
     spans = [seen for seen in loop.group.members if seen.record.end]
     events = [seen for seen in loop.group.members if not seen.record.end]
@@ -58,10 +59,23 @@ def _canonical(seen: Seen) -> dict[str, Any]:
     return {"id": hex_id(seen.digest), **to_json(seen.record), "conflicting": seen.conflicted}
 
 
+def _whole_id(tx: Transaction, realms: Sequence[str], start: str) -> str:
+    ends = [_number(start.ljust(16, digit)) for digit in "0f"]
+    sql = "SELECT id FROM loops WHERE realm = ? AND id >= ? AND id <= ? LIMIT 2"
+    found = {id for realm in realms for (id,) in tx.rows(sql, [realm, *ends])}
+    if len(found) != 1:
+        raise NotFoundError("no single loop has an id that starts so")
+    return hex_id(found.pop())
+
+
+def _number(id: str) -> int:
+    return int.from_bytes(bytes.fromhex(id), signed=True)
+
+
 def _find(tx: Transaction, realms: Sequence[str], id: str) -> tuple[str, Ledger, ledger_loops.Loop]:
     """An id is one of the loop's links, so it still leads there after the loop has merged and taken another id."""
     for realm in realms if _ID.fullmatch(id) else ():
-        link = loop_id(realm, int.from_bytes(bytes.fromhex(id), signed=True))
+        link = loop_id(realm, _number(id))
         units = [unit for (unit,) in tx.rows("SELECT unit FROM links WHERE realm = ? AND link = ?", [realm, link])]
         estimator = Estimator(tx, realm, stored_only=True)
         ledgers = [fold(unit.members, estimator) for unit in load_units(tx, realm, units)]

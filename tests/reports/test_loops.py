@@ -131,3 +131,12 @@ def test_status_names_what_is_missing_and_what_was_sent_in_vain(db, pipeline):
     for text in ("3 Log events that never", "1 Records that came again", "1 Keys with", "OTEL_LOG_USER_PROMPTS"):
         assert text in prose(shown)
     assert (fields["signals.traces.records"], fields["signals.metrics.records"]) == ("4", "")
+
+
+def test_a_loop_and_a_model_go_by_the_short_names_that_are_shown(db, pipeline):
+    turns(pipeline, 6)
+    loops = sheet("loops")
+    for loop in loops:
+        assert loop["id"] in looptally("show", loop["id"][:8]).out
+    assert sheet("loops", "--model", loops[0]["models"].removeprefix("claude-")) == loops
+    assert sheet("loops", "--model", "opus-1") == []
