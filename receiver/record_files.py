@@ -30,7 +30,7 @@ _NAME_KEYS_LISTED = 64
 
 
 class Fault(StrEnum):
-    NOT_JSON = "not a JSON object in UTF-8"
+    NOT_JSON = "not a JSON object in UTF-8, uncompressed"
     UNKNOWN_SHAPE = "neither an exported record nor an OTLP/JSON request"
     TOO_LONG = f"longer than {MAX_BODY_BYTES >> 20} MiB"
     TOO_MUCH = "more values or records than one request may hold"

@@ -12,7 +12,7 @@ from mapping import keys
 from mapping.batch import Drop
 from mapping.errors import UserError
 from mapping.names import KIND_OF_KEY, KINDS, Keep, chosen_name
-from receiver.record_files import FileImport, FileReport
+from receiver.record_files import Fault, FileImport, FileReport
 from storage.queries.parameters import Range
 from storage.store import Store
 
@@ -67,6 +67,8 @@ def _summarise(report: FileReport, file_count: int, keep: Keep, *, ranged: bool)
         print(f"Nothing to import {'in that range ' if ranged else ''}from {files}.")
     if report.bad_line_count:
         print(f"Could not read {counted(report.bad_line_count, 'line')} in full.")
+    if not report.records_read and any(bad.fault is Fault.UNKNOWN_SHAPE for bad in report.bad_lines):
+        print("Transcripts are not named one by one: run `looptally import`, with --claude-dir for another folder.")
     if invalid := report.dropped[Drop.INVALID_VALUE]:
         print(f"Left out {counted(invalid, 'value')} that failed the checks.")
     if foreign := report.dropped[Drop.FOREIGN_RECORD]:

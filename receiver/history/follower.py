@@ -33,6 +33,8 @@ class HistoryFollower:
     def _run(self) -> None:
         imported: list[Transcript] = []
         failure = None
+        if not find_transcripts(self._claude_folder).transcripts:
+            log.warning("no transcripts are in %s yet; --claude-dir names another folder", self._claude_folder)
         while not self._closing.is_set():
             started = time.thread_time()
             transcripts = find_transcripts(self._claude_folder).transcripts

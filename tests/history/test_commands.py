@@ -69,5 +69,6 @@ def test_a_server_that_follows_history_heals_an_outage(start_server, claude):
     file.write(b'{"CANARY\n').add(response(1))
     eventually(lambda: server.totals()["requests"] == 3)
     assert server.stop() == 0
+    assert f"no transcripts are in {claude} yet" in server.log.read_text()
     assert f"line 2 of session {otlp.SESSION}: damaged" in server.log.read_text()
     assert b"CANARY" not in server.written()
