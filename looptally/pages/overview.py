@@ -131,5 +131,5 @@ def _tiles(now: Usage, before: Usage | None) -> list[Tile]:
             change(lambda of: of["cache_read_ratio"], in_points=True),
         ),
         Tile("Loops", figures.number(now["loops"]), change(lambda of: of["loops"])),
-        Tile("Waiting on permission", figures.duration(_waiting(now)), change(_waiting)),
+        Tile("Waiting on permission", wording.time_spent(now, "permission_wait"), change(_waiting)),
     ]

@@ -12,7 +12,7 @@ BOUND_MARKS: Final = {"observed": "", "lower": "≥", "unknown": "?"}
 GAP_EXPLANATIONS: Final = {
     "conflict": "Two different records came under one key, so both are left out.",
     "usage_missing": "A request did not report all of its token counts.",
-    "usage_partial": "A response was cut short, so it may have used more than it reported.",
+    "usage_partial": "No final usage was recorded for a response, so it may have used more.",
     "retry_usage_unknown": "A request was retried, and the earlier attempts reported no usage.",
     "unjoined": "Two sources share no id, so their observations could not be matched.",
     "root_missing": "The turn's own span has not come: it is still running, or the client was killed.",

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Final, cast
 
-from looptally.terminal.figures import BOUND_MARKS, DASH, compact, cost
+from looptally.terminal.figures import BOUND_MARKS, DASH, compact, cost, duration
 from mapping.batch import Drop
 from receiver.refusals import Refusal
 from storage.queries.loop_work import CallDetail, ToolCallDetail
@@ -82,6 +82,15 @@ def tokens(totals: Totals, *kinds: str) -> str:
     return DASH if count is None else f"{BOUND_MARKS[totals['bound']]}{compact(count)}"
 
 
+def time_spent(of: Figures, part: str | None = None) -> str:
+    """All the time of some loops, or one part of it. It is a lower bound if a loop has no time split."""
+    if of["time_ms"] is None:
+        return DASH
+    parts = cast(dict[str, float], of["time_ms"])
+    mark = BOUND_MARKS["lower" if of["untimed_loops"] else "observed"]
+    return mark + duration(parts[part] if part else sum(parts.values()))
+
+
 def grouping(name: str) -> str:
     return "MCP server" if name == "mcp" else name if ":" in name else name.replace("_", " ").capitalize()
 
@@ -125,5 +134,5 @@ def fields_of(record: dict[str, Any]) -> dict[str, Any]:
 def loop_name(loop: Loop) -> str:
     """What to call a loop whose prompt is not shown."""
     if loop["kind"] == "command":
-        return f"/{loop['command']}" if loop["command"] and loop["command"][0] != "_" else "Command"
+        return f"/{loop['command']}" if loop["command"] and loop["command"][0] != "_" else f"Command {loop['id'][:8]}"
     return f"{'Prompt' if loop['kind'] == 'prompt' else 'Turn'} {loop['id'][:8]}"

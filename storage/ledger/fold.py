@@ -171,8 +171,9 @@ def _loop_measures(group: Group, work: Work, time: TimeSplit | None, unjoined: b
         vector[AT["rooted_loops"]] = 1
         for part, nanoseconds in zip(TIME_PARTS, time, strict=False):
             vector[AT[f"{part}_ms"]] = round(nanoseconds / 1e6)
-    elif group.first_span:
-        vector[AT["gap_root_missing"]] = 1
+    else:
+        vector[AT["untimed_loops"]] = int(bool(work.calls or work.tools))
+        vector[AT["gap_root_missing"]] = int(group.first_span is not None)
     return vector
 
 

@@ -45,6 +45,7 @@ MEASURES: Final = (
     "live_only",
     "loops",
     "rooted_loops",
+    "untimed_loops",
     *(f"{part}_ms" for part in TIME_PARTS),
 )
 AT: Final = {name: index for index, name in enumerate(MEASURES)}

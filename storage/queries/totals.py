@@ -51,11 +51,12 @@ class TimeParts(TypedDict):
 
 
 class Figures(TypedDict):
-    """Totals over any number of loops. `time_ms` covers those that have a root."""
+    """Totals over any number of loops. `time_ms` lacks the `untimed_loops`, which did work but have no root."""
 
     totals: Totals
     cache_read_ratio: float | None
     loops: int
+    untimed_loops: int
     time_ms: TimeParts | None
 
 
@@ -116,5 +117,6 @@ def figures_of(measures: Vector) -> Figures:
         "totals": totals_of(measures),
         "cache_read_ratio": cache_read_ratio(measures),
         "loops": measures[AT["loops"]],
+        "untimed_loops": measures[AT["untimed_loops"]],
         "time_ms": time_parts(*(measures[AT[f"{part}_ms"]] for part in TIME_PARTS)) if timed else None,
     }

@@ -53,6 +53,7 @@ def test_the_whole_answer(turns):
         },
         "cache_read_ratio": 0.6,
         "loops": 4,
+        "untimed_loops": 1,
         "time_ms": {"permission_wait": 0, "model": 1500, "tool": 600, "other": 11900},
         "groups": [],
         "pending": 0,

@@ -134,3 +134,9 @@ def test_each_step_of_every_loop_has_one_row_and_a_panel(site):
             assert b"Canonical records" in site.request("GET", f"/loops/{loop['id']}?row={step}").body
     for session in site.items("sessions"):
         assert site.request("GET", f"/sessions/{session['id']}").status == 200
+
+
+def test_time_is_a_lower_bound_where_a_loop_has_no_trace(site, open_page):
+    page = open_page(site)
+    assert tiles(page)["Waiting on permission"].startswith("≥")
+    expect(page.locator("#time")).to_contain_text("with no finished trace")

@@ -150,7 +150,7 @@ CREATE TABLE facts (
     tool_cancelled BIGINT, tool_unknown BIGINT, gap_conflict BIGINT, gap_usage_missing BIGINT,
     gap_usage_partial BIGINT, gap_retry_usage_unknown BIGINT, gap_unjoined BIGINT, gap_root_missing BIGINT,
     gap_unpriced BIGINT, gap_history_only BIGINT, doubtful BIGINT, live_only BIGINT, loops BIGINT,
-    rooted_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
+    rooted_loops BIGINT, untimed_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
     PRIMARY KEY (realm, unit, n)
 );
 CREATE INDEX facts_by_time ON facts (realm, start);
@@ -165,7 +165,7 @@ CREATE TABLE sums (
     tool_cancelled BIGINT, tool_unknown BIGINT, gap_conflict BIGINT, gap_usage_missing BIGINT,
     gap_usage_partial BIGINT, gap_retry_usage_unknown BIGINT, gap_unjoined BIGINT, gap_root_missing BIGINT,
     gap_unpriced BIGINT, gap_history_only BIGINT, doubtful BIGINT, live_only BIGINT, loops BIGINT,
-    rooted_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
+    rooted_loops BIGINT, untimed_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
     PRIMARY KEY (realm, width, start, dimensions)
 ) WITH (fillfactor = 70);
 
@@ -178,7 +178,7 @@ CREATE TABLE session_sums (
     tool_cancelled BIGINT, tool_unknown BIGINT, gap_conflict BIGINT, gap_usage_missing BIGINT,
     gap_usage_partial BIGINT, gap_retry_usage_unknown BIGINT, gap_unjoined BIGINT, gap_root_missing BIGINT,
     gap_unpriced BIGINT, gap_history_only BIGINT, doubtful BIGINT, live_only BIGINT, loops BIGINT,
-    rooted_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
+    rooted_loops BIGINT, untimed_loops BIGINT, permission_wait_ms BIGINT, model_ms BIGINT, tool_ms BIGINT, other_ms BIGINT,
     PRIMARY KEY (realm, width, start, session, dimensions)
 ) WITH (fillfactor = 70);
 CREATE INDEX session_sums_by_session ON session_sums (realm, session, width, start);

@@ -119,7 +119,7 @@ CREATE TABLE facts (
     tool_cancelled INTEGER, tool_unknown INTEGER, gap_conflict INTEGER, gap_usage_missing INTEGER,
     gap_usage_partial INTEGER, gap_retry_usage_unknown INTEGER, gap_unjoined INTEGER, gap_root_missing INTEGER,
     gap_unpriced INTEGER, gap_history_only INTEGER, doubtful INTEGER, live_only INTEGER, loops INTEGER,
-    rooted_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
+    rooted_loops INTEGER, untimed_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
     PRIMARY KEY (realm, unit, n)
 ) WITHOUT ROWID;
 CREATE INDEX facts_by_time ON facts (realm, start);
@@ -134,7 +134,7 @@ CREATE TABLE sums (
     tool_cancelled INTEGER, tool_unknown INTEGER, gap_conflict INTEGER, gap_usage_missing INTEGER,
     gap_usage_partial INTEGER, gap_retry_usage_unknown INTEGER, gap_unjoined INTEGER, gap_root_missing INTEGER,
     gap_unpriced INTEGER, gap_history_only INTEGER, doubtful INTEGER, live_only INTEGER, loops INTEGER,
-    rooted_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
+    rooted_loops INTEGER, untimed_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
     PRIMARY KEY (realm, width, start, dimensions)
 ) WITHOUT ROWID;
 
@@ -147,7 +147,7 @@ CREATE TABLE session_sums (
     tool_cancelled INTEGER, tool_unknown INTEGER, gap_conflict INTEGER, gap_usage_missing INTEGER,
     gap_usage_partial INTEGER, gap_retry_usage_unknown INTEGER, gap_unjoined INTEGER, gap_root_missing INTEGER,
     gap_unpriced INTEGER, gap_history_only INTEGER, doubtful INTEGER, live_only INTEGER, loops INTEGER,
-    rooted_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
+    rooted_loops INTEGER, untimed_loops INTEGER, permission_wait_ms INTEGER, model_ms INTEGER, tool_ms INTEGER, other_ms INTEGER,
     PRIMARY KEY (realm, width, start, session, dimensions)
 ) WITHOUT ROWID;
 CREATE INDEX session_sums_by_session ON session_sums (realm, session, width, start);
