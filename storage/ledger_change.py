@@ -37,7 +37,7 @@ _UNIT_TABLES: Final = {
 }
 LEDGER_TABLES: Final = (
     *_UNIT_TABLES,
-    *("links", "census", "facts", "sums", "session_sums", "tool_bins", "dimensions", "prices"),
+    *("links", "census", "facts", "sums", "session_sums", "tool_bins", "dimension_bins", "dimensions", "prices"),
 )
 _encode = msgspec.msgpack.Encoder().encode
 _decode_census = msgspec.msgpack.Decoder(dict[str, int]).decode

@@ -21,6 +21,7 @@ FACT_COLUMNS: Final = (
 )
 _FIRST_MEASURE = len(FACT_COLUMNS) - len(MEASURES)
 _BINS_A_DOUBLING = 16
+_BIN, _BIN_SUMS = ("tool", "outcome", "bin"), ("facts", "total_ms")
 
 
 def bin_of(milliseconds: int | None) -> int:
@@ -58,7 +59,12 @@ class RollupChange:
         for (start, _, dimensions), vector in quarters.items():
             without_session.setdefault((start, dimensions), []).append(vector)
         self._sums = self._widened({key: _added(vectors) for key, vectors in without_session.items()}, WIDTHS)
-        self._bins = self._tool_bins(added, removed)
+        self._dimension_bins = self._binned(added, removed)
+        without_dimensions: dict[Row, list[Vector]] = {}
+        for _, start, _, tool, outcome, bin, calls, total_ms in self._dimension_bins:
+            without_dimensions.setdefault((realm, start, tool, outcome, bin), []).append((calls, total_ms))
+        bins = ((key, _added(vectors)) for key, vectors in without_dimensions.items())
+        self._tool_bins = [(*key, *sums) for key, sums in bins if any(sums)]
 
     def _widened(self, blocks: dict[Row, Vector], widths: Sequence[int]) -> list[Row]:
         rows = []
@@ -71,7 +77,7 @@ class RollupChange:
             rows += [(self._realm, width, *key, *vector) for key, vector in blocks.items() if any(vector)]
         return rows
 
-    def _tool_bins(self, added: Sequence[Row], removed: Sequence[Row]) -> list[Row]:
+    def _binned(self, added: Sequence[Row], removed: Sequence[Row]) -> list[Row]:
         bins: dict[Row, list[int]] = {}
         day = DAY_WIDTH * MINUTE
         for sign, facts in ((1, added), (-1, removed)):
@@ -82,7 +88,7 @@ class RollupChange:
                 times = [(outcome, execution_ms)] if wait_ms is None else [(outcome, execution_ms), (WAIT, wait_ms)]
                 for kind, milliseconds in times:
                     sums = bins.setdefault(
-                        (self._realm, fact[3] // day * day, tool, kind, bin_of(milliseconds)), [0, 0]
+                        (self._realm, fact[3] // day * day, fact[5], tool, kind, bin_of(milliseconds)), [0, 0]
                     )
                     sums[0] += sign
                     sums[1] += sign * (milliseconds or 0)
@@ -92,7 +98,8 @@ class RollupChange:
         for table, key, summed, rows in (
             ("sums", ("realm", "width", "start", "dimensions"), MEASURES, self._sums),
             ("session_sums", ("realm", "width", "start", "session", "dimensions"), MEASURES, self._session_sums),
-            ("tool_bins", ("realm", "start", "tool", "outcome", "bin"), ("facts", "total_ms"), self._bins),
+            ("tool_bins", ("realm", "start", *_BIN), _BIN_SUMS, self._tool_bins),
+            ("dimension_bins", ("realm", "start", "dimensions", *_BIN), _BIN_SUMS, self._dimension_bins),
         ):
             tx.insert(table, (*key, *summed), rows, adding(table, key, summed))
             block = [column for column in key if column in ("width", "start")]

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from mapping import keys, record
 from storage.ledger.evidence import Seen
 
 
-class Run(NamedTuple):
+class Run(msgspec.Struct, array_like=True, order=True, gc=False):
     """Consecutive sequence numbers."""
 
     first: int
@@ -51,7 +53,7 @@ def _runs(observations: list[Seen], opened_prompts: set[str]) -> list[Run]:
     for item in sorted(numbered, key=lambda item: item.attributes[keys.SEQUENCE]):
         number = item.attributes[keys.SEQUENCE]
         if runs and number <= runs[-1].last + 1:
-            runs[-1] = runs[-1]._replace(last=number)
+            runs[-1].last = number
         else:
             # `/clear` starts a session mid-sequence, but always with a prompt whose opening event is there.
             headless = item.type != record.USER_PROMPT and item.attributes.get(keys.PROMPT_ID) not in opened_prompts

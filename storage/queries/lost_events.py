@@ -1,7 +1,8 @@
 """Counts the log events that never came, from the holes in their sequence numbers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 
 import msgspec
 
@@ -25,11 +26,13 @@ def lost_by_session(tx: Transaction, realm: str, sessions: Sequence[str] = ()) -
         where.any_of("process", processes)
         rows = [row for row in rows if not row[1]]
         rows += tx.rows(f"SELECT session, process, runs FROM presence WHERE {where}", where.parameters)
-    sequences: dict[tuple[bool, str], list[tuple[Run, str]]] = {}
-    for session, process, runs in rows:
-        sequence = sequences.setdefault((process is None, process or session), [])
-        sequence += [(run, session) for run in _decode_runs(runs)]
-    lost = Counter(dict.fromkeys((session for session, _, _ in rows), 0))
+    owned: defaultdict[tuple[str, str | None], list[Run]] = defaultdict(list)
+    for session, process, packed in rows:
+        owned[session, process] += _decode_runs(packed)
+    sequences: defaultdict[tuple[bool, str], list[tuple[Run, str]]] = defaultdict(list)
+    for (session, process), runs in owned.items():
+        sequences[process is None, process or session] += zip(runs, repeat(session))
+    lost = Counter({session: 0 for session, _ in owned})
     for sequence in sequences.values():
         lost.update(lost_events(sequence))
     return lost

@@ -6,7 +6,6 @@ from itertools import accumulate
 
 from typing_extensions import TypedDict
 
-from mapping.checks import MAX_TIME
 from storage.database import Transaction
 from storage.ledger.measures import OUTCOMES
 from storage.queries import cursors
@@ -51,12 +50,11 @@ class _Tally:
 def tools(tx: Transaction, realms: Sequence[str], query: ToolsQuery, pending: int) -> Tools:
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     for realm in realms:
-        is_few = _calls_around(tx, realm, query.start, query.end) <= _EXACT_CALLS
-        # Bins know only the day and the tool.
-        widths = () if query.session or query.dimensions() or is_few else (DAY_WIDTH,)
-        for width, start, end in cover(query.start, query.end, widths):
+        # Bins know no session.
+        is_exact = query.session or _calls_around(tx, realm, query.start, query.end) <= _EXACT_CALLS
+        for width, start, end in cover(query.start, query.end, () if is_exact else (DAY_WIDTH,)):
             if width:
-                _add_bins(tx, realm, start, end, tallies)
+                _add_bins(tx, realm, query, start, end, tallies)
             else:
                 _add_facts(tx, realm, query, start, end, tallies)
     items: list[Tool] = [
@@ -83,11 +81,16 @@ def _calls_around(tx: Transaction, realm: str, start: int, end: int) -> int:
     return int(calls or 0)
 
 
-def _add_bins(tx: Transaction, realm: str, start: int, end: int, tallies: defaultdict[str, _Tally]) -> None:
+def _add_bins(
+    tx: Transaction, realm: str, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally]
+) -> None:
+    where = Conditions()
+    where.add("s.realm = ? AND s.start >= ? AND s.start <= ?", realm, start, end - 1)
+    joined, table = where.select(query), "dimension_bins" if query.dimensions() else "tool_bins"
     for tool, outcome, bin, calls, total_ms in tx.rows(
-        "SELECT tool, outcome, bin, SUM(facts), SUM(total_ms) FROM tool_bins"
-        " WHERE realm = ? AND start >= ? AND start <= ? GROUP BY tool, outcome, bin",
-        [realm, start, end - 1],
+        f"SELECT s.tool, s.outcome, s.bin, SUM(s.facts), SUM(s.total_ms) FROM {table} s{joined} WHERE {where}"
+        " GROUP BY 1, 2, 3",
+        where.parameters,
     ):
         tally = tallies[tool]
         if outcome != WAIT:
@@ -100,9 +103,8 @@ def _add_facts(
     tx: Transaction, realm: str, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally]
 ) -> None:
     where = Conditions()
-    is_most = query.dimensions() and 2 * _calls_around(tx, realm, start, end) > _calls_around(tx, realm, 0, MAX_TIME)
-    # Adding zero keeps the planner off the index of time, where a session's few units or a plain scan are quicker.
-    time = "s.start + 0" if query.session or is_most else "s.start"
+    # Adding zero keeps the planner off the index of time, since a session's few units are quicker.
+    time = "s.start + 0" if query.session else "s.start"
     where.add(f"s.realm = ? AND {time} >= ? AND {time} <= ? AND s.tool IS NOT NULL", realm, start, end - 1)
     if query.session:
         of_sessions = (

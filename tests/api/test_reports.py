@@ -39,6 +39,20 @@ def test_percentiles_of_many_calls_are_within_five_percent(pipeline, monkeypatch
     assert binned["permission_wait_ms"] == pytest.approx(exact["permission_wait_ms"], 0.05)
 
 
+def test_bins_can_be_narrowed_to_a_model(pipeline, monkeypatch):
+    monkeypatch.setattr(tools_query, "_EXACT_CALLS", 0)
+    for number, (model, took) in enumerate((("claude-haiku-4-5", 10), ("claude-opus-4-5", 900)), 1):
+        trace = f"{number:032x}"
+        pipeline.spans(tool(3, (100, 100 + took), trace=trace, tool_use_id=f"toolu_{number}"))
+        pipeline.spans(span("tool.execution", 4, 3, (100, 100 + took), trace=trace, success=True))
+        assert pipeline.items("tools", model=model) == []
+        # The request comes late, and moves the call to its model.
+        pipeline.spans(otlp.interaction(trace=trace), otlp.chat(2, (0, 100), trace=trace, model=model))
+        (bash,) = pipeline.items("tools", model=model)
+        assert bash["execution_ms"] == {"count": 1, "total": took, "p50": took, "p95": took}
+    assert pipeline.items("tools")[0]["execution_ms"]["total"] == 910
+
+
 def test_a_tool_that_never_ran_and_asked_nobody_has_no_times(pipeline):
     pipeline.spans(tool(3), span("tool.blocked_on_user", 4, 3, decision="reject", source="config"))
     (bash,) = pipeline.items("tools")

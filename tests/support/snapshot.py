@@ -4,6 +4,7 @@ _DERIVED_ROWS = {
     "sums": "SELECT * FROM sums WHERE realm = ?",
     "session_sums": "SELECT * FROM session_sums WHERE realm = ?",
     "tool_bins": "SELECT * FROM tool_bins WHERE realm = ?",
+    "dimension_bins": "SELECT * FROM dimension_bins WHERE realm = ?",
     "census": "SELECT * FROM census WHERE realm = ? AND count <> 0",
 }
 

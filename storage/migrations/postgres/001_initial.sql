@@ -189,3 +189,9 @@ CREATE TABLE tool_bins (
     total_ms BIGINT,
     PRIMARY KEY (realm, start, tool, outcome, bin)
 ) WITH (fillfactor = 70);
+
+CREATE TABLE dimension_bins (
+    realm TEXT COLLATE "C", start BIGINT, dimensions BIGINT, tool TEXT COLLATE "C", outcome TEXT COLLATE "C", bin BIGINT,
+    facts BIGINT, total_ms BIGINT,
+    PRIMARY KEY (realm, start, dimensions, tool, outcome, bin)
+) WITH (fillfactor = 70);

@@ -157,3 +157,9 @@ CREATE TABLE tool_bins (
     realm TEXT, start INTEGER, tool TEXT, outcome TEXT, bin INTEGER, facts INTEGER, total_ms INTEGER,
     PRIMARY KEY (realm, start, tool, outcome, bin)
 ) WITHOUT ROWID;
+
+-- The same for each set of dimensions. It is read only under a filter, since it has many more rows.
+CREATE TABLE dimension_bins (
+    realm TEXT, start INTEGER, dimensions INTEGER, tool TEXT, outcome TEXT, bin INTEGER, facts INTEGER, total_ms INTEGER,
+    PRIMARY KEY (realm, start, dimensions, tool, outcome, bin)
+) WITHOUT ROWID;
