@@ -13,6 +13,7 @@ from looptally.terminal.screen import BLANK, Line, Styled, paragraph
 from looptally.terminal.table import Cell, Column, excess, figure, fitted, table
 from looptally.terminal.text import counted, one_line
 from mapping.checks import OTHER
+from storage.ledger.measures import OUTCOMES, TIME_PARTS
 from storage.queries.loop_detail import LoopDetail
 from storage.queries.loop_work import CallDetail, ToolCallDetail
 
@@ -70,7 +71,7 @@ class LoopReport:
         ratio = loop["cache_read_ratio"]
         cached = "" if ratio is None else f" ({figures.percent(ratio)} from the cache)"
         requests = _with_outcomes(totals["requests"], "request", Counter(call["outcome"] for call in loop["calls"]))
-        tool_calls = _with_outcomes(tools["total"], "tool call", {name: tools[name] for name in parts.TOOL_OUTCOMES})
+        tool_calls = _with_outcomes(tools["total"], "tool call", {name: tools[name] for name in OUTCOMES})
         facts = {
             "Session": loop["session_id"] or figures.DASH,
             **{name.removeprefix("label:") if ":" in name else name.title(): v for name, v in loop["names"].items()},
@@ -90,7 +91,7 @@ class LoopReport:
         if split is None or not self._rows:
             return []
         line: list[Styled] = []
-        for part in parts.TIME_PARTS:
+        for part in TIME_PARTS:
             if split[part]:
                 line += [_PENS[part], Styled(f" {TIME_PART_NAMES[part]} {figures.duration(split[part])}   ")]
         return [line, *(paragraph(f"Work went on for {figures.duration(after)} after the turn.") if after else [])]

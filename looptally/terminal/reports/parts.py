@@ -9,12 +9,11 @@ from zoneinfo import ZoneInfo
 from looptally.terminal import figures
 from looptally.terminal.screen import BLANK, Line, Styled, paragraph
 from looptally.terminal.text import counted, one_line
+from storage.ledger.measures import OUTCOMES, TIME_PARTS
 from storage.queries.parameters import LoopsQuery, Selection
 from storage.queries.totals import Cost, TimeParts, Tokens, Totals
 
 TOKEN_KINDS: Final = ("input", "uncached_input", "cache_read", "cache_write", "output")
-TOOL_OUTCOMES: Final = ("success", "failure", "denied", "cancelled", "unknown")
-TIME_PARTS: Final = ("permission_wait", "model", "tool", "other")
 SPEND_HEADER: Final = (*(f"{kind}_tokens" for kind in TOKEN_KINDS), "cost_usd", "cost_basis")
 TOTALS_HEADER: Final = (
     "requests",
@@ -23,7 +22,7 @@ TOTALS_HEADER: Final = (
     "bound",
     "gaps",
     "tool_calls",
-    *(f"tools_{outcome}" for outcome in TOOL_OUTCOMES),
+    *(f"tools_{outcome}" for outcome in OUTCOMES),
     *(f"{part}_ms" for part in TIME_PARTS),
 )
 OUTCOME_STYLES: Final = {"failure": "red", "denied": "yellow", "cancelled": "yellow", "unknown": "dim"}
@@ -43,7 +42,7 @@ def totals_cells(totals: Totals, time: TimeParts | None) -> list[object]:
         totals["bound"],
         " ".join(f"{gap}={count}" for gap, count in totals["gaps"].items()),
         totals["tools"]["total"],
-        *(totals["tools"][outcome] for outcome in TOOL_OUTCOMES),
+        *(totals["tools"][outcome] for outcome in OUTCOMES),
         *(time[part] if time else None for part in TIME_PARTS),
     ]
 

@@ -8,6 +8,7 @@ from looptally.terminal.reports import parts
 from looptally.terminal.screen import BLANK, Line, Styled, paragraph
 from looptally.terminal.table import Column, counts, figure, table
 from looptally.terminal.text import one_line
+from storage.ledger.measures import OUTCOMES
 from storage.queries.parameters import ToolsQuery
 from storage.queries.tools import Tool
 
@@ -39,13 +40,13 @@ class ToolsReport:
             [
                 tool["name"],
                 tool["calls"]["total"],
-                *(tool["calls"][outcome] for outcome in parts.TOOL_OUTCOMES),
+                *(tool["calls"][outcome] for outcome in OUTCOMES),
                 *parts.fields(tool["execution_ms"], _MEASURES),
                 *parts.fields(tool["permission_wait_ms"], _MEASURES),
             ]
             for tool in self.answer["items"]
         ]
-        return ("tool", "calls", *parts.TOOL_OUTCOMES, *times), rows
+        return ("tool", "calls", *OUTCOMES, *times), rows
 
     def lines(self) -> list[Line]:
         tools = self.answer["items"]
