@@ -83,7 +83,6 @@ class FileImport:
                 if len(self.report.bad_lines) < _FAULTS_LISTED:
                     self.report.bad_lines.append(BadLine(name, number, fault))
         self._commit()
-        self._writer.fold()
 
     def _read_document(self, document: bytes) -> Fault | None:
         outline = decode_document(_decode_outline, document)

@@ -32,13 +32,14 @@ class HistoryFollower:
 
     def _run(self) -> None:
         imported: list[Transcript] = []
-        failure = None
-        if not find_transcripts(self._claude_folder).transcripts:
-            log.warning("no transcripts are in %s yet; --claude-dir names another folder", self._claude_folder)
+        failure, is_first_look = None, True
         while not self._closing.is_set():
             started = time.thread_time()
             transcripts = find_transcripts(self._claude_folder).transcripts
             pause = (time.thread_time() - started) / _IDLE_SHARE
+            if is_first_look and not transcripts:
+                log.warning("no transcripts are in %s yet; --claude-dir names another folder", self._claude_folder)
+            is_first_look = False
             try:
                 if transcripts != imported:
                     self._import(transcripts)
