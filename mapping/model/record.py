@@ -6,7 +6,7 @@ from typing import Any, Final, Literal
 import msgspec
 
 # Changes whenever the mapping or privacy rules do.
-PROFILE: Final = "claude_code/2"
+PROFILE: Final = "claude_code/3"
 FIRST_PROFILE: Final = "claude_code/1"
 DEFAULT_NAMESPACE: Final = "default"
 

@@ -10,7 +10,7 @@ from storage.ledger.measures import MEASURES
 from storage.ledger.spreads import SPREADS
 
 # Raise it with any change to `ledger.sql`, to the views, to the links, or to what a fold makes of the same records.
-LEDGER_VERSION: Final = 2
+LEDGER_VERSION: Final = 3
 _FOLDER = files("storage.engines") / "migrations"
 _LEDGER = Template((_FOLDER / "ledger.sql").read_text(encoding="utf-8"))
 LEDGER_TABLES: Final = tuple(re.findall(r"CREATE TABLE (\w+)", _LEDGER.template))
