@@ -1,5 +1,5 @@
 # Any image with Python 3.11 or later, its venv module, glibc and libstdc++ will do.
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim
 
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -12,7 +12,7 @@ COPY looptally looptally
 # The import makes a base that lacks a library fail here, not at the first start.
 RUN python3 -m venv /opt/looptally \
     && /opt/looptally/bin/pip install --constraint constraints.txt ".[postgres]" \
-    && /opt/looptally/bin/python -I -c "import looptally.server.running, storage.postgres" \
+    && /opt/looptally/bin/python -I -c "import looptally.server.running, storage.engines.postgres.engine" \
     && /opt/looptally/bin/pip uninstall --yes pip setuptools
 COPY deploy/healthcheck.py /opt/looptally/bin/looptally-healthcheck
 RUN chmod 755 /opt/looptally/bin/looptally-healthcheck

@@ -10,7 +10,7 @@ BY_FILE := --dist loadfile --no-loadscope-reorder
 # uv compiles nothing, so each module's first import has to leave its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo programs test test-fast test-lowest test-citus test-failover capture lint bench proto
+.PHONY: run demo programs test test-fast test-interop test-lowest test-newest test-citus test-failover capture lint bench proto
 
 run: $(VENV)/.installed
 	$(BIN)/looptally serve $(ARGS)
@@ -22,16 +22,24 @@ programs:
 	@tests/install-programs
 
 test: programs $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses $(WORKERS) $(BY_FILE) $(ARGS)
+	$(BIN)/pytest -m 'not interop' --numprocesses $(WORKERS) $(BY_FILE) $(ARGS)
 
 test-fast: $(VENV)/.installed-dev
-	$(BIN)/pytest --fast --numprocesses auto $(BY_FILE) $(ARGS)
+	$(BIN)/pytest -m 'not slow and not interop' --numprocesses auto $(BY_FILE) $(ARGS)
+
+# Phoenix, LibreOffice, promtool and the image. Building and running the image needs root.
+test-interop: $(VENV)/.installed-dev
+	@tests/install-programs interop
+	$(BIN)/pytest -m interop --numprocesses 2 $(BY_FILE) $(ARGS)
 
 # The tests stay in the usual environment, and start the looptally of one with the oldest libraries that are allowed.
 test-lowest: programs $(VENV)/.installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --python $(LOWEST) --resolution lowest-direct --reinstall-package looptally '.[postgres]'
-	TESTED_PYTHON=$(abspath $(LOWEST))/bin/python $(BIN)/pytest -m lowest $(ARGS)
+	TESTED_PYTHON=$(abspath $(LOWEST))/bin/python $(BIN)/pytest -m main_job $(ARGS)
+
+test-newest: programs $(VENV)/.installed-dev
+	PATH=$(abspath $(BIN)):$$PATH tests/on-newest $(ARGS)
 
 # It needs Citus in this machine's PostgreSQL.
 test-citus: $(VENV)/.installed-dev

@@ -2,17 +2,19 @@ import gc
 import os
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
 
-from tests.support import fast, properties
+from tests.support import properties
+from tests.support.paths import ROOT
 from tests.support.pipeline import Pipeline
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.server import Server
 
-# Each file there has a target in the Makefile.
-collect_ignore = ["system/on_demand"]
+# The system tests need Linux, and each file of `on_demand` has a target in the Makefile.
+collect_ignore = ["system/on_demand" if sys.platform == "linux" else "system"]
 _FOREIGN_PREFIXES = ("CLAUDE", "ANTHROPIC", "OTEL_", "LOOPTALLY_", "XDG_")
 
 
@@ -106,16 +108,17 @@ def pytest_collection_finish():
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files and generated pages")
-    parser.addoption("--fast", action="store_true", help="run only quick tests that need nothing but Python")
 
 
-def pytest_ignore_collect(collection_path, config):
-    return True if config.getoption("--fast") and not fast.may_hold_fast_tests(collection_path) else None
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--fast"):
-        items[:] = filter(fast.is_fast, items)
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        engines = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        needs_program = {"postgres", "browser", "certificate"} & {*item.fixturenames} or "postgres" in engines
+        if needs_program or "citus" in engines or ROOT / "tests" / "system" in item.path.parents:
+            item.add_marker("slow")
+        if os.name != "posix" and item.get_closest_marker("posix"):
+            item.add_marker(pytest.mark.skip(reason="needs a POSIX system"))
     # The long tests start first, so that no worker is left alone with them at the end.
     items.sort(key=lambda item: (not item.get_closest_marker("real_client"), "system" not in item.path.parts))
 

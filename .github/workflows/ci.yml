@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  # New releases of Python and of the libraries can break it while nothing is pushed.
+  schedule:
+    - cron: "17 4 * * 1"
 
 permissions:
   contents: read
@@ -39,4 +42,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install --constraint constraints.txt --editable ".[dev,postgres]"
-      - run: python -m pytest --fast --numprocesses auto --dist worksteal
+      - run: python -m pytest -m "not slow and not interop" --numprocesses auto --dist worksteal

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from storage.reports import table as reports
@@ -20,10 +21,10 @@ class Reader(Protocol):
 
 def whole_loop(reader: Reader, id: str, realms: Sequence[str] = ()) -> LoopDetail:
     """A store gives it at once, and a server in pages."""
-    query = LoopLookup(id=id, realm=list(realms)).changed(limit=sys.maxsize)
+    query = LoopLookup(id=id, realm=list(realms), limit=sys.maxsize)
     loop = reader.ask(reports.LOOP, query)
     while loop["next_cursor"]:
-        page = reader.ask(reports.LOOP, query.changed(cursor=loop["next_cursor"]))
+        page = reader.ask(reports.LOOP, replace(query, cursor=loop["next_cursor"]))
         for name in ("calls", "tool_calls", "subagents", "spans", "events"):
             loop[name].extend(page[name])  # type: ignore[arg-type]
         loop["next_cursor"] = page["next_cursor"]
@@ -36,7 +37,7 @@ def many_loops(reader: Reader, query: LoopsQuery, limit: int | None, is_wanted: 
     cursor = None
     while True:
         size = MAX_LIMIT if limit is None else min(limit - len(items), MAX_LIMIT)
-        page = reader.ask(reports.LOOPS, query.changed(limit=size, cursor=cursor))
+        page = reader.ask(reports.LOOPS, replace(query, limit=size, cursor=cursor))
         items += filter(is_wanted, page["items"])
         cursor = page["next_cursor"]
         if cursor is None or len(items) == limit:

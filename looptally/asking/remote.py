@@ -8,9 +8,10 @@ import msgspec
 from looptally.display.text import one_line
 from looptally.http_client import HttpClient, NoReplyError, Reply
 from looptally.urls import base_url
+from mapping.canonical import rfc3339
 from mapping.lenient_json import try_decode
 from mapping.model.errors import UserError
-from storage.reports.parameters import MAX_LIMIT, NotFoundError
+from storage.reports.parameters import MAX_LIMIT, NotFoundError, Range
 from storage.reports.table import A, Q, Report
 
 _TIMEOUT_SECONDS = 60
@@ -38,6 +39,9 @@ class RemoteReader:
     def ask(self, report: Report[Q, A], query: Q) -> A:
         given = query.given()
         route = report.route.format(id=quote(given.pop("id", ""), safe=""))
+        if isinstance(query, Range):
+            # Else the server would work `since=1h` out anew for every page.
+            given |= {name: rfc3339(at) for name, at in (("since", query.start), ("until", query.end)) if name in given}
         if "limit" in given:
             given["limit"] = min(given["limit"], MAX_LIMIT)
         try:

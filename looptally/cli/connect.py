@@ -1,19 +1,26 @@
-"""`looptally connect`: turns Claude Code's telemetry on, for every session from now on."""
+"""`looptally connect` and `looptally run`: turn Claude Code's telemetry on, for good or for one process."""
 
 import stat
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal, get_args
 
+import click
+
+from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.connection import Changes, Connection
 from looptally.claude_code.destination import checked_endpoint, checked_token, shown
 from looptally.claude_code.hazards import client_warnings, hazards
+from looptally.claude_code.launch import RunOptions, prepare_launch
 from looptally.claude_code.organisation import credential_leak, diversions
+from looptally.claude_code.process import become_client, find_client
 from looptally.claude_code.settings import Configuration
 from looptally.claude_code.shells import render_variables
-from looptally.cli.consent import confirm
-from looptally.cli.options import ClaudeDir, EventsOnly, IngestToken, Yes, option
+from looptally.claude_code.variables import DEFAULT_ENDPOINT
+from looptally.cli.command import command, confirm, flag, option
+from looptally.cli.options import CLAUDE_DIR, EVENTS_ONLY, INGEST_TOKEN, YES
 from looptally.cli.terminal.screen import BLANK, Styled, write
 from looptally.display.text import one_line, warn
 from looptally.places import claude_folder, receiver_address
@@ -27,15 +34,25 @@ _QUESTION = "Make this change?"
 _PRINT_HELP = "Only print the variables, for bash, fish, powershell or managed."
 
 
+@command(
+    option("endpoint", _ENDPOINT_HELP, "URL"),
+    INGEST_TOKEN,
+    EVENTS_ONLY,
+    option("keep", _KEEP_HELP, "NAMES", multiple=True),
+    option("print", _PRINT_HELP, "FORM", "form", type=click.Choice(get_args(Form)), envvar="LOOPTALLY_CONNECT_PRINT"),
+    flag("undo", "Restore the earlier values."),
+    YES,
+    CLAUDE_DIR,
+)
 def connect(
-    endpoint: Annotated[str | None, option("endpoint", _ENDPOINT_HELP, "URL")] = None,
-    token: IngestToken = None,
-    events_only: EventsOnly = False,
-    keep: Annotated[list[str] | None, option("keep", _KEEP_HELP, "NAMES")] = None,
-    form: Annotated[Form | None, option("print", _PRINT_HELP, "FORM", envvar="LOOPTALLY_CONNECT_PRINT")] = None,
-    undo: Annotated[bool, option("undo", "Restore the earlier values.")] = False,
-    yes: Yes = False,
-    claude_dir: ClaudeDir = None,
+    endpoint: str | None,
+    token: str | None,
+    events_only: bool,
+    keep: Sequence[str],
+    form: Form | None,
+    undo: bool,
+    yes: bool,
+    claude_dir: Path | None,
 ) -> None:
     """Point Claude Code at looptally, in its settings file.
 
@@ -57,7 +74,7 @@ def connect(
         checked_endpoint(endpoint or receiver_address()),
         checked_token(token),
         events_only=events_only,
-        repository="project" in Keep.parse(keep or (), ()).kinds,
+        repository="project" in Keep.parse(keep, ()).kinds,
     )
     if form:
         _print(claude_folder(claude_dir), variables, form)
@@ -127,3 +144,40 @@ def _show(connection: Connection, changes: Changes) -> None:
         if value is not None
     ]
     write([[Styled(f'In the "env" block of {one_line(str(connection.settings_file))}:')], BLANK, *lines, BLANK])
+
+
+_PROJECT_HELP = "Book the spend to this project. The receiver keeps it with `--keep project`."
+_RUN_ENDPOINT_HELP = f"The receiver's HTTP address. Default: the one you are connected to, else {DEFAULT_ENDPOINT}."
+
+
+@command(
+    click.argument("arguments", metavar="[CLAUDE_ARGUMENT]...", nargs=-1),
+    option("project", _PROJECT_HELP, "NAME", envvar="LOOPTALLY_RUN_PROJECT"),
+    option("endpoint", _RUN_ENDPOINT_HELP, "URL"),
+    INGEST_TOKEN,
+    EVENTS_ONLY,
+    allow_interspersed_args=False,
+    ignore_unknown_options=True,
+)
+def run(
+    arguments: Sequence[str], project: str | None, endpoint: str | None, token: str | None, events_only: bool
+) -> None:
+    """Start Claude Code with telemetry on, for this one process.
+
+    It changes none of your settings. Our options come first, and the rest is passed to `claude` as it is.
+
+    Examples:
+      looptally run
+      looptally run --project shop -p "fix the failing test"
+      looptally run --events-only --resume
+    """
+    endpoint, token = checked_endpoint(endpoint) if endpoint else None, checked_token(token)
+    program = find_client()
+    repository = "project" in Keep.parse([config.setting("keep") or ""], ()).kinds
+    options = RunOptions(
+        endpoint=endpoint, token=token, project=project, events_only=events_only, repository=repository
+    )
+    launch = prepare_launch(Configuration(claude_folder(None)), list(arguments), options)
+    for warning in launch.warnings:
+        warn(warning)
+    become_client(program, launch.arguments, launch.environment)

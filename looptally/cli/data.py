@@ -4,20 +4,20 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 
+import click
 import msgspec
-import typer
 
 from looptally.asking.local import LocalReader
 from looptally.asking.warnings import damage_warnings
+from looptally.cli.command import command
 from looptally.cli.import_transcripts import set_prices, tell_unpriced
-from looptally.cli.options import Db, Prices
-from looptally.cli.ranges import Zone, announced_range, realms_option, since_option, until_option
-from looptally.cli.stores import import_what_is_new, open_store
+from looptally.cli.options import DB, PATH, PRICES, announced_range, period, realms
+from looptally.cli.source import import_what_is_new, open_store
 from looptally.cli.terminal.progress import finish_rebuild
 from looptally.display import figures
 from looptally.display.text import complain, counted, one_line
@@ -30,17 +30,15 @@ from storage.reports.parameters import Range, UsageQuery
 from storage.store import Store
 
 
+@command(
+    click.argument("file", type=PATH, required=False), DB, period("LOOPTALLY_EXPORT_"), realms("LOOPTALLY_EXPORT_")
+)
 def export(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="FILE", help="A new file, for you alone. Default: standard output.")
-    ] = None,
-    db: Db = None,
-    since: Annotated[str | None, since_option("LOOPTALLY_EXPORT_SINCE")] = None,
-    until: Annotated[str | None, until_option("LOOPTALLY_EXPORT_UNTIL")] = None,
-    tz: Zone = None,
-    realm: Annotated[list[str] | None, realms_option("LOOPTALLY_EXPORT_REALM")] = None,
+    file: Path | None, db: str | None, since: str | None, until: str | None, tz: str | None, realm: Sequence[str]
 ) -> None:
     """Write the records as JSON lines, which `import` reads back.
+
+    FILE is a new file, for you alone. Default: standard output.
 
     Examples:
       looptally export records.jsonl
@@ -58,12 +56,11 @@ def export(
     print(f"Exported {written} to {one_line(str(file))}.")
 
 
-def backup(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new file, for you alone.")], db: Db = None
-) -> None:
+@command(click.argument("file", type=PATH), DB)
+def backup(file: Path, db: str | None) -> None:
     """Copy the store as it is now, also while a server uses it.
 
-    The copy works as --db.
+    FILE is a new file, for you alone. The copy works as --db.
 
     Examples:
       looptally backup looptally-2026-05.db
@@ -73,7 +70,8 @@ def backup(
     print(f"Copied the store to {one_line(str(file))} ({figures.size(file.stat().st_size)}).")
 
 
-def rebuild(db: Db = None, prices: Prices = None) -> None:
+@command(DB, PRICES)
+def rebuild(db: str | None, prices: Path | None) -> None:
     """Count the records again, with today's rules and prices.
 
     Examples:
@@ -95,7 +93,8 @@ def rebuild(db: Db = None, prices: Prices = None) -> None:
         tell_unpriced(store, store.realms())
 
 
-def distribute(db: Db = None) -> None:
+@command(DB)
+def distribute(db: str | None) -> None:
     """Spread an empty store over a Citus cluster, by realm.
 
     Run it before any receiver starts. It is safe to repeat.

@@ -1,9 +1,10 @@
 """`looptally doctor`: says why nothing arrives, and how to mend it."""
 
-from typing import Annotated, cast
+import sys
+from pathlib import Path
+from typing import cast
 
-import typer
-from typer.core import TyperGroup
+import click
 
 from looptally import config
 from looptally.asking.catching_up import FOLDERS_KEY
@@ -11,10 +12,9 @@ from looptally.claude_code.doctor.damage import check_damage
 from looptally.claude_code.doctor.examination import examine
 from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.settings import Configuration
-from looptally.cli.main import build_app
-from looptally.cli.options import ClaudeDir, Db, ReadToken, option
-from looptally.cli.parsing import Command
-from looptally.cli.stores import open_store
+from looptally.cli.command import Command, command, option
+from looptally.cli.options import CLAUDE_DIR, DB, READ_TOKEN
+from looptally.cli.source import open_store
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.screen import Styled, TextLine, paragraph
 from looptally.display.text import one_line
@@ -27,12 +27,8 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 _URL_HELP = "The server to ask what has arrived. Default: the one that Claude Code sends to."
 
 
-def doctor(
-    url: Annotated[str | None, option("url", _URL_HELP, "URL")] = None,
-    token: ReadToken = None,
-    claude_dir: ClaudeDir = None,
-    db: Db = None,
-) -> None:
+@command(option("url", _URL_HELP, "URL"), READ_TOKEN, CLAUDE_DIR, DB)
+def doctor(url: str | None, token: str | None, claude_dir: Path | None, db: str | None) -> None:
     """Check the set-up, and find out why telemetry does not arrive.
 
     Run it in the shell and directory where you start Claude Code. Exits with 1 if it finds a problem.
@@ -53,13 +49,14 @@ def doctor(
     findings += [finding for finding in _check_store(db) if finding not in findings]
     screen.write(line for finding in findings for line in _lines(finding))
     if any(finding.level == "problem" for finding in findings):
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def _keys_of_settings() -> set[str]:
-    group = cast(TyperGroup, typer.main.get_command(build_app()))
-    commands = (command for command in group.commands.values() if isinstance(command, Command))
-    return {FOLDERS_KEY}.union(*(command.options_by_key() for command in commands))
+    root = click.get_current_context().find_root()
+    group = cast(click.Group, root.command)
+    commands = (cast(Command, group.get_command(root, name)) for name in group.list_commands(root))
+    return {FOLDERS_KEY}.union(*(each.options_by_key() for each in commands))
 
 
 def _check_store(db: str | None) -> list[Finding]:

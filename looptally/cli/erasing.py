@@ -6,23 +6,23 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from zoneinfo import ZoneInfo
 
-import typer
+import click
 
 from looptally import config
-from looptally.cli.ages import age_in_seconds
-from looptally.cli.options import Db, PersonKeyFile, Yes, option
+from looptally.cli.command import command, flag, option, several
+from looptally.cli.options import DB, PERSON_KEY_FILE, ZONE, announced_range, realms, zone_of
 from looptally.cli.people import digest_for
-from looptally.cli.ranges import announced_range, realms_option
-from looptally.cli.session_ids import WHERE_TO_FIND, only_session
-from looptally.cli.stores import import_what_is_new, open_store
+from looptally.cli.source import WHERE_TO_FIND, import_what_is_new, only_session, open_store
 from looptally.display.text import counted, one_line
 from mapping.filter.checks import opaque_id
 from mapping.filter.people import person_digest
 from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.errors import StoreError
+from storage.reports.moments import age_in_seconds, moment
 from storage.store import Erased, Name, Store
 
 _SCRUB_TRIES = 3
@@ -33,16 +33,18 @@ _SESSION_HELP = "Its id, or the first 8 characters. It can be repeated."
 _PERSON_HELP = "A digest, or with --person-key-file an address. It can be repeated."
 _LABEL_HELP = "Such as team.id=payments. It can be repeated."
 
-DryRun = Annotated[bool, option("dry-run", "Only say what would go.")]
+# No variable or setting agrees to these, since one that was meant for `setup` would then erase unasked.
+_CONSENT = several(flag("dry-run", "Only say what would go."), flag("yes", "Do not ask.", "-y", envvar=None))
 
 
-def prune(
-    older_than: Annotated[str, option("older-than", "Such as 90d, 12w or 12h; or a date.", "AGE")],
-    db: Db = None,
-    realm: Annotated[list[str] | None, realms_option("LOOPTALLY_PRUNE_REALM")] = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-) -> None:
+@command(
+    option("older-than", "Such as 90d, 12w or 12h; or a date.", "AGE", required=True),
+    ZONE,
+    DB,
+    realms("LOOPTALLY_PRUNE_"),
+    _CONSENT,
+)
+def prune(older_than: str, tz: str | None, db: str | None, realm: Sequence[str], dry_run: bool, yes: bool) -> None:
     """Remove old records for good.
 
     A later import does not bring them back.
@@ -57,42 +59,48 @@ def prune(
             "LOOPTALLY_REALM, or `realm` in the settings, limits only reports; give --realm, or unset it to prune all"
         )
     announced_range(realms=realm)
-    now, is_date = time.time_ns(), _DATE.fullmatch(older_than)
-    before = min(now, _midnight(older_than)) if is_date else now - age_in_seconds(older_than, "--older-than") * 10**9
-    before = max(0, before)
-    subject = f"from before {datetime.fromtimestamp(before // 10**9):%Y-%m-%d %H:%M}"
-    with open_store(db, realm or ()) as store:
+    now, zone, is_date = time.time_ns(), zone_of(tz), _DATE.fullmatch(older_than)
+    before = _midnight(older_than, zone) if is_date else now - age_in_seconds(older_than, "--older-than") * 10**9
+    before = min(max(0, before), now)
+    local = datetime.fromtimestamp(before // 10**9, zone)
+    subject = f"from before {local:%Y-%m-%d %H:%M} ({zone.key})"
+    with open_store(db, realm) as store:
         known = store.last_known_time(now, counting_writes=True) or now
         if yes and not dry_run and not is_date and now - known > _DOUBTFUL_GAP:
             raise UserError(
                 f"the clock is {(now - known) // _DAY:,} days past all that the store knows, so nothing was removed;"
-                f" if it is right, give the date: --older-than {datetime.fromtimestamp(before // 10**9):%Y-%m-%d}"
+                f" if it is right, give the date: --older-than {local:%Y-%m-%d}"
             )
-        _erase(store, partial(store.prune, before, realm or ()), subject, dry_run=dry_run, yes=yes)
+        _erase(store, partial(store.prune, before, realm), subject, dry_run=dry_run, yes=yes)
         if not dry_run and now - known <= _DOUBTFUL_GAP:
             store.believe_time(now)
 
 
-def _midnight(date: str) -> int:
+def _midnight(date: str, zone: ZoneInfo) -> int:
     try:
-        return int(datetime.fromisoformat(date).timestamp()) * 10**9
+        return moment(date, zone, time.time_ns())
     except ValueError:
         raise UserError("--older-than takes an age such as 90d, or a date such as 2026-01-31") from None
 
 
+@command(
+    option("session", _SESSION_HELP, "ID", multiple=True, envvar="LOOPTALLY_FORGET_SESSION"),
+    option("person", _PERSON_HELP, "WHO", multiple=True, envvar="LOOPTALLY_FORGET_PERSON"),
+    option("label", _LABEL_HELP, "KEY=VALUE", multiple=True, envvar="LOOPTALLY_FORGET_LABEL"),
+    PERSON_KEY_FILE,
+    DB,
+    realms("LOOPTALLY_FORGET_"),
+    _CONSENT,
+)
 def forget(
-    session: Annotated[
-        list[str] | None, option("session", _SESSION_HELP, "ID", envvar="LOOPTALLY_FORGET_SESSION")
-    ] = None,
-    person: Annotated[list[str] | None, option("person", _PERSON_HELP, "WHO", envvar="LOOPTALLY_FORGET_PERSON")] = None,
-    label: Annotated[
-        list[str] | None, option("label", _LABEL_HELP, "KEY=VALUE", envvar="LOOPTALLY_FORGET_LABEL")
-    ] = None,
-    person_key_file: PersonKeyFile = None,
-    db: Db = None,
-    realm: Annotated[list[str] | None, realms_option("LOOPTALLY_FORGET_REALM")] = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
+    session: Sequence[str],
+    person: Sequence[str],
+    label: Sequence[str],
+    person_key_file: Path | None,
+    db: str | None,
+    realm: Sequence[str],
+    dry_run: bool,
+    yes: bool,
 ) -> None:
     """Remove a session for good, or all those of a person or a label.
 
@@ -107,18 +115,18 @@ def forget(
     if not (session or person or label):
         raise UserError("say what to forget, with --session, --person or --label")
     subjects: dict[str | Name, str] = {}
-    for digest in (person_digest(given.lower()) or digest_for(given, person_key_file) for given in person or ()):
+    for digest in (person_digest(given.lower()) or digest_for(given, person_key_file) for given in person):
         subjects[Name(keys.PERSON, digest)] = f"of person {digest}"
-    subjects.update((_label(given), f"with the label {one_line(given)}") for given in label or ())
-    realms = announced_range(realms=realm).realm
-    with open_store(db, realms) as store:
+    subjects.update((_label(given), f"with the label {one_line(given)}") for given in label)
+    announced_range(realms=realm)
+    with open_store(db, realm) as store:
         # Else a session that was missed would be unknown here, and the next report would import it.
         import_what_is_new(store, db)
         # All are looked up first, so that a misspelt one stops the command before anything is removed.
-        for whole_id in (_whole_id(store, given, realms) for given in session or ()):
+        for whole_id in (_whole_id(store, given, realm) for given in session):
             subjects[whole_id] = f"of session {whole_id}"
         for forgotten, subject in subjects.items():
-            _erase(store, partial(store.forget, forgotten, realms), subject, dry_run=dry_run, yes=yes)
+            _erase(store, partial(store.forget, forgotten, realm), subject, dry_run=dry_run, yes=yes)
 
 
 def _label(given: str) -> Name:
@@ -149,9 +157,9 @@ def _erase(store: Store, erase: Callable[..., Erased], subject: str, *, dry_run:
         if not sys.stdin.isatty():
             raise UserError(f"this would remove {_amounts(doomed)}, and there is no terminal to ask on; add --yes")
         print(f"This removes {_amounts(doomed)} {subject}.\nStore: {store.location}")
-        if not typer.confirm("It cannot be undone. Go on?"):
+        if not click.confirm("It cannot be undone. Go on?"):
             print("Nothing was removed.")
-            raise typer.Exit(1)
+            sys.exit(1)
     erased = erase()
     _scrub(store, subject)
     print(f"Removed {_amounts(erased)} {subject}.")

@@ -1,41 +1,51 @@
 """`looptally import`."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
+from looptally.cli.command import command, option
 from looptally.cli.import_files import import_files
 from looptally.cli.import_transcripts import import_transcripts
-from looptally.cli.options import ClaudeDirs, Db, KeptLabels, KeptNames, PersonKeyFile, Prices, option
-from looptally.cli.people import with_person_key
-from looptally.cli.ranges import Zone, announced_range, since_option, until_option
+from looptally.cli.options import CLAUDE_DIR_HELP, DB, KEPT_NAMES, PATH, PRICES, announced_range, period
+from looptally.cli.people import kept_names
 from looptally.places import claude_folder, store_location
-from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.access import REALM
 from storage.prices.file import read_price_file
 
-_FILES_HELP = "Files from `export`, or OTLP/JSON. Use - for standard input."
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
 
 
+@command(
+    click.argument("files", metavar="[FILE]...", type=PATH, nargs=-1),
+    DB,
+    option("claude-dir", f"{CLAUDE_DIR_HELP} It can be repeated.", "DIR", type=PATH, multiple=True),
+    period("LOOPTALLY_IMPORT_"),
+    option("realm", _REALM_HELP, "NAME", envvar="LOOPTALLY_IMPORT_REALM"),
+    KEPT_NAMES,
+    PRICES,
+    name="import",
+)
 def import_(
-    files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help=_FILES_HELP)] = None,
-    db: Db = None,
-    claude_dir: ClaudeDirs = None,
-    since: Annotated[str | None, since_option("LOOPTALLY_IMPORT_SINCE")] = None,
-    until: Annotated[str | None, until_option("LOOPTALLY_IMPORT_UNTIL")] = None,
-    tz: Zone = None,
-    realm: Annotated[str | None, option("realm", _REALM_HELP, "NAME", envvar="LOOPTALLY_IMPORT_REALM")] = None,
-    keep: KeptNames = None,
-    label: KeptLabels = None,
-    person_key_file: PersonKeyFile = None,
-    prices: Prices = None,
+    files: Sequence[Path],
+    db: str | None,
+    claude_dir: Sequence[Path],
+    since: str | None,
+    until: str | None,
+    tz: str | None,
+    realm: str | None,
+    keep: Sequence[str],
+    label: Sequence[str],
+    person_key_file: Path | None,
+    prices: Path | None,
 ) -> None:
     """Read past sessions, or the given files, into the store.
 
-    Past sessions come from Claude Code's transcripts. It is safe to repeat, to interrupt, and beside a server.
+    Past sessions come from Claude Code's transcripts. A FILE is from `export`, or OTLP/JSON, or - for standard input.
+    It is safe to repeat, to interrupt, and beside a server.
 
     Examples:
       looptally import
@@ -46,10 +56,10 @@ def import_(
     if realm is not None and not REALM.fullmatch(realm):
         raise UserError("--realm takes a name of up to 64 letters, digits and . _ -")
     wanted = announced_range(since, until, tz)
-    kept = with_person_key(Keep.parse(keep or (), label or ()), person_key_file, required=False)
+    kept = kept_names(keep, label, person_key_file, needs_key=False)
     price_list = read_price_file(prices) if prices else None
     if not files:
-        for folder in [claude_folder(each) for each in claude_dir or ()] or [claude_folder(None)]:
+        for folder in [claude_folder(each) for each in claude_dir] or [claude_folder(None)]:
             import_transcripts(store_location(db), folder, realm, kept, wanted, price_list)
     elif not import_files(store_location(db), files, realm, kept, wanted, price_list):
-        raise typer.Exit(1)
+        sys.exit(1)

@@ -1,47 +1,47 @@
 """`looptally measure`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
 
-import typer
+import click
 
 from looptally.asking.warnings import use_prices
-from looptally.cli.options import EventsOnly, KeptLabels, KeptNames, PersonKeyFile, Prices, option
-from looptally.cli.parsing import Command
-from looptally.cli.people import with_person_key
+from looptally.cli.command import command, option
+from looptally.cli.options import EVENTS_ONLY, KEPT_NAMES, PATH, PRICES
+from looptally.cli.people import kept_names
 from looptally.cli.terminal import screen
 from looptally.display.text import warn
 from looptally.server.logs import configure_logs
-from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from storage.prices.file import read_price_file
 from storage.store import Store
 
 _SUMMARY_HELP = "Also append the summary here as Markdown, or write it as JSON if FILE ends in .json."
 _DB_HELP = "Also add the command's records to this store: a SQLite file or a postgresql:// URL."
-# With a variable of its own, the store in the settings file is not written to unasked.
-Db = Annotated[str | None, option("db", _DB_HELP, "PATH_OR_URL", envvar="LOOPTALLY_MEASURE_DB")]
 
 
-class MeasureCommand(Command):
-    """From the command's first word on, everything is its own, with or without `--`."""
-
-    allow_interspersed_args = False
-
-
+@command(
+    click.argument("words", metavar="COMMAND...", nargs=-1, required=True),
+    option("summary", _SUMMARY_HELP, "FILE", "summary_file", type=PATH),
+    # With a variable of its own, the store in the settings file is not written to unasked.
+    option("db", _DB_HELP, "PATH_OR_URL", envvar="LOOPTALLY_MEASURE_DB"),
+    EVENTS_ONLY,
+    KEPT_NAMES,
+    PRICES,
+    allow_interspersed_args=False,
+)
 def measure(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Any command, with its arguments.")],
-    summary_file: Annotated[Path | None, option("summary", _SUMMARY_HELP, "FILE", readable=False)] = None,
-    db: Db = None,
-    events_only: EventsOnly = False,
-    keep: KeptNames = None,
-    label: KeptLabels = None,
-    person_key_file: PersonKeyFile = None,
-    prices: Prices = None,
+    words: Sequence[str],
+    summary_file: Path | None,
+    db: str | None,
+    events_only: bool,
+    keep: Sequence[str],
+    label: Sequence[str],
+    person_key_file: Path | None,
+    prices: Path | None,
 ) -> None:
     """Run a command, and say what its Claude Code clients cost, why, and what failed.
 
@@ -58,13 +58,13 @@ def measure(
     from looptally.measuring.measurement import run_command, summary_of
     from looptally.measuring.records import copy_since
 
-    kept = with_person_key(Keep.parse(keep or (), label or ()), person_key_file, required=True)
+    kept = kept_names(keep, label, person_key_file, needs_key=True)
     price_list = read_price_file(prices) if prices else None
     configure_logs(as_json=False)
     with TemporaryDirectory(prefix="looptally-measure-") as folder, Store(str(Path(folder, "measure.db"))) as store:
         for warning in use_prices(store, price_list, kept):
             warn(warning)
-        run = run_command(command, store, kept, events_only=events_only)
+        run = run_command(list(words), store, kept, events_only=events_only)
         with _only_a_warning("there is no summary"):
             summary = summary_of(run, store, kept)
             if summary_file:
@@ -75,7 +75,7 @@ def measure(
         if db:
             with _only_a_warning("the records were not added to --db"), Store(db) as target:
                 copy_since(run.start, store, target)
-    raise typer.Exit(run.exit_code)
+    sys.exit(run.exit_code)
 
 
 @contextmanager

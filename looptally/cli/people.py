@@ -1,12 +1,13 @@
 """`looptally person`, and the key that digests of people are made with."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from looptally.cli.options import PersonKeyFile
+from looptally.cli.command import command
+from looptally.cli.options import PERSON_KEY_FILE
 from looptally.display.text import one_line
 from mapping.filter.names import Keep
 from mapping.filter.people import MIN_KEY_LENGTH, digest_of
@@ -16,12 +17,11 @@ _MAX_KEY_LENGTH = 4096
 _HOW_TO_MAKE = "make one with `openssl rand -hex 32 > person.key`"
 
 
-def person(
-    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="An e-mail address, or the id sent in its place.")],
-    person_key_file: PersonKeyFile = None,
-) -> None:
+@command(click.argument("address"), PERSON_KEY_FILE)
+def person(address: str, person_key_file: Path | None) -> None:
     """Print the digest under which `--keep person` stores someone.
 
+    ADDRESS is an e-mail address, or the id sent in its place.
     It needs the key, and opens no store. Reports take the digest as --person.
 
     Examples:
@@ -38,11 +38,12 @@ def digest_for(address: str, key_file: Path | None) -> str:
     return digest_of(address, read_key(key_file))
 
 
-def with_person_key(keep: Keep, file: Path | None, *, required: bool) -> Keep:
+def kept_names(kinds: Sequence[str], labels: Sequence[str], file: Path | None, *, needs_key: bool) -> Keep:
     """An import can do without a key, since transcripts name nobody and exports hold digests already."""
+    keep = Keep.parse(kinds, labels)
     if "person" not in keep.kinds:
         return keep
-    if required and file is None:
+    if needs_key and file is None:
         raise UserError(f"--keep person needs --person-key-file; {_HOW_TO_MAKE}, and give every receiver the same")
     return replace(keep, person_key=read_key(file) if file else None)
 

@@ -1,52 +1,96 @@
-"""`looptally usage`, `loops`, `show`, `tools`, `status` and `tail`."""
+"""The commands that ask for a report."""
 
-from functools import partial
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
 
-import typer
+import click
 
 from looptally.asking.last_turn import Asker, last_turn
 from looptally.asking.reader import whole_loop
-from looptally.cli.asking import reader_of, selection
-from looptally.cli.options import TABLE_LIMIT, ClaudeDir, Limit, Output, option
-from looptally.cli.ranges import Zone, query_of, zone_of
-from looptally.cli.report_options import Filters, LoopFilters, Period, Source
+from looptally.cli.command import Decorator, command, flag, option, several, switch
+from looptally.cli.options import (
+    CLAUDE_DIR,
+    LIMIT,
+    OUTPUT,
+    POSITIVE,
+    TABLE_LIMIT,
+    ZONE,
+    period,
+    zone_of,
+)
+from looptally.cli.source import Source, source_options
 from looptally.cli.terminal.output import emit
+from looptally.cli.terminal.reports.activity import ActivityReport
+from looptally.cli.terminal.reports.limits import LimitsReport
 from looptally.cli.terminal.reports.loop import LoopReport
 from looptally.cli.terminal.reports.loops import LoopsReport
 from looptally.cli.terminal.reports.status import StatusReport
 from looptally.cli.terminal.reports.tail import follow
 from looptally.cli.terminal.reports.tools import ToolsReport
 from looptally.cli.terminal.reports.usage import UsageReport
+from looptally.cli.terminal.reports.why import WhyReport
 from looptally.display.text import complain
 from looptally.places import claude_folder
 from mapping.model.errors import UserError
 from storage.reports import table as reports
-from storage.reports.parameters import GROUPINGS, LoopsQuery, NotFoundError, Query, ToolsQuery, UsageQuery
+from storage.reports.moments import RECENT
+from storage.reports.parameters import (
+    ACTIVITY_GROUPINGS,
+    GROUPINGS,
+    MAX_LIMIT,
+    ActivityQuery,
+    LimitsQuery,
+    LoopsQuery,
+    NotFoundError,
+    Query,
+    Selection,
+    ToolsQuery,
+    UsageQuery,
+    is_list,
+)
 
-
-def _groupings(incomplete: str) -> list[str]:
-    earlier, comma, _ = incomplete.rpartition(",")
-    return [earlier + comma + name for name in GROUPINGS]
-
-
-_GROUP_BY_HELP = f"Some of {', '.join(GROUPINGS)} and label:KEY, separated by commas. Default: day."
 _GROUPS_IN_A_TABLE = 31  # a month of days
 _GROUPS_HELP = f"List the N dearest groups, or the latest. Default: {_GROUPS_IN_A_TABLE} in a table, else all."
-Sort = Annotated[Literal["time", "cost", "duration", "wait"], option("sort", "The newest or largest comes first.")]
-GroupBy = Annotated[list[str] | None, option("group-by", _GROUP_BY_HELP, "NAMES", autocompletion=_groupings)]
 
 
-def usage(
-    ctx: typer.Context,
-    period: Period,
-    source: Source,
-    filters: Filters,
-    group_by: GroupBy = None,
-    limit: Annotated[int | None, option("limit", _GROUPS_HELP, "N", min=1, envvar="LOOPTALLY_USAGE_LIMIT")] = None,
-    claude_dir: ClaudeDir = None,
-    output: Output = "table",
-) -> None:
+def _filters(query: type[Query]) -> Decorator:
+    """One for each filter of the API. Their variables have a prefix, so that none for `serve` narrows a report."""
+    filters = []
+    for name, parameter in query.parameters().items():
+        spelling, help = name.replace("_", "-"), f"{parameter.metadata['help']}."
+        details: dict[str, Any] = {"envvar": f"LOOPTALLY_ONLY_{name.upper()}", "show_envvar": False}
+        if parameter.type == bool | None:
+            filters.append(switch(spelling, help, **details))
+        elif is_list(parameter) and name not in ("realm", "group_by"):
+            choices = get_args(get_args(parameter.type)[0])
+            details["type"] = click.Choice(choices) if choices else str
+            filters.append(option(spelling, help, "VALUE", multiple=True, **details))
+    return several(*filters)
+
+
+def _group_by(groupings: Sequence[str], default: str, **details: Any) -> Decorator:
+    def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        earlier, comma, last = typed.rpartition(",")
+        return [earlier + comma + name for name in groupings if name.startswith(last)]
+
+    def or_default(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> Sequence[str]:
+        return given if "".join(given).strip(", ") else [default]
+
+    help = f"Some of {', '.join(groupings)} and label:KEY, separated by commas. Default: {default}."
+    return option("group-by", help, "NAMES", multiple=True, shell_complete=complete, callback=or_default, **details)
+
+
+@command(
+    period(),
+    source_options,
+    _filters(Selection),
+    _group_by(GROUPINGS, "day"),
+    option("limit", _GROUPS_HELP, "N", type=POSITIVE, envvar="LOOPTALLY_USAGE_LIMIT"),
+    CLAUDE_DIR,
+    OUTPUT,
+)
+def usage(source: Source, limit: int | None, claude_dir: Path | None, output: str, **given: Any) -> None:
     """Add up tokens and cost: by day, model, project and more.
 
     Examples:
@@ -55,22 +99,21 @@ def usage(
       looptally usage --since month --group-by session --limit 10
       looptally usage --group-by month,project --format csv
     """
-    group_by = group_by if "".join(group_by or ()).strip(", ") else ["day"]
-    with reader_of(ctx, source) as reader:
-        query = selection(UsageQuery, reader, source, filters, group_by=group_by, **vars(period))
+    with source.reader() as reader:
+        query = source.selection(UsageQuery, reader, **given)
         limit = limit or (_GROUPS_IN_A_TABLE if output == "table" else None)
         emit(UsageReport(reader, query, limit, claude_folder(claude_dir)), output)
 
 
-def loops(
-    ctx: typer.Context,
-    period: Period,
-    source: Source,
-    filters: LoopFilters,
-    sort: Sort = "time",
-    limit: Limit = None,
-    output: Output = "table",
-) -> None:
+@command(
+    period(),
+    source_options,
+    _filters(LoopsQuery),
+    option("sort", "The newest or largest comes first.", type=click.Choice(["time", "cost", "duration", "wait"])),
+    LIMIT,
+    OUTPUT,
+)
+def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
     """List turns, each with its cost, its time and what failed.
 
     A loop is one turn of the agent: a prompt and all the work that it caused.
@@ -80,37 +123,36 @@ def loops(
       looptally loops --since yesterday --sort cost
       looptally loops --tool Bash --outcome failure
     """
-    with reader_of(ctx, source) as reader:
-        query = selection(LoopsQuery, reader, source, filters, sort=sort, **vars(period))
+    with source.reader() as reader:
+        query = source.selection(LoopsQuery, reader, **given)
         is_table = output == "table"
         emit(LoopsReport(reader, query, limit or (TABLE_LIMIT if is_table else None), is_table=is_table), output)
 
 
-def show(
-    ctx: typer.Context,
-    source: Source,
-    loop_id: Annotated[
-        str, typer.Argument(metavar="ID", help="An id from `looptally loops`, or last: the latest that did work.")
-    ] = "last",
-    whole: Annotated[bool, option("all", "Show every step of a long turn.")] = False,
-    tz: Zone = None,
-    output: Output = "table",
-) -> None:
+@command(
+    click.argument("loop_id", metavar="[ID]", default="last"),
+    source_options,
+    flag("all", "Show every step of a long turn.", "whole"),
+    ZONE,
+    OUTPUT,
+)
+def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str) -> None:
     """Show why one turn cost and took what it did, and its steps.
 
-    If Claude runs it, last is the turn before the one that asks.
+    ID is from `looptally loops`, or last: the latest turn that did work. If Claude runs it, last is
+    the turn before the one that asks.
 
     Examples:
       looptally show last
       looptally show c9e2379d9124a01e --format json
     """
-    zone, query = zone_of(tz), query_of(Query, {"realm": source.realm})
+    zone, query = zone_of(tz), source.query(Query)
     if loop_id == "last":
-        last = last_turn(partial(reader_of, ctx, source), Asker.here(), query.realm)
+        last = last_turn(source.reader, Asker.here(), query.realm)
         loop_id = last.loop["id"]
         for note in last.notes:
             complain(note)
-    with reader_of(ctx, source) as reader:
+    with source.reader() as reader:
         try:
             loop = whole_loop(reader, loop_id.lower(), query.realm)
         except NotFoundError:
@@ -118,37 +160,39 @@ def show(
     emit(LoopReport(loop, zone, whole=whole), output)
 
 
-def tools(ctx: typer.Context, period: Period, source: Source, filters: Filters, output: Output = "table") -> None:
+@command(period(), source_options, _filters(Selection), OUTPUT)
+def tools(source: Source, output: str, **given: Any) -> None:
     """Count each tool's calls and failures, and say how long it ran.
 
     Examples:
       looptally tools --since 7d
       looptally tools --mcp github --format csv
     """
-    with reader_of(ctx, source) as reader:
-        emit(ToolsReport(reader, selection(ToolsQuery, reader, source, filters, **vars(period))), output)
+    with source.reader() as reader:
+        emit(ToolsReport(reader, source.selection(ToolsQuery, reader, **given)), output)
 
 
-def status(ctx: typer.Context, source: Source, tz: Zone = None, output: Output = "table") -> None:
+@command(source_options, ZONE, OUTPUT)
+def status(source: Source, tz: str | None, output: str) -> None:
     """Say what has arrived, what was dropped and what is missing.
 
     Examples:
       looptally status
       looptally status --url https://tally.example.com --token READ_TOKEN
     """
-    zone, query = zone_of(tz), query_of(Query, {"realm": source.realm})
-    with reader_of(ctx, source) as reader:
+    zone, query = zone_of(tz), source.query(Query)
+    with source.reader() as reader:
         emit(StatusReport(reader.ask(reports.STATUS, query), zone, reader.location), output)
 
 
-def tail(
-    ctx: typer.Context,
-    source: Source,
-    filters: LoopFilters,
-    lines: Annotated[int, option("lines", "Start with the last N.", "N", "-n", min=0, max=1000)] = 5,
-    tz: Zone = None,
-    output: Output = "table",
-) -> None:
+@command(
+    source_options,
+    _filters(LoopsQuery),
+    option("lines", "Start with the last N. Default: 5.", "N", "-n", type=click.IntRange(0, 1000), default=5),
+    ZONE,
+    OUTPUT,
+)
+def tail(source: Source, lines: int, output: str, **given: Any) -> None:
     """Print each turn as it ends, until Ctrl+C.
 
     As JSON, each turn is one line.
@@ -158,5 +202,80 @@ def tail(
       looptally tail --outcome failure
       looptally tail -n 0 --format json | jq .totals.cost.usd
     """
-    with reader_of(ctx, source) as reader:
-        follow(reader, selection(LoopsQuery, reader, source, filters, tz=tz), lines, output)
+    with source.reader() as reader:
+        follow(reader, source.selection(LoopsQuery, reader, **given), lines, output)
+
+
+@command(period(), source_options, _filters(Selection), flag("all", "Show every finding.", "whole"), OUTPUT)
+def why(source: Source, whole: bool, output: str, **given: Any) -> None:
+    """Split the cost by cause, and say what to change.
+
+    It looks at the last 7 days, unless you give a range or a session. If they are empty, a table covers all time.
+
+    Examples:
+      looptally why
+      looptally why --since all --all
+      looptally why --session 4f0c2a9e --format json
+    """
+    with source.reader() as reader:
+        if not (given["since"] or given["until"] or given["session"]):
+            recent = source.selection(UsageQuery, reader, **given | {"since": RECENT})
+            # Only a table says which range it covers, so only there may it widen.
+            if output != "table" or reader.ask(reports.USAGE, recent)["totals"]["requests"]:
+                given["since"] = RECENT
+        emit(WhyReport(reader, source.selection(Selection, reader, **given), whole=whole), output)
+
+
+@command(
+    period(),
+    source_options,
+    _filters(ActivityQuery),
+    _group_by(ACTIVITY_GROUPINGS, "week", envvar="LOOPTALLY_ACTIVITY_GROUP_BY"),
+    OUTPUT,
+)
+def activity(source: Source, output: str, **given: Any) -> None:
+    """Count people, sessions, lines and commits, beside the cost.
+
+    Examples:
+      looptally activity
+      looptally activity --since 30d --group-by label:team.id
+      looptally activity --group-by month,realm --format csv
+    """
+    query = source.query(ActivityQuery, **given)
+    with source.reader() as reader:
+        emit(ActivityReport(reader, query), output)
+
+
+@command(
+    period(),
+    source_options,
+    option("limit", "List N blocks and N limit hits at most. Default: 10.", "N", type=click.IntRange(1, MAX_LIMIT)),
+    OUTPUT,
+)
+def limits(source: Source, output: str, **given: Any) -> None:
+    """Show how much of your plan's limits is used, and by what.
+
+    The percentages come from `looptally statusline`. Without them, it shows spend by five-hour block.
+
+    Examples:
+      looptally limits
+      looptally limits --since 30d --limit 200 --format csv
+    """
+    query = source.query(LimitsQuery, **given)
+    with source.reader() as reader:
+        emit(LimitsReport(reader, query), output)
+
+
+@command(source_options, ZONE)
+def mcp(source: Source, tz: str | None) -> None:
+    """Let Claude ask the reports, as a read-only MCP server on stdio.
+
+    Examples:
+      claude mcp add --scope user looptally -- looptally mcp
+    """
+    # The SDK takes a second to load, which --help should not.
+    from looptally.mcp_server.server import serve
+    from looptally.mcp_server.tools import Toolbox
+
+    # The store is opened for each question, so it may be made, upgraded or replaced while the client runs.
+    serve(Toolbox(source.reader, source.query(Query).realm, zone_of(tz).key))

@@ -1,62 +1,67 @@
-"""`looptally serve`."""
+"""`looptally serve` and `looptally demo`."""
 
-import os
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Literal
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any, get_args
 
-from looptally.cli.ages import age_in_seconds
-from looptally.cli.options import ClaudeDir, Db, KeptLabels, KeptNames, PersonKeyFile, Prices, option
-from looptally.cli.people import with_person_key
+import click
+
+from looptally.cli.command import command, flag, option
+from looptally.cli.options import CLAUDE_DIR, DB, KEPT_NAMES, PATH, PRICES, port
+from looptally.cli.people import kept_names
 from looptally.forwarding.target import CacheWriteKey, Forwarding
 from looptally.places import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.server.settings import Settings
-from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file
 from storage.prices.file import read_price_file
-
-Host = Annotated[str, option("host", "The address to listen on. Any but loopback needs tokens or --no-auth.", "HOST")]
-HttpPort = Annotated[int, option("http-port", "OTLP/HTTP, the API and the pages.", "PORT", min=0, max=65535)]
-GrpcPort = Annotated[int, option("grpc-port", "OTLP/gRPC.", "PORT", min=0, max=65535)]
+from storage.reports.moments import age_in_seconds
+from storage.store import Store
 
 
-def serve(
-    db: Db = None,
-    host: Host = "127.0.0.1",
-    http_port: HttpPort = HTTP_PORT,
-    grpc_port: GrpcPort = GRPC_PORT,
-    history: Annotated[bool, option("history", "Also import transcripts, and keep doing so as they grow.")] = False,
-    history_realm: Annotated[
-        str | None, option("history-realm", "Their realm, if there are several ingest tokens.", "NAME")
-    ] = None,
-    titles: Annotated[bool, option("titles", "Show titles and prompts on the pages. They are never stored.")] = False,
-    claude_dir: ClaudeDir = None,
-    keep: KeptNames = None,
-    label: KeptLabels = None,
-    person_key_file: PersonKeyFile = None,
-    prices: Prices = None,
-    retain: Annotated[str | None, option("retain", "Remove what is older, such as 90d.", "AGE")] = None,
-    log_format: Annotated[Literal["text", "json"], option("log-format", "How to write log lines.")] = "text",
-    ingest_token: Annotated[
-        list[str] | None, option("ingest-token", "Lets a sender write to the realm NAME.", "NAME=TOKEN")
-    ] = None,
-    ingest_token_file: Annotated[Path | None, option("ingest-token-file", "The same, one a line.", "FILE")] = None,
-    read_token: Annotated[
-        list[str] | None, option("read-token", "Reads every realm; as REALM,REALM=TOKEN only those.", "TOKEN")
-    ] = None,
-    read_token_file: Annotated[Path | None, option("read-token-file", "The same, one a line.", "FILE")] = None,
-    no_auth: Annotated[bool, option("no-auth", "Serve other machines with no tokens.")] = False,
-    tls_cert: Annotated[Path | None, option("tls-cert", "A PEM certificate for both ports.", "FILE")] = None,
-    tls_key: Annotated[Path | None, option("tls-key", "Its key.", "FILE")] = None,
-    forward: Annotated[str | None, option("forward", "Send the filtered spans on as OTLP.", "URL")] = None,
-    forward_header: Annotated[
-        list[str] | None, option("forward-header", "A header to send with them, as KEY=VALUE.", "HEADER")
-    ] = None,
-    forward_cache_write_key: Annotated[
-        CacheWriteKey,
-        option("forward-cache-write-key", "Call cache writes cache_creation or cache_write.", "NAME"),
-    ] = "cache_creation",
-) -> None:
+class _Header(click.types.StringParamType):
+    # A header's value may hold spaces, so the variable has one header a line.
+    envvar_list_splitter = "\n"
+
+
+@command(
+    DB,
+    option(
+        "host", "The address to listen on. Any but loopback needs tokens or --no-auth.", "HOST", default="127.0.0.1"
+    ),
+    port("http-port", f"OTLP/HTTP, the API and the pages. Default: {HTTP_PORT}.", default=HTTP_PORT),
+    port("grpc-port", f"OTLP/gRPC. Default: {GRPC_PORT}.", default=GRPC_PORT),
+    flag("history", "Also import transcripts, and keep doing so as they grow."),
+    option("history-realm", "Their realm, if there are several ingest tokens.", "NAME"),
+    flag("titles", "Show titles and prompts on the pages. They are never stored."),
+    CLAUDE_DIR,
+    KEPT_NAMES,
+    PRICES,
+    option("retain", "Remove what is older, such as 90d.", "AGE"),
+    option("log-format", "How to write log lines.", type=click.Choice(["text", "json"])),
+    option("ingest-token", "Lets a sender write to the realm NAME.", "NAME=TOKEN", multiple=True),
+    option("ingest-token-file", "The same, one a line.", "FILE", type=PATH),
+    option("read-token", "Reads every realm; as REALM,REALM=TOKEN only those.", "TOKEN", multiple=True),
+    option("read-token-file", "The same, one a line.", "FILE", type=PATH),
+    flag("no-auth", "Let everyone in with no token: other users, and other machines."),
+    option("tls-cert", "A PEM certificate for both ports.", "FILE", type=PATH),
+    option("tls-key", "Its key.", "FILE", type=PATH),
+    option("forward", "Send the filtered spans on as OTLP.", "URL"),
+    option("forward-header", "A header to send with them, as KEY=VALUE.", "HEADER", multiple=True, type=_Header()),
+    option(
+        "forward-cache-write-key",
+        "What to call cache writes there.",
+        type=click.Choice(get_args(CacheWriteKey)),
+        default="cache_creation",
+    ),
+)
+def serve(**options: Any) -> None:
     """Receive telemetry, and serve the API and the pages.
 
     Examples:
@@ -64,44 +69,77 @@ def serve(
       looptally serve --history --keep project --retain 90d
       looptally serve --host 0.0.0.0 --ingest-token-file senders.txt
     """
-    # Loaded late, since the list of commands would wait for FastAPI and gRPC.
+    # Loaded late, since the list of commands would wait for it.
     from looptally.server import allocator, running
 
-    if forward_header and not forward:
+    given = SimpleNamespace(**options)
+    if given.forward_header and not given.forward:
         raise UserError("--forward-header needs --forward URL")
-    forwarding = Forwarding(forward, _headers(forward_header or []), forward_cache_write_key) if forward else None
+    headers = _headers(given.forward_header)
     settings = Settings(
-        db=store_location(db),
-        host=host.strip("[]"),
-        http_port=http_port,
-        grpc_port=grpc_port,
-        keep=with_person_key(Keep.parse(keep or (), label or ()), person_key_file, required=True),
-        prices=read_price_file(prices) if prices else None,
-        transcripts_folder=claude_folder(claude_dir) if history else None,
-        transcripts_realm=history_realm,
-        titles_folder=claude_folder(claude_dir) if titles else None,
-        retain_seconds=age_in_seconds(retain, "--retain") if retain else None,
+        db=store_location(given.db),
+        host=given.host.strip("[]"),
+        http_port=given.http_port,
+        grpc_port=given.grpc_port,
+        keep=kept_names(given.keep, given.label, given.person_key_file, needs_key=True),
+        prices=read_price_file(given.prices) if given.prices else None,
+        transcripts_folder=claude_folder(given.claude_dir) if given.history else None,
+        transcripts_realm=given.history_realm,
+        titles_folder=claude_folder(given.claude_dir) if given.titles else None,
+        retain_seconds=age_in_seconds(given.retain, "--retain") if given.retain else None,
         access=Access(
-            [*(ingest_token or ()), *(entries_in_file(ingest_token_file) if ingest_token_file else ())],
-            [*(read_token or ()), *(entries_in_file(read_token_file) if read_token_file else ())],
+            [*given.ingest_token, *(entries_in_file(given.ingest_token_file) if given.ingest_token_file else ())],
+            [*given.read_token, *(entries_in_file(given.read_token_file) if given.read_token_file else ())],
         ),
-        no_auth=no_auth,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        forwarding=forwarding,
-        json_logs=log_format == "json",
+        no_auth=given.no_auth,
+        tls_cert=given.tls_cert,
+        tls_key=given.tls_key,
+        forwarding=Forwarding(given.forward, headers, given.forward_cache_write_key) if given.forward else None,
+        json_logs=given.log_format == "json",
     )
     allocator.share_one_heap()
     running.serve(settings)
 
 
-def _headers(given: list[str]) -> dict[str, str]:
-    # The option's parser splits a variable at spaces, which header values hold. So it is read whole, a header a line.
-    whole = os.environ.get("LOOPTALLY_FORWARD_HEADER", "")
-    entries = [line for line in whole.splitlines() if line.strip()] if given == whole.split() else given
+def _headers(given: Sequence[str]) -> dict[str, str]:
+    entries = [line for line in given if line.strip()]
     if not all("=" in entry for entry in entries):
         raise UserError("--forward-header takes KEY=VALUE")
     headers = {key.strip(): value.strip() for key, _, value in (entry.partition("=") for entry in entries)}
     if len({key.lower() for key in headers}) < len(entries):
         raise UserError("--forward-header names one header twice; join its values with a comma")
     return headers
+
+
+# With a variable of its own first, the settings file's `http-port` stays the receiver's.
+_PORT_VARIABLES = ["LOOPTALLY_DEMO_HTTP_PORT", "LOOPTALLY_HTTP_PORT"]
+
+
+@command(port("http-port", "The pages' port.", default=0, envvar=_PORT_VARIABLES))
+def demo(http_port: int) -> None:
+    """Serve the pages on two weeks of generated activity.
+
+    It uses a temporary store and by default a free port, so it never meets your own data or a running `serve`.
+
+    Examples:
+      looptally demo
+      looptally demo --http-port 8000
+    """
+
+    # Loaded late, since the list of commands would wait for it.
+    from looptally.demo.feed import KEEP, Feed
+    from looptally.server import running
+
+    # The folder must also go when the command is ended before it serves, or its terminal is closed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    print("Generating two weeks of activity...", flush=True)
+    with TemporaryDirectory(prefix="looptally-demo-") as name:
+        db, claude_folder = str(Path(name, "demo.db")), Path(name, "claude")
+        with Store(db) as store, closing(Feed(store, claude_folder, time.time())) as feed:
+            feed.send_past()
+            feed.start()
+            running.serve(
+                Settings(db, http_port=http_port, grpc_port=0, keep=KEEP, titles_folder=claude_folder, is_demo=True)
+            )

@@ -3,23 +3,24 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from looptally.claude_code.catalog.running import running_sessions
 from looptally.claude_code.catalog.sessions import find_session, list_sessions
 from looptally.claude_code.catalog.stored import stored_totals
 from looptally.claude_code.process import become_client, find_client
 from looptally.claude_code.shells import render_command
-from looptally.cli.options import TABLE_LIMIT, ClaudeDir, Db, Limit, Output, option
+from looptally.cli.command import command, flag
+from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT
 from looptally.cli.terminal.reports import catalog as views
 from looptally.display.text import complain, one_line, warn
 from looptally.places import claude_folder, store_location
 from mapping.model.errors import UserError
 
 
-def sessions(limit: Limit = None, output: Output = "table", claude_dir: ClaudeDir = None, db: Db = None) -> None:
+@command(LIMIT, OUTPUT, CLAUDE_DIR, DB)
+def sessions(limit: int | None, output: str, claude_dir: Path | None, db: str | None) -> None:
     """List this machine's Claude Code sessions, the latest first.
 
     Titles and recent prompts come straight from the transcripts, and are never stored. Totals come from the store.
@@ -54,13 +55,15 @@ def sessions(limit: Limit = None, output: Output = "table", claude_dir: ClaudeDi
             complain("There are older sessions: --limit lists more.")
 
 
-def resume(
-    session_id: Annotated[str, typer.Argument(metavar="ID", help="A session id, or enough of its start to be unique.")],
-    print_only: Annotated[bool, option("print", "Only show the command.", envvar="LOOPTALLY_RESUME_PRINT")] = False,
-    claude_dir: ClaudeDir = None,
-) -> None:
+@command(
+    click.argument("session_id", metavar="ID"),
+    flag("print", "Only show the command.", "print_only", envvar="LOOPTALLY_RESUME_PRINT"),
+    CLAUDE_DIR,
+)
+def resume(session_id: str, print_only: bool, claude_dir: Path | None) -> None:
     """Go back to a session.
 
+    ID is a session id, or enough of its start to be unique.
     It starts `claude --resume` in the directory where the session began.
 
     Examples:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
 from looptally import config
 from looptally.asking.catching_up import import_new
 from looptally.asking.local import LocalReader
-from looptally.cli.consent import confirm
+from looptally.cli.command import command, confirm, flag, option, switch
 from looptally.cli.import_transcripts import set_prices
-from looptally.cli.options import ClaudeDir, Db, Yes, option
+from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.cli.terminal.reports.welcome import welcome
@@ -31,25 +31,29 @@ _KEEP_HELP = "The names to store, as for `serve`, or none. Default: project."
 _EVENTS_ONLY_HELP = "Have Claude Code send no traces. Default: only if you use Code Mode, which needs that."
 
 
-def _switch(name: str, help: str) -> Any:
-    return option(f"{name}/--no-{name}", help, envvar=config.variable_of(name))
-
-
-def _port(name: str, usual: int) -> Any:
-    return option(name, f"Default: {usual}, or a free one if that is taken.", "PORT", min=1, max=65535)
-
-
+@command(
+    YES,
+    flag("undo", "Take everything back but the data."),
+    option("keep", _KEEP_HELP, "NAMES", multiple=True),
+    switch("service", "Run the receiver at every login.", True),
+    switch("statusline", "Add the status line, if you have none.", True),
+    switch("events-only", _EVENTS_ONLY_HELP),
+    DB,
+    CLAUDE_DIR,
+    port("http-port", f"Default: {HTTP_PORT}, or a free one if that is taken.", lowest=1),
+    port("grpc-port", f"Default: {GRPC_PORT}, or a free one if that is taken.", lowest=1),
+)
 def setup(
-    yes: Yes = False,
-    undo: Annotated[bool, option("undo", "Take everything back but the data.")] = False,
-    keep: Annotated[list[str] | None, option("keep", _KEEP_HELP, "NAMES")] = None,
-    service: Annotated[bool, _switch("service", "Run the receiver at every login.")] = True,
-    statusline: Annotated[bool, _switch("statusline", "Add the status line, if you have none.")] = True,
-    events_only: Annotated[bool | None, _switch("events-only", _EVENTS_ONLY_HELP)] = None,
-    db: Db = None,
-    claude_dir: ClaudeDir = None,
-    http_port: Annotated[int | None, _port("http-port", HTTP_PORT)] = None,
-    grpc_port: Annotated[int | None, _port("grpc-port", GRPC_PORT)] = None,
+    yes: bool,
+    undo: bool,
+    keep: Sequence[str],
+    service: bool,
+    statusline: bool,
+    events_only: bool | None,
+    db: str | None,
+    claude_dir: Path | None,
+    http_port: int | None,
+    grpc_port: int | None,
 ) -> None:
     """Import your history, connect Claude Code, and keep receiving.
 

@@ -1,8 +1,10 @@
 """The help of `looptally statusline`. With no arguments, looptally/__main__.py runs it directly."""
 
+from looptally.cli.command import command
 from looptally.statusline.command import run
 
 
+@command()
 def statusline() -> None:
     """Print Claude Code's status line: cost, context, cache and limits.
 

@@ -1,7 +1,7 @@
 """The words that the terminal and the pages put to the store's names."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, cast
 
 from looptally.display.figures import BOUND_SIGNS, DASH, compact, cost
@@ -144,7 +144,7 @@ def cost_of_call(call: CallDetail) -> str:
     return cost(cast(Totals, {"cost": call["cost"], "bound": bound}))
 
 
-def fields_of(record: dict[str, Any]) -> dict[str, Any]:
+def fields_of(record: Mapping[str, Any]) -> dict[str, Any]:
     """A canonical record as one list: its attributes, and then its envelope."""
     envelope = {name: value for name, value in record.items() if name not in ("id", "attributes", "conflicting")}
     return {**record["attributes"], **envelope}

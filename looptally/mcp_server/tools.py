@@ -1,29 +1,30 @@
 """Makes a tool of each row in the table of reports, and answers its calls."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from looptally.asking.last_turn import Asker, OpenReader, asking_turn, last_turn
 from looptally.asking.reader import whole_loop
 from looptally.mcp_server.brief import MOST_ROWS, brief
 from looptally.mcp_server.emphasis import with_emphasis
+from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
 from storage.reports import table as reports
 from storage.reports.moments import zone_named
-from storage.reports.query import REQUIRED
+from storage.reports.parameters import is_list, is_required
 
 AnyReport = reports.Report[Any, Any]
 
 # These are for programs, and for checking the receiver itself.
 _NOT_FOR_MODELS = (reports.RECORDS, reports.IDENTITY, reports.CONFLICTS, reports.STATUSLINE)
 TOOLS: Final[dict[str, AnyReport]] = {
-    route.replace("s/{id}", ""): report for route, report in reports.REPORTS.items() if report not in _NOT_FOR_MODELS
+    report.name: report for report in reports.REPORTS.values() if report not in _NOT_FOR_MODELS
 }
 _LAST, _CURRENT = "last", "current"
 _USUAL_LIMIT = 10
 _SET_BY_THE_USER = ("realm", "tz")
-_WORDS_OF_A_SCHEMA = ("type", "enum", "items")
+_WORDS_OF_A_SCHEMA = ("type", "enum", "items", "description")
 _OWN_SCHEMAS: Final[dict[str, dict[str, Any]]] = {
     "id": {"description": f"A loop's id, or {_LAST} (the default): the turn before the one in which you ask"},
     "session": {"description": f"A session's id, or {_CURRENT}: the one in which you ask"},
@@ -32,15 +33,15 @@ _OWN_SCHEMAS: Final[dict[str, dict[str, Any]]] = {
 
 
 def description_of(report: AnyReport) -> str:
-    return report.help + (" Without `since`, it covers all time." if "since" in report.query.parameters else "")
+    return report.help + (" Without `since`, it covers all time." if "since" in report.query.parameters() else "")
 
 
 def schema_of(report: AnyReport) -> dict[str, Any]:
     """The model pays for every word, so bounds are left to the error that names them."""
     hidden = (*_SET_BY_THE_USER, "cursor", *(("limit",) if report is reports.LOOP else ()))
     properties = {
-        name: _plain(each.schema()) | {"description": each.help} | _OWN_SCHEMAS.get(name, {})
-        for name, each in report.query.parameters.items()
+        name: _plain(schema) | _OWN_SCHEMAS.get(name, {})
+        for name, schema in model_of(report.query).model_json_schema()["properties"].items()
         if name not in hidden
     }
     return {"type": "object", "properties": properties, "additionalProperties": False}
@@ -62,27 +63,27 @@ class Toolbox:
         """Raises UserError."""
         if (report := TOOLS.get(name)) is None:
             raise UserError(f"there is no such tool; there are {', '.join(TOOLS)}")
-        query = report.query(**self._completed(report, arguments))
+        query = parse_query(report.query, self._completed(report, arguments))
         notes = []
         if getattr(query, "id", None) == _LAST:
             last = last_turn(self.open_reader, asker, self.realms)
-            query.id, notes = last.loop["id"], last.notes
+            query, notes = replace(query, id=last.loop["id"]), last.notes
         elif _CURRENT in _as_list(sessions := getattr(query, "session", [])):
             own = [self._own_session(asker) if each == _CURRENT else each for each in _as_list(sessions)]
-            query.session = own if isinstance(sessions, list) else own[0]
+            query = replace(query, session=own if isinstance(sessions, list) else own[0])
         with self.open_reader() as reader:
             answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
-        rows = min(query.limit, MOST_ROWS) if "limit" in query.parameters else MOST_ROWS
+        rows = min(query.limit, MOST_ROWS) if "limit" in query.parameters() else MOST_ROWS
         return "\n".join([*notes, brief(with_emphasis(report, answer), zone_named(self.tz), rows)])
 
     def _completed(self, report: AnyReport, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A model may give one value for a list, or null for none."""
-        fields = report.query.parameters
+        fields = report.query.parameters()
         usual = {"id": _LAST, "limit": _USUAL_LIMIT}
-        if "session" in fields and fields["session"].default is REQUIRED:
+        if "session" in fields and is_required(fields["session"]):
             usual["session"] = _CURRENT
         given = {
-            name: _as_list(value) if name in fields and fields[name].is_list else value
+            name: _as_list(value) if name in fields and is_list(fields[name]) else value
             for name, value in arguments.items()
             if value is not None
         }

@@ -59,7 +59,8 @@ class AccessMiddleware:
                 request.state.readable = self._readable(request)
         except RefusedError as error:
             application = self._refusal(request, error.refusal)
-        await application(scope, receive, send_guarded)
+        # FastAPI's routes take no HEAD. uvicorn still knows the real method, and leaves the body out.
+        await application({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope, receive, send_guarded)
 
     def _check_host_and_origin(self, request: HTTPConnection) -> None:
         """Loopback needs no token, so a page in the user's browser must not reach it by DNS rebinding or a form."""

@@ -1,31 +1,75 @@
 """The query API: a route for each report."""
 
-from functools import partial
-from typing import Any
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
 
+import fastapi
 import msgspec
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
+from fastapi import APIRouter, Request, Response, Security
+from fastapi.security import HTTPBearer
 
-from looptally.web import openapi
 from looptally.web.health import server_status
+from looptally.web.problems import Problem, Refused
+from looptally.web.queries import model_of, only_value
 from looptally.web.state import reader_for
 from storage.reports import table as reports
+from storage.reports.parameters import LoopLookup, is_list
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "An address of more than 64 KiB", "content": {"text/plain": {}}},
+    401: {"description": "No token, or an unknown one", "model": Refused},
+    403: {"description": "An ingest token, another user of the machine, or a foreign Host or Origin", "model": Refused},
+    422: {"description": "A bad parameter, which the answer names", "model": Problem},
+    503: {"description": "The store cannot be read just now", "model": Problem},
+}
+# This only declares the scheme. `AccessMiddleware` checks the token, for every route.
+_READ_TOKEN = HTTPBearer(scheme_name="read_token", description="Where the server has tokens", auto_error=False)
 
 
-def _answer(report: reports.Report[Any, Any], request: Request) -> Response:
-    given, known = request.query_params, report.query.parameters
-    values = {name: given.getlist(name) if name in known and known[name].is_list else given[name] for name in given}
-    query, reader = report.query(**values | request.path_params), reader_for(request)
-    return _json(server_status(request, reader, query) if report is reports.STATUS else reader.ask(report, query))
+def router() -> APIRouter:
+    routes = APIRouter(prefix="/api/v1", dependencies=[Security(_READ_TOKEN)], responses=_ERRORS)
+    for report in reports.REPORTS.values():
+        _add_route(routes, report)
+    return routes
 
 
-def _json(answer: object) -> Response:
-    return Response(msgspec.json.encode(answer), media_type="application/json")
+def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
+    Given: Any = Annotated[model_of(report.query, "id"), fastapi.Query()]
+    Id: Any = Annotated[str, fastapi.Path(description=LoopLookup.parameters()["id"].metadata["help"])]
+
+    def answer(request: Request, given: Given) -> Response:
+        for name, parameter in report.query.parameters().items():
+            if name in request.query_params and not is_list(parameter):
+                only_value(name, request.query_params.getlist(name))
+        query, reader = report.query(**given.model_dump(), **request.path_params), reader_for(request)
+        found = server_status(request, reader, query) if report is reports.STATUS else reader.ask(report, query)
+        # The answers are typed already, and msgspec writes a long one far faster than FastAPI checks it again.
+        return Response(msgspec.json.encode(found), media_type="application/json")
+
+    def look_up(request: Request, id: Id, given: Given) -> Response:
+        return answer(request, given)
+
+    is_lookup = "{id}" in report.route
+    routes.add_api_route(
+        f"/{report.route}",
+        look_up if is_lookup else answer,
+        name=report.name,
+        operation_id=report.name,
+        description=report.help,
+        response_model=report.answer,
+        response_description="The answer",
+        responses={404: {"description": "No such loop", "model": Problem}} if is_lookup else {},
+    )
 
 
-ROUTES = [
-    *(Route(openapi.path_of(report), partial(_answer, report)) for report in reports.REPORTS.values()),
-    Route("/openapi.json", lambda request: _json(openapi.document())),
-]
+def describe_fields(document: dict[str, Any]) -> dict[str, Any]:
+    """Add to the OpenAPI document what `fields.toml` says of each field of an answer."""
+    tables = tomllib.loads(Path(__file__).with_name("fields.toml").read_text(encoding="utf-8"))
+    for name, schema in document["components"]["schemas"].items():
+        meanings = dict(tables["*"])
+        for types, table in tables.items():
+            meanings |= table if name in types.split() else {}
+        for field in schema.get("properties", {}).keys() & meanings.keys():
+            schema["properties"][field]["description"] = meanings[field]
+    return document

@@ -2,18 +2,22 @@
 
 import asyncio
 
+from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
-from starlette.routing import Route
 
 from looptally.web.state import state_of
 from storage.errors import StoreError
 
+router = APIRouter()
 
+
+@router.get("/healthz")
 async def healthz(request: Request) -> Response:
     return PlainTextResponse("ok\n")
 
 
+@router.get("/readyz")
 async def readyz(request: Request) -> Response:
     state = state_of(request)
     try:
@@ -26,8 +30,6 @@ async def readyz(request: Request) -> Response:
     return PlainTextResponse("ok\n")
 
 
+@router.get("/metrics")
 def metrics(request: Request) -> Response:
     return Response(state_of(request).render_metrics(), media_type="text/plain; version=0.0.4; charset=utf-8")
-
-
-ROUTES = [Route("/healthz", healthz), Route("/readyz", readyz), Route("/metrics", metrics)]

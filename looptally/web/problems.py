@@ -1,13 +1,15 @@
 """The API's error answers."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired
 
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
+from typing_extensions import TypedDict
 
-from storage.reports.parameters import NotFoundError
-from storage.reports.query import ParameterError
+from looptally.web.queries import parameter_error
+from storage.reports.parameters import NotFoundError, ParameterError
 
 
 class Problem(TypedDict):
@@ -23,6 +25,10 @@ class Refused(TypedDict):
 
 
 async def problem_response(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        _, name, *_ = first["loc"]
+        error = parameter_error(name, first)
     if isinstance(error, ParameterError):
         return JSONResponse(Problem(message=str(error), parameter=error.parameter), 422)
     if isinstance(error, HTTPException):

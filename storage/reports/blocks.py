@@ -1,7 +1,9 @@
 """Spend by five-hour block. A block stands in for a plan's window: it opens on the hour of its first request."""
 
 from collections.abc import Iterator
-from typing import Final, NamedTuple, TypedDict
+from typing import Final, NamedTuple
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import WINDOW_SECONDS
@@ -10,6 +12,7 @@ from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.intervals import SECOND, Interval
 from storage.ledger.measures import Vector, total
+from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id
 from storage.reports.parameters import LimitsQuery, Selection
 from storage.reports.totals import Totals, totals_of
@@ -28,7 +31,7 @@ _SIGN: Final = "limit"
 class LimitHit(TypedDict):
     """A block's first request that a limit refused, and the block's totals until then. `requests` counts them all."""
 
-    time: str
+    time: Timestamp
     loop_id: str | None
     requests: int
     totals_before: Totals
@@ -36,8 +39,8 @@ class LimitHit(TypedDict):
 
 class Block(TypedDict):
     realm: str
-    start_time: str
-    end_time: str
+    start_time: Timestamp
+    end_time: Timestamp
     totals: Totals
     limit_hit: LimitHit | None
 

@@ -1,6 +1,6 @@
 """The bill, split by cause."""
 
-from typing import TypedDict
+from typing_extensions import TypedDict
 
 from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.causes.context import CAUSES

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 import msgspec
+from typing_extensions import TypedDict
 
 from mapping.claude_code.allowlist.metrics import SERIES_OWNER_KEYS
 from mapping.filter.names import is_name

@@ -6,8 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from storage.reports.parameters import Paging
-from storage.reports.query import ParameterError
+from storage.reports.parameters import Paging, ParameterError
 
 T = TypeVar("T")
 Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, TypedDict
+from typing import Literal, cast
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import to_json
 from mapping.filter.checks import MAX_TIME
@@ -10,6 +12,7 @@ from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger.evidence import StoredRecord
 from storage.records import reading as records
 from storage.reports import cursors
+from storage.reports.answers import Record
 from storage.reports.parameters import IdentityQuery, Paging, RecordsQuery
 from storage.reports.view import View
 
@@ -20,7 +23,7 @@ _Position = tuple[cursors.Whole, cursors.Whole, cursors.Word, cursors.Count]
 class Records(TypedDict):
     """Canonical records, the oldest first. A duplicate appears once; a record with no key, as often as it came."""
 
-    items: list[dict[str, Any]]
+    items: list[Record]
     next_cursor: str | None
     pending: int
 
@@ -42,7 +45,7 @@ class Identity(TypedDict):
 
 class Variant(TypedDict):
     copies: int
-    record: dict[str, Any]
+    record: Record
 
 
 class Conflict(TypedDict):
@@ -67,12 +70,12 @@ def list_records(view: View, query: RecordsQuery) -> Records:
     # Each realm may hold the record of the position, and one more than a page shows that there is a next.
     scanned = records.scan_visible(view.tx, view.realms, before, query.end, query.limit + 1 + len(view.realms))
     found = [(stored.address, realm, stored) for realm, stored in scanned if (*stored.address, realm) >= first[:3]]
-    items: list[dict[str, Any]] = []
+    items: list[Record] = []
     for ref, realm, stored in found:
         for copy in range(first[3] if (*ref, realm) == first[:3] else 0, _times_shown(stored)):
             if len(items) == query.limit:
                 return {"items": items, "next_cursor": cursors.encode(*ref, realm, copy), "pending": view.pending}
-            items.append(to_json(stored.record) | {"realm": realm})
+            items.append(cast(Record, to_json(stored.record) | {"realm": realm}))
     return {"items": items, "next_cursor": None, "pending": view.pending}
 
 
@@ -133,5 +136,7 @@ def conflicts(view: View, query: Paging) -> Conflicts:
 def _conflict(tx: Transaction, realm: str, packed: bytes) -> Conflict:
     refs = records.unpack_refs(packed)
     shown = sorted(records.load(tx, realm, refs[:_VARIANTS_SHOWN]), key=lambda stored: stored.address)
-    variants: list[Variant] = [{"copies": stored.copies, "record": to_json(stored.record)} for stored in shown]
+    variants: list[Variant] = [
+        {"copies": stored.copies, "record": cast(Record, to_json(stored.record))} for stored in shown
+    ]
     return {"realm": realm, "variant_count": len(refs), "variants": variants}

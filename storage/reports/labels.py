@@ -1,8 +1,7 @@
 """The keys of the labels that are stored."""
 
-from typing import TypedDict
-
 import msgspec
+from typing_extensions import TypedDict
 
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.dimensions import LABEL_PREFIX

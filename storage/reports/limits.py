@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from typing import Final, TypedDict
+from typing import Final
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import SECOND, Interval
 from storage.ledger.measures import AT, MEASURES, total
+from storage.reports.answers import Timestamp
 from storage.reports.blocks import HOUR, Block, blocks_of, selection_of
 from storage.reports.loops import Loop, loop_in_unit
 from storage.reports.parameters import LimitsQuery
@@ -36,13 +39,13 @@ class Window(TypedDict):
 
     name: str
     realm: str
-    start_time: str
-    reset_time: str
+    start_time: Timestamp
+    reset_time: Timestamp
     used_percent: float
-    reported_time: str
+    reported_time: Timestamp
     percent_an_hour: float | None
     percent_at_reset: float | None
-    runs_out_time: str | None
+    runs_out_time: Timestamp | None
     totals: Totals
     projects: list[ProjectShare]
     loops: list[Loop]

@@ -1,7 +1,8 @@
 """Why one loop cost what it did: its causes, each request's, and what each tool call's result went on to cost."""
 
 from collections import Counter
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from storage.engines.protocol import Transaction
 from storage.ledger.calls import Call

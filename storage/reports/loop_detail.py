@@ -13,6 +13,7 @@ from storage.ledger.fold import Ledger, fold
 from storage.ledger.links import links_of, loop_id
 from storage.prices.pricing import Pricing
 from storage.reports import cursors
+from storage.reports.answers import Event, Span
 from storage.reports.causes import Cause
 from storage.reports.loop_causes import CallCauses, LoopCauses, ResultCost
 from storage.reports.loop_work import CallDetail, LoopWork, Subagent, ToolCallDetail
@@ -56,8 +57,8 @@ class LoopDetail(Loop):
     calls: list[ExplainedCall]
     tool_calls: list[ExplainedToolCall]
     subagents: list[Subagent]
-    spans: list[dict[str, Any]]
-    events: list[dict[str, Any]]
+    spans: list[Span]
+    events: list[Event]
     next_cursor: str | None
     pending: int
 
@@ -100,7 +101,7 @@ def _costliest(tool_calls: Sequence[ExplainedToolCall]) -> list[CostlyResult]:
     return sorted(results, key=lambda result: -float(result["usd"]))[:_COSTLIEST_RESULTS]
 
 
-def _canonical(stored: StoredRecord) -> dict[str, Any]:
+def _canonical(stored: StoredRecord) -> Any:
     return {"id": hex_id(stored.digest), **to_json(stored.record), "conflicting": stored.conflicted}
 
 

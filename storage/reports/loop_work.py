@@ -1,6 +1,6 @@
 """The calls, tool calls and subagents of one loop, and which of them launched which."""
 
-from typing import TypedDict
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import AGENT_TOOLS
@@ -13,13 +13,14 @@ from storage.ledger.links import SpanRef, text_link
 from storage.ledger.loops import Loop
 from storage.ledger.tool_calls import ToolCall
 from storage.ledger.tree import Tree, ref_of
+from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id, milliseconds
 from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
 
 
 class Interval(TypedDict):
-    start_time: str
-    end_time: str
+    start_time: Timestamp
+    end_time: Timestamp
     duration_ms: float
 
 
@@ -30,8 +31,8 @@ class Step(TypedDict):
     parent_id: str | None
     subagent_id: str | None
     span_id: str | None
-    time: str
-    start_time: str | None
+    time: Timestamp
+    start_time: Timestamp | None
     duration_ms: float | None
     outcome: str
     error_type: str | None

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from typing import Literal, TypedDict, cast
+from typing import Literal, cast
 
 import msgspec
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from storage.engines.protocol import EACH_REALM, Transaction
@@ -13,9 +14,9 @@ from storage.ledger.loops import Summary, tag
 from storage.ledger.measures import AT, OUTCOMES
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
+from storage.reports.answers import Timestamp
 from storage.reports.conditions import Conditions, any_row
-from storage.reports.parameters import LoopsQuery
-from storage.reports.query import ParameterError
+from storage.reports.parameters import LoopsQuery, ParameterError
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
 from storage.reports.view import View
 
@@ -50,10 +51,10 @@ class Loop(TypedDict):
     prompt_line_id: str | None
     client_version: str | None
     sources: list[str]
-    first_seen: str
-    last_seen: str
-    start_time: str | None
-    end_time: str | None
+    first_seen: Timestamp
+    last_seen: Timestamp
+    start_time: Timestamp | None
+    end_time: Timestamp | None
     duration_ms: float | None
     time_ms: TimeParts | None
     after_ms: float | None

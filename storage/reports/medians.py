@@ -1,7 +1,8 @@
 """What is usual in a group, beside its sums: the figures by which two models or client versions can be compared."""
 
 from collections.abc import Iterable
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from storage.engines.protocol import Row
 from storage.ledger.measures import AT, Vector

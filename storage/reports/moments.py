@@ -6,6 +6,7 @@ from typing import Final
 from zoneinfo import ZoneInfo
 
 from mapping.filter.checks import MAX_TIME
+from mapping.model.errors import UserError
 
 ALL_TIME: Final = "all"
 # Whole days, so that the first one of a chart or a table is not cut short.
@@ -35,9 +36,9 @@ def normalised(text: str) -> str:
     return re.sub(r"(?<=[a-z])\s+|\s+(?=[a-z])", "-", text.strip().lower())
 
 
-def moment(text: str, zone: ZoneInfo, now: datetime | None = None) -> int:
+def moment(text: str, zone: ZoneInfo, now_ns: int) -> int:
     """Return Unix nanoseconds. A date or a time with no offset is in the zone."""
-    text, now = normalised(text), now or datetime.now(UTC)
+    text, now = normalised(text), _EPOCH + timedelta(microseconds=now_ns // 1000)
     try:
         if ago := _AGO.fullmatch(text):
             found = now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
@@ -70,4 +71,12 @@ def _day_named(text: str, today: date) -> date | None:
         "last-month": (first - timedelta(days=1)).replace(day=1),
         "year": first.replace(month=1),
         "last-year": date(today.year - 1, 1, 1),
-    }.get(text.removeprefix("this-"))
+    }.get(text)
+
+
+def age_in_seconds(text: str, option: str) -> int:
+    """For what erases. It takes no minutes: someone who meant months by `m` would lose everything."""
+    age = _AGO.fullmatch(text)
+    if age is None or age[2] == "m" or not int(age[1]):
+        raise UserError(f"{option} takes an age in weeks, days or hours, such as 12w, 90d or 12h")
+    return int(timedelta(**{_UNITS[age[2]]: int(age[1])}).total_seconds())

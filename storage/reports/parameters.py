@@ -1,12 +1,15 @@
-"""What can be asked. A field here is a parameter of the API, under the same name."""
+"""What can be asked. Each query is a dataclass, and its fields are the parameters of the API, under the same names.
+
+Types and the bounds of numbers are checked where text is parsed: by FastAPI, and by the command line. The rest is
+checked here, when a query is made.
+"""
 
 import re
+import time
 from collections.abc import Collection, Sequence
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Annotated, Final, Literal
+from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
+from typing import TYPE_CHECKING, Any, Final, Literal
 from zoneinfo import ZoneInfo
-
-from msgspec import Meta
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.errors import UserError
@@ -14,7 +17,6 @@ from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, NAMES, WITHIN_LO
 from storage.ledger.measures import Gap, Outcome
 from storage.ledger.turns import TurnOutcome
 from storage.reports.moments import ALL_TIME, WAYS, moment, normalised, zone_named
-from storage.reports.query import Checked, ParameterError, parameter
 
 MAX_LIMIT: Final = 1000
 PERIODS: Final = ("hour", "day", "week", "month")
@@ -22,111 +24,148 @@ GROUPINGS: Final = (*PERIODS, "session", "realm", *NAMES)
 # The client's counters belong to no one request, so they cannot be told apart by model and the like.
 ACTIVITY_GROUPINGS: Final = tuple(name for name in GROUPINGS if name != "session" and name not in WITHIN_LOOPS)
 _LABEL = re.compile(LABEL_PREFIX + r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
+_PRINTABLE = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,1000}")
 _MAX_GROUPINGS = 8
+_LABEL_HELP = "KEY=VALUE, for a label kept with --label KEY"
 
-# The look-ahead keeps `$` from matching before a last line break.
-Text = Annotated[str, Meta(min_length=1, max_length=330, pattern=r"^[^\x00-\x1f\x7f\ud800-\udfff]+$(?!\n)")]
-Word = Annotated[str, Meta(max_length=64)]
-Limit = Annotated[int, Meta(ge=1, le=MAX_LIMIT)]
-# Each value is a clause of one statement, whose depth the engine limits.
-_FEW = Meta(max_length=100)
-AnyOf = Annotated[list[Text], _FEW]
-AnySession = Annotated[list[Text], Meta(max_length=MAX_LIMIT)]
-AnyLabel = Annotated[list[Text], Meta(max_length=64)]
-_LIMIT_HELP = "The most items on a page"
+Parameter = Field[Any]
+
+
+class ParameterError(UserError):
+    def __init__(self, parameter: str, problem: str) -> None:
+        super().__init__(f"{parameter}: {problem}")
+        self.parameter, self.problem = parameter, problem
 
 
 class NotFoundError(UserError):
     pass
 
 
-class Query(Checked):
-    realm: AnyOf = parameter("A realm, of those that the token may read", default=[])
+def single(help: str, default: Any = MISSING, *, ge: int | None = None, le: int | None = None) -> Any:
+    return field(default=default, metadata={"help": help, "ge": ge, "le": le})
 
 
+def repeated(help: str, *, most: int = 100) -> Any:
+    """Each value is a clause of one statement, whose depth the engine limits."""
+    return field(default_factory=list, metadata={"help": help, "most": most})
+
+
+def is_list(parameter: Parameter) -> bool:
+    return "most" in parameter.metadata
+
+
+def is_required(parameter: Parameter) -> bool:
+    return parameter.default is MISSING and not is_list(parameter)
+
+
+def _limit(default: int, help: str = "The most items on a page") -> Any:
+    return single(help, default, ge=1, le=MAX_LIMIT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    """Making one raises ParameterError."""
+
+    realm: list[str] = repeated("A realm, of those that the token may read")
+
+    def __post_init__(self) -> None:
+        for name, parameter in self.parameters().items():
+            values = getattr(self, name) if is_list(parameter) else [getattr(self, name)]
+            if len(values) > (most := parameter.metadata.get("most", 1)):
+                raise ParameterError(name, f"must be given at most {most:,} times")
+            if not all(_PRINTABLE.fullmatch(value) for value in values if isinstance(value, str)):
+                raise ParameterError(name, "must be printable text of 1 to 1,000 characters")
+
+    @classmethod
+    def parameters(cls) -> dict[str, Parameter]:
+        return {each.name: each for each in fields(cls) if "help" in each.metadata}
+
+    def given(self) -> dict[str, Any]:
+        """Return the values that are not the defaults."""
+        values = {name: (getattr(self, name), each.default) for name, each in self.parameters().items()}
+        return {name: value for name, (value, default) in values.items() if value not in (default, [])}
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Paging(Query):
-    limit: Limit = parameter(_LIMIT_HELP, default=100)
-    cursor: Annotated[str, Meta(max_length=1000)] | None = parameter("`next_cursor` of the page before", default=None)
+    limit: int = _limit(100)
+    cursor: str | None = single("`next_cursor` of the page before", None)
 
 
-def _known_zone(name: str) -> str:
-    zone_named(name)
-    return name
-
-
-def _unless_all_time(text: str) -> str | None:
-    return None if normalised(text) == ALL_TIME else text
-
-
+@dataclass(frozen=True, kw_only=True)
 class Range(Query):
-    tz: Word = parameter("The time zone of dates and periods", default="UTC", check=_known_zone)
-    since: Word | None = parameter(f"From this moment on: {WAYS}", default=None, check=_unless_all_time)
-    until: Word | None = parameter(
-        "Only before this moment, which is written like `since`", default=None, check=_unless_all_time
-    )
+    tz: str = single("The time zone of dates and periods", "UTC")
+    since: str | None = single(f"From this moment on: {WAYS}", None)
+    until: str | None = single("Only before this moment, which is written like `since`", None)
+    # A copy keeps this moment, so that `since=1h` means the same on every page of a list.
+    now: int = field(default_factory=time.time_ns)
+    zone: ZoneInfo = field(init=False)
+    start: int = field(init=False)
+    end: int = field(init=False)  # not included, so it may be one more than a store can hold
 
-    def check_together(self) -> None:
-        if self._moment("since", 0) > self._moment("until", MAX_TIME + 1):
-            raise ParameterError("until", "must not be before since")
-
-    def _moment(self, name: str, unless_given: int) -> int:
-        text = getattr(self, name)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         try:
-            return unless_given if text is None else moment(text, self.zone)
+            self._set("zone", zone_named(self.tz))
+        except ValueError as error:
+            raise ParameterError("tz", str(error)) from None
+        start, end = self._resolve("since", 0), self._resolve("until", MAX_TIME + 1)
+        if start > end:
+            raise ParameterError("until", "must not be before since")
+        self._set("start", min(start, MAX_TIME))
+        self._set("end", end)
+
+    def _resolve(self, name: str, for_all_time: int) -> int:
+        text = getattr(self, name)
+        if text is None or normalised(text) == ALL_TIME:
+            self._set(name, None)
+            return for_all_time
+        try:
+            return moment(text, self.zone, self.now)
         except ValueError as error:
             raise ParameterError(name, str(error)) from None
 
-    @cached_property
-    def zone(self) -> ZoneInfo:
-        return zone_named(self.tz)
 
-    @cached_property
-    def start(self) -> int:
-        return min(self._moment("since", 0), MAX_TIME)
+@dataclass(frozen=True, kw_only=True)
+class _ByLabel(Range):
+    label: list[str] = repeated(_LABEL_HELP, most=64)
 
-    @cached_property
-    def end(self) -> int:
-        """Not included, so it may be one more than a store can hold."""
-        return self._moment("until", MAX_TIME + 1)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all("=" in label and _LABEL.fullmatch(LABEL_PREFIX + label.partition("=")[0]) for label in self.label):
+            raise ParameterError("label", "must be KEY=VALUE, such as team.id=platform")
 
 
 def _with_filters(names: Collection[str]) -> type:
-    """Return `Range` with a parameter for each of these dimensions."""
-    filters = {
-        each.name: parameter(each.help + (f". Stored with --keep {each.name}" if each.kept_as else ""), default=[])
+    """Return a query with a parameter for each of these dimensions."""
+    filters = [
+        (each.name, list[str], repeated(each.help + (f". Stored with --keep {each.name}" if each.kept_as else "")))
         for each in DIMENSIONS
         if each.name in names
-    }
-    return type("Filtered", (Range,), {"__annotations__": dict.fromkeys(filters, AnyOf), **filters})
+    ]
+    return make_dataclass("Filtered", filters, bases=(_ByLabel,), frozen=True, kw_only=True)
 
 
 if TYPE_CHECKING:
-    _ByDimension = Range
-    _ByDimensionOfActivity = Range
+    _ByDimension = _ByLabel
+    _ByDimensionOfActivity = _ByLabel
 else:
     _ByDimension, _ByDimensionOfActivity = _with_filters(NAMES), _with_filters(ACTIVITY_GROUPINGS)
-
-
-def _key_and_value(labels: list[str]) -> list[str]:
-    if not all("=" in label and _LABEL.fullmatch(LABEL_PREFIX + label.partition("=")[0]) for label in labels):
-        raise ValueError("must be KEY=VALUE, such as team.id=platform")
-    return labels
 
 
 def _groupings_among(known: Sequence[str], given: list[str]) -> list[str]:
     names = list(dict.fromkeys(name for text in given for part in text.split(",") if (name := part.strip())))
     if len(names) > _MAX_GROUPINGS or not all(name in known or _LABEL.fullmatch(name) for name in names):
-        raise ValueError(f"must be up to {_MAX_GROUPINGS} of {', '.join(known)}, label:KEY")
+        raise ParameterError("group_by", f"must be up to {_MAX_GROUPINGS} of {', '.join(known)}, label:KEY")
     return names
 
 
-_LABEL_HELP = "KEY=VALUE, for a label kept with --label KEY"
-Groupings = Annotated[list[Annotated[str, Meta(max_length=1000)]], _FEW]
-
-
+@dataclass(frozen=True, kw_only=True)
 class Selection(_ByDimension):
-    session: AnySession = parameter("A session's id", default=[])
-    label: AnyLabel = parameter(_LABEL_HELP, default=[], check=_key_and_value)
+    session: list[str] = repeated("A session's id", most=MAX_LIMIT)
 
     def dimensions(self) -> dict[str, list[str]]:
         """Return the wanted values of each dimension that is filtered."""
@@ -138,82 +177,88 @@ class Selection(_ByDimension):
 
 def selection_of(query: Range) -> Selection:
     """Return the range and the filters of another question."""
-    return Selection(**{name: value for name, value in query.given().items() if name in Selection.parameters})
+    shared = Selection.parameters().keys() & query.parameters().keys()
+    return Selection(now=query.now, **{name: getattr(query, name) for name in shared})
 
 
+@dataclass(frozen=True, kw_only=True)
 class UsageQuery(Selection):
-    group_by: Groupings = parameter(
-        f"Comma-separated, from: {', '.join(GROUPINGS)}, label:KEY",
-        default=[],
-        check=partial(_groupings_among, GROUPINGS),
-    )
+    group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(GROUPINGS)}, label:KEY")
+
+    def __post_init__(self) -> None:
+        self._set("group_by", _groupings_among(GROUPINGS, self.group_by))
+        super().__post_init__()
 
 
+@dataclass(frozen=True, kw_only=True)
 class ActivityQuery(_ByDimensionOfActivity):
-    label: AnyLabel = parameter(_LABEL_HELP, default=[], check=_key_and_value)
-    group_by: Groupings = parameter(
-        f"Comma-separated, from: {', '.join(ACTIVITY_GROUPINGS)}, label:KEY",
-        default=[],
-        check=partial(_groupings_among, ACTIVITY_GROUPINGS),
-    )
+    group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(ACTIVITY_GROUPINGS)}, label:KEY")
+
+    def __post_init__(self) -> None:
+        self._set("group_by", _groupings_among(ACTIVITY_GROUPINGS, self.group_by))
+        super().__post_init__()
 
 
+@dataclass(frozen=True, kw_only=True)
 class LoopsQuery(Selection, Paging):
-    sort: Literal["time", "cost", "duration", "wait"] = parameter("The largest or newest comes first", default="time")
-    kind: Annotated[list[Literal["prompt", "command", "unknown"]], _FEW] = parameter(
-        "What opened the turn: prompt, command or unknown", default=[]
-    )
-    tool: Annotated[list[Text], Meta(max_length=32)] = parameter("Loops that called this tool", default=[])
-    outcome: Annotated[list[Outcome], Meta(max_length=5)] = parameter(
-        "Loops with a step that ended so, such as failure; with a tool, of that tool", default=[]
-    )
-    gap: Annotated[list[Gap], _FEW] = parameter("Loops with this gap, such as unpriced", default=[])
-    worked: bool | None = parameter("Whether the loop made any request or tool call", default=None)
-    waited: bool | None = parameter("Whether the loop is known to have waited for a person", default=None)
-    by_step: bool | None = parameter(
-        "Whether one request or tool call must meet the range and the filters together", default=None
-    )
-    turn_outcome: Annotated[list[Literal[TurnOutcome, "unknown"]], _FEW] = parameter(
-        "How the turn itself ended: finished, interrupted, error or limit", default=[]
+    sort: Literal["time", "cost", "duration", "wait"] = single("The largest or newest comes first", "time")
+    kind: list[Literal["prompt", "command", "unknown"]] = repeated("What opened the turn: prompt, command or unknown")
+    tool: list[str] = repeated("Loops that called this tool", most=32)
+    outcome: list[Outcome] = repeated("Loops with a step that ended so; with a tool, a call of that tool", most=5)
+    gap: list[Gap] = repeated("Loops with this gap, such as unpriced")
+    worked: bool | None = single("Whether the loop made any request or tool call", None)
+    waited: bool | None = single("Whether the loop is known to have waited for a person", None)
+    by_step: bool | None = single("Whether one request or tool call must meet the range and the filters together", None)
+    turn_outcome: list[Literal[TurnOutcome, "unknown"]] = repeated(
+        "How the turn itself ended: finished, interrupted, error or limit"
     )
 
 
+@dataclass(frozen=True, kw_only=True)
 class LoopLookup(Paging):
-    id: str = parameter("A loop's id, or eight or more of its first characters")
-    limit: Limit = parameter("For each nested list", default=MAX_LIMIT)
+    id: str = single("A loop's id, or eight or more of its first characters")
+    limit: int = _limit(MAX_LIMIT, "For each nested list")
 
 
+@dataclass(frozen=True, kw_only=True)
 class ContextQuery(Query):
-    session: Text = parameter("A session's id")
+    session: str = single("A session's id")
 
 
+@dataclass(frozen=True, kw_only=True)
 class SessionsQuery(Selection, Paging):
-    sort: Literal["time", "cost"] = parameter("The latest or the dearest comes first", default="time")
+    sort: Literal["time", "cost"] = single("The latest or the dearest comes first", "time")
 
 
+@dataclass(frozen=True, kw_only=True)
 class ToolsQuery(Selection, Paging):
-    limit: Limit = parameter(_LIMIT_HELP, default=MAX_LIMIT)
+    limit: int = _limit(MAX_LIMIT)
 
 
+@dataclass(frozen=True, kw_only=True)
 class CountersQuery(Range, Paging):
-    limit: Limit = parameter(_LIMIT_HELP, default=MAX_LIMIT)
-    session: AnySession = parameter("A session's id", default=[])
-    name: AnyOf = parameter("A counter, such as claude_code.cost.usage", default=[])
+    limit: int = _limit(MAX_LIMIT)
+    session: list[str] = repeated("A session's id", most=MAX_LIMIT)
+    name: list[str] = repeated("A counter, such as claude_code.cost.usage")
 
 
+@dataclass(frozen=True, kw_only=True)
 class LimitsQuery(Range):
-    limit: Limit = parameter("For the blocks, and for the limit hits", default=10)
+    limit: int = _limit(10, "For the blocks, and for the limit hits")
 
 
+@dataclass(frozen=True, kw_only=True)
 class StatuslineQuery(Range):
-    session: Text | None = parameter("The session whose own totals are wanted", default=None)
-    model: Text | None = parameter("The model whose prices are wanted", default=None)
-    speed: Literal["normal", "fast"] = parameter("The speed whose prices are wanted", default="normal")
+    session: str | None = single("The session whose own totals are wanted", None)
+    model: str | None = single("The model whose prices are wanted", None)
+    speed: Literal["normal", "fast"] = single("The speed whose prices are wanted", "normal")
 
 
+@dataclass(frozen=True, kw_only=True)
 class RecordsQuery(Range, Paging):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
 class IdentityQuery(Query):
-    kind: Literal["span", "event"] | None = parameter("Only spans, or only events", default=None)
+    kind: Literal["span", "event"] | None = single("Only spans, or only events", None)

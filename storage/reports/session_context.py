@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.threads import main_thread
+from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id
 from storage.reports.parameters import ContextQuery
 from storage.reports.view import View
@@ -20,7 +22,7 @@ class ContextPoint(TypedDict):
     """`request` counts from 1. `tokens` is by origin, and adds up to the context. `cache_rebuild` is a reason."""
 
     request: int
-    time: str
+    time: Timestamp
     loop_id: str | None
     tokens: dict[str, int]
     cache_rebuild: str | None

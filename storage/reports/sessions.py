@@ -2,13 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypedDict
+from dataclasses import replace
+from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.links import text_link
 from storage.ledger.measures import Vector, total
 from storage.reports import cursors
+from storage.reports.answers import Timestamp
 from storage.reports.conditions import Conditions, any_row
 from storage.reports.counters import increases
 from storage.reports.parameters import MAX_LIMIT, CountersQuery, SessionsQuery
@@ -24,8 +28,8 @@ class Session(Figures):
 
     id: str
     realm: str
-    first_seen: str
-    last_seen: str
+    first_seen: Timestamp
+    last_seen: Timestamp
     models: list[str]
     projects: list[str]
     lost_events: int | None
@@ -115,7 +119,7 @@ def _with_matching_work(where: Conditions, query: SessionsQuery) -> None:
 def _described(tx: Transaction, query: SessionsQuery, page: Sequence[_Active]) -> Iterator[Session]:
     realms, ids = sorted({each.realm for each in page}), sorted({each.session for each in page})
     parts: defaultdict[Row, list[tuple[str | None, str | None, Vector]]] = defaultdict(list)
-    of_page, names = query.changed(session=ids), ("realm", "session", "model", "project")
+    of_page, names = replace(query, session=ids), ("realm", "session", "model", "project")
     for (realm, session, model, project), vector in grouped_sums(tx, realms, of_page, names).items():
         parts[realm, session].append((model, project, vector))
     lost = lost_by_session(_whole_sequences(tx, realms, ids))

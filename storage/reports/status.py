@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.filter.checks import OTHER, version_numbers
@@ -12,6 +13,7 @@ from storage.engines.protocol import Transaction
 from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.request_counts import HISTORY_ONLY, IMPLIED, LIVE_ONLY, REQUESTS, UNPRICED
 from storage.records.tallies import Tally, tallies_of
+from storage.reports.answers import Timestamp
 from storage.reports.diagnoses.diagnosis import Diagnosis, current_first
 from storage.reports.diagnoses.losses import losses
 from storage.reports.diagnoses.signals import missing_signals
@@ -28,20 +30,20 @@ _SIGNALS = ("traces", "logs", "metrics", "history")
 class Arrivals(TypedDict):
     """Both are null for a signal that was never seen."""
 
-    last_arrival: str | None
+    last_arrival: Timestamp | None
     records: int | None
 
 
 class ClientVersion(TypedDict):
     version: str
-    last_seen: str
+    last_seen: Timestamp
 
 
 class ContentSwitch(TypedDict):
     """A client sent content under this switch. None of it was stored."""
 
     name: str
-    last_seen: str
+    last_seen: Timestamp
 
 
 class CallsBySource(TypedDict):
@@ -64,7 +66,7 @@ class Damage(TypedDict):
 
     what: str
     count: int
-    last_seen: str | None
+    last_seen: Timestamp | None
     remedy: str
 
 

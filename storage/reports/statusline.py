@@ -1,7 +1,8 @@
 """What the status line cannot learn from the client, in one answer: the day's cost, and the price of a cold start."""
 
 from collections.abc import Iterator
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import model_identity
 from storage.engines.protocol import EACH_REALM

@@ -40,6 +40,11 @@ class Report(Generic[Q, A]):
     def __post_init__(self) -> None:
         REPORTS[self.route] = self
 
+    @property
+    def name(self) -> str:
+        """The id of its operation in the API, and the name of its MCP tool."""
+        return self.route.replace("s/{id}", "").replace("/", "_")
+
 
 LOOPS = Report(
     "loops",

@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import MCP_OTHER
 from storage.engines.protocol import EACH_REALM, Row, Transaction

@@ -1,6 +1,8 @@
 """The totals that every report shows, made from a vector of measures."""
 
-from typing import Literal, TypedDict, cast
+from typing import Literal, cast
+
+from typing_extensions import TypedDict
 
 from storage.ledger.measures import AT, GAPS, OUTCOMES, TIME_PARTS, TOKENS, Vector
 from storage.ledger.turns import TURN_PARTS

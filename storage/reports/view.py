@@ -1,9 +1,12 @@
 """What a report is made from."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from storage.engines.protocol import Transaction
+from storage.reports.answers import Timestamp
 
 
 class ForwardStatus(TypedDict):
@@ -12,7 +15,7 @@ class ForwardStatus(TypedDict):
     lag_seconds: float | None  # how long the oldest of them has waited
     sent_spans: int  # by this process
     rejected_spans: int  # by this process: the destination will never take them
-    counted_since: str  # the start of this process
+    counted_since: Timestamp  # the start of this process
     last_error: str | None  # null once it works again
 
 

@@ -22,12 +22,13 @@ def is_inside():
 
 
 def run_inside(module, *arguments):
-    """Return the ended process, with all that it printed as `stdout`."""
+    """Return the ended process, with all that it printed as `stdout`. Only variables named TESTED_* are passed in."""
+    tested = {name: value for name, value in os.environ.items() if name.startswith("TESTED_")}
     with tempfile.TemporaryDirectory() as home:
         return subprocess.run(
             isolated(sys.executable, "-m", module, *arguments),
             cwd=ROOT,
-            env={"PATH": SYSTEM_PATH, "HOME": home, "LANG": "C.UTF-8", _INSIDE: "1"},
+            env={"PATH": SYSTEM_PATH, "HOME": home, "LANG": "C.UTF-8", _INSIDE: "1", **tested},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

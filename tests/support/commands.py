@@ -6,13 +6,11 @@ import subprocess
 from contextlib import suppress
 from typing import NamedTuple
 
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
-from looptally.cli.main import build_app
+from looptally.cli.main import looptally as program
 from mapping.model.errors import UserError
 from tests.support.server import COMMAND
-
-APP = build_app()
 
 
 class Result(NamedTuple):
@@ -25,7 +23,7 @@ class Result(NamedTuple):
 
 
 def looptally(*arguments, stdin=None, code=0):
-    result = CliRunner().invoke(APP, [str(argument) for argument in arguments], input=stdin)
+    result = CliRunner().invoke(program, [str(argument) for argument in arguments], input=stdin)
     error = result.exception
     if error and not isinstance(error, UserError | SystemExit):
         raise error

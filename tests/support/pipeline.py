@@ -14,6 +14,7 @@ from receiver.transcripts.importer import Order, TranscriptImport, to_be_read
 from storage.delivery import DEFAULT_REALM
 from storage.reports import parameters
 from storage.reports import table as reports
+from storage.reports.parameters import is_list
 from storage.store import Store
 from storage.updating.rebuilding import start_rebuild
 from tests.support import otlp
@@ -77,7 +78,7 @@ class Pipeline:
         """Return the answer as the API's client sees it. A single value stands for a list of one."""
         report = reports.REPORTS[route]
         kind = report.query
-        lists = {name for name, field in kind.parameters.items() if field.is_list}
+        lists = {name for name, field in kind.parameters().items() if is_list(field)}
         given = {name: [value] if name in lists and isinstance(value, str) else value for name, value in given.items()}
         return _as_json(self._reader().ask(report, kind(**given)))
 

@@ -1,20 +1,20 @@
 """Questions that take a report down each of its ways through the store."""
 
-from storage.reports.query import REQUIRED
+from storage.reports.parameters import is_list, is_required
 
 
 def questions(team, report):
     """The plain one, and one for each way in which a report may be narrowed or grouped."""
     [loop] = team.get("loops", limit=1, worked=True)["items"]
     moment = loop["first_seen"]
-    fields = report.query.parameters
+    fields = report.query.parameters()
 
     def given(name, value):
-        return [value] if name in fields and fields[name].is_list else value
+        return [value] if name in fields and is_list(fields[name]) else value
 
     session, model = given("session", loop["session_id"]), given("model", loop["models"][0])
     known = {"id": loop["id"], "session": session}
-    plain = {name: known[name] for name, field in fields.items() if field.default is REQUIRED}
+    plain = {name: known[name] for name, field in fields.items() if is_required(field)}
     plain |= {"limit": 1} if "limit" in fields else {}
     ragged = {"since": "2020-01-01T01:02:03Z", "until": moment}
     for more in (

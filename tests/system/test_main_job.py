@@ -1,4 +1,4 @@
-"""The product's main job, from outside. `make test-lowest` runs it on the oldest libraries that are allowed."""
+"""The product's main job, from outside. It is also run on the oldest and on the newest libraries."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from tests.support.captures import BASIC, Capture
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.server import Server, eventually
 
-pytestmark = pytest.mark.lowest
+pytestmark = pytest.mark.main_job
 
 LIVE = [BASIC, Capture("2.1.358-basic-json"), Capture("2.1.358-basic-grpc")]
 PAST = Capture("2.1.267-basic-protobuf")
@@ -65,6 +65,6 @@ def test_the_command_line_helps_and_refuses(tmp_path):
     idle = Server(tmp_path)
     assert "Your data:" in output_of(idle, "--help")
     assert re.search(r"--format .*table\|json\|csv", output_of(idle, "usage", "--help"))
-    assert re.search(r"--token +TOKEN", output_of(idle, "doctor", "--help"))
+    assert re.search(r"--token TOKEN", output_of(idle, "doctor", "--help"))
     refused = idle.run("status", "--tz", "UTC", "--tz", "UTC")
     assert (refused.returncode, "--tz is given 2 times" in refused.stderr) == (2, True)

@@ -10,6 +10,8 @@ import pytest
 from tests.support import otlp
 from tests.support.server import Server
 
+pytestmark = pytest.mark.interop
+
 PLAIN = ["Café 東京", 'a, "quoted" name', "semi;colon", "x;=2+3"]
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(1;1)"]
 NAMES = PLAIN + FORMULAS

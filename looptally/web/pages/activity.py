@@ -10,21 +10,20 @@ from looptally.web.pages.groups import Groups, Measure
 from looptally.web.pages.request import SELECTION, PageRequest, csv_file
 from storage.reports import table as reports
 from storage.reports.activity import ActivityFigures
-from storage.reports.parameters import ACTIVITY_GROUPINGS, ActivityQuery
-from storage.reports.query import ParameterError
+from storage.reports.parameters import ACTIVITY_GROUPINGS, ActivityQuery, ParameterError
 
 _MINUTE_MS = 60_000
 
 
 def _asked(request: PageRequest) -> ActivityQuery:
-    request.accept(*ActivityQuery.parameters, "chart")
+    request.accept(*ActivityQuery.parameters(), "chart")
     asked = request.query(ActivityQuery)
     return asked if asked.group_by else request.query(ActivityQuery, group_by=["day"])
 
 
 def page(request: PageRequest) -> Response:
     # The links of the other pages carry their filters along.
-    left_out = [name for name in SELECTION if name not in ActivityQuery.parameters and request.given.pop(name, [])]
+    left_out = [name for name in SELECTION if name not in ActivityQuery.parameters() and request.given.pop(name, [])]
     asked, charted = _asked(request), request.value("chart") or "sessions"
     if charted not in MEASURES:
         raise ParameterError("chart", f"must be one of {', '.join(MEASURES)}")
@@ -34,7 +33,7 @@ def page(request: PageRequest) -> Response:
     offered = {"": "sessions"} | {name: name for name in (*measures, charted) if name != "sessions"}
     menu = Menu("chart", "Chart", {value: f"Chart: {MEASURES[name].title.lower()}" for value, name in offered.items()})
     filters = FilterBar(request, menu, own=("group_by",))
-    filters.menus = [each for each in filters.menus if each is menu or each.name in ActivityQuery.parameters]
+    filters.menus = [each for each in filters.menus if each is menu or each.name in ActivityQuery.parameters()]
     return request.render(
         "activity.html",
         filters=filters,

@@ -12,6 +12,7 @@ from looptally.web.pages.request import PageRequest
 from looptally.web.pages.titles import Titles
 from looptally.web.pages.waterfall import Waterfall
 from mapping.model.keys import OUTCOME
+from storage.reports.answers import Event, Span
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.loop_work import CallDetail, Step
 
@@ -54,8 +55,9 @@ def _input_strip(calls: list[CallDetail], row_address: str) -> charts.Chart | No
     return charts.stacked(slots, series, lambda value: compact(round(value)))
 
 
-def _records_of(loop: LoopDetail, step: Step) -> list[dict[str, Any]]:
+def _records_of(loop: LoopDetail, step: Step) -> list[Span | Event]:
     """Those that give the step its outcome come first: a tool call's own span does not know how it ended."""
-    records = {record["id"]: record for record in (*loop["spans"], *loop["events"])}
+    every: list[Span | Event] = [*loop["spans"], *loop["events"]]
+    records = {record["id"]: record for record in every}
     own = [records[id] for id in step["record_ids"] if id in records]
     return sorted(own, key=lambda record: record["attributes"].get(OUTCOME) != step["outcome"])

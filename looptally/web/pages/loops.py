@@ -19,7 +19,7 @@ _GAPS = {"": "Any gaps"} | {gap: name.capitalize() for gap, name in GAP_NAMES.it
 
 
 def page(request: PageRequest) -> Response:
-    request.accept(*LoopsQuery.parameters.keys() - {"limit"}, "idle")
+    request.accept(*LoopsQuery.parameters().keys() - {"limit"}, "idle")
     asked = request.query(LoopsQuery, limit=PAGE_SIZE)
     found = request.reader.ask(reports.LOOPS, asked)
     shown = [loop for loop in found["items"] if request.value("idle") or not is_idle(loop)]

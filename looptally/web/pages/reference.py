@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from looptally.web import openapi
 from looptally.web.pages.request import PageRequest
 
 Schema = dict[str, Any]
@@ -35,7 +34,7 @@ class Word(NamedTuple):
 
 def page(request: PageRequest) -> Response:
     request.accept()
-    document = openapi.document()
+    document = request.http.app.openapi()
     operations = [
         {"method": method.upper(), "path": path, "parameters": [], "description": ""}
         | operation
@@ -72,11 +71,13 @@ def _type_of(schema: Schema) -> list[Word]:
         return [word for choice in schema["anyOf"] for word in (Word("|"), *_type_of(choice))][1:]
     if "enum" in schema:
         return [Word(" | ".join(f'"{value}"' for value in schema["enum"]))]
+    if "const" in schema:
+        return [Word(f'"{schema["const"]}"')]
     if schema.get("type") == "array":
         return [Word("list of"), *_type_of(schema["items"])]
     if isinstance(values := schema.get("additionalProperties"), dict):
         return [Word("map of"), *_type_of(values)]
-    return [Word(schema.get("type", "any"))]
+    return [Word(schema.get("format") or schema.get("type", "any"))]
 
 
 def _limits_of(schema: Schema) -> str:

@@ -12,16 +12,16 @@ from starlette.responses import HTMLResponse, Response
 
 from looptally.asking.local import LocalReader
 from looptally.web import cookie
+from looptally.web.queries import only_value, parse_query
 from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
 from storage.reports import table as reports
 from storage.reports.moments import ALL_TIME, RECENT, zone_named
-from storage.reports.parameters import Query, Selection, UsageQuery
-from storage.reports.query import ParameterError
+from storage.reports.parameters import ParameterError, Query, Selection, UsageQuery, is_list
 
 Q = TypeVar("Q", bound=Query)
 
-SELECTION = tuple(Selection.parameters)
+SELECTION = tuple(Selection.parameters())
 _NARROWING_NOTHING = ("tz", "sort", "group_by", "chart", "idle")
 _ZONE_COOKIE = "looptally_tz"
 
@@ -103,11 +103,11 @@ class PageRequest:
 
     def query(self, kind: type[Q], /, **fixed: Any) -> Q:
         """Make the question from the parameters that it knows. `fixed` wins over them."""
-        values: dict[str, Any] = {"tz": self.zone.key} if "tz" in kind.parameters else {}
-        for name, field in kind.parameters.items():
+        values: dict[str, Any] = {"tz": self.zone.key} if "tz" in kind.parameters() else {}
+        for name, field in kind.parameters().items():
             if name in self.given:
-                values[name] = self.given[name] if field.is_list else self.value(name)
-        return kind(**values | fixed)
+                values[name] = self.given[name] if is_list(field) else only_value(name, self.given[name])
+        return parse_query(kind, values | fixed)
 
     def here(self, **changes: str | None) -> str:
         """This page with other parameters. It starts at the top of its list, unless `cursor` is among them."""

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
+from fastapi import APIRouter
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from looptally.web.access import wants_page
@@ -28,8 +28,7 @@ from looptally.web.pages import (
 from looptally.web.pages.request import PageRequest
 from looptally.web.problems import problem_response
 from storage.errors import StoreError
-from storage.reports.parameters import NotFoundError
-from storage.reports.query import ParameterError
+from storage.reports.parameters import NotFoundError, ParameterError
 
 Page = Callable[[PageRequest], Response]
 
@@ -89,12 +88,12 @@ def _without_bad_filters(page: Page, request: PageRequest) -> Response:
             return response
 
 
-ROUTES = [
-    *(Route(path, _endpoint(page)) for path, page in _PAGES.items()),
-    Route("/sign-in", sign_in.sign_in, methods=["GET", "POST"]),
-    Route("/sign-out", sign_in.sign_out, methods=["POST"]),
-    Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-]
+router = APIRouter()
+for _path, _page in _PAGES.items():
+    router.add_api_route(_path, _endpoint(_page))
+router.add_api_route("/sign-in", sign_in.sign_in, methods=["GET", "POST"])
+router.add_api_route("/sign-out", sign_in.sign_out, methods=["POST"])
+STATIC_FILES = StaticFiles(directory=Path(__file__).with_name("static"))
 
 
 async def no_such_page(http: Request, error: Exception) -> Response:

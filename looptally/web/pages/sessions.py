@@ -1,5 +1,7 @@
 """`/sessions`: the list, with its order and its search."""
 
+from dataclasses import replace
+
 from starlette.responses import Response
 
 from looptally.claude_code.catalog.titles import search_titles
@@ -44,5 +46,5 @@ def _found(request: PageRequest, asked: SessionsQuery) -> Sessions:
         ids = [id for id in search_titles(folder, words) if not asked.session or id in asked.session]
         if not ids:
             return {"items": [], "next_cursor": None, "pending": 0}
-        asked = asked.changed(session=ids[:MAX_LIMIT])
+        asked = replace(asked, session=ids[:MAX_LIMIT])
     return request.reader.ask(reports.SESSIONS, asked)

@@ -9,8 +9,7 @@ from looptally.display.tools import ToolRow, notes_on, tool_rows
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.request import SELECTION, PageRequest
 from storage.reports import table as reports
-from storage.reports.parameters import ToolsQuery
-from storage.reports.query import ParameterError
+from storage.reports.parameters import ParameterError, ToolsQuery
 
 
 class Order(NamedTuple):

@@ -13,8 +13,7 @@ from looptally.web.pages.groups import COST, Groups, Measure, has_answers
 from looptally.web.pages.request import SELECTION, PageRequest, csv_file
 from storage.ledger.dimensions import DIMENSIONS
 from storage.reports import table as reports
-from storage.reports.parameters import GROUPINGS, UsageQuery
-from storage.reports.query import ParameterError
+from storage.reports.parameters import GROUPINGS, ParameterError, UsageQuery
 from storage.reports.totals import Figures, Totals
 
 _KEPT = [dimension.name for dimension in DIMENSIONS if dimension.kept_as]

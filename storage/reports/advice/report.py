@@ -1,7 +1,8 @@
 """Runs the rules, leaves out what is too small to matter, and ranks the rest."""
 
 from collections import Counter
-from typing import TypedDict
+
+from typing_extensions import TypedDict
 
 from storage.ledger.measures import AT, total
 from storage.reports.advice import cache, context, delays

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
+
+from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
+from storage.reports.answers import Timestamp
 from storage.updating.rollups import MINUTE
 
 # A client that is set up wrongly sends every few seconds while it works, and then pauses with its user.
@@ -18,8 +21,8 @@ class Diagnosis(TypedDict):
     realm: str | None
     is_current: bool
     count: int | None
-    since: str | None
-    last_seen: str | None
+    since: Timestamp | None
+    last_seen: Timestamp | None
     cause: str
     remedy: str
 

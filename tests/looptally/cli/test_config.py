@@ -100,4 +100,4 @@ def test_places_are_found_without_a_large_library():
     code = "import sys; from looptally import places; places.store_location(None); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "tomllib" in loaded
-    assert not {"typer", "pydantic", "rich", "msgspec", "apsw"}.intersection(loaded)
+    assert not {"click", "pydantic", "rich", "msgspec", "apsw"}.intersection(loaded)

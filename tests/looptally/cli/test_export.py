@@ -9,6 +9,8 @@ from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
 from tests.support.stores import EVERY_NAME, answers, totals
 
+pytestmark = pytest.mark.slow
+
 TOKEN = {"agent_harness.source.instance.id": "process-1"}
 
 

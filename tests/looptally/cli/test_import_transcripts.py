@@ -11,6 +11,8 @@ from tests.support.pipeline import Pipeline
 from tests.support.server import eventually
 from tests.support.transcripts import TranscriptFile, response, user
 
+pytestmark = pytest.mark.slow
+
 
 def stored_requests(db):
     with Pipeline(db) as pipeline:

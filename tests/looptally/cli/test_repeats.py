@@ -4,21 +4,20 @@ import os
 import shutil
 
 import pytest
-import typer
 
-from looptally.cli.main import build_app
+from looptally.cli.main import looptally as program
 from tests.support import otlp
 from tests.support.captures import BASIC, Capture
 from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
 from tests.support.stores import totals
 
-COMMANDS = typer.main.get_command(build_app())
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", COMMANDS.list_commands(None))
+@pytest.mark.parametrize("name", program.list_commands(None))
 def test_every_option_that_takes_one_value_refuses_a_second(name):
-    options = [each for each in COMMANDS.get_command(None, name).params if each.param_type_name == "option"]
+    options = [each for each in program.get_command(None, name).params if each.param_type_name == "option"]
     single = [option.opts for option in options if not option.multiple and not option.is_flag]
     assert single or not options
     for spellings in single:

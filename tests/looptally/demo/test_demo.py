@@ -14,6 +14,8 @@ from storage.reports.advice.evidence import Kind
 from tests.support.pipeline import Pipeline
 from tests.support.server import COMMAND, Server, eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

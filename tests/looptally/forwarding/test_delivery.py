@@ -18,6 +18,8 @@ from tests.looptally.forwarding.viewer import Reply, Viewer
 from tests.support.records import chat, deliver
 from tests.support.server import eventually
 
+pytestmark = pytest.mark.slow
+
 SECRET = {"Authorization": "Bearer CANARY-key"}
 
 

@@ -13,7 +13,7 @@ from tests.support.plans import HOUR, turn
 from tests.support.server import COMMAND
 
 
-@pytest.mark.lowest
+@pytest.mark.main_job
 def test_it_lists_a_read_only_tool_for_each_report_and_outlives_a_missing_store(db):
     env = {name: os.environ[name] for name in ("HOME", "CLAUDE_CONFIG_DIR")} | {"TZ": "UTC"}
     server = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "mcp", "--db", str(db)], env=env)

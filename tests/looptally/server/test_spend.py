@@ -23,7 +23,7 @@ def request(number, moment, **values):
 
 
 def promtool(*arguments, text=None):
-    assert shutil.which("promtool"), "promtool is missing: run tests/install-programs"
+    assert shutil.which("promtool"), "promtool is missing: run `make test-interop`"
     done = subprocess.run(["promtool", *map(str, arguments)], input=text, text=True, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 
@@ -58,6 +58,7 @@ def test_today_and_this_month_hold_exactly_their_requests(pipeline, month):
     }
 
 
+@pytest.mark.interop
 @pytest.mark.parametrize(("cost", "fires"), [(400, False), (6000, True)])
 def test_the_example_alerts_fire_on_what_two_receivers_report(start_server, tmp_path, cost, fires):
     """Added up over both receivers, even the smaller spend would be over the day's limit."""

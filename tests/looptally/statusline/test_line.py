@@ -158,4 +158,4 @@ def test_it_loads_no_large_library():
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.decode().splitlines()}
     assert b"context 84.2k" in done.stdout
     assert "looptally" in loaded
-    assert loaded.isdisjoint(("typer", "pydantic", "rich", "grpc", "msgspec", "storage", "http", "ssl", "dataclasses"))
+    assert loaded.isdisjoint(("click", "pydantic", "rich", "grpc", "msgspec", "storage", "http", "ssl", "dataclasses"))

@@ -1,6 +1,6 @@
 """The OpenAPI document, and the answers to bad parameters."""
 
-import msgspec
+import jsonschema
 import pytest
 
 from storage.ledger.dimensions import NAMES
@@ -8,6 +8,7 @@ from storage.reports import cursors
 from storage.reports.table import REPORTS
 from tests.support.paths import DOCS
 
+A_TIME = r"^\d{4}-\d\d-\d\dT[\d:.]+Z$"
 LISTS = ["loops", "sessions", "tools", "counters", "records", "conflicts"]
 ROUTES = [*LISTS, "usage", "activity", "causes", "advice", "limits", "statusline", "labels", "identity", "status"]
 
@@ -25,13 +26,40 @@ def test_the_document_has_every_route_with_typed_answers(document):
             assert document["components"]["schemas"][name]["required"]
 
 
+def strictly(schema):
+    """Allow no field that is not declared, and no time in a text that is not declared as one."""
+    if isinstance(schema, list):
+        return list(map(strictly, schema))
+    if not isinstance(schema, dict):
+        return schema
+    schema = {word: strictly(value) for word, value in schema.items()}
+    if schema.get("type") == "string":
+        schema |= {"pattern": A_TIME} if schema.get("format") == "date-time" else {"not": {"pattern": A_TIME}}
+    return schema | ({"additionalProperties": False} if "required" in schema and "properties" in schema else {})
+
+
 @pytest.mark.parametrize("route", REPORTS)
-def test_an_answer_has_exactly_the_documented_fields(turns, route):
+def test_an_answer_has_exactly_the_documented_fields(turns, document, route):
     path = "/api/v1/" + route.format(id=turns.items("loops?session=two")[0]["id"])
     reply = turns.request("GET", path + {"usage": "?group_by=day", "context": "?session=two"}.get(route, ""))
     assert reply.headers["content-type"] == "application/json"
-    # Decoding by the type leaves out what it does not declare.
-    assert msgspec.json.decode(reply.body, type=REPORTS[route].answer) == msgspec.json.decode(reply.body)
+    declared = document["paths"][f"/api/v1/{route}"]["get"]["responses"]["200"]["content"]["application/json"]
+    jsonschema.validate(reply.json(), strictly(declared["schema"] | {"components": document["components"]}))
+
+
+def test_spans_and_records_are_typed_and_every_route_takes_a_bearer_token(document):
+    schemas = document["components"]["schemas"]
+    assert schemas["LoopDetail"]["properties"]["spans"]["items"] == {"$ref": "#/components/schemas/Span"}
+    assert {"trace_id", "start_time", "attributes"} <= set(schemas["Span"]["required"])
+    assert schemas["Records"]["properties"]["items"]["items"] == {"$ref": "#/components/schemas/Record"}
+    assert document["components"]["securitySchemes"]["read_token"]["scheme"] == "bearer"
+    assert all(path["get"]["security"] == [{"read_token": []}] for path in document["paths"].values())
+
+
+@pytest.mark.parametrize("path", ["/healthz", "/api/v1/usage", "/loops"])
+def test_head_is_answered_like_get(turns, path):
+    reply = turns.request("HEAD", path)
+    assert (reply.status, reply.body) == (200, b"")
 
 
 @pytest.mark.parametrize(("word", "meaning"), [("yes", "true"), ("ON", "true"), ("1", "true"), ("no", "false")])
@@ -55,6 +83,8 @@ def test_a_flag_has_several_spellings(turns, word, meaning):
         ("usage?model=", "model"),
         ("usage?model=a%0A", "model"),
         ("context", "session"),
+        ("loops?limit=2000&limit=1", "limit"),
+        ("usage?since=2h&since=1h", "since"),
         ("usage?limit=5", "limit"),
         ("loops?sort=size", "sort"),
         ("loops?outcome=fine", "outcome"),

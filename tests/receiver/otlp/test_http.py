@@ -242,7 +242,7 @@ def test_grpc_sent_to_the_http_port_is_told_which_port_takes_what(sender):
     assert b"gRPC goes to the gRPC port, 4317" in reply.body
 
 
-@pytest.mark.lowest
+@pytest.mark.main_job
 def test_an_address_past_the_limit_gets_a_400_that_says_so_and_is_documented(shared_server):
     reply = wire.exchange(shared_server, wire.head("/api/v1/usage?" + f"session={'a' * 100}&" * 700, "GET"))
     assert (reply.status, reply.body) == (400, b"the address exceeds 64 KiB; ask with fewer values")

@@ -15,6 +15,8 @@ from tests.support.pipeline import Pipeline
 from tests.support.snapshot import ledger_of
 from tests.support.transcripts import TranscriptFile, response, result, tool_use, user
 
+pytestmark = pytest.mark.slow
+
 ORDER = Order("default", Keep())
 DAY = 86_400_000
 SESSIONS, TURNS = 8, 10

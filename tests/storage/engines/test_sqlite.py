@@ -13,6 +13,8 @@ from storage.store import Store
 from tests.support import otlp
 from tests.support.pipeline import Pipeline
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def path(tmp_path):

@@ -9,6 +9,8 @@ from tests.support import otlp
 from tests.support.sessions import Session
 from tests.support.transcripts import TranscriptFile, response, result, tool_use, user
 
+pytestmark = pytest.mark.slow
+
 NO_ID = {"request_id": lambda number: None}
 GATEWAYS = {
     "few message ids": NO_ID | {"message_id": lambda number: f"chatcmpl-{number % 3}"},

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from mapping.filter.people import digest_of
-from storage.reports.query import ParameterError
+from storage.reports.parameters import ParameterError
 from tests.support import otlp
 from tests.support.captures import BASIC
 from tests.support.otlp import counter

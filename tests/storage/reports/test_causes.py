@@ -18,6 +18,8 @@ from tests.support.properties import seeded
 from tests.support.snapshot import ledger_of
 from tests.support.transcripts import TranscriptFile
 
+pytestmark = pytest.mark.slow
+
 READ, WRITE, OUTPUT = "0.1", "1.25", "5"
 
 

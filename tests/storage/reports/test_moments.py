@@ -32,13 +32,16 @@ WEDNESDAY = datetime.fromisoformat("2026-04-01T00:30+02:00")
     ],
 )
 def test_a_word_stands_for_its_first_instant_in_the_zone(text, expected):
-    assert moment(text, BERLIN, WEDNESDAY) == int(datetime.fromisoformat(expected).timestamp()) * 10**9
+    assert (
+        moment(text, BERLIN, int(WEDNESDAY.timestamp()) * 10**9)
+        == int(datetime.fromisoformat(expected).timestamp()) * 10**9
+    )
 
 
 @pytest.mark.parametrize("text", ["soon", "2026-13", "last-0-days", "7", "last-99999999-days", ""])
 def test_anything_else_is_refused_with_the_ways_that_work(text):
     with pytest.raises(ValueError, match="must be a date, a month"):
-        moment(text, BERLIN, WEDNESDAY)
+        moment(text, BERLIN, int(WEDNESDAY.timestamp()) * 10**9)
 
 
 def test_all_is_no_limit_at_either_end():

@@ -25,6 +25,8 @@ from tests.support.pipeline import Pipeline
 from tests.support.properties import seeded
 from tests.support.snapshot import ledger_of
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = (
     "background",
     "causes",

@@ -12,6 +12,8 @@ from tests.support.pipeline import Pipeline
 from tests.support.sessions import Session
 from tests.support.stores import totals
 
+pytestmark = pytest.mark.slow
+
 TURNS = 60
 
 

@@ -17,6 +17,8 @@ from tests.support.server import eventually
 from tests.support.sessions import Session
 from tests.support.stores import EVERY_NAME, answers, stored_bytes, totals
 
+pytestmark = pytest.mark.slow
+
 DAY = 86_400_000
 OLD, NEW = "0d0d0d0d-1111-4111-8111-111111111111", "fefefefe-2222-4222-8222-222222222222"
 ERASING_THE_OLD = [("prune", "--older-than", "30d"), ("forget", "--session", OLD[:8])]

@@ -3,6 +3,8 @@
 from copy import copy
 from unittest.mock import Mock
 
+from fastapi.routing import iter_route_contexts
+
 from looptally.server.app import create_app
 
 # Each holds SECRET, so that one search finds any of them.
@@ -15,7 +17,9 @@ OUTWARD_HOST = "127.1"
 
 OPEN_PATHS = {"/healthz", "/readyz", "/sign-in", "/sign-out", "/static"}
 ROUTES = sorted(
-    (method, route.path) for route in create_app(Mock()).routes.routes for method in getattr(route, "methods", ["GET"])
+    (method, route.path)
+    for route in iter_route_contexts(create_app(Mock()).routes.routes)
+    for method in {"HEAD", *(route.methods or ["GET"])}
 )
 CLOSED_ROUTES = [(method, path) for method, path in ROUTES if path not in OPEN_PATHS]
 

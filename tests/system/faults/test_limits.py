@@ -71,7 +71,7 @@ def test_a_bomb_over_http_is_inflated_only_to_the_limit(capped):
     assert capped.request("POST", "/v1/traces", bomb, PROTOBUF | GZIP).status == 413
 
 
-@pytest.mark.lowest
+@pytest.mark.main_job
 def test_a_bomb_over_grpc_is_inflated_only_to_the_limit(shared_server):
     with growing_at_most(shared_server, 2 * BODY_MIB):
         bomb = bytes(3 * MAX_BODY_BYTES)

@@ -11,7 +11,7 @@ from tests.support.peers import Phoenix
 from tests.support.server import eventually
 from tests.system.real_client.machine import HTTP
 
-pytestmark = pytest.mark.real_client
+pytestmark = [pytest.mark.real_client, pytest.mark.interop]
 
 _SPANS = """{ projects { edges { node { spans(first: 100) { edges { node {
     name spanKind spanId parentId attributes tokenCountPrompt tokenCountCompletion

@@ -14,7 +14,7 @@ from looptally.display.periods import qualifier
 from looptally.display.sums import added_up
 from looptally.display.text import counted, one_line
 from storage.ledger.dimensions import LABEL_PREFIX
-from storage.reports.parameters import PERIODS, Range, Selection
+from storage.reports.parameters import PERIODS, Range, Selection, is_list
 from storage.reports.totals import Totals
 
 OUTCOME_STYLES: Final = {"failure": "red", "denied": "yellow", "cancelled": "yellow", "unknown": "dim"}
@@ -45,7 +45,7 @@ def scope(query: Selection) -> str:
 
 
 def narrowings(query: Selection) -> list[str]:
-    filters = {name: getattr(query, name) for name, field in query.parameters.items() if field.is_list}
+    filters = {name: getattr(query, name) for name, field in query.parameters().items() if is_list(field)}
     filters.pop("group_by", None)
     switches = [f"{'' if on else 'not '}{name}" for name, on in query.given().items() if isinstance(on, bool)]
     chosen = [f"{name} {' or '.join(values)}" for name, values in filters.items() if values]

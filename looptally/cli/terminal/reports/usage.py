@@ -1,5 +1,6 @@
 """`looptally usage`."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -147,7 +148,7 @@ class UsageReport:
     def _unpriced(self) -> dict[str | None, int]:
         if "unpriced" not in self.answer["totals"]["gaps"]:
             return {}
-        groups = self._reader.ask(reports.USAGE, self._query.changed(group_by=["model"]))["groups"]
+        groups = self._reader.ask(reports.USAGE, replace(self._query, group_by=["model"]))["groups"]
         return {group["key"]["model"]: count for group in groups if (count := group["totals"]["gaps"].get("unpriced"))}
 
     def _missing_names(self) -> list[TextLine]:

@@ -2,11 +2,15 @@ import re
 from collections import Counter
 from decimal import Decimal
 
+import pytest
+
 from mapping.filter.names import Keep
 from tests.looptally.cli.terminal.reading import prose, row, sheet
 from tests.support import otlp, transcripts
 from tests.support.captures import BASIC, Capture
 from tests.support.commands import looptally
+
+pytestmark = pytest.mark.slow
 
 
 def turns(pipeline, count):

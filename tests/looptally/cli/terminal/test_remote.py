@@ -9,6 +9,8 @@ from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
 from tests.support.server import Server, free_ports
 
+pytestmark = pytest.mark.slow
+
 READ, READ_RED, INGEST = (f"{role}-0123456789abcdef" for role in ("read", "red", "ingest"))
 LONG_TURN_TOOLS = 1100
 

@@ -1,21 +1,23 @@
+import os
 import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-import typer
 from rich.cells import cell_len
 
-from looptally.cli.main import build_app
+from looptally.cli.main import looptally as program
 from tests.looptally.cli.terminal.reading import row, sheet
 from tests.support import otlp
 from tests.support.commands import looptally, on_terminal
 from tests.support.pipeline import Pipeline
 from tests.support.server import COMMAND
 
-GROUP = typer.main.get_command(build_app())
-COMMANDS = GROUP.list_commands(None)
+pytestmark = pytest.mark.slow
+
+COMMANDS = program.list_commands(None)
 REPORTS = ["usage", "usage --group-by hour,session,workspace", "loops --limit 200", "tools", "status", "show"]
 COLOUR = re.compile(r"\x1b\[(\d;)*3\dm")
 STYLE = re.compile(r"\x1b\[[\d;]*m")
@@ -91,15 +93,15 @@ def test_usage_loads_nothing_that_it_does_not_need(basic_db):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_fits_and_its_examples_are_understood(name):
-    command = GROUP.get_command(None, name)
+    command = program.get_command(None, name)
 
     shown = looptally(name, "--help").out
 
     assert "…" not in shown
-    for parameter in command.params:
-        assert parameter.help
-        assert (parameter.opts[0] if parameter.param_type_name == "option" else parameter.metavar) in shown
-        assert parameter.param_type_name != "option" or "LOOPTALLY_" in str(parameter.envvar)
+    for option in (each for each in command.params if each.param_type_name == "option"):
+        assert option.help
+        assert option.opts[0] in shown
+        assert "LOOPTALLY_" in str(option.envvar) or option.opts[0] in ("--json", "--csv", "--yes")
     examples = re.findall(rf" looptally {name}\b([^|\n]*)", shown.partition("Examples:")[2].partition("\n\n")[0])
     assert examples
     for example in examples:
@@ -135,11 +137,36 @@ def test_no_command_gives_the_help_and_a_misspelt_one_a_suggestion():
     ],
 )
 def test_the_shell_completes_commands_options_and_values(typed, offered, monkeypatch, capsys):
-    monkeypatch.setenv("_LOOPTALLY_COMPLETE", "complete_bash")
+    monkeypatch.setenv("_LOOPTALLY_COMPLETE", "bash_complete")
     monkeypatch.setenv("COMP_WORDS", f"looptally {typed}")
     monkeypatch.setenv("COMP_CWORD", str(len(typed.split())))
 
     with pytest.raises(SystemExit):
-        GROUP.main([], "looptally")
+        program.main([], "looptally")
 
-    assert set(capsys.readouterr().out.split()) == offered
+    assert {line.partition(",")[2] for line in capsys.readouterr().out.split()} == offered
+
+
+@pytest.mark.posix
+def test_installed_completion_works_in_a_new_shell(home, monkeypatch):
+    monkeypatch.setenv("SHELL", "/bin/bash")
+    for _ in range(2):
+        looptally("--install-completion")
+    assert (home / ".bashrc").read_text().count("looptally.sh") == 1
+    ask = (
+        'source ~/.bashrc; COMP_WORDS=(looptally wh); COMP_CWORD=1; _looptally_completion looptally; echo "$COMPREPLY"'
+    )
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    assert subprocess.run(["bash", "-c", ask], capture_output=True, text=True).stdout == "why\n"
+
+
+@pytest.mark.parametrize("arguments", [["usage"], ["why"], ["loops"], ["--help"]])
+def test_a_terminal_command_loads_neither_fastapi_nor_pydantic(db, arguments):
+    Pipeline(db).store.close()
+    command = [sys.executable, "-X", "importtime", "-m", "looptally", *arguments]
+    done = subprocess.run(
+        command, env=os.environ | {"LOOPTALLY_DB": str(db)}, capture_output=True, text=True, check=True
+    )
+    loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
+    assert "click" in loaded
+    assert loaded.isdisjoint(["fastapi", "pydantic", "starlette", "grpc"])

@@ -14,6 +14,8 @@ from tests.support import otlp
 from tests.support import titled_transcripts as transcripts
 from tests.support.server import COMMAND, eventually
 
+pytestmark = pytest.mark.slow
+
 
 def ago(seconds, lasting=1):
     start = (time.time_ns() - otlp.START) // 10**6 - seconds * 1000

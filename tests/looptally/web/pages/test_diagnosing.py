@@ -138,7 +138,8 @@ def test_the_page_outlives_its_store(start_server, postgres, open_page):
     name = url.rpartition("/")[2].partition("?")[0]
     for token, is_told_where in ((READ_ALL, True), (READ_RED, False)):
         page = open_page(server, "/status", extra_http_headers=bearer(token), expected_errors=["503"])
-        expect(page.locator("#diagnoses b")).to_have_text([re.compile("cannot be read"), re.compile("exports get 503")])
+        # In time, the ledger's own failure is listed after them.
+        expect(page.locator("#diagnoses b")).to_contain_text(["cannot be read", "exports get 503"])
         assert (name in page.content()) == is_told_where
 
 

@@ -1,0 +1,60 @@
+"""Parses the values that a stranger gave into a query. The API, the pages and the MCP tools all come this way."""
+
+from collections.abc import Mapping, Sequence
+from types import NoneType
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from storage.reports.parameters import Parameter, ParameterError, Query, is_list, is_required
+from storage.reports.table import Q
+
+# By pydantic's type of error. Its own messages may quote the value.
+_PROBLEMS = {
+    "extra_forbidden": "is not a parameter here",
+    "missing": "must be given",
+    "literal_error": "must be {expected}",
+    "bool_parsing": "must be true or false",
+    "int_parsing": "must be a whole number",
+    "greater_than_equal": "must be at least {ge:,}",
+    "less_than_equal": "must be at most {le:,}",
+}
+_models: dict[tuple[type[Query], str], type[BaseModel]] = {}
+
+
+def model_of(kind: type[Query], leaving_out: str = "") -> type[BaseModel]:
+    """Unknown parameters are refused, since a misspelt filter would give a wrong answer in silence."""
+    if (kind, leaving_out) not in _models:
+        fields: dict[str, Any] = {name: _field(each) for name, each in kind.parameters().items() if name != leaving_out}
+        _models[kind, leaving_out] = create_model(kind.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    return _models[kind, leaving_out]
+
+
+def _field(parameter: Parameter) -> tuple[Any, Any]:
+    # None only stands for a parameter that is not given, so no schema should offer it.
+    choices = get_args(parameter.type)
+    type = choices[0] if NoneType in choices else parameter.type
+    default = [] if is_list(parameter) else ... if is_required(parameter) else parameter.default
+    about = parameter.metadata
+    return type, Field(default, description=about["help"], ge=about.get("ge"), le=about.get("le"))
+
+
+def parse_query(kind: type[Q], values: Mapping[str, object]) -> Q:
+    """Raises ParameterError."""
+    try:
+        return kind(**model_of(kind).model_validate(values).model_dump())
+    except ValidationError as error:
+        first = error.errors()[0]
+    raise parameter_error(first["loc"][0], first)
+
+
+def parameter_error(name: object, error: Mapping[str, Any]) -> ParameterError:
+    problem = _PROBLEMS.get(error["type"], "has the wrong type").format_map(error.get("ctx", {}))
+    return ParameterError(str(name)[:64], problem)
+
+
+def only_value(name: str, values: Sequence[str]) -> str:
+    """Taking the last of several would drop the others in silence."""
+    if len(values) > 1:
+        raise ParameterError(name, f"is given {len(values):,} times, but takes one value")
+    return values[0]
