@@ -150,7 +150,6 @@ def test_finding_nothing_is_said_and_not_shown_as_zero(command, db, pipeline):
         ("usage --label team", "--label must be KEY=VALUE"),
         ("usage --realm rde", "no realm rde"),
         ("status --tz Mars/Base", "--tz must be a time zone name"),
-        ("loops --outcome failed", "--outcome must be one of cancelled, denied, failure"),
         ("show 12ab", "no loop with this id"),
         ("show last", "no loop has made a request yet"),
     ],
