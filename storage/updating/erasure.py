@@ -97,7 +97,6 @@ class Eraser:
         self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
         self._erase_points(realm, self._series_before(realm, before), before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
-        self._write("DELETE FROM damaged_records WHERE realm = ? AND time < ?", [realm, before])
         # A copied transcript has a recent date, however old its lines are.
         remains = "SELECT 1 FROM presence p WHERE p.realm = ? AND p.realm = files.realm AND p.session = files.session"
         self._write(f"{_CLEAR_FILES} AND (last < ? OR NOT EXISTS ({remains}))", [b"", realm, before, realm])
@@ -123,8 +122,6 @@ class Eraser:
             self._write(f"{_CLEAR_FILES} AND id = ?", [b"", realm, file])
         self._erase_units(realm, partial(_units_of, realm, forgotten), partial(_records_of, forgotten))
         self._erase_points(realm, series, MAX_TIME)
-        # Nobody can tell whose they were.
-        self._write("DELETE FROM damaged_records WHERE realm = ?", [realm])
 
     def _bar(self, write: Callable[[Transaction], None]) -> None:
         """Once this is committed, every writer has either finished or will see it."""

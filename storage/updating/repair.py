@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from storage.delivery import NO_REALM
-from storage.engines.protocol import IGNORE, Database
+from storage.engines.protocol import Database
 from storage.engines.schema import LEDGER_TABLES
 from storage.records import reading as records
 from storage.records.realms import add_realms
@@ -32,10 +32,7 @@ def repair(database: Database) -> bool:
         add_realms(tx, realms)
         for realm, addresses in damaged.items():
             chosen, parameters = tx.integers(("time", "digest"), addresses)
-            rows = f"FROM records WHERE realm = ? AND (time, digest) IN {chosen}"
-            copy = f"INSERT INTO damaged_records SELECT realm, time, digest, shape, body {rows} {IGNORE}"
-            for statement in (copy, f"DELETE {rows}"):
-                tx.run(statement, [realm, *parameters])
+            tx.run(f"DELETE FROM records WHERE realm = ? AND (time, digest) IN {chosen}", [realm, *parameters])
             start_rebuild(tx, realm, from_nothing=not {"realms", *LEDGER_TABLES}.isdisjoint(tables))
             if losses[LOST_RECORDS]:
                 # The next import reads every transcript again, and so brings back what they still hold.
