@@ -4,12 +4,20 @@ from datetime import datetime, timedelta
 from typing import Final
 from zoneinfo import ZoneInfo
 
-from looptally.display.figures import DASH, cost
+from looptally.display.figures import cost
 from looptally.display.text import counted
-from storage.reports.blocks import Block
+from storage.reports.blocks import Block, LimitHit
 from storage.reports.limits import ProjectShare, Window
 
-_WINDOW_NAMES = {"five_hour": "Five-hour limit", "seven_day": "Weekly limit"}
+_NAMES = {
+    "five_hour": "Five-hour limit",
+    "seven_day": "Weekly limit",
+    "model": "One model's limit",
+    "spend": "Spend limit",
+    "credit": "Out of credit",
+    "plan": "Plan's limit",
+    "unknown": "Unnamed limit",
+}
 
 
 class LimitWords:
@@ -20,13 +28,15 @@ class LimitWords:
     ACCOUNT_NOTE: Final = (
         "A percentage is for your whole account. The costs are of the sessions that looptally has seen."
     )
-    HITS_NOTE: Final = "A hit is a request that was refused for a plan's limit, a rate limit or lack of credit."
+    HITS_NOTE: Final = (
+        "A passing throttle is no hit. An unnamed limit may be one, since only a transcript tells them apart."
+    )
 
     def __init__(self, zone: ZoneInfo) -> None:
         self._zone, self._now = zone, datetime.now(zone)
 
     def name(self, window: Window) -> str:
-        return _WINDOW_NAMES[window["name"]]
+        return _NAMES[window["name"]]
 
     def facts(self, window: Window) -> dict[str, str]:
         requests = window["totals"]["requests"]
@@ -67,14 +77,17 @@ class LimitWords:
     def block(self, block: Block) -> str:
         return f"{self.moment(block['start_time'])} to {self._local(block['end_time']):%H:%M}"
 
-    def is_open(self, block: Block) -> bool:
+    def _is_open(self, block: Block) -> bool:
         return self._local(block["start_time"]) <= self._now < self._local(block["end_time"])
 
-    def hit(self, block: Block) -> str:
-        return f"hit at {self._local(hit['time']):%H:%M}" if (hit := block["limit_hit"]) else ""
+    def remark(self, block: Block) -> str:
+        if hit := block["limit_hit"]:
+            return f"hit at {self._local(hit['time']):%H:%M}"
+        throttled = [f"{block['throttled_requests']:,} throttled"] if block["throttled_requests"] else []
+        return ", ".join(["open", *throttled] if self._is_open(block) else throttled)
 
-    def cost_before_hit(self, block: Block) -> str:
-        return cost(block["limit_hit"]["totals_before"]) if block["limit_hit"] else DASH
+    def kind(self, hit: LimitHit) -> str:
+        return _NAMES[hit["kind"]]
 
     def moment(self, rfc3339: str) -> str:
         local = self._local(rfc3339)

@@ -80,9 +80,9 @@ def _of_limits(limits: Limits) -> Mapping[str, Any]:
         **windows,
         "blocks": [] if windows else [cost_of(each, "start_time end_time") for each in limits["blocks"]],
         "limit_hits": [
-            _only(hit, "time loop_id requests") | {"block_usd_before": hit["totals_before"]["cost"]["usd"]}
+            _only(hit, "kind time loop_id requests") | {"block_usd_before": hit["totals_before"]["cost"]["usd"]}
             for block in limits["limit_hits"]
-            if (hit := block["limit_hit"])
+            for hit in block["hits"]
         ],
         "pending": limits["pending"],
     }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mapping.claude_code.vocabulary import EDITING_TOOLS, LONG_CONTEXT_SUFFIX
+from mapping.claude_code.vocabulary import EDITING_TOOLS, LONG_CONTEXT_SUFFIX, error_class
 from mapping.filter.checks import OTHER
 from mapping.model import keys, record
 from mapping.model.native import Attributes
@@ -59,6 +59,10 @@ def _request(native: Attributes, values: Values) -> None:
 def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     _total_input(values, unavailable)
     _request(native, values)
+    if values.get(keys.ERROR_TYPE) == OTHER and (general := error_class(native.get("error.type"))) not in (None, OTHER):
+        # The client's own class is not listed yet, but the API's is.
+        values[keys.ERROR_TYPE] = general
+        unavailable.pop(keys.ERROR_TYPE, None)
     if values.get(keys.ERROR_TYPE) == "aborted":
         values[keys.OUTCOME] = "cancelled"
     response_id = values.get(keys.MESSAGE_ID)

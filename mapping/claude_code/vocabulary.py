@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from mapping.filter.checks import OTHER, one_of
 from mapping.filter.names import chosen_name
@@ -31,6 +31,7 @@ _error_class = one_of(
     """aborted api_error api_timeout authentication_error authentication_failed auth_error billing_error client_error
     connection_error invalid_request invalid_request_error max_output_tokens model_not_found not_found_error
     oauth_org_not_allowed overloaded overloaded_error permission_error prompt_too_long rate_limit rate_limit_error
+    credit_balance_low usage_cap_reached invalid_api_key
     request_too_large server_error server_overload timeout_error tool_error AbortError Error McpToolCallError RangeError
     ShellError SyntaxError TelemetrySafeError TimeoutError TypeError Error_EACCES Error_ECONNREFUSED Error_ECONNRESET
     Error_EEXIST Error_EISDIR Error_ENOENT Error_ENOSPC Error_ENOTDIR Error_EPERM Error_EPIPE Error_ETIMEDOUT"""
@@ -122,6 +123,28 @@ _ROUTE = re.compile(
 )
 LONG_CONTEXT_SUFFIX: Final = "[1m]"
 
+NO_LIMIT: Final = "none"
+LimitKind = Literal["five_hour", "seven_day", "model", "spend", "credit", "plan", "throttle", "unknown"]
+# Every limit of a plan has the same status and class of error, so only the message tells them apart. The first wins.
+_LIMIT_MESSAGES: Final[dict[LimitKind, str]] = {
+    "five_hour": r"(session|5-hour) limit",
+    "model": rf"{_FAMILY}[\d. ]*(weekly )?limit",
+    "seven_day": r"weekly limit",
+    "spend": r"(spend|monthly|monthly usage) limit|specified (workspace )?API usage limit",
+    "credit": r"credit balance is too low|out of (extra usage|usage credits)",
+    "plan": r"You.ve hit your |usage limit reached",
+    "throttle": r"temporarily limiting requests|Request rejected \(429\)|(tokens|requests) per minute",
+}
+_LIMIT_OF_ERROR: Final[dict[object, LimitKind]] = {
+    "credit_balance_low": "credit",
+    "billing_error": "credit",
+    "usage_cap_reached": "spend",
+    "rate_limit": "unknown",
+    "rate_limit_error": "unknown",
+    HTTPStatus.PAYMENT_REQUIRED: "credit",
+    HTTPStatus.TOO_MANY_REQUESTS: "unknown",
+}
+
 
 def tool_name(value: object) -> object:
     """a built-in tool, else `mcp_other` or `_OTHER`"""
@@ -133,9 +156,22 @@ def error_class(value: object) -> object:
     return _error_class(value.replace(":", "_") if isinstance(value, str) else value)
 
 
-def is_limit(error: object, status_code: object) -> bool:
-    """Whether a request failed because a plan's limit, a rate limit or the credit was used up."""
-    return error in ("rate_limit", "rate_limit_error", "billing_error") or status_code == HTTPStatus.TOO_MANY_REQUESTS
+def named_limit(value: object) -> str:
+    """the kind of limit that the message names, from a closed list, else `none`; never the text"""
+    start = value[:300] if isinstance(value, str) else ""
+    named = (kind for kind, words in _LIMIT_MESSAGES.items() if start == kind or re.search(words, start, re.IGNORECASE))
+    return next(named, NO_LIMIT)
+
+
+def limit_kind(named: object, error: object, status_code: int | None) -> LimitKind | None:
+    """Return what refused a failed request, or None if the failure had another cause."""
+    by_message = next((kind for kind in _LIMIT_MESSAGES if kind == named), None)
+    return by_message or _LIMIT_OF_ERROR.get(error) or _LIMIT_OF_ERROR.get(status_code)
+
+
+def outcome_of_failure(named: object, error: object, status_code: int | None) -> Literal["error", "limit"]:
+    """A throttle passes by itself, and says nothing of what is left to use."""
+    return "error" if limit_kind(named, error, status_code) in (None, "throttle") else "limit"
 
 
 def query_source(value: object) -> object:

@@ -20,6 +20,7 @@ class Fields(Struct, frozen=True, gc=False):
     sequence: int | None = field(default=None, name=keys.SEQUENCE)
     outcome: str | None = field(default=None, name=keys.OUTCOME)
     error_type: str | None = field(default=None, name=keys.ERROR_TYPE)
+    limit: str | None = field(default=None, name=keys.LIMIT)
     duration_ms: int | None = field(default=None, name=keys.DURATION)
     intended_type: str | None = field(default=None, name=keys.INTENDED_TYPE)
     entrypoint: str | None = field(default=None, name=keys.ENTRYPOINT)

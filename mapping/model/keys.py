@@ -15,6 +15,7 @@ CACHE_WRITE: Final = "gen_ai.usage.cache_write.input_tokens"
 TOOL: Final = "gen_ai.tool.name"
 TOOL_CALL_ID: Final = "gen_ai.tool.call.id"
 ERROR_TYPE: Final = "error.type"
+LIMIT: Final = "agent_harness.error.limit"
 STATUS_CODE: Final = "http.response.status_code"
 
 UNCACHED_INPUT: Final = "agent_harness.usage.uncached_input_tokens"

@@ -5,8 +5,9 @@ from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
+from mapping.claude_code.vocabulary import NO_LIMIT
 from mapping.filter.checks import MAX_TIME, OTHER, is_global_id
-from mapping.model import record
+from mapping.model import keys, record
 from mapping.model.fields import Fields, fields_of
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord, are_two_originals, reading_rank, source_key
 from storage.ledger.intervals import Interval
@@ -96,6 +97,11 @@ def _best_fields(trusted: list[StoredRecord]) -> Fields:
     merged: dict[str, object] = {}
     for observation in reversed(trusted):
         merged.update(observation.attributes)
+    for key, vague in ((keys.ERROR_TYPE, OTHER), (keys.LIMIT, NO_LIMIT)):
+        if merged.get(key) == vague:
+            # A lesser source may say more.
+            said = (dict(each.attributes).get(key, vague) for each in trusted)
+            merged[key] = next((word for word in said if word != vague), vague)
     return fields_of(merged)
 
 

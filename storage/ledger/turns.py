@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Final, Literal, NamedTuple, get_args
 
-from mapping.claude_code.vocabulary import FINAL_STOP_REASONS, is_limit
+from mapping.claude_code.vocabulary import FINAL_STOP_REASONS, outcome_of_failure
 from mapping.filter.checks import OTHER, version_numbers
 from mapping.model import record
 from storage.ledger.calls import Call
@@ -91,7 +91,7 @@ class Turn:
         if last is None:
             return None
         if last.outcome == "failure":
-            return "limit" if is_limit(last.fields.error_type, last.fields.status_code) else "error"
+            return outcome_of_failure(last.fields.limit, last.fields.error_type, last.fields.status_code)
         if last.fields.stop_reason in FINAL_STOP_REASONS or (has_root and self._no_tool_followed()):
             return "finished"
         stopped = any(_was_stopped(tool) for tool in self._own_tools if tool.asked_by is last)

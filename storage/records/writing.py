@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from mapping.claude_code import plan_limits
 from mapping.model.batch import Batch, Drop
 from mapping.model.record import Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
@@ -120,8 +121,10 @@ class PackedDeliveries:
 
     def _add_tallies(self, delivery: Delivery) -> None:
         realm, batch, tallies = delivery.realm, delivery.batch, self._tallies
-        if delivery.signal and (batch.records or batch.points):
-            tallies[realm, "signal", delivery.signal] += len(batch.records) + len(batch.points)
+        # The status line's reports do not show that the client's telemetry arrives.
+        from_client = len(batch.records) + sum(point.name != plan_limits.METRIC for point in batch.points)
+        if delivery.signal and from_client:
+            tallies[realm, "signal", delivery.signal] += from_client
         tallies.update({(realm, "drop", reason.value): count for reason, count in batch.dropped.items() if count})
         tallies.update({(realm, "refusal", reason): count for reason, count in delivery.refusals.items()})
         tallies.update((realm, "version", version) for version in batch.versions)

@@ -1,17 +1,19 @@
 """Spend by five-hour block. A block stands in for a plan's window: it opens on the hour of its first request."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, get_args
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import WINDOW_SECONDS
+from mapping.claude_code.vocabulary import LimitKind
 from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.intervals import SECOND, Interval
-from storage.ledger.measures import Vector, total
+from storage.ledger.measures import AT, Vector, total
 from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id
 from storage.reports.parameters import LimitsQuery, Selection
@@ -25,12 +27,13 @@ HOUR: Final = 3600 * SECOND
 _LENGTH: Final = WINDOW_SECONDS["five_hour"] * SECOND
 # Each block's start depends on the one before, back to the last pause of five hours.
 _LOOK_BACK: Final = 7 * 24 * HOUR
-_SIGN: Final = "limit"
+_KIND_OF_SIGN: Final[dict[str, LimitKind]] = {f"limit {kind}": kind for kind in get_args(LimitKind)}
 
 
 class LimitHit(TypedDict):
-    """A block's first request that a limit refused, and the block's totals until then. `requests` counts them all."""
+    """When one kind of limit began to refuse requests, and the block's totals until then."""
 
+    kind: LimitKind
     time: Timestamp
     loop_id: str | None
     requests: int
@@ -43,23 +46,30 @@ class Block(TypedDict):
     end_time: Timestamp
     totals: Totals
     limit_hit: LimitHit | None
+    hits: list[LimitHit]
+    throttled_requests: int
 
 
 class _Found(NamedTuple):
     start: int
     realm: str
-    hours_with_hits: list[int]
+    refusals_by_hour: dict[int, set[LimitKind]]
+
+    @property
+    def is_hit(self) -> bool:
+        return any(kinds - {"throttle"} for kinds in self.refusals_by_hour.values())
 
 
 class _Refusal(NamedTuple):
     time: int
     loop: int | None
+    kind: LimitKind
 
 
 def blocks_of(view: View, query: LimitsQuery) -> tuple[list[Block], list[Block]]:
     """Return the latest blocks that overlap the range, and the latest of those that hit a limit. Each is whole."""
     found = sorted(_find(view, query), reverse=True)
-    latest, hit = found[: query.limit], [block for block in found if block.hours_with_hits][: query.limit]
+    latest, hit = found[: query.limit], [block for block in found if block.is_hit][: query.limit]
     return [_described(view, block) for block in latest], [_described(view, block) for block in hit]
 
 
@@ -75,48 +85,65 @@ def _find(view: View, query: LimitsQuery) -> list[_Found]:
         f"SELECT start, signs FROM breakdowns WHERE {in_hours} AND dimensions = ?",
         [*hours, ALL_DIMENSIONS],
     )
-    with_hits = {(realm, hour) for realm, hour, packed in signs if _has_sign(packed)}
+    refused = {(realm, hour): kinds for realm, hour, packed in signs if (kinds := _kinds_in(packed))}
     found: list[_Found] = []
     with_requests = f"SELECT DISTINCT start FROM sums WHERE {in_hours} AND requests > 0"
     for realm, hour in sorted(view.tx.rows_of_each(view.realms, with_requests, hours)):
         if not found or realm != found[-1].realm or hour >= found[-1].start + _LENGTH:
-            found.append(_Found(hour, realm, []))
-        if (realm, hour) in with_hits:
-            found[-1].hours_with_hits.append(hour)
+            found.append(_Found(hour, realm, {}))
+        if (realm, hour) in refused:
+            found[-1].refusals_by_hour[hour] = refused[realm, hour]
     return [block for block in found if max(block.start, query.start) < min(block.start + _LENGTH, query.end)]
 
 
-def _has_sign(packed: bytes) -> bool:
+def _kinds_in(packed: bytes) -> set[LimitKind]:
     # Nearly every hour lacks even the word, and need not be unpacked.
-    return _SIGN.encode() in packed and _SIGN in Breakdown.unpacked(packed)
+    signs = Breakdown.unpacked(packed) if b"limit" in packed else ()
+    return {_KIND_OF_SIGN[name] for name in signs if name in _KIND_OF_SIGN}
 
 
 def _described(view: View, block: _Found) -> Block:
     def sums_until(end: int) -> Vector:
         return total(grouped_sums(view.tx, [block.realm], selection_of(Interval(block.start, end)), ()).values())
 
-    end, hit = min(block.start + _LENGTH, MAX_TIME), None
-    if refusals := list(_refusals(view, block)):
-        first = min(refusals, key=lambda each: (each.time, each.loop or 0))
-        hit = LimitHit(
+    def cost_before(refusal: _Refusal) -> int:
+        return sums_until(refusal.time)[AT["cost"]]
+
+    def hit_of(refusals: list[_Refusal]) -> LimitHit:
+        first = refusals[0]
+        if first.kind == "unknown":
+            # A bare 429 after which work went on may have been a throttle, so the last unbroken run counts.
+            first = refusals[bisect_left(refusals, cost_before(refusals[-1]), key=cost_before)]
+        return LimitHit(
+            kind=first.kind,
             time=rfc3339(first.time),
             loop_id=None if first.loop is None else hex_id(first.loop),
             requests=len(refusals),
             totals_before=totals_of(sums_until(first.time)),
         )
+
+    by_kind: dict[LimitKind, list[_Refusal]] = {}
+    for refusal in sorted(_refusals(view, block), key=lambda each: (each.time, each.loop or 0, each.kind)):
+        by_kind.setdefault(refusal.kind, []).append(refusal)
+    throttled = by_kind.pop("throttle", [])
+    hits = sorted(map(hit_of, by_kind.values()), key=lambda hit: hit["kind"] == "unknown")
+    end = min(block.start + _LENGTH, MAX_TIME)
     return {
         "realm": block.realm,
         "start_time": rfc3339(block.start),
         "end_time": rfc3339(end),
         "totals": totals_of(sums_until(end)),
-        "limit_hit": hit,
+        "limit_hit": hits[0] if hits else None,
+        "hits": hits,
+        "throttled_requests": len(throttled),
     }
 
 
 def _refusals(view: View, block: _Found) -> Iterator[_Refusal]:
     """A turn's outcome `limit` would not do, since --max-turns gives that too."""
-    for hour in block.hours_with_hits:
+    for hour in block.refusals_by_hour:
         within = "stretches s WHERE s.realm = ? AND s.start >= ? AND s.start < ?"
         for row in stretch_rows(view.tx, within, [block.realm, hour, min(hour + HOUR, MAX_TIME)]):
-            entries = row.stretch().entries if _has_sign(row.signs) else []
-            yield from (_Refusal(entry.time, row.loop) for entry in entries if entry.name == _SIGN)
+            for entry in row.stretch().entries if _kinds_in(row.signs) else []:
+                if kind := _KIND_OF_SIGN.get(entry.name):
+                    yield _Refusal(entry.time, row.loop, kind)

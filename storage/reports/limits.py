@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from typing import Final
+from itertools import pairwise, product
+from typing import Final, NamedTuple
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
-from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import SECOND, Interval
 from storage.ledger.measures import AT, MEASURES, total
 from storage.reports.answers import Timestamp
@@ -24,6 +24,14 @@ _CLOCK_SKEW: Final = HOUR
 # One request in a window's first minutes would otherwise foretell that the limit is near.
 _PACE_AFTER_SHARE_OF_TIME: Final = 0.05
 _PACE_AFTER_PERCENT: Final = 10
+# Responses that overlap report a little out of order. A larger fall means that the limit was reset or raised.
+_RESET_FALL_PERCENT: Final = 5
+
+
+class _Reading(NamedTuple):
+    time: int
+    percent: float
+    window_start: int
 
 
 class ProjectShare(TypedDict):
@@ -72,26 +80,29 @@ def limits(view: View, query: LimitsQuery) -> Limits:
 
 
 def _open_windows(view: View, now: int) -> Iterator[Window]:
-    """A session that has been idle repeats an old figure, so a window's highest is its latest."""
-    for name, seconds in WINDOW_SECONDS.items():
+    for realm, (name, seconds) in product(view.realms, WINDOW_SECONDS.items()):
         opened_after = now - seconds * SECOND
-        for realm, start, used, reported in view.tx.rows_of_each(
-            view.realms,
-            "SELECT p.start, MAX(p.value), MAX(p.time) FROM series s CROSS JOIN points p"
+        rows = view.tx.rows(
+            "SELECT p.time, p.value, p.start FROM series s CROSS JOIN points p"
             " WHERE s.realm = ? AND s.session = '' AND s.name = ? AND jsonb(s.attributes) ->> CAST(? AS TEXT) = ?"
             " AND p.realm = s.realm AND p.series = s.id AND p.time > ? AND p.time <= ?"
-            " AND p.start > ? AND p.start <= ? GROUP BY 1 ORDER BY 3 DESC, 1 DESC LIMIT 1",
-            [EACH_REALM, METRIC, "window", name, opened_after, now, opened_after, now + _CLOCK_SKEW],
-        ):
-            span = Interval(start, start + seconds * SECOND)
-            yield _window(view._replace(realms=[realm]), name, span, used, reported, now)
+            " AND p.start > ? AND p.start <= ?",
+            [realm, METRIC, "window", name, opened_after, now, opened_after, now + _CLOCK_SKEW],
+        )
+        if readings := sorted(_Reading(*row) for row in rows):
+            of_latest = [each for each in readings if each.window_start == readings[-1].window_start]
+            yield _window(view._replace(realms=[realm]), name, of_latest, now)
 
 
-def _window(view: View, name: str, span: Interval, used: float, reported: int, now: int) -> Window:
-    elapsed = now - span.start
-    has_pace = elapsed > 0 and (elapsed / span.length >= _PACE_AFTER_SHARE_OF_TIME or used >= _PACE_AFTER_PERCENT)
-    at_reset = used * span.length / elapsed if has_pace else None
-    runs_out = span.start + round(elapsed * 100 / used) if at_reset and used < 100 < at_reset else None
+def _window(view: View, name: str, readings: list[_Reading], now: int) -> Window:
+    reported, used, start = readings[-1]
+    span = Interval(start, start + WINDOW_SECONDS[name] * SECOND)
+    resets = [after for before, after in pairwise(readings) if before.percent - after.percent > _RESET_FALL_PERCENT]
+    base = resets[-1] if resets else _Reading(start, 0, start)
+    elapsed, grown = now - base.time, max(used - base.percent, 0)
+    has_pace = elapsed > 0 and (elapsed / span.length >= _PACE_AFTER_SHARE_OF_TIME or grown >= _PACE_AFTER_PERCENT)
+    at_reset = used + grown * (span.end - now) / elapsed if has_pace else None
+    runs_out = now + round(elapsed * (100 - used) / grown) if at_reset and used < 100 < at_reset else None
     so_far = Interval(min(span.start, now), now + 1)
     by_project = grouped_sums(view.tx, view.realms, selection_of(so_far), ["project"])
     whole = total(by_project.values())
@@ -103,7 +114,7 @@ def _window(view: View, name: str, span: Interval, used: float, reported: int, n
         "reset_time": rfc3339(span.end),
         "used_percent": used,
         "reported_time": rfc3339(reported),
-        "percent_an_hour": round(used * HOUR / elapsed, 2) if has_pace else None,
+        "percent_an_hour": round(grown * HOUR / elapsed, 2) if has_pace else None,
         "percent_at_reset": None if at_reset is None else round(at_reset, 1),
         "runs_out_time": rfc3339(runs_out) if runs_out else None,
         "totals": totals_of(whole),

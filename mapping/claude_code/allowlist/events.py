@@ -65,7 +65,9 @@ EVENTS = {
         names=common.ATTRIBUTION,
         expected=(*common.USAGE_KEYS, keys.REQUEST_ID, keys.COST),
     ),
-    "api_error": _event(record.API_ERROR, *_REQUEST, names=common.ATTRIBUTION),
+    "api_error": _event(
+        record.API_ERROR, *_REQUEST, Field("error", keys.LIMIT, vocabulary.named_limit), names=common.ATTRIBUTION
+    ),
     "api_retries_exhausted": _event(
         "agent_harness.api.retries_exhausted",
         *_REQUEST,

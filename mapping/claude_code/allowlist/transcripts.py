@@ -101,6 +101,7 @@ MESSAGE_COMPLETED = Rule(
         Field("outcome", keys.OUTCOME, vocabulary.outcome),
         Field("apiErrorStatus", keys.STATUS_CODE, status_code),
         Field("error", keys.ERROR_TYPE, vocabulary.error_class),
+        Field("limit", keys.LIMIT, vocabulary.named_limit),
         Field("tool_use.id", keys.ASKED_TOOL_IDS, _list_of(tool_use_id)),
         Field("tool_use.name", keys.ASKED_TOOLS, _list_of(vocabulary.tool_name)),
     ),

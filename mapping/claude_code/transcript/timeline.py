@@ -7,7 +7,7 @@ import msgspec
 
 from mapping.claude_code import vocabulary
 from mapping.claude_code.transcript.lines import INTERRUPTION, Line, blocks, texts
-from mapping.claude_code.transcript.usage import error_of
+from mapping.claude_code.transcript.usage import limit_of
 from mapping.filter import checks
 
 _MILLISECOND = 10**6
@@ -149,7 +149,8 @@ def extend_turn(turn: Turn, line: Line, time: int, *, is_chore: bool) -> bool:
 
 def _outcome_after(response: Line) -> str | None:
     if response.isApiErrorMessage is True:
-        return "limit" if vocabulary.is_limit(error_of(response), response.apiErrorStatus) else "error"
+        error, status = vocabulary.error_class(response.error), checks.status_code(response.apiErrorStatus)
+        return vocabulary.outcome_of_failure(limit_of(response), error, status)
     if stop_reason := response.message and response.message.stop_reason:
         return "finished" if stop_reason in vocabulary.FINAL_STOP_REASONS else None
     # Older clients write no stop reason.

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from mapping.claude_code.transcript.lines import Block, Line, texts
+from mapping.claude_code.vocabulary import named_limit
 from mapping.filter import checks
 from mapping.lenient_json import try_decode
 
@@ -26,8 +27,6 @@ _CANCELLED = re.compile(
     | Streaming\ fallback\ -\ tool\ execution\ discarded | .*\[Request\ interrupted\ by\ user""",
     re.VERBOSE,
 )
-# Older clients give no class of error when a plan's limit is reached.
-_LIMIT_REACHED = re.compile(r"You've hit your |You're out of extra usage|[\w -]{0,30}limit reached", re.IGNORECASE)
 # A picture takes about as many tokens as this much text, however large its file is.
 _IMAGE_BYTES = 6000
 # Passes of one request that its top-level usage leaves out, and the source that each counts under.
@@ -99,7 +98,8 @@ def response_fields(line: Line, stop_reason: object) -> dict[str, Any]:
     assert message is not None
     if line.isApiErrorMessage is True:
         # Its message id, model and zero usage are all placeholders.
-        failure = {"apiErrorStatus": line.apiErrorStatus, "error": error_of(line)}
+        error = None if line.error == "unknown" else line.error
+        failure = {"apiErrorStatus": line.apiErrorStatus, "error": error, "limit": limit_of(line)}
         return {"requestId": line.requestId, "outcome": "failure", **failure}
     return {
         "message.id": message.id,
@@ -116,10 +116,8 @@ def response_fields(line: Line, stop_reason: object) -> dict[str, Any]:
     }
 
 
-def error_of(line: Line) -> object:
-    if line.error not in (None, "unknown"):
-        return line.error
-    return "rate_limit" if any(map(_LIMIT_REACHED.match, texts(line))) else None
+def limit_of(line: Line) -> str:
+    return named_limit(" ".join(texts(line)))
 
 
 def cache_miss_reason(line: Line) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Final, NamedTuple
 
-from mapping.claude_code.vocabulary import QUESTION_TOOLS, is_limit
+from mapping.claude_code.vocabulary import QUESTION_TOOLS, limit_kind
 from mapping.model import record
 from storage.ledger.bins import bin_of
 from storage.ledger.calls import Call
@@ -70,10 +70,18 @@ def _replay_with_other_lifetime(signs: Breakdown, step: Step, split: Split, role
 
 def signs_of_calls(calls: Sequence[Call], members: Sequence[StoredRecord]) -> Iterator[Sign]:
     last_attempts = {each.record.span_id: each.time for each in members if each.record.type == record.ATTEMPT}
+    limits = {
+        call: limit_kind(call.fields.limit, call.fields.error_type, call.fields.status_code)
+        for call in calls
+        if call.outcome == "failure"
+    }
+    # Only a transcript names a plan's limit, and a transcript lacks the side requests that were refused with the turn.
+    named = next((kind for kind in limits.values() if kind not in (None, "unknown")), "unknown")
     for call in calls:
         fields, interval = call.fields, call.interval
         if call.outcome == "failure":
-            name = "limit" if is_limit(fields.error_type, fields.status_code) else "api_error"
+            kind = named if limits[call] == "unknown" else limits[call]
+            name = f"limit {kind}" if kind else "api_error"
             yield Sign(call, name, Amount(1, ms=interval.ms if interval else 0))
         elif (fields.attempts or 1) > 1:
             span = call.span and call.span.record

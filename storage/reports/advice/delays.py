@@ -58,7 +58,8 @@ def slow_hook(evidence: Evidence) -> Iterator[Draft]:
 
 def retries(evidence: Evidence) -> Iterator[Draft]:
     signs = evidence.signs
-    retried, failed, limited = signs["retried"], signs["api_error"], signs["limit"]
+    limits = Breakdown({f"limit {kind}": each for kind, each in signs.under("limit").items() if kind != "throttle"})
+    retried, failed, limited = signs["retried"], signs["api_error"], limits.total()
     if retried.count + failed.count >= _LEAST_REPEATS:
         outcomes = ((retried.count, "had to be sent again"), (failed.count, "failed for good"))
         happened = " and ".join(f"{counted(count, 'request')} {outcome}" for count, outcome in outcomes if count)
@@ -68,7 +69,7 @@ def retries(evidence: Evidence) -> Iterator[Draft]:
     if limited.count >= _LEAST_REPEATS:
         summary = f"A rate or usage limit stopped {counted(limited.count, 'request')}."
         action = "Use Sonnet for routine work, with /model when a session starts; /usage shows how near a limit is."
-        yield Draft("retries", summary, action, ["limit"], ms=limited.ms or None)
+        yield Draft("retries", summary, action, list(limits), ms=limited.ms or None)
     for tool, runs in signs.under("failing").items():
         if runs.count:
             name = {"mcp_other": "An MCP tool", OTHER: "A tool"}.get(tool, tool)

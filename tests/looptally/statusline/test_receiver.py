@@ -76,7 +76,8 @@ def test_limits_reach_the_store_as_numbers_also_after_an_outage(draw, server):
     assert datetime.fromisoformat(reset).timestamp() == figures["five_hour"]["resets_at"]
 
     draw(status(1, "a", rate_limits=figures))
-    assert server.get("status")["signals"]["metrics"]["records"] == 2
+    assert server.get("status")["signals"]["metrics"]["records"] is None
+    assert "nothing_yet" in str(server.get("status")["diagnoses"])
     server.kill()
     figures["five_hour"]["used_percentage"] = 50
     draw(status(2, "a", rate_limits=figures))

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support import otlp
 from tests.support.pipeline import Pipeline
-from tests.support.plans import HOUR, project, reading, turn
+from tests.support.plans import HOUR, ms, project, reading, turn
+from tests.support.transcripts import TranscriptFile, response, user
 
 DAY = datetime(2026, 3, 2, tzinfo=UTC).timestamp()
 
@@ -62,14 +63,14 @@ def test_a_window_has_its_pace_and_what_consumed_it(pipeline):
     assert (week["percent_at_reset"], week["runs_out_time"], week["totals"]["cost"]["usd"]) == (35, None, "62")
 
 
-def test_only_an_open_window_counts_and_an_old_figure_does_not_lower_it(pipeline):
+def test_only_an_open_window_counts_and_has_its_latest_figure(pipeline):
     pipeline.counters(reading("five_hour", 99, at(0), at(4)), reading("five_hour", 30, at(6), at(7)))
     pipeline.counters(reading("five_hour", 12, at(6), at(8)), reading("five_hour", 5, at(900), at(8.5)))
 
     def used(now):
         return [window["used_percent"] for window in pipeline.get("limits", until=text(now))["windows"]]
 
-    assert [used(now) for now in (3, 4.5, 5.5, 9, 11.5)] == [[], [99], [], [30], []]
+    assert [used(now) for now in (3, 4.5, 5.5, 9, 11.5)] == [[], [99], [], [12], []]
 
 
 @pytest.mark.parametrize(("percent", "at_reset", "runs_out"), [(3, None, None), (25, 1250, 0.4), (100, 5000, None)])
@@ -104,6 +105,78 @@ def test_a_hit_is_a_blocks_first_refusal_and_outlives_the_list_of_blocks(pipelin
     hit = answer["limit_hits"][0]["limit_hit"]
     assert (hours(hit["time"]), hit["requests"], hit["totals_before"]["cost"]["usd"]) == (2.501, 2, "10")
     assert pipeline.loop(hit["loop_id"])["totals"]["cost"]["usd"] == "3"
+
+
+def test_after_a_reset_in_mid_window_the_pace_starts_again(pipeline):
+    for percent, moment in ((92, 1), (2, 2), (31, 2.8), (32, 2.7), (42, 3)):
+        pipeline.counters(reading("five_hour", percent, at(0), at(moment)))
+
+    (window,) = pipeline.get("limits", until=text(3.25))["windows"]
+
+    # 40% in 75 minutes is 32% an hour, and 105 minutes are left.
+    assert (window["used_percent"], window["percent_an_hour"], window["percent_at_reset"]) == (42, 32, 98)
+
+
+def test_each_kind_of_limit_has_its_own_hit_and_a_throttle_has_none(pipeline):
+    throttle = "Server is temporarily limiting requests (not your usage limit)"
+    pipeline.events(*turn(at(1), 1, 429, error=throttle), *turn(at(30), 429, error=throttle))
+    pipeline.events(*turn(at(2), 2, 429, 429, error="You've hit your session limit · resets 2pm"))
+    pipeline.events(*turn(at(3), 4, 429, error="You've hit your monthly spend limit"))
+
+    answer = pipeline.get("limits")
+
+    (block,) = answer["limit_hits"]
+    hits = [(hit["kind"], hit["requests"], hit["totals_before"]["cost"]["usd"]) for hit in block["hits"]]
+    assert hits == [("five_hour", 2, "3"), ("spend", 1, "7")]
+    assert [(each["throttled_requests"], each["limit_hit"]) for each in answer["blocks"]] == [
+        (1, None),
+        (1, block["hits"][0]),
+    ]
+
+
+def test_of_refusals_that_name_no_limit_the_last_run_is_the_hit(pipeline):
+    pipeline.events(*turn(at(1), 1, 429), *turn(at(2), 2, 429), *turn(at(3), 429))
+    hit = pipeline.get("limits")["limit_hits"][0]["limit_hit"]
+    assert (hit["kind"], hours(hit["time"]), hit["totals_before"]["cost"]["usd"]) == ("unknown", 2.001, "3")
+
+
+@pytest.mark.parametrize(
+    ("failure", "kinds"),
+    [
+        ({"status_code": 400, "error_class": "credit_balance_low"}, ["credit"]),
+        ({"status_code": 400, "error_class": "usage_cap_reached"}, ["spend"]),
+        ({"status_code": 402, "error_class": "client_error"}, ["credit"]),
+        ({"status_code": 400, "error_class": "next_months", "error.type": "billing_error"}, ["credit"]),
+        ({"status_code": 401, "error_class": "invalid_api_key"}, []),
+    ],
+)
+def test_a_span_shows_lack_of_credit(pipeline, failure, kinds):
+    pipeline.spans(otlp.span("llm_request", 2, 0, (ms(at(1)), ms(at(1) + 1)), success=False, **failure))
+    assert [hit["kind"] for hit in pipeline.get("limits")["blocks"][0]["hits"]] == kinds
+
+
+@pytest.mark.parametrize(
+    ("message", "kinds"),
+    [
+        ("You've hit your weekly limit · resets Mon 12:00am", ["seven_day"]),
+        ("Opus weekly limit reached", ["model"]),
+        ("You've hit your org's monthly usage limit", ["spend"]),
+        ("Credit balance is too low", ["credit"]),
+        ("Claude AI usage limit reached|1760004000", ["plan"]),
+        ("API Error: Request rejected (429)", []),
+        ("API Error: Rate limit reached", ["unknown"]),
+    ],
+)
+def test_a_transcript_names_the_limit_that_telemetry_does_not(pipeline, claude, message, kinds):
+    refusal = response(1, {"type": "text", "text": message}, model="<synthetic>", isApiErrorMessage=True)
+    TranscriptFile(claude).add(user(), refusal)
+    pipeline.import_history(claude)
+    pipeline.events(
+        otlp.event("api_error", 1, 2000, request_id=refusal["requestId"], status_code=429, error="CANARY refused")
+    )
+
+    (block,) = pipeline.get("limits")["blocks"]
+    assert (block["totals"]["requests"], [hit["kind"] for hit in block["hits"]]) == (1, kinds)
 
 
 def test_realms_share_neither_windows_nor_blocks(pipeline):

@@ -113,10 +113,7 @@ class LimitsReport:
 
     def _blocks(self, blocks: list[Block]) -> list[TextLine]:
         words, amounts = self._words, [float(block["totals"]["cost"]["usd"] or 0) for block in blocks]
-        remarks = [
-            Styled(words.hit(each), "red") if each["limit_hit"] else Styled("open" * words.is_open(each))
-            for each in blocks
-        ]
+        remarks = [Styled(words.remark(each), "red" if each["limit_hit"] else "") for each in blocks]
         columns = [
             Column("Block", list(map(words.block, blocks))),
             *self._realms(blocks),
@@ -128,11 +125,12 @@ class LimitsReport:
         return table(columns, screen.width())
 
     def _hits(self, blocks: list[Block]) -> list[TextLine]:
-        hits = [hit for block in blocks if (hit := block["limit_hit"])]
+        hits = [hit for block in blocks for hit in block["hits"]]
         columns = [
             Column("First refused", [self._words.moment(hit["time"]) for hit in hits]),
-            *self._realms(blocks),
-            parts.marked("Block's cost\nuntil then", list(map(self._words.cost_before_hit, blocks))),
+            Column("By", list(map(self._words.kind, hits))),
+            *self._realms([block for block in blocks for _ in block["hits"]]),
+            parts.marked("Block's cost\nuntil then", [figures.cost(hit["totals_before"]) for hit in hits]),
             counts("Refused", [hit["requests"] for hit in hits], 2),
             Column("Turn", [hit["loop_id"] or figures.DASH for hit in hits], 1),
         ]
