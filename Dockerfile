@@ -22,11 +22,13 @@ COPY --from=build /opt/looptally /opt/looptally
 RUN useradd --uid 10001 --user-group --no-log-init --no-create-home --home-dir /data looptally \
     && install --directory --owner 10001 --group 10001 --mode 700 /data
 # Only /data is written, so the root file system can be read-only. SQLite needs a place for VACUUM's copy.
+# The containers of a pod share one loopback address, and have different users.
 ENV PATH=/opt/looptally/bin:$PATH \
     PYTHONDONTWRITEBYTECODE=1 \
     SQLITE_TMPDIR=/data \
     LOOPTALLY_DB=/data/looptally.db \
-    LOOPTALLY_HOST=0.0.0.0
+    LOOPTALLY_HOST=0.0.0.0 \
+    LOOPTALLY_ANY_USER=1
 USER 10001:10001
 WORKDIR /data
 VOLUME /data

@@ -1,13 +1,15 @@
 """Starts a command. The status line goes past the parser, which takes longer to load than it may run."""
 
+# pathlib would be loaded before the import path is safe.
+# ruff: noqa: PTH120, PTH121
 import gc
 import os
 import sys
-from typing import NoReturn
 
 
 def main() -> None:
     gc.disable()  # until the command is loaded
+    _import_nothing_from_the_current_folder()
     if sys.argv[1:] == ["statusline"]:
         _draw_the_status_line()
     from looptally.cli.main import main as run
@@ -15,7 +17,24 @@ def main() -> None:
     run()
 
 
-def _draw_the_status_line() -> NoReturn:
+def _import_nothing_from_the_current_folder() -> None:
+    """`python -m`, or an empty entry in PYTHONPATH, puts the folder before the standard library."""
+    own_folder = os.path.dirname(os.path.dirname(__file__))
+    for entry in sys.path.copy():
+        if entry == os.path.dirname(os.__file__):
+            break
+        if _is_current_folder(entry) and not _is_current_folder(own_folder):
+            sys.path.remove(entry)
+
+
+def _is_current_folder(path: str) -> bool:
+    try:
+        return os.path.samefile(path or os.curdir, os.curdir)
+    except OSError:
+        return False
+
+
+def _draw_the_status_line() -> None:
     """The interpreter's shutdown would add much to its time. It buffers no output."""
     from looptally.statusline.command import run
 

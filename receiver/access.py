@@ -8,6 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from mapping.model.errors import UserError
+from receiver.peers import Address, can_identify_peers, is_trusted, socket_user
 from receiver.refusals import Refusal, RefusedError
 from storage.delivery import DEFAULT_REALM
 
@@ -37,9 +38,15 @@ class Grant:
 
 
 class Access:
-    """With no tokens at all, everyone may do everything."""
+    """With no tokens at all, the user who runs the receiver may do everything. With `any_user`, so may everyone."""
 
-    def __init__(self, ingest_entries: Iterable[str | Entry] = (), read_entries: Iterable[str | Entry] = ()) -> None:
+    def __init__(
+        self,
+        ingest_entries: Iterable[str | Entry] = (),
+        read_entries: Iterable[str | Entry] = (),
+        *,
+        any_user: bool = False,
+    ) -> None:
         given: list[tuple[Entry, Grant]] = []
         for entry in _entries(ingest_entries):
             names, digest = _parse(entry, "an ingest token", "NAME=TOKEN")
@@ -54,6 +61,9 @@ class Access:
             if by_digest.setdefault(grant.digest, grant) != grant:
                 raise entry.error("one token is given twice with different rights; make a token for each")
         self.grants = list(by_digest.values())
+        is_private = self.is_open and not any_user
+        self.checks_users = is_private and can_identify_peers()
+        self.is_exposed = is_private and not self.checks_users
 
     @property
     def is_open(self) -> bool:
@@ -62,6 +72,11 @@ class Access:
     @property
     def ingest_realms(self) -> set[str]:
         return {DEFAULT_REALM} if self.is_open else {grant.writes_to for grant in self.grants if grant.writes_to}
+
+    def check_user(self, client: Address | None, server: Address | None) -> None:
+        """A client that has already closed its socket cannot be identified, and is refused too."""
+        if self.checks_users and not is_trusted(socket_user(client, server)):
+            raise RefusedError(Refusal.OTHER_USER)
 
     def realm_of_sender(self, authorization: str | None) -> str:
         if self.is_open:

@@ -20,7 +20,7 @@ _ANSWER = struct.Struct("=6xH56xII")  # of inet_diag_msg: the remote port, user,
 def can_identify_peers() -> bool:
     """Tried on a socket of our own, since some sandboxes and kernels lack the interface."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener_user(listener.getsockname()) is not None
+        return _listener_user(listener.getsockname()) is not None
 
 
 def is_trusted(user: int | None) -> bool:
@@ -28,13 +28,18 @@ def is_trusted(user: int | None) -> bool:
     return sys.platform != "win32" and user in (_ROOT, os.geteuid())
 
 
-def listener_user(address: Address) -> int | None:
+def is_another_users_port(loopback_host: str, port: int) -> bool:
+    user = _listener_user(("127.0.0.1" if loopback_host == "localhost" else loopback_host, port))
+    return user is not None and not is_trusted(user)
+
+
+def _listener_user(address: Address) -> int | None:
     return socket_user(address, (address[0], 0))
 
 
-def socket_user(local: Address, remote: Address) -> int | None:
+def socket_user(local: Address | None, remote: Address | None) -> int | None:
     """Return who holds the socket at `local` that is connected to `remote`, or None if that cannot be told."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and local and remote:
         with suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
             kernel.send(_request(local, remote))
             reply = kernel.recv(8192)

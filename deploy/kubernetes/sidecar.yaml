@@ -29,7 +29,7 @@ spec:
           # This makes it a sidecar: it is ready before the agent starts, and is stopped only after the agent has ended.
           restartPolicy: Always
           env:
-            # Only this pod can reach it, so it needs no tokens.
+            # Only this pod can reach it, so it needs no tokens. The image lets in every user of the pod.
             - {name: LOOPTALLY_HOST, value: 127.0.0.1}
             - {name: LOOPTALLY_LOG_FORMAT, value: json}
           # The kubelet cannot reach a pod's loopback address, so the probe runs inside.

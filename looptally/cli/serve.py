@@ -49,6 +49,7 @@ class _Header(click.types.StringParamType):
     option("ingest-token-file", "The same, one a line.", "FILE", type=PATH),
     option("read-token", "Reads every realm; as REALM,REALM=TOKEN only those.", "TOKEN", multiple=True),
     option("read-token-file", "The same, one a line.", "FILE", type=PATH),
+    flag("any-user", "With no tokens, let in the other users of this machine too."),
     flag("no-auth", "Let everyone in with no token: other users, and other machines."),
     option("tls-cert", "A PEM certificate for both ports.", "FILE", type=PATH),
     option("tls-key", "Its key.", "FILE", type=PATH),
@@ -90,6 +91,7 @@ def serve(**options: Any) -> None:
         access=Access(
             [*given.ingest_token, *(entries_in_file(given.ingest_token_file) if given.ingest_token_file else ())],
             [*given.read_token, *(entries_in_file(given.read_token_file) if given.read_token_file else ())],
+            any_user=given.any_user or given.no_auth,
         ),
         no_auth=given.no_auth,
         tls_cert=given.tls_cert,

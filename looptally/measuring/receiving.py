@@ -36,6 +36,7 @@ def receiving(store: Store, keep: Keep) -> Iterator[str]:
             lifespan="off",
             log_config=None,
             access_log=False,
+            proxy_headers=False,  # or a header could name another user's socket as the client
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         server, endpoint = uvicorn.Server(config), local_address(listener.getsockname()[1])

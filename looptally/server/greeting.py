@@ -27,7 +27,9 @@ def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> 
         log.warning("nobody can read the pages or the API, since there is no --read-token")
     elif not access.ingest_realms:
         log.warning("nobody can send telemetry, since there is no --ingest-token")
-    if not settings.on_loopback and settings.no_auth:
+    if access.is_exposed and not settings.is_demo:
+        log.warning("every user of this machine may read and write; `looptally setup` makes tokens against that")
+    elif not settings.on_loopback and settings.no_auth:
         log.warning("anyone who can reach %s may read and write", settings.host)
     elif not settings.on_loopback and not settings.tls_cert:
         log.warning("tokens travel in the clear unless a proxy adds TLS; see --tls-cert")

@@ -99,8 +99,9 @@ async def _listen(
 ) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = _QUERY_THREADS
     address, http_port = http_socket.getsockname()[:2]
-    grpc_server = over_grpc.create_server(state.receiver, limit)
+    grpc_server = over_grpc.create_server(limit)
     grpc_port = listeners.add_grpc_port(grpc_server, settings, address)
+    over_grpc.add_services(grpc_server, state.receiver, (address, grpc_port))
     await grpc_server.start()
     # These change the store, so they start only once it is sure that this server will run.
     _start_upkeep(settings, state, opened)

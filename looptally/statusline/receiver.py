@@ -14,6 +14,7 @@ from looptally import config, places
 from looptally.statusline.client_input import MAX_BYTES, ClientInput, Limit, at, decoded
 from looptally.urls import is_loopback, parse_url
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
+from receiver.peers import is_another_users_port
 
 PATIENCE_SECONDS = 0.025
 _CUMULATIVE = 2
@@ -30,6 +31,8 @@ def consult(seen: ClientInput, midnight: str, limits: list[Limit]) -> Replies:
     url = parse_url(_address())
     if url is None or url.scheme != "http" or not url.hostname or not is_loopback(url.hostname):
         return Replies()
+    if not config.setting("endpoint") and is_another_users_port(url.hostname, url.port or 80):
+        return Replies(is_down=True)
     question = {"since": midnight, "session": seen.session, "model": seen.model, "speed": seen.is_fast and "fast"}
     query = urlencode({name: value for name, value in question.items() if value})
     host, base = url.netloc.rpartition("@")[2], url.path.rstrip("/")

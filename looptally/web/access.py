@@ -75,6 +75,7 @@ class AccessMiddleware:
 
     def _readable(self, request: HTTPConnection) -> tuple[str, ...] | None:
         access = self._state.receiver.access
+        access.check_user(request.scope["client"], request.scope["server"])
         if access.is_open:
             return None
         token = bearer_token(request.headers.get("authorization"))

@@ -4,6 +4,7 @@ import asyncio
 import time
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 
@@ -13,6 +14,7 @@ from receiver.otlp import replies
 from receiver.otlp.admission import Reservation
 from receiver.otlp.decoding import GRPC_SERVICES, SIGNALS, Signal
 from receiver.otlp.ingest import Export, Receiver
+from receiver.peers import Address
 from receiver.refusals import Refusal, RefusedError
 from storage.delivery import NO_REALM
 
@@ -33,8 +35,13 @@ _OPTIONS = (
 )
 
 
-def create_server(receiver: Receiver, max_connections: int) -> grpc.aio.Server:
-    service = _Service(receiver)
+def create_server(max_connections: int) -> grpc.aio.Server:
+    return grpc.aio.server(options=(*_OPTIONS, ("grpc.max_allowed_incoming_connections", max_connections)))
+
+
+def add_services(server: grpc.aio.Server, receiver: Receiver, address: Address) -> None:
+    """`address` is where the server listens, which a call does not tell."""
+    service = _Service(receiver, address)
     handlers = [
         grpc.method_handlers_generic_handler(
             GRPC_SERVICES[signal],
@@ -43,13 +50,18 @@ def create_server(receiver: Receiver, max_connections: int) -> grpc.aio.Server:
         )
         for signal in SIGNALS
     ]
-    options = (*_OPTIONS, ("grpc.max_allowed_incoming_connections", max_connections))
-    return grpc.aio.server(handlers=handlers, options=options)
+    server.add_generic_rpc_handlers(handlers)
+
+
+def _client_address(peer: str) -> Address | None:
+    """Read `ipv4:127.0.0.1:50000` or `ipv6:%5B::1%5D:50000`."""
+    host, _, port = unquote(peer).partition(":")[2].rpartition(":")
+    return (host.strip("[]"), int(port)) if port.isdecimal() else None
 
 
 class _Service:
-    def __init__(self, receiver: Receiver) -> None:
-        self._receiver = receiver
+    def __init__(self, receiver: Receiver, address: Address) -> None:
+        self._receiver, self._address = receiver, address
         self._waiting = 0
 
     async def export(self, signal: Signal, _: object, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
@@ -65,6 +77,7 @@ class _Service:
         left = context.time_remaining() or _MAX_WAIT_SECONDS
         deadline = time.monotonic() + min(left, _MAX_WAIT_SECONDS) - min(_REPLY_SECONDS, left / 4)
         try:
+            self._receiver.access.check_user(_client_address(context.peer()), self._address)
             realm = self._receiver.access.realm_of_sender(authorization)
             with self._receiver.admission.reserve() as reservation:
                 body = await self._admitted_body(context, reservation, deadline)

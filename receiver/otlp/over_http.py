@@ -48,6 +48,7 @@ class OtlpHttp:
         try:
             if scope["method"] != "POST" and scope["path"] in _SIGNAL_OF_PATH:
                 raise RefusedError(Refusal.WRONG_METHOD)
+            self._receiver.access.check_user(scope["client"], scope["server"])
             realm = self._receiver.access.realm_of_sender(headers.get("authorization"))
             response = await self._answer(realm, scope["path"], headers, receive)
         except RefusedError as error:
@@ -66,7 +67,7 @@ class OtlpHttp:
         if content_type not in (replies.JSON, replies.PROTOBUF):
             raise RefusedError(Refusal.WRONG_CONTENT_TYPE)
         if window_bits is None:
-            raise RefusedError(Refusal.BAD_COMPRESSION)
+            raise RefusedError(Refusal.WRONG_CONTENT_ENCODING)
         if int(headers.get("content-length", 0)) > limits.MAX_BODY_BYTES:
             raise RefusedError(Refusal.TOO_LARGE)
         with self._receiver.admission.reserve() as reservation:

@@ -49,13 +49,12 @@ class Found(NamedTuple):
 def find_transcripts(claude_folder: Path) -> Found:
     walk = _Walk(_MAX_DEPTH)
     found = [each for folder in _project_folders(claude_folder) for each in walk.below(str(folder.resolve()))]
-    transcripts = sorted(filter(None, found), key=lambda transcript: (transcript.modified, transcript.path))
-    return Found(transcripts, found.count(None))
+    return Found(sorted(found, key=lambda transcript: (transcript.modified, transcript.path)), len(walk.unreadable))
 
 
 def session_transcripts(claude_folder: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Transcript]:
     """Map each session id that starts with one of the prefixes to the transcript that the client would resume."""
-    found = filter(None, _Walk(max_depth=1, prefixes=prefixes).below(str(claude_folder / "projects")))
+    found = _Walk(max_depth=1, prefixes=prefixes).below(str(claude_folder / "projects"))
     return {
         session_id: each
         for each in sorted(found, key=lambda transcript: transcript.modified)
@@ -75,18 +74,16 @@ def _project_folders(folder: Path) -> list[Path]:
 
 class _Walk:
     def __init__(self, max_depth: int, prefixes: tuple[str, ...] = ("",)) -> None:
+        self.unreadable: set[str] = set()  # folders that were not read, or not whole
         self._max_depth, self._prefixes = max_depth, prefixes
         self._visited: set[str] = set()
 
-    def below(self, folder: str, depth: int = 0) -> Iterator[Transcript | None]:
-        """Yield None for a folder that cannot be read."""
+    def below(self, folder: str, depth: int = 0) -> Iterator[Transcript]:
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        except OSError:
-            yield None
+        except OSError as error:
+            self._count(error, folder, folder)
             return
         for name, entry in entries.items():
             try:
@@ -94,10 +91,24 @@ class _Walk:
                     if name != "journal.jsonl":
                         stat, has_sidecar = entry.stat(), name.partition(".jsonl")[0] + _SIDECAR in entries
                         yield Transcript(entry.path, stat.st_size, min(max(stat.st_mtime_ns, 0), MAX_TIME), has_sidecar)
-                elif entry.is_dir() and not (depth and name in _CONTENT_FOLDERS) and depth < self._max_depth:
+                elif entry.is_dir() and not (depth and name in _CONTENT_FOLDERS):
                     path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-                    if path not in self._visited:
+                    if depth >= self._max_depth:
+                        self.unreadable.add(path)
+                    elif path not in self._visited:
                         self._visited.add(path)
                         yield from self.below(path, depth + 1)
-            except OSError:
-                continue  # removed since the listing
+            except OSError as error:
+                self._count(error, entry.path, folder)
+
+    def _count(self, error: OSError, path: str, folder: str) -> None:
+        # Windows also calls a path that is too long "not found", so only the parent's listing shows what is gone.
+        if not isinstance(error, FileNotFoundError | NotADirectoryError) or _is_listed(Path(path)):
+            self.unreadable.add(folder)
+
+
+def _is_listed(path: Path) -> bool:
+    try:
+        return path in path.parent.iterdir()
+    except OSError:
+        return False

@@ -7,22 +7,40 @@ from pathlib import Path
 
 # Where the client, editors and common habit put worktrees. The path alone tells, even once they are deleted.
 _IN_A_WORKTREE = re.compile(r"(?<=[^/\\])([/\\]\.claude[/\\]|[/\\]?\.)worktrees[/\\][^/\\]")
+# Where systems keep home folders. A transcript may be another user's or another machine's.
+_PARENTS_OF_HOMES = ("home", "homes", "users")
+_HOME_PROJECT = "~"
 _ORIGIN = re.compile(r'^\s*\[remote "origin"\][^\[]*?^\s*url\s*=\s*(.+)', re.MULTILINE)
 
 
 def project_of(directory: str) -> str:
-    """Return the name of the repository's origin, else of its main checkout, else of the directory."""
+    """Return the name of the repository's origin, else of its main checkout, else of the directory.
+
+    A home folder is named after a person, so its project is `~`.
+    """
     folder = _IN_A_WORKTREE.split(directory, maxsplit=1)[0]
-    if Path(folder) == Path.home():  # which holds the worktrees of many repositories
+    if _is_home(folder):  # which holds the worktrees of many repositories
         folder = directory
     # Looking at a network share that is gone can take minutes.
     if Path(folder).is_absolute() and not folder.startswith(("//", "\\\\")):
         with suppress(OSError, ValueError):
             root = repository_root(Path(folder))
             # A home folder under version control does not make all its folders one project.
-            if root and not Path.home().resolve().is_relative_to(root.resolve()):
+            if root and not _is_home(str(root)) and not Path.home().resolve().is_relative_to(root.resolve()):
                 return _origin_name(root) or root.name
-    return re.split(r"[/\\]", folder.rstrip("/\\"))[-1]
+    name = _parts(folder)[-1]
+    # A link or a mount may lead to this user's home by any path.
+    return _HOME_PROJECT if _is_home(folder) or name in (Path.home().name, Path.home().resolve().name) else name
+
+
+def _is_home(folder: str) -> bool:
+    parts = _parts(folder.lower())
+    parent = next((index for index, part in enumerate(parts) if part in _PARENTS_OF_HOMES), None)
+    return Path(folder) == Path.home() or parts == ["", "root"] or parent == len(parts) - 2
+
+
+def _parts(folder: str) -> list[str]:
+    return re.split(r"[/\\]+", folder.rstrip("/\\"))
 
 
 def repository_root(start: Path) -> Path | None:

@@ -4,9 +4,11 @@ import gc
 import multiprocessing
 import os
 import signal
+import sysconfig
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
 from mapping.model.errors import UserError
@@ -23,6 +25,8 @@ _LONGEST_TURN_SECONDS = 10
 _PROGRESS_SECONDS = 0.2
 # A child may not inherit an open SQLite connection.
 _spawning = multiprocessing.get_context("spawn")
+# A spawned Python first imports from the folder in which it starts. PYTHONSAFEPATH is no cure, since pipx passes -E.
+_START_FOLDER = sysconfig.get_path("stdlib")
 
 
 def import_all(
@@ -32,6 +36,12 @@ def import_all(
     processes = min(os.cpu_count() or 1, _MOST_PROCESSES, sum(each.size for each in transcripts) // _BYTES_A_PROCESS)
     if processes > 1 and store.location_for_writers and not is_beside_a_receiver(store):
         return import_together(store, order, transcripts, advance, processes)
+    return _import_alone(store, order, transcripts, advance)
+
+
+def _import_alone(
+    store: Store, order: Order, transcripts: Sequence[Transcript], advance: Callable[[int], object]
+) -> ImportReport:
     job = TranscriptImport(store, order)
     job.run(transcripts, advance)
     return job.report
@@ -41,7 +51,13 @@ def import_together(
     store: Store, order: Order, transcripts: Sequence[Transcript], advance: Callable[[int], object], processes: int
 ) -> ImportReport:
     """This process is one of them."""
-    work, shown = _SharedWork(transcripts), 0
+    try:
+        folder = Path.cwd()
+        with chdir(_START_FOLDER):  # the first lock starts a process that cleans up
+            work = _SharedWork(transcripts)
+    except OSError:  # such as a read-only /dev/shm, where locks live
+        return _import_alone(store, order, transcripts, advance)
+    shown = 0
 
     def show_progress(own_bytes: int = 0) -> None:
         nonlocal shown
@@ -54,8 +70,9 @@ def import_together(
     try:
         for _ in range(processes - 1):
             from_worker, to_parent = _spawning.Pipe(duplex=False)
-            worker = _spawning.Process(target=_work, args=(store.location_for_writers, order, work, to_parent))
-            worker.start()
+            worker = _spawning.Process(target=_work, args=(folder, store.location_for_writers, order, work, to_parent))
+            with chdir(_START_FOLDER):
+                worker.start()
             to_parent.close()
             pipes.append(from_worker)
             workers.append(worker)
@@ -109,7 +126,8 @@ class _SharedWork:
                 self._writing.release()
 
 
-def _work(location: str, order: Order, work: _SharedWork, to_parent: Connection) -> None:
+def _work(folder: Path, location: str, order: Order, work: _SharedWork, to_parent: Connection) -> None:
+    os.chdir(folder)  # the store's path may be relative
     # Ctrl-C reaches the whole group, and the parent answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A batch is many objects and holds no cycles, so the collector would go through each for nothing.

@@ -10,7 +10,9 @@ from looptally.claude_code.doctor.damage import check_damage
 from looptally.claude_code.doctor.finding import Finding, moment
 from looptally.claude_code.doctor.probes import Answer, address, ask_http, export_over_grpc
 from looptally.claude_code.doctor.routes import Route, authorities_variable
+from looptally.urls import is_loopback
 from mapping.lenient_json import try_decode
+from receiver.peers import is_another_users_port
 from storage.reports.status import Damage
 
 _NEVER_SEEN = {
@@ -89,6 +91,11 @@ def _export_nothing(route: Route) -> Answer:
 def _judge(route: Route, answer: Answer, has_headers_helper: bool) -> Finding:
     where, is_grpc = address(route.url), route.protocol == "grpc"
     match answer.status:
+        case 200 | 403 if _goes_to_another_user(route):
+            mend = "Run `looptally setup`, which starts a receiver of your own on a free port."
+            if answer.status == 200:
+                return Finding("warning", f"{where} belongs to another user, who gets your telemetry.", mend)
+            return Finding("problem", f"{where} belongs to another user, and refuses your telemetry.", mend)
         case 200:
             return Finding("ok", f"{where} accepts {route.protocol}.")
         case 401 | 403 if route.withholds_headers:
@@ -118,6 +125,14 @@ def _judge(route: Route, answer: Answer, has_headers_helper: bool) -> Finding:
             mend = f"{names.ENDPOINT} takes no /v1/… path, and an endpoint for one signal needs it."
             return Finding("problem", f"{where} takes no telemetry at the endpoint's path.", mend)
     return Finding("problem", f"{where} answers an export with HTTP {answer.status}.", "See the receiver's log.")
+
+
+def _goes_to_another_user(route: Route) -> bool:
+    """A token shows that the receiver was chosen on purpose."""
+    host = route.url.hostname or ""
+    return (
+        "authorization" not in route.headers and is_loopback(host) and is_another_users_port(host, route.url.port or 80)
+    )
 
 
 def _refusal(route: Route, answer: Answer) -> Finding:

@@ -41,11 +41,16 @@ REFUSALS: Final = {
     "not_protobuf": Explanation("Exports were marked as protobuf, but held no OTLP request.", _PROTOCOL),
     "not_json": Explanation("Exports were marked as JSON, but held no OTLP request.", _PROTOCOL),
     "bad_compression": Explanation("Exports could not be inflated.", "Send them plain, or with gzip or deflate."),
+    "wrong_content_encoding": Explanation("Exports had an unknown compression.", "Send them plain, or with gzip."),
     "unreadable_message": Explanation("gRPC calls held no message, or one that was too large or cut off.", _PROTOCOL),
     "upgrade": Explanation("Exports had an `Upgrade` header.", "Have the sender or its proxy use plain HTTP/1.1."),
     "foreign_host": Explanation(
         "Exports named another host than localhost, to which alone this server answers.",
         "Send to `http://127.0.0.1`. For other machines or containers, start `serve` with `--host` and tokens.",
+    ),
+    "other_user": Explanation(
+        "Exports came from another user of this machine, or from a sender that hung up before it could be identified.",
+        "If your agent runs as another user, start `serve` with tokens or with `--any-user`.",
     ),
     "foreign_origin": Explanation(
         "A web page of another site tried to export.", "Nothing was lost: Claude Code sends no `Origin` header."

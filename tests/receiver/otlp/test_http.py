@@ -165,19 +165,25 @@ def test_compressed_bodies_are_read(sender, headers, name, compress):
 @pytest.mark.parametrize(
     ("name", "spoil"),
     [
-        ("zstd", bytes),
-        ("CANARY", bytes),
         ("gzip", bytes),
         ("gzip", lambda body: gzip.compress(body)[:-4]),
         ("gzip", lambda body: gzip.compress(body)[:-8] + bytes(8)),
         ("gzip", lambda body: gzip.compress(body) + b"CANARY"),
         ("deflate", gzip.compress),
     ],
-    ids=["unknown", "made up", "plain", "cut off", "wrong checksum", "trailing bytes", "misnamed"],
+    ids=["plain", "cut off", "wrong checksum", "trailing bytes", "misnamed"],
 )
-def test_unknown_or_damaged_compression_gets_400(sender, name, spoil):
+def test_damaged_compression_gets_400(sender, name, spoil):
     reply = sender.post(spoil(sender.protobuf()), PROTOBUF | {"content-encoding": name})
     assert reply.status == 400
+    assert "gzip or deflate" in failure_in(reply).message
+    assert sender.records() == []
+
+
+@pytest.mark.parametrize("name", ["zstd", "snappy", "CANARY"])
+def test_unknown_compression_gets_415(sender, name):
+    reply = sender.post(sender.protobuf(), PROTOBUF | {"content-encoding": name})
+    assert reply.status == 415
     assert "gzip or deflate" in failure_in(reply).message
     assert sender.records() == []
 

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from receiver.transcripts.discovery import find_transcripts
 from tests.support import otlp
 from tests.support.captures import Capture
 from tests.support.otlp import SESSION
@@ -78,6 +79,23 @@ def test_a_link_that_leads_in_a_circle_is_followed_once(claude, imported):
     file = TranscriptFile(claude).add(user(), response(1))
     (file.path.parent / "again").symlink_to(claude / "projects")
     assert imported()["requests"] == 1
+
+
+@pytest.mark.posix
+def test_a_folder_past_the_longest_path_or_the_greatest_depth_is_counted(claude, monkeypatch):
+    TranscriptFile(claude).add(user(), response(1))
+    assert find_transcripts(claude).unreadable_folders == 0
+    (claude / "projects" / ("deep/" * 13)).mkdir(parents=True)
+    assert find_transcripts(claude).unreadable_folders == 1
+
+    # Windows calls such a folder "not found", though its parent lists it.
+    def scandir(path, real=os.scandir):
+        return real(path + "-missing" if path.endswith("long") else path)
+
+    (claude / "projects" / "long").mkdir()
+    monkeypatch.setattr(os, "scandir", scandir)
+    transcripts, unreadable_folders = find_transcripts(claude)
+    assert (len(transcripts), unreadable_folders) == (1, 2)
 
 
 def test_compaction_requests_come_from_the_record_file(pipeline):

@@ -34,6 +34,9 @@ def shop(tmp_path):
         ("Q:\\gone\\shop\\.claude\\worktrees\\fix", "shop"),
         ("/gone/worktrees/shop", "shop"),
         ("/gone/shop/", "shop"),
+        ("/home/gone/shop", "shop"),
+        ("/home/gone/home/shop", "shop"),
+        ("/home/gone/.worktrees/shop", "shop"),
         ("/gone/a\0b/shop", "shop"),
     ],
 )
@@ -55,6 +58,35 @@ def test_the_origin_names_the_project_as_it_does_in_telemetry(shop, url):
 def test_a_home_under_version_control_is_no_project(home):
     git(home, "init")
     assert project_of(str(home / "notes")) == "notes"
+
+
+@pytest.mark.parametrize(
+    "directory",
+    [
+        "/home/jane.doe",
+        "/home/jane.doe/",
+        "/var/home/jane.doe",
+        "/Users/jane.doe",
+        "C:\\Users\\jane.doe",
+        "/mnt/c/Users/jane.doe",
+        "\\\\server\\homes\\jane.doe",
+        "/root",
+    ],
+)
+def test_anyones_home_folder_gives_no_login_name(directory):
+    assert project_of(directory) == "~"
+
+
+def test_the_own_home_gives_no_login_name_by_any_path(home, tmp_path):
+    git(home, "init")
+    (tmp_path / home.name).symlink_to(home)
+    assert {project_of(str(home)), project_of(str(tmp_path / home.name))} == {"~"}
+
+
+def test_another_home_under_version_control_gives_no_login_name(tmp_path):
+    (other := tmp_path / "home" / "jane.doe").mkdir(parents=True)
+    git(other, "init")
+    assert (project_of(str(other)), project_of(str(other / "notes"))) == ("~", "notes")
 
 
 def test_a_shared_folder_of_worktrees_in_the_home_is_no_project(home):

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -11,7 +13,9 @@ from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import Order, to_be_read
 from receiver.transcripts.workers import import_together
 from storage.store import Store
+from tests.support.namespaces import isolated
 from tests.support.pipeline import Pipeline
+from tests.support.server import COMMAND
 from tests.support.snapshot import ledger_of
 from tests.support.transcripts import TranscriptFile, response, result, tool_use, user
 
@@ -20,6 +24,14 @@ pytestmark = pytest.mark.slow
 ORDER = Order("default", Keep())
 DAY = 86_400_000
 SESSIONS, TURNS = 8, 10
+IMPORT = """
+import pathlib, sys
+from receiver.transcripts import discovery, workers
+from mapping.filter.names import Keep
+with workers.Store("relative.db") as store:
+    found = discovery.find_transcripts(pathlib.Path(sys.argv[1])).transcripts
+    print(workers.import_together(store, workers.Order("default", Keep()), found, int, processes=2).files_read)
+"""
 
 
 def session(number):
@@ -67,6 +79,38 @@ def test_three_processes_give_the_ledger_of_one(pipeline, claude, any_db):
         pipeline.import_history(claude)
         assert ledger_of(together) == ledger_of(pipeline)
         assert to_be_read(together.store, ORDER, transcripts) == []
+
+
+def in_two_processes(folder, claude, *launcher):
+    """A new Python does it, since the process that cleans up locks starts only once."""
+    write_sessions(claude)
+    command = [*launcher, sys.executable, "-E", "-P", "-c", IMPORT, claude]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == (f"{2 * SESSIONS}\n", "")
+    with Pipeline(folder / "relative.db") as pipeline:
+        assert pipeline.totals()["requests"] == SESSIONS * TURNS * 2
+
+
+def plant_modules(folder):
+    for name in ("signal", "struct", "typing", "click", "storage", "multiprocessing"):
+        (folder / f"{name}.py").write_text("raise SystemExit('a file of the current folder ran')")
+
+
+def test_no_process_loads_a_file_of_the_current_folder(claude, tmp_path):
+    plant_modules(tmp_path)
+    in_two_processes(tmp_path, claude)
+
+
+@pytest.mark.parametrize("variables", [{}, {"PYTHONPATH": os.pathsep}])
+def test_nor_does_python_m(tmp_path, variables):
+    plant_modules(tmp_path)
+    done = subprocess.run([*COMMAND, "--help"], cwd=tmp_path, env=os.environ | variables, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.posix
+def test_one_process_reads_all_where_no_lock_can_be_shared(claude, tmp_path):
+    in_two_processes(tmp_path, claude, *isolated("sh", "-c", 'mount -t tmpfs -o ro none /dev/shm && exec "$@"', "-"))
 
 
 def test_a_killed_process_is_reported_and_the_next_import_reads_the_rest(pipeline, claude):
