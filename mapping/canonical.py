@@ -7,6 +7,7 @@ from mapping.filter import names
 from mapping.model import keys, record
 from mapping.model.record import Point, Record
 
+AGENT = "claude_code"
 _OPERATIONS = (record.INTERACTION, record.CHAT, record.TOOL)
 UNAVAILABLE_KEY = "agent_harness.unavailable"
 VERSION_KEY = "agent_harness.source.version"
@@ -22,7 +23,7 @@ def rfc3339(nanoseconds: int) -> str:
 
 def record_name(item: Record) -> str:
     if item.type == record.INTERACTION:
-        return "invoke_agent claude_code"
+        return f"invoke_agent {AGENT}"
     subject = {record.CHAT: keys.REQUEST_MODEL, record.TOOL: keys.TOOL}.get(item.type, "")
     return f"{item.type} {item.attributes[subject]}" if subject in item.attributes else item.type
 
@@ -32,6 +33,8 @@ def canonical_attributes(item: Record) -> dict[str, Any]:
     values = dict(item.attributes)
     if item.type in _OPERATIONS:
         values["gen_ai.operation.name"] = item.type
+    if item.type == record.INTERACTION:
+        values.setdefault(keys.AGENT_NAME, AGENT)
     if keys.STOP_REASON in values:
         values["gen_ai.response.finish_reasons"] = [values[keys.STOP_REASON]]
     if keys.COST in values:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, get_args
 
-from mapping.canonical import PROFILE_KEY, UNAVAILABLE_KEY, VERSION_KEY
+from mapping.canonical import AGENT, PROFILE_KEY, UNAVAILABLE_KEY, VERSION_KEY
 from mapping.claude_code import vocabulary
 from mapping.claude_code.allowlist.events import EVENTS, UNLISTED_EVENT
 from mapping.claude_code.allowlist.metrics import METRICS
@@ -45,6 +45,9 @@ def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
 
 def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any], keep: Keep, batch: Batch) -> None:
     is_span = document.get("record_kind") == "span"
+    if type == record.INTERACTION and native.get(keys.AGENT_NAME) == AGENT:
+        # The export adds this name, which the record itself does not hold.
+        native = {key: value for key, value in native.items() if key != keys.AGENT_NAME}
     allowed = _checks_by_type(is_span).get(type)
     time = _nanoseconds(document.get("start_time" if is_span else "time"))
     end = _nanoseconds(document.get("end_time")) if is_span else 0

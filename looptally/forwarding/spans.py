@@ -10,8 +10,8 @@ from mapping.canonical import canonical_attributes, record_name
 from mapping.model import keys, record
 from mapping.model.record import Record
 
-# Viewers take any span with these for a tool call of its own, and would show each tool three times.
-_OF_TOOL_SPANS_ONLY = (keys.TOOL, keys.TOOL_CALL_ID)
+# Viewers take any span with the standard keys for a tool call, and would show each tool three times.
+_RENAMED_BELOW_A_TOOL = {keys.TOOL: "agent_harness.tool.name", keys.TOOL_CALL_ID: "agent_harness.tool.call.id"}
 
 
 def encode(realm: str, spans: Sequence[Record], cache_write_key: CacheWriteKey) -> bytes:
@@ -38,8 +38,7 @@ def encode(realm: str, spans: Sequence[Record], cache_write_key: CacheWriteKey) 
 def _for_viewers(item: Record, cache_write_key: CacheWriteKey) -> dict[str, Any]:
     values = canonical_attributes(item)
     if item.type != record.TOOL:
-        for key in _OF_TOOL_SPANS_ONLY:
-            values.pop(key, None)
+        values = {_RENAMED_BELOW_A_TOOL.get(key, key): value for key, value in values.items()}
     if keys.CACHE_WRITE in values:
         # One name only: Langfuse would count the other as a further kind of token.
         values[f"gen_ai.usage.{cache_write_key}.input_tokens"] = values.pop(keys.CACHE_WRITE)

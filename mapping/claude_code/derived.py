@@ -10,6 +10,7 @@ from mapping.model.native import Attributes
 
 Values = dict[str, Any]
 Unavailable = dict[str, str]
+_PROVIDER_OF_ENDPOINT = {"anthropicAws": "anthropic", "mantle": "aws.bedrock"}
 _OUTCOME_OF_DECISION = {"accept": "success", "reject": "denied", "cancelled": "cancelled"}
 
 
@@ -46,11 +47,15 @@ def _total_input(values: Values, unavailable: Unavailable) -> None:
         unavailable.pop(keys.INPUT, None)
 
 
-def _request(native: Attributes, values: Values) -> None:
+def _request(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     model = native.get("model")
     if isinstance(model, str) and model.endswith(LONG_CONTEXT_SUFFIX):
         values[keys.LONG_CONTEXT] = True
-    if keys.PROVIDER in values:
+    if values.get(keys.PROVIDER) == "gateway":
+        del values[keys.PROVIDER]
+        unavailable[keys.PROVIDER] = "not_exposed"
+    elif provider := values.get(keys.PROVIDER):
+        values[keys.PROVIDER] = _PROVIDER_OF_ENDPOINT.get(provider, provider)
         # `gen_ai.system` says "anthropic" whatever stands behind a proxy.
         direct = "anthropic.provider" in native and native.get("anthropic.custom_base_url") is not True
         values[keys.PROVIDER_BASIS] = "client_reported" if direct else "unverified"
@@ -58,7 +63,7 @@ def _request(native: Attributes, values: Values) -> None:
 
 def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     _total_input(values, unavailable)
-    _request(native, values)
+    _request(native, values, unavailable)
     if values.get(keys.ERROR_TYPE) == OTHER and (general := error_class(native.get("error.type"))) not in (None, OTHER):
         # The client's own class is not listed yet, but the API's is.
         values[keys.ERROR_TYPE] = general
@@ -76,12 +81,12 @@ def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
 
 def _api_request(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     _total_input(values, unavailable)
-    _request(native, values)
+    _request(native, values, unavailable)
     values.setdefault(keys.OUTCOME, "success")
 
 
 def _api_error(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    _request(native, values)
+    _request(native, values, unavailable)
     values[keys.OUTCOME] = "failure"
 
 

@@ -38,7 +38,7 @@ _error_class = one_of(
 )
 _query_source = one_of(
     """repl_main_thread sdk compact generate_session_title prompt_suggestion away_summary web_fetch_apply
-    advisor plugin_model_classify plugin_model_complete web_search_tool auto_mode model_validation
+    advisor plugin_model_classify plugin_model_complete web_search_tool auto_mode model_validation agent_classifier
     agent.custom agent.default main subagent auxiliary """
     + " ".join(f"agent.builtin.{name}" for name in _BUILT_IN_AGENTS.split())
 )
@@ -85,7 +85,7 @@ hook_event = one_of(
     SessionStart SessionEnd Stop StopFailure SubagentStart SubagentStop PreCompact PostCompact Setup TeammateIdle
     TaskCreated TaskCompleted ConfigChange CwdChanged FileChanged InstructionsLoaded WorktreeCreate WorktreeRemove
     Elicitation ElicitationResult UserPromptExpansion MessageDisplay PostToolBatch DirectoryAdded PreModelSwitch
-    PostModelSwitch"""
+    PostModelSwitch PreSkillShellCommand"""
 )
 command = one_of(
     """add-dir advisor agents autocompact autofix-pr background batch branch btw bug cd chrome claude-api clear

@@ -38,6 +38,7 @@ class Fields(Struct, frozen=True, gc=False):
     cache_ttl: str | None = field(default=None, name=keys.CACHE_TTL)
     output: int | None = field(default=None, name=keys.OUTPUT)
     largest_pass: int | None = field(default=None, name=keys.LARGEST_PASS)
+    first_pass_read: int | None = field(default=None, name=keys.FIRST_PASS_READ)
     web_searches: int | None = field(default=None, name=keys.WEB_SEARCHES)
     cost: str | None = field(default=None, name=keys.COST)
     speed: str | None = field(default=None, name=keys.SPEED)

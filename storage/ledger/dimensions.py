@@ -1,5 +1,6 @@
 """What a figure can be grouped and filtered by, apart from time, session and realm."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
@@ -38,6 +39,12 @@ def _agent_or_stand_in(call: Call) -> str | None:
     return agent_of(call) or (OTHER if call.fields.agent_id else None)
 
 
+def _mcp_server_of(call: Call) -> str | None:
+    """A request names a server as it was configured, `Team Wiki`, and a tool call as in `mcp__Team_Wiki__search`."""
+    name = call.fields.mcp_server
+    return name and (re.sub(r"[^A-Za-z0-9_-]+", "_", name).rstrip("_") or name)
+
+
 DIMENSIONS: Final = (
     Dimension("model", "Model", "The model that answered", lambda call: call.model),
     Dimension(
@@ -65,7 +72,7 @@ DIMENSIONS: Final = (
         keys.AGENT_NAME,
     ),
     Dimension("skill", "Skill", "The skill in use", lambda call: call.fields.skill, keys.SKILL),
-    Dimension("mcp", "MCP server", "The MCP server in use", lambda call: call.fields.mcp_server, keys.MCP_SERVER),
+    Dimension("mcp", "MCP server", "The MCP server in use", _mcp_server_of, keys.MCP_SERVER),
 )
 # One loop can span several values of each of these, so loops are not counted by them.
 WITHIN_LOOPS: Final = frozenset(each.name for each in DIMENSIONS if each.of_call and each.varies_in_a_loop)

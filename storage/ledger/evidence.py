@@ -8,6 +8,7 @@ from typing import Final
 
 import msgspec
 
+from mapping.filter.checks import is_global_id
 from mapping.filter.names import is_name
 from mapping.model import keys, record
 from mapping.model.fields import Fields, fields_of
@@ -198,7 +199,7 @@ def _choose_readings(group: list[StoredRecord], evidence: Evidence) -> None:
     newest_of_file = {_file_of(member): member for reading in reversed(_by_profile(group)) for member in reading}
     current: list[StoredRecord] = []
     superseded: list[StoredRecord] = []
-    for member in sorted(group, key=address_of):
+    for member in sorted(group, key=lambda member: (member.time, member.fields.agent_id is not None, member.digest)):
         is_current = member.record.profile == newest_of_file[_file_of(member)].record.profile
         (current if is_current else superseded).append(member)
     originals: list[list[StoredRecord]] = []
@@ -223,7 +224,7 @@ def _file_of(member: StoredRecord) -> tuple[str | None, int | None]:
 def are_two_originals(one: StoredRecord, other: StoredRecord) -> bool:
     """Whether two transcript records with one id are plainly two responses or results. A copy keeps its time."""
     first, second = one.fields, other.fields
-    if one.record.type not in _MAY_SHARE_AN_ID:
+    if one.record.type not in _MAY_SHARE_AN_ID or _is_replay(first, second):
         return False
     if first.request_id and second.request_id and first.request_id != second.request_id:
         return True
@@ -234,6 +235,17 @@ def are_two_originals(one: StoredRecord, other: StoredRecord) -> bool:
     if first.input and second.input and first.input != second.input:
         return bool(first.stop_reason and second.stop_reason) or first.session != second.session
     return not first.request_id and bool(first.turn_id and second.turn_id) and first.turn_id != second.turn_id
+
+
+def _is_replay(first: Fields, second: Fields) -> bool:
+    """A side question's file repeats a response of the main thread, with its usage but under another request id."""
+    return (
+        is_global_id(first.message_id or "")
+        and (first.agent_id is None) != (second.agent_id is None)
+        and bool(first.input)
+        and (first.session, first.input, first.cache_read) == (second.session, second.input, second.cache_read)
+        and (first.output == second.output or not (first.stop_reason and second.stop_reason))
+    )
 
 
 def _adds_nothing(other: StoredRecord, best: StoredRecord) -> bool:

@@ -1,10 +1,18 @@
-"""Reads a transcript's lines from either end without reading what lies between."""
+"""Finds a transcript's lines without splitting the whole file: from either end, or by a word."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 _WINDOW_BYTES = 64 * 2**10
+
+
+def lines_holding(file: BinaryIO, words: Sequence[bytes]) -> Iterator[bytes]:
+    """Yield the lines that hold any of the words. A line of more than 64 KiB may come in pieces."""
+    file.seek(0)
+    while block := file.read(_WINDOW_BYTES) + file.readline(_WINDOW_BYTES):
+        if any(word in block for word in words):
+            yield from (line for line in block.split(b"\n") if any(word in line for word in words))
 
 
 def lines_from_start(file: BinaryIO, limit: int) -> Iterator[bytes]:

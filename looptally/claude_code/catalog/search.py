@@ -1,15 +1,15 @@
-"""Searches the two ends of a transcript for titles and prompts. Byte searches spare most lines the cost of parsing."""
+"""Searches a transcript for titles and prompts. Byte searches spare most lines the cost of parsing."""
 
 import codecs
 import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO
 
 import msgspec
 
-from looptally.claude_code.catalog.files import lines_from_end, lines_from_start
+from looptally.claude_code.catalog.files import lines_from_end, lines_from_start, lines_holding
 from looptally.display.text import one_line
 from mapping.claude_code.transcript.lines import Line, Opening, opening, parse_line
 from mapping.filter.checks import timestamp
@@ -22,13 +22,14 @@ _EDGE_BYTES = 512
 _COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
 
 
-class _TitleLine(msgspec.Struct):
+class _Note(msgspec.Struct):
     type: Any = None
     aiTitle: Any = None
     customTitle: Any = None
+    relocatedCwd: Any = None
 
 
-_decode_title_line = msgspec.json.Decoder(_TitleLine).decode
+_decode_note = msgspec.json.Decoder(_Note).decode
 
 
 @dataclass
@@ -41,11 +42,10 @@ class End:
 
 
 class Search:
-    """Read the tail first: of several titles, the first that is read is kept."""
-
     def __init__(self, uuids: Collection[str] = ()) -> None:
         self.head, self.tail = End(), End()
         self.openings: dict[str, str] = {}  # what was typed in the lines with these uuids
+        self.moved_to: str | None = None
         self._missing = set(uuids)
         self._chosen_title = self._written_title = ""
 
@@ -53,6 +53,17 @@ class Search:
     def title(self) -> str | None:
         """The one that the user chose, else the one that the model wrote, else the first prompt."""
         return self._chosen_title or self._written_title or next(iter(self.head.prompts), None)
+
+    def read_notes(self, file: BinaryIO) -> None:
+        """A title or a move may be noted once, anywhere in the file. The last note of each kind stands."""
+        for data in lines_holding(file, (b'-title"', b'"relocated"')):
+            note = decode_document(_decode_note, data.removeprefix(codecs.BOM_UTF8)) or _Note()
+            if note.type == "custom-title" and isinstance(note.customTitle, str):
+                self._chosen_title = first_line(note.customTitle)
+            elif note.type == "ai-title" and isinstance(note.aiTitle, str):
+                self._written_title = first_line(note.aiTitle)
+            elif note.type == "relocated" and isinstance(note.relocatedCwd, str):
+                self.moved_to = note.relocatedCwd
 
     def read_tail(self, file: BinaryIO, limit: int, *, needs_prompt: bool) -> int:
         """Return the number of bytes searched. A long turn is mostly tool results, so a prompt may be far away."""
@@ -69,10 +80,7 @@ class Search:
                 return
 
     def _read(self, data: bytes, end: End) -> None:
-        kind = _likely_kind(data)
-        if kind == "title":
-            self._read_title(data)
-        if end.time and end.directory and kind != "opening":
+        if end.time and end.directory and not _may_open(data):
             return
         line = parse_line(data) or Line()
         end.time = end.time or timestamp(line.timestamp)
@@ -88,22 +96,11 @@ class Search:
             if text:
                 self.openings[line.uuid] = text
 
-    def _read_title(self, data: bytes) -> None:
-        line = decode_document(_decode_title_line, data.removeprefix(codecs.BOM_UTF8))
-        if line and line.type == "custom-title" and isinstance(line.customTitle, str):
-            self._chosen_title = self._chosen_title or first_line(line.customTitle)
-        elif line and line.type == "ai-title" and isinstance(line.aiTitle, str):
-            self._written_title = self._written_title or first_line(line.aiTitle)
 
-
-def _likely_kind(data: bytes) -> Literal["opening", "title"] | None:
+def _may_open(data: bytes) -> bool:
     """Guess from the line's two ends, where its type is. A quote inside a JSON string is escaped, and never matches."""
     edges = data[:_EDGE_BYTES] + data[-_EDGE_BYTES:] if len(data) > 2 * _EDGE_BYTES else data
-    if b'"tool_result"' in edges:
-        return None
-    if b'"user"' in edges or b'"queued_command"' in edges:
-        return "opening"
-    return "title" if b'-title"' in edges else None
+    return b'"tool_result"' not in edges and (b'"user"' in edges or b'"queued_command"' in edges)
 
 
 def _as_typed(opens: Opening) -> str:

@@ -1,4 +1,4 @@
-"""Lists local sessions from the head and the tail of their transcripts."""
+"""Lists local sessions from their transcripts."""
 
 import heapq
 import re
@@ -76,13 +76,14 @@ def read_session(session_id: str, path: Path) -> LocalSession | None:
     """Return None for a file with no dated line, which is no conversation."""
     search = Search()
     with path.open("rb") as file:
+        search.read_notes(file)
         search.read_tail(file, TAIL_LIMIT_BYTES, needs_prompt=True)
         search.read_head(file, HEAD_LIMIT_BYTES)
     head, tail = search.head, search.tail
     started, last_activity = head.time or tail.time, tail.time or head.time
     if not started or not last_activity:
         return None
-    directory = _original_directory(path, head.directory, tail.directory)
+    directory = _filed_under(path, search.moved_to, head.directory, tail.directory)
     return LocalSession(
         id=session_id,
         # A Windows path splits at both kinds of slash.
@@ -94,9 +95,8 @@ def read_session(session_id: str, path: Path) -> LocalSession | None:
     )
 
 
-def _original_directory(path: Path, first: str | None, last: str | None) -> str | None:
+def _filed_under(path: Path, *directories: str | None) -> str | None:
     """Claude Code finds a session by the directory its folder is named after. A fork's first lines may name another."""
-    for directory in (first, last):
-        if directory and re.sub(r"[^A-Za-z0-9]", "-", directory) == path.parent.name:
-            return directory
-    return first or last
+    known = [directory for directory in directories if directory]
+    matching = [directory for directory in known if re.sub(r"[^A-Za-z0-9]", "-", directory) == path.parent.name]
+    return next(iter(matching or known), None)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from looptally.claude_code.catalog.search import Search
 from receiver.transcripts.discovery import session_transcripts
 
-# A page must answer quickly however large the transcripts are, so its sessions share one allowance.
+# Looking for prompts means parsing lines, so the sessions of a page share one allowance for that.
 ALLOWANCE_BYTES = 64 * 2**20
 _HEAD_BYTES = 256 * 2**10
 
@@ -43,6 +43,7 @@ def _read(paths: Mapping[str, Path], wanted: Mapping[str, Collection[str]]) -> d
     for done, (session_id, path) in enumerate(paths.items()):
         with suppress(OSError), path.open("rb") as file:
             search = Search(wanted[session_id])
+            search.read_notes(file)
             allowance -= search.read_tail(file, allowance // (len(paths) - done), needs_prompt=False)
             search.read_head(file, _HEAD_BYTES)
             texts[session_id] = SessionText(search.title, search.openings)

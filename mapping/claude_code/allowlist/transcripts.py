@@ -86,6 +86,7 @@ MESSAGE_COMPLETED = Rule(
         Field("stop_reason", keys.STOP_REASON, vocabulary.stop_reason),
         *_USAGE,
         Field("largestPass", keys.LARGEST_PASS, count),
+        Field("firstPassRead", keys.FIRST_PASS_READ, count),
         Field("inference_geo", keys.REGION, vocabulary.region),
         Field("partOf", keys.PART_OF, chosen_id),
         Field("mayBeSeveral", keys.MAY_BE_SEVERAL, flag),

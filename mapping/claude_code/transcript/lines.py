@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from mapping.filter import checks
 from mapping.lenient_json import decode_document
 
 MAX_LINE_BYTES = 64 * 2**20
@@ -132,6 +133,8 @@ _INJECTED = (
     "Caveat: The messages below",
     "This session is being continued from a previous conversation",
 )
+# The client may put these in front of a prompt, in the same string.
+_LEADING_CONTEXT = re.compile(r"(?:<(system-reminder|ide_\w+|user-prompt-submit-hook)>.*?</\1>\s*)*", re.DOTALL)
 _BARE_COMMAND = re.compile(r"/[a-z][\w:-]*(\s|$)")
 
 
@@ -175,10 +178,12 @@ def _texts(content: str | list[Block | str] | None) -> list[str]:
     return [text.strip() for part in parts if isinstance(text := part.text if isinstance(part, Block) else part, str)]
 
 
-def opening(line: Line) -> Opening | None:
+def opening(line: Line, last_prompt_id: str | None = None) -> Opening | None:
     """Say whether a main-thread line is a human prompt, a command or a notice. Anything else is None."""
     if line.isSidechain is True or line.agentId:
         return None
+    if line.subtype == "scheduled_task_fire":
+        return Opening("unknown", "")
     queued = line.attachment
     if queued and queued.type == "queued_command":
         if queued.commandMode not in (None, "prompt") or queued.isMeta is True:
@@ -188,8 +193,17 @@ def opening(line: Line) -> Opening | None:
     if line.type != "user" or line.message is None or line.isCompactSummary is True:
         return None
     if line.isMeta is True:
-        return Opening("unknown", "") if line.promptSource == "system" else None
+        # A chat message or a timer's prompt is hidden like a skill's text, but has a sender or a new prompt id.
+        is_new = line.origin is not None or checks.opaque_id(line.promptId) not in (None, last_prompt_id)
+        opens = line.promptSource == "system" or (is_new and _own_texts(texts(line)))
+        return Opening("unknown", "") if opens else None
     return _classify(line.message.content, line.origin, line.promptSource)
+
+
+def _own_texts(all_texts: list[str]) -> list[str]:
+    """Leave out what the client added."""
+    stripped = (_LEADING_CONTEXT.sub("", text, count=1) for text in all_texts)
+    return [text for text in stripped if text and not text.startswith(_INJECTED)]
 
 
 def _classify(content: str | list[Block | str] | None, origin: Any, prompt_source: Any) -> Opening | None:
@@ -198,10 +212,10 @@ def _classify(content: str | list[Block | str] | None, origin: Any, prompt_sourc
     if not isinstance(content, str) and any(isinstance(part, Block) and part.type == "tool_result" for part in content):
         return None
     all_texts = _texts(content)
-    own_texts = [text for text in all_texts if not text.startswith(_INJECTED)]
+    own_texts = _own_texts(all_texts)
     author = origin.get("kind") if isinstance(origin, dict) else None
     marked_human = author == "human" or prompt_source in ("typed", "queued")
-    if all_texts and not own_texts and not marked_human:
+    if any(all_texts) and not own_texts and not marked_human:
         return None
     text = next(iter(own_texts or all_texts), "")
     if text.startswith(_COMMANDS):

@@ -91,6 +91,7 @@ class TranscriptMapper:
         self.state = state
         self.batch = Batch()
         self._keep, self._sidecar, self._agent, self._directory = keep, sidecar, checks.agent_id(agent), directory
+        self._is_side_question = (agent or "").startswith("aside_question")
         self._project_of = cache(project_of)
         self._messages: dict[str, _OpenMessage] = {}
         self._last_lines: dict[str, tuple[int, Line]] = {}
@@ -149,7 +150,8 @@ class TranscriptMapper:
         if line.type == "user":
             self.state.user_lines += 1
             for block in blocks(line):
-                if block.type == "tool_result":
+                # A side question (/btw) has no tools, so any result in its file is a copy of the conversation's.
+                if block.type == "tool_result" and not self._is_side_question:
                     self._tool_result(line, block, thread, time)
         elif line.message is None or is_made_up(line):
             return True
@@ -205,7 +207,7 @@ class TranscriptMapper:
                 thread = Thread(checks.opaque_id(line.uuid), "unknown")
                 self._promptless = (time, thread)
                 state.timeline.open_turn(thread.turn or "", None, time)
-        elif opens := opening(line):
+        elif opens := opening(line, state.prompt):
             uuid = checks.opaque_id(line.uuid)
             if uuid and not opens.mid_turn:
                 thread = Thread(uuid, opens.kind)
@@ -216,7 +218,7 @@ class TranscriptMapper:
                 native = self._turn_fields(line, thread) | {"uuid": prompt_line, "promptId": line.promptId}
                 self._emit(rules.PROMPT_SUBMITTED, time, prompt_line, native, state.version)
         if line.uuid:
-            state.current = thread
+            state.current, state.prompt = thread, checks.opaque_id(line.promptId) or state.prompt
         return thread
 
     def _adopt_early_lines(self, opened: Thread, time: int) -> None:

@@ -166,6 +166,7 @@ def _usage_fields(usage: object) -> dict[str, Any]:
         "web_search_requests": server_tools.get("web_search_requests") or None,
         # The top level adds the passes up, but a price tier applies to each.
         "largestPass": max(map(_whole_input, own_passes)) if len(own_passes) > 1 else None,
+        "firstPassRead": own_passes[0].get("cache_read_input_tokens") if len(own_passes) > 1 else None,
     }
 
 

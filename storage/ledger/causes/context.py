@@ -65,7 +65,7 @@ class Context(msgspec.Struct, array_like=True):
         output = min(step.cost, step.output * step.prices.output // 1000)
         split = Split({"output": output}, step.sent - previous.sent if previous else None, self.lifetime)
         # Telemetry does not say whose conversation was compacted, nor whether the summary was used.
-        lost_its_past = previous and (step.read < previous.cached or step.size < previous.size)
+        lost_its_past = previous and (step.first_read < previous.cached or step.size < previous.size)
         if previous is None or step.after_compaction or (self.may_be_compacted and lost_its_past):
             self._restart(step, f"start {role}", step.cost - output, split)
         else:
@@ -102,7 +102,7 @@ class Context(msgspec.Struct, array_like=True):
 
     def _rebuild(self, previous: Step, step: Step, input_cost: int) -> Rebuild | None:
         carried = min(previous.cached, step.size)
-        lost = carried - step.read
+        lost = min(carried - step.first_read, step.input - step.read)
         if lost < _REBUILD_TOKENS or lost <= _REBUILD_SHARE * carried:
             return None
         read_price = step.prices.cache_read

@@ -58,7 +58,7 @@ def _replay_with_other_lifetime(signs: Breakdown, step: Step, split: Split, role
     lost_costs = prices.cache_write_5m - prices.cache_read
     if step.written_1h or (not step.written_5m and split.lifetime == ONE_HOUR):
         # A first request reads what another session left, which may have been any time in the last hour.
-        lost = step.read if split.pause is None or split.pause > FIVE_MINUTES else 0
+        lost = step.first_read if split.pause is None or split.pause > FIVE_MINUTES else 0
         saving = step.written_1h * dearer_by - lost * lost_costs
         signs[f"lifetime {role} 1h"].add(Amount(int(lost > 0), saving // 1000, tokens=step.written_1h))
     elif step.written_5m:

@@ -33,6 +33,7 @@ class Step(msgspec.Struct, array_like=True, gc=False):
     size: int = 0  # the tokens in the context
     input: int = 0  # more than the size if a server tool made several passes
     read: int = 0
+    first_read: int = 0  # what the request found in the cache; later passes also read what the first one wrote
     written_5m: int = 0
     written_1h: int = 0
     output: int = 0
@@ -80,6 +81,7 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> Step:
         size=usage.largest_pass or usage.input or 0,
         input=usage.input or 0,
         read=read,
+        first_read=read if usage.first_pass_read is None else usage.first_pass_read,
         written_5m=written_5m,
         written_1h=written_1h,
         output=output,

@@ -40,6 +40,8 @@ def test_a_viewer_counts_the_served_tokens_and_each_tool_once(start_server, view
     tools = [span["gen_ai.tool.name"] for span in spans if {"gen_ai.tool.name", "gen_ai.tool.call.id"} & span.keys()]
     assert Counter(tools) == {"Bash": 3, "Read": 2, "Edit": 1, "Write": 1}
     if capture == BASIC:
+        failed = [span for span in spans if "error.type" in span]
+        assert {span["agent_harness.tool.name"] for span in failed} == {"Bash", "Read"}
         assert sum(span["llm.cost.total"] for span in requests) == pytest.approx(expected["cost_usd"])
 
 

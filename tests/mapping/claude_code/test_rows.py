@@ -70,6 +70,10 @@ def test_a_known_root_has_a_null_parent(mapped):
             "gen_ai.provider.name",
             "aws.bedrock",
         ),
+        (chat(**{"anthropic.provider": "mantle"}), "gen_ai.provider.name", "aws.bedrock"),
+        (chat(**{"anthropic.provider": "anthropicAws"}), "gen_ai.provider.name", "anthropic"),
+        (interaction(), "gen_ai.agent.name", "claude_code"),
+        (chat(query_source_safe="agent_classifier"), "agent_harness.request.query_source", "agent_classifier"),
         (chat(**{"anthropic.provider": "firstParty"}), "agent_harness.provider.basis", "client_reported"),
         (
             chat(**{"anthropic.provider": "firstParty", "anthropic.custom_base_url": True}),
@@ -259,3 +263,10 @@ def test_another_producers_records_are_counted_and_not_stored(pipeline):
     pipeline.send("traces", document)
     assert pipeline.record_counts() == {"chat claude-opus-5": 1}
     assert pipeline.get("status")["drops"] == {"foreign_record": 1}
+
+
+def test_a_gateway_is_no_provider(pipeline):
+    pipeline.spans(chat(**{"gen_ai.system": "anthropic", "anthropic.provider": "gateway"}))
+    attributes = pipeline.items("records")[0]["attributes"]
+    assert "gen_ai.provider.name" not in attributes
+    assert attributes["agent_harness.unavailable"]["gen_ai.provider.name"] == "not_exposed"

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import otlp
 from tests.support.sessions import Session
-from tests.support.transcripts import TranscriptFile, response, result, tool_use, user
+from tests.support.transcripts import TranscriptFile, response, result, subagent_file, tool_use, user
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +69,27 @@ def test_lines_that_nothing_tells_apart_make_the_bound_unknown(claude, imported)
     alike = {"id": "relay", "requestId": None, "stop": "tool_use", "usage": zeros}
     TranscriptFile(claude).add(user(), response(1, tool_use(1), **alike), result(1), response(2, tool_use(2), **alike))
     assert imported()["bound"] == "unknown"
+
+
+@pytest.mark.parametrize("copied_at", [0, 60_000])
+def test_the_copies_that_side_questions_make_count_for_nothing(claude, imported, copied_at):
+    conversation = [user(), response(1, tool_use(1), stop="tool_use"), result(1), response(2)]
+    for number in (3, 4, 5):
+        copies = [line | {"requestId": f"req_{number}{at}"} for at, line in enumerate(conversation)]
+        subagent_file(claude, f"aside_question-00000{number}").at(copied_at).add(*copies, user(), response(number))
+    imported()
+    TranscriptFile(claude).add(*conversation)
+    totals = imported()
+    assert (totals["requests"], totals["tokens"]["output"], totals["tools"]["total"]) == (5, 1000, 1)
+
+
+@pytest.mark.parametrize(
+    ("id", "usage"), [("msg_1", {"input_tokens": 7}), ("msg_1", {"output_tokens": 7}), ("chatcmpl-1", None)]
+)
+def test_an_id_that_a_gateway_repeats_for_a_subagent_is_another_request(claude, imported, id, usage):
+    TranscriptFile(claude).add(user(), response(1, id=id))
+    subagent_file(claude, "a1").at(1000).add(user(), response(2, id=id, usage=usage))
+    assert imported()["requests"] == 2
 
 
 def test_parallel_tools_with_one_id_are_told_apart(claude, imported):

@@ -55,6 +55,14 @@ def test_a_rebuild_is_the_extra_above_reading(claude, causes, ttl, price, pause)
     assert found["start main"] == dollars(10_000, price) + dollars(10_000, READ)
 
 
+def test_a_second_pass_hides_no_rebuild(claude, causes):
+    first = {"type": "message", "cache_read_input_tokens": 0, "cache_creation_input_tokens": 10_100}
+    second = {"type": "message", "cache_read_input_tokens": 10_100, "cache_creation_input_tokens": 0}
+    usage = {"cache_read_input_tokens": 10_100, "iterations": [first, second]}
+    Conversation(claude).turn().pause(HOUR).prompt().answer(usage=usage)
+    assert causes()["cache_rebuild idle"] == dollars(10_000, WRITE) - dollars(10_000, READ)
+
+
 @pytest.mark.parametrize(
     ("size", "lost", "is_rebuild"),
     [(10_000, 2000, True), (10_000, 1999, False), (100_000, 5001, True), (100_000, 5000, False)],

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptally.claude_code.catalog import files, sessions, titles
+from looptally.claude_code.catalog import files, titles
 from looptally.claude_code.catalog.sessions import list_sessions
 from looptally.claude_code.catalog.titles import read_titles
 from tests.support.properties import seeded
@@ -37,6 +37,7 @@ def only_session(claude):
         ([ai_title("Early"), typed("first"), tool_result(300_000), typed("second")], "Early"),
         ([CLEAR, typed("\nfirst\nmore"), typed("second")], "first"),
         ([CLEAR], "shop"),
+        ([typed("<system-reminder>\na\n</system-reminder>\n<ide_selection>b</ide_selection> first")], "first"),
     ],
 )
 def test_the_title_falls_back_to_the_first_prompt_and_then_the_directory(claude, lines, title):
@@ -70,19 +71,12 @@ def test_the_tail_grows_until_it_holds_a_prompt(claude):
     assert only_session(claude).recent_prompts == ["last"]
 
 
-def test_the_middle_of_a_file_is_never_read(claude, monkeypatch):
-    path = write_session(claude, "s1", [typed("first"), *[tool_result(10_000)] * 1000, typed("last"), answer()])
-    counts = []
-
-    class Counting(io.FileIO):
-        def readinto(self, buffer):
-            counts.append(super().readinto(buffer))
-            return counts[-1]
-
-    monkeypatch.setattr(type(path), "open", lambda self, mode: io.BufferedReader(Counting(self)))
-    session = sessions.read_session("s1", path)
-    assert (session.title, session.recent_prompts) == ("first", ["last"])
-    assert 0 < sum(counts) < path.stat().st_size / 20
+@pytest.mark.parametrize("before", [10, 65_100, 300_000])
+@pytest.mark.parametrize("title", [custom_title, ai_title])
+def test_a_title_from_long_ago_stands(claude, title, before):
+    lines = [typed("first"), title("Old"), tool_result(before), title("New"), *[typed("x" * 9000)] * 40]
+    write_session(claude, "s1", lines)
+    assert only_session(claude).title == read_titles(claude, {"s1": []})["s1"].title == "New"
 
 
 def test_crlf_a_byte_order_mark_blank_damaged_and_half_written_lines_change_nothing(claude):
@@ -108,6 +102,14 @@ def test_the_directory_is_the_one_the_session_is_filed_under(claude):
     write_session(claude, "moved-on", [typed("a"), typed("b", cwd="/code/shop/src")])
     write_session(claude, "fork", [typed("a", cwd="/code/origin"), typed("b")])
     assert [session.directory for session in list_sessions(claude).sessions] == ["/code/shop"] * 2
+
+
+@pytest.mark.parametrize("filed_under", ["/code/tree", "/code/shop"])
+def test_a_session_that_moved_is_found_where_its_file_lies(claude, filed_under):
+    moved = {"type": "relocated", "relocatedCwd": "/code/tree"}
+    lines = [typed("a", cwd="/code/shop"), moved, tool_result(300_000), typed("b", cwd="/code/tree/web")]
+    write_session(claude, "s1", lines, directory=filed_under)
+    assert only_session(claude).directory == filed_under
 
 
 def test_a_limit_keeps_the_most_recently_active_even_if_an_old_file_was_touched(claude):

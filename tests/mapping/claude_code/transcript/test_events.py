@@ -206,3 +206,42 @@ def test_a_session_that_is_resumed_after_an_upgrade_keeps_each_calls_version(pip
         "2.1.280": 1,
         "2.1.300": 1,
     }
+
+
+REMINDER = "<system-reminder>\nThe branch changed.\n</system-reminder>"
+TIMER = {"type": "system", "subtype": "scheduled_task_fire"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "requests"),
+    [
+        ([user(f"{REMINDER}\n{REMINDER}\ngo on")], [1, 1]),
+        ([user([{"type": "text", "text": f"<ide_opened_file>a</ide_opened_file>go on {REMINDER}"}])], [1, 1]),
+        ([user("<channel>ready?</channel>", isMeta=True, origin={"kind": "channel"})], [1, 1]),
+        ([user("check the build", isMeta=True, promptId="p2")], [1, 1]),
+        ([TIMER, user("check the build", isMeta=True)], [1, 1]),
+        ([TIMER, user("check the build", isMeta=True, promptId="p2", promptSource="system")], [1, 1]),
+        ([user(REMINDER)], [2]),
+        ([user(REMINDER, isMeta=True, promptId="p2")], [2]),
+        ([user("Stop hook feedback: go on", isMeta=True, promptId="p1")], [2]),
+    ],
+)
+def test_what_opens_a_turn(pipeline, claude, imported, lines, requests):
+    file = TranscriptFile(claude).add(user(promptId="p1"), response(1))
+    imported()
+    file.at(3_600_000).add(*lines, response(2))
+    imported()
+    assert [loop["totals"]["requests"] for loop in pipeline.items("loops")] == requests
+
+
+@pytest.mark.parametrize(
+    ("configured", "in_tools"),
+    [("Team Wiki", "Team_Wiki"), ("claude.ai Mail", "claude_ai_Mail"), ("plugin:docs:find-it", "plugin_docs_find-it")],
+)
+def test_an_mcp_server_has_one_row(pipeline, claude, imported, configured, in_tools):
+    pipeline.keep = pipeline.keep.parse(["mcp"], [])
+    asking = response(1, tool_use(1, f"mcp__{in_tools}__search"))
+    TranscriptFile(claude).add(user(), asking, result(1), response(2, attributionMcpServer=configured))
+    imported()
+    totals = pipeline.totals(mcp=in_tools)
+    assert (totals["requests"], totals["tools"]["total"]) == (1, 1)
