@@ -2,6 +2,8 @@
 
 import ipaddress
 import re
+import socket
+from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from mapping.model.errors import UserError
@@ -22,6 +24,13 @@ def base_url(text: str, option: str) -> str:
     if url is None or "@" in url.netloc or url.query or url.fragment:
         raise UserError(f"{option} takes a URL such as http://127.0.0.1:4318, with no password or query")
     return text.rstrip("/")
+
+
+def is_listening(host: str, port: int) -> bool:
+    """Meant for this machine, which answers at once."""
+    with suppress(OSError), socket.create_connection((host, port), timeout=0.2):
+        return True
+    return False
 
 
 def is_loopback(host: str | None) -> bool:

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-import re
+import os
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,16 +11,17 @@ from typing import Any
 
 import msgspec
 
-from looptally.claude_code.atomic import write_atomically
+from looptally.claude_code import json_text
+from looptally.claude_code.atomic import remove_drafts, write_atomically
 from looptally.claude_code.destination import foreign_variables
 from looptally.claude_code.settings import env_of, read_settings
-from looptally.claude_code.variables import ENDPOINT
+from looptally.claude_code.variables import ENDPOINT, HEADERS
 from mapping.model.errors import UserError
 
 Changes = dict[str, Any]  # the new JSON value of each variable; None removes it
 
 STATUS_LINE = "statusLine"
-_INDENT = re.compile(r'^[ \t]+(?=")', re.MULTILINE)
+_OPEN_TO_OTHERS = 0o077 if os.name == "posix" else 0
 
 
 class _UndoRecord(msgspec.Struct):
@@ -27,13 +29,14 @@ class _UndoRecord(msgspec.Struct):
     had_env: bool
     earlier: Changes = {}
     written: dict[str, list[str]] = {}  # digests, so that no second copy of a token lies about
-    status_line: str | None = None  # the digest of the one that was added
+    status_line: str | None = None  # the digests of those that were added, with spaces between
+    by_setup: bool = False  # `setup` chose the endpoint, not `connect`
 
 
 class Connection:
     def __init__(self, claude_folder: Path) -> None:
         self.settings_file = claude_folder / "settings.json"
-        self._undo_file = claude_folder / "looptally-undo.json"
+        self.undo_file = claude_folder / "looptally-undo.json"
 
     def env(self) -> dict[str, str]:
         return env_of(self._settings())
@@ -41,13 +44,16 @@ class Connection:
     def changes_to_connect(self, variables: Mapping[str, str]) -> Changes:
         env = self.env()
         wanted: Changes = {**dict.fromkeys(foreign_variables(env, variables[ENDPOINT])), **variables}
+        if self.settings_file.exists() and self.settings_file.stat().st_mode & _OPEN_TO_OTHERS and HEADERS in variables:
+            env.pop(HEADERS, None)  # writing the token again makes the file private
         return {name: value for name, value in wanted.items() if env.get(name) != value}
 
-    def connect(self, changes: Changes) -> None:
+    def connect(self, changes: Changes, *, by_setup: bool = False) -> None:
         # Read again: the client may have saved a setting while the user read the question.
         settings = self._settings()
         env = settings.get("env", {})
-        record = self._undo_record() or self._new_record(settings)
+        record = self._record()
+        record.by_setup = by_setup or (record.by_setup and ENDPOINT not in changes)
         for name, value in changes.items():
             # After several connects, undo goes back to the last value that was the user's own.
             if _digest(env.get(name)) not in record.written.get(name, []):
@@ -55,16 +61,23 @@ class Connection:
             record.written[name].append(_digest(value))
         # The record goes first: alone, it does no harm.
         self._save_record(record)
-        self._save(settings | {"env": _changed(env, changes)})
+        self._save({"env": changes})
 
     def is_made(self) -> bool:
-        record = self._undo_record()
-        return bool(record and record.written)
+        return bool(self._record().written)
+
+    def is_made_by_setup(self) -> bool:
+        return self._record().by_setup
+
+    def endpoint_from_setup(self) -> str | None:
+        """Return the endpoint in the file, unless `connect` or the user has chosen it."""
+        record, endpoint = self._record(), self.env().get(ENDPOINT)
+        return endpoint if record.by_setup and _digest(endpoint) in record.written.get(ENDPOINT, []) else None
 
     def changes_to_undo(self) -> tuple[Changes, list[str]]:
         """Return the changes, and the variables that stay because the user has since set them."""
-        record = self._undo_record()
-        if record is None or not record.written:
+        record = self._record()
+        if not record.written:
             raise UserError(f"nothing to undo: `looptally connect` has not changed {self.settings_file}")
         env = self._settings().get("env", {})
         differing = {name: value for name, value in record.earlier.items() if env.get(name) != value}
@@ -72,78 +85,93 @@ class Connection:
         return {name: value for name, value in differing.items() if name not in edited}, edited
 
     def undo(self, changes: Changes) -> None:
-        settings = self._settings()
-        record = self._undo_record() or self._new_record(settings)
+        record = self._record()
         if changes:
-            settings["env"] = _changed(settings.get("env", {}), changes)
-            if not settings["env"] and not record.had_env:
-                del settings["env"]
-            self._save_or_remove(settings, record)
-        record.earlier, record.written = {}, {}
-        if not self.added_status_line():
-            record.status_line = None
+            is_env_left = any(value is not None for value in (self._settings().get("env", {}) | changes).values())
+            self._save({"env": changes if is_env_left or record.had_env else None})
+        record.earlier, record.written, record.by_setup = {}, {}, False
         self._save_record(record)
+        self.tidy()
 
-    def status_line(self) -> object:
-        return self._settings().get(STATUS_LINE)
+    def status_line_command(self) -> object:
+        status_line = self._settings().get(STATUS_LINE)
+        return status_line.get("command", status_line) if isinstance(status_line, dict) else status_line
 
     def added_status_line(self) -> bool:
-        """Once the user has edited it, it is theirs."""
-        record = self._undo_record()
-        return record is not None and record.status_line == _digest(self.status_line())
+        """Once the user has edited its command, it is theirs. An option such as `padding` does not make it so."""
+        return _digest(_status_line(self.status_line_command())) in (self._record().status_line or "").split()
 
-    def set_status_line(self, status_line: Mapping[str, str] | None) -> None:
-        """None removes it. One that is the user's stays, even if they added it while they read the question."""
-        settings = self._settings()
-        if settings.get(STATUS_LINE) and not self.added_status_line():
-            return
-        record = self._undo_record() or self._new_record(settings)
-        record.status_line = _digest(status_line) if status_line else None
-        self._save_or_remove(_changed(settings, {STATUS_LINE: status_line}), record)
-        self._save_record(record)
+    def add_status_line(self, command: str) -> None:
+        """One that is the user's stays, even if they added it while they read the question."""
+        if not self.status_line_command() or self.added_status_line():
+            record = self._record()
+            record.status_line = f"{record.status_line or ''} {_digest(_status_line(command))}".strip()
+            self._save_record(record)
+            self._save({STATUS_LINE: _status_line(command)})
 
-    def _new_record(self, settings: Mapping[str, Any]) -> _UndoRecord:
-        return _UndoRecord(self.settings_file.exists(), "env" in settings)
+    def remove_status_line(self) -> None:
+        if self.added_status_line():
+            self._save({STATUS_LINE: None})
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Remove the record of a status line that is gone, and what a killed run has left."""
+        remove_drafts(self.settings_file)
+        remove_drafts(self.undo_file)
+        if self.undo_file.exists() and not self.added_status_line():
+            self._save_record(msgspec.structs.replace(self._record(), status_line=None))
 
     def _save_record(self, record: _UndoRecord) -> None:
-        with _writing(self._undo_file):
+        with _writing(self.undo_file):
             if record.written or record.status_line:
-                write_atomically(self._undo_file, json.dumps(msgspec.to_builtins(record), indent=2).encode())
+                write_atomically(self.undo_file, json.dumps(msgspec.to_builtins(record), indent=2).encode())
             else:
-                self._undo_file.unlink(missing_ok=True)
-
-    def _save_or_remove(self, settings: Mapping[str, Any], record: _UndoRecord) -> None:
-        if settings or record.had_file or self.settings_file.is_symlink():
-            self._save(settings)
-        else:
-            with _writing(self.settings_file):
-                self.settings_file.unlink(missing_ok=True)
+                self.undo_file.unlink(missing_ok=True)
 
     def _settings(self) -> dict[str, Any]:
         try:
-            return read_settings(self.settings_file)
+            settings = read_settings(self.settings_file)
+            if repeated := _repeated_key(self._text()):
+                raise UserError(f"{self.settings_file} has the key {repeated!r} twice, and only the last one counts")
         except UserError as error:
             raise UserError(f"{error}; it was left untouched, so mend it and try again") from None
+        return settings
 
-    def _undo_record(self) -> _UndoRecord | None:
-        if not self._undo_file.exists():
-            return None
+    def _text(self) -> str:
+        text = self.settings_file.read_bytes().decode() if self.settings_file.exists() else ""
+        return text if "{" in text else "{}\n"
+
+    def _record(self) -> _UndoRecord:
+        if not self.undo_file.exists():
+            return _UndoRecord(self.settings_file.exists(), "env" in self._settings())
         with suppress(OSError, ValueError, msgspec.ValidationError):
-            return msgspec.convert(json.loads(self._undo_file.read_bytes()), _UndoRecord)
-        raise UserError(f"{self._undo_file} is damaged, so the earlier values are unknown; delete it to go on")
+            return msgspec.convert(json.loads(self.undo_file.read_bytes()), _UndoRecord)
+        raise UserError(f"{self.undo_file} is damaged, so the earlier values are unknown; delete it to go on")
 
-    def _save(self, settings: Mapping[str, Any]) -> None:
+    def _save(self, changes: Mapping[str, Changes | None]) -> None:
         with _writing(self.settings_file):
-            old = self.settings_file.read_bytes().decode() if self.settings_file.exists() else ""
-            indent = _INDENT.search(old)
-            text = json.dumps(settings, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
-            # Half an emoji has no UTF-8 form, and goes back to the JSON escape that it was.
-            data = text.replace("\n", "\r\n" if "\r\n" in old else "\n").encode(errors="backslashreplace")
-            write_atomically(self.settings_file, data)
+            text = json_text.edited(self._text(), changes)
+            if text.strip() == "{}" and not self._record().had_file and not self.settings_file.is_symlink():
+                self.settings_file.unlink(missing_ok=True)
+            else:
+                # Half an emoji has no UTF-8 form, and goes back to the JSON escape that it was.
+                data, has_token = text.encode(errors="backslashreplace"), (changes.get("env") or {}).get(HEADERS)
+                write_atomically(self.settings_file, data, is_secret=bool(has_token))
 
 
-def _changed(env: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
-    return {name: value for name, value in {**env, **changes}.items() if value is not None or name not in changes}
+def _repeated_key(text: str) -> str | None:
+    """Look in the objects that are edited, where removing a member would bring its twin to life."""
+    outer = list(json_text.members(text, text.index("{")))
+    env = [each.value_start for each in outer if each.name == "env"]
+    for members in (outer, *(json_text.members(text, opening) for opening in env)):
+        for name, times in Counter(each.name for each in members).items():
+            if times > 1:
+                return name
+    return None
+
+
+def _status_line(command: object) -> Changes:
+    return {"type": "command", "command": command}
 
 
 def _digest(value: object) -> str:

@@ -2,10 +2,8 @@
 
 import json
 import os
-import socket
 import uuid
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -21,7 +19,7 @@ from looptally.claude_code.organisation import credential_leak, diversions, is_m
 from looptally.claude_code.settings import Configuration, Scope
 from looptally.claude_code.tracing import is_events_only
 from looptally.places import receiver_address
-from looptally.urls import is_loopback, parse_url
+from looptally.urls import is_listening, is_loopback, parse_url
 from mapping.filter.names import chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError
@@ -137,8 +135,6 @@ def _write_settings(env: Mapping[str, str]) -> Path | None:
 def _receiver_warnings(endpoint: str) -> list[str]:
     """Only this machine is asked: its answer is immediate, and the client must not wait for a network."""
     url = parse_url(endpoint)
-    if url is None or url.port is None or not is_loopback(url.hostname):
-        return []
-    with suppress(OSError), socket.create_connection((url.hostname, url.port), timeout=0.2):
+    if url is None or url.port is None or not is_loopback(url.hostname) or is_listening(str(url.hostname), url.port):
         return []
     return [f"nothing listens at {endpoint}; start `looptally serve`, or catch up later with `looptally import`"]

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping
 
 _PLAIN = re.compile(r"[\w@+:,./-]+", re.ASCII)
+# PowerShell takes typographic single quotes for plain ones, and fish reads a backslash inside single quotes.
+_SPECIAL_RUN = re.compile(r"(?P<awkward>['\u2018-\u201b\\]+)|[^\w:./'\u2018-\u201b\\-]+", re.ASCII)
 
 
 def quote_unix(text: str) -> str:
@@ -15,6 +17,18 @@ def quote_unix(text: str) -> str:
 def quote_powershell(text: str) -> str:
     # PowerShell takes typographic single quotes for plain ones.
     return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+
+
+def quote_program(path: str) -> str:
+    """Write an absolute path, with forward slashes, for whichever shell the client picks.
+
+    PowerShell takes a command that starts with a quote for a string, so only the special characters are quoted.
+    """
+
+    def quoted(run: re.Match[str]) -> str:
+        return '"' + run[0].replace("\\", "\\\\") + '"' if run["awkward"] else f"'{run[0]}'"
+
+    return _SPECIAL_RUN.sub(quoted, path)
 
 
 def render_variables(variables: Mapping[str, str], form: str) -> str:

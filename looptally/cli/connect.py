@@ -1,7 +1,5 @@
 """`looptally connect` and `looptally run`: turn Claude Code's telemetry on, for good or for one process."""
 
-import stat
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, get_args
@@ -102,14 +100,11 @@ def _print(folder: Path, variables: dict[str, str], form: Form) -> None:
 def _connect(folder: Path, variables: dict[str, str], yes: bool) -> None:
     endpoint = variables[names.ENDPOINT]
     configuration, connection = _checked_configuration(folder, endpoint), Connection(folder)
-    file = connection.settings_file
     changes = connection.changes_to_connect(variables)
     if changes:
         _show(connection, changes)
     for hazard in hazards(configuration, connection.env(), variables):
         warn(hazard)
-    if names.HEADERS in variables and sys.platform != "win32" and file.exists() and file.stat().st_mode & stat.S_IROTH:
-        warn(f"other users may be able to read the token in {file}; `chmod 600` stops that")
     if not changes:
         print(f"Already connected to {endpoint}. `looptally doctor` checks that telemetry arrives.")
         return

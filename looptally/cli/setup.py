@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from looptally import config
-from looptally.asking.catching_up import import_new
+from looptally.asking.catching_up import followed_folders, import_new
 from looptally.asking.local import LocalReader
 from looptally.cli.command import command, confirm, flag, option, switch
 from looptally.cli.import_transcripts import set_prices
@@ -40,8 +40,8 @@ _EVENTS_ONLY_HELP = "Have Claude Code send no traces. Default: only if you use C
     switch("events-only", _EVENTS_ONLY_HELP),
     DB,
     CLAUDE_DIR,
-    port("http-port", f"Default: {HTTP_PORT}, or a free one if that is taken.", lowest=1),
-    port("grpc-port", f"Default: {GRPC_PORT}, or a free one if that is taken.", lowest=1),
+    port("http-port", f"Default: {HTTP_PORT}, or a free one if that is taken or there is no service.", lowest=1),
+    port("grpc-port", f"Default: {GRPC_PORT}, or a free one if that is taken or there is no service.", lowest=1),
 )
 def setup(
     yes: bool,
@@ -68,20 +68,25 @@ def setup(
     from looptally.setup import plan
     from looptally.setup.ports import usable_port
 
-    location = store_location(db)
+    location, folder = store_location(db), claude_folder(claude_dir).absolute()
     if undo:
-        _undo(plan.undoing_steps(), location, yes)
+        # This folder too, in case the settings file no longer names it.
+        folders = list(dict.fromkeys([*followed_folders(), folder]))
+        _undo(plan.undoing_steps(folders), location, yes)
+        plan.tidy(folders)
         return
+    may_take_usual = plan.may_take_usual_ports(folder, service)
     choices = plan.Choices(
         db=location if "://" in location else str(Path(location).expanduser().absolute()),
-        claude_folder=claude_folder(claude_dir).absolute(),
+        claude_folder=folder,
         names_folder=claude_dir is not None,
         keep=Keep.parse(keep or ["project"], ()),
-        http_port=usable_port(http_port, HTTP_PORT, "--http-port"),
-        grpc_port=usable_port(grpc_port, GRPC_PORT, "--grpc-port"),
+        http_port=usable_port(http_port, HTTP_PORT, "--http-port", may_take_usual=may_take_usual),
+        grpc_port=usable_port(grpc_port, GRPC_PORT, "--grpc-port", may_take_usual=may_take_usual),
         events_only=events_only,
         service=service,
         statusline=statusline,
+        tokens=plan.new_tokens(),
     )
     _check(choices)
     # The service needs the settings, and the rest is of no use without a store. They fail each on their own.

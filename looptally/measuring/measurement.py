@@ -8,7 +8,7 @@ from pathlib import Path
 
 from looptally.asking.local import LocalReader
 from looptally.claude_code.launch import RunOptions, prepare_launch
-from looptally.claude_code.process import find_client
+from looptally.claude_code.process import client_command, find_client
 from looptally.claude_code.settings import Configuration
 from looptally.display.text import warn
 from looptally.measuring.child import run_to_its_end
@@ -37,7 +37,8 @@ def run_command(command: Sequence[str], store: Store, keep: Keep, *, events_only
             warn(warning)
         # Transcripts give whole milliseconds.
         start, started = time.time_ns() // _MILLISECOND * _MILLISECOND, time.monotonic_ns()
-        exit_code = run_to_its_end([program, *launch.arguments], _PROMPT_EXPORTS | launch.environment)
+        words = client_command(program, launch.arguments) if is_client else [program, *launch.arguments]
+        exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment)
         duration_ms = (time.monotonic_ns() - started) // _MILLISECOND
         still_running = clients.wait_for_the_last()
     return Run(start, duration_ms, exit_code, clients.sessions, still_running)

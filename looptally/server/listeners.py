@@ -8,15 +8,21 @@ import ssl
 import grpc
 
 from looptally.server.settings import Settings
+from looptally.urls import is_listening, is_loopback
 from mapping.model.errors import UserError
 
 _BACKLOG = 1024
+_LOOPBACK_OF_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def bind(host: str, port: int, option: str) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         family, _, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        # On macOS and Windows, binding succeeds beside a program that listens on a wider or a narrower address.
+        local = _LOOPBACK_OF_WILDCARD.get(str(address[0]), str(address[0]))
+        if port and is_loopback(local) and is_listening(local, port):
+            raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
         return socket.create_server(address[:2], family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
     except (OSError, ValueError) as error:
         number = getattr(error, "errno", None)

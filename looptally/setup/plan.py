@@ -1,7 +1,8 @@
 """The steps of a set-up and of its undoing. Making a plan changes nothing, and every step is safe to repeat."""
 
+import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +12,13 @@ from typing import NamedTuple
 from looptally import config
 from looptally.asking.catching_up import FOLDERS_KEY, followed_folders
 from looptally.claude_code import variables as names
+from looptally.claude_code.atomic import remove_drafts
 from looptally.claude_code.connection import STATUS_LINE, Connection
-from looptally.claude_code.destination import checked_endpoint, checked_token, same_endpoint, shown
+from looptally.claude_code.destination import REDIRECTS, checked_endpoint, checked_token, same_endpoint, shown
 from looptally.claude_code.hazards import hazards
 from looptally.claude_code.organisation import credential_leak
 from looptally.claude_code.settings import Configuration
-from looptally.claude_code.shells import quote_unix
+from looptally.claude_code.shells import quote_program
 from looptally.claude_code.tracing import is_events_only, wants_code_mode
 from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
@@ -28,9 +30,12 @@ from looptally.setup.services.choosing import local_service
 from looptally.setup.services.service import Service
 from mapping.filter.names import NO_NAMES, Keep
 from mapping.model.errors import UserError
+from receiver.peers import can_identify_peers
+from storage.delivery import DEFAULT_REALM
 
 _READY_SECONDS = 30
 _USUAL = {"http-port": HTTP_PORT, "grpc-port": GRPC_PORT, "service": True, "statusline": True}
+_ACCESS_KEYS = ("ingest-token", "ingest-token-file", "read-token", "read-token-file")
 _BY_HAND = (
     "Reports import new transcripts by themselves. For the pages and for live telemetry, keep"
     " `looptally serve --history` running: in a terminal, under tmux or from your login scripts."
@@ -56,10 +61,32 @@ class Choices:
     events_only: bool | None
     service: bool
     statusline: bool
+    tokens: Mapping[str, str]  # by their keys in the settings file
 
     @property
     def address(self) -> str:
         return local_address(self.http_port)
+
+
+def may_take_usual_ports(claude_folder: Path, service: bool) -> bool:
+    """Not if another receiver may want them back, nor if no service will hold them against the next user's setup."""
+    configuration = Configuration(claude_folder)
+    if followed_folders():
+        return True  # an earlier setup has decided, and remembers any other ports
+    if _other_telemetry(configuration, [names.DEFAULT_ENDPOINT]):
+        return False
+    return same_endpoint(configuration.get(names.ENDPOINT), names.DEFAULT_ENDPOINT) or (
+        service and local_service().is_available()
+    )
+
+
+def new_tokens() -> dict[str, str]:
+    """Where the receiver cannot tell which user connects, only tokens keep the others out."""
+    settings = config.read()  # the service sees no variable
+    if can_identify_peers() or any(map(settings.get, _ACCESS_KEYS)) or settings.get("no-auth") == "true":
+        return {}
+    sender, reader = (config.setting(key) or secrets.token_hex(24) for key in ("client-token", "token"))
+    return {"ingest-token": f"{DEFAULT_REALM}={sender}", "client-token": sender, "read-token": reader, "token": reader}
 
 
 def settings_step(choices: Choices) -> Step:
@@ -71,6 +98,7 @@ def settings_step(choices: Choices) -> Step:
         "grpc-port": choices.grpc_port,
         "service": choices.service,
         "statusline": choices.statusline,
+        **choices.tokens,
     }
     if choices.names_folder:
         values["claude-dir"] = str(choices.claude_folder)
@@ -81,24 +109,28 @@ def settings_step(choices: Choices) -> Step:
         remembering.remember(values, _USUAL)
         return "Saved."
 
-    return Step("Settings", f"Remember these choices for every command, in {config.settings_file()}.", run)
+    text = f"Remember these choices for every command, in {config.settings_file()}."
+    if choices.tokens:
+        text += " It also gets tokens that keep other users out; the pages ask for its read-token."
+    return Step("Settings", text, run)
 
 
 def connection_step(choices: Choices) -> Step:
     configuration, connection = Configuration(choices.claude_folder), Connection(choices.claude_folder)
     endpoint = checked_endpoint(config.setting("endpoint") or choices.address)
-    ours = [endpoint, receiver_address()] if followed_folders() else [endpoint]
+    ours = [endpoint, connection.endpoint_from_setup(), receiver_address() if followed_folders() else None]
     if leak := credential_leak(configuration, endpoint):
         return Step("Telemetry", f"Not connected, so only transcripts are read: {leak}.")
-    if other := _other_receiver(configuration, ours):
-        text = f"Claude Code sends it to {other}. That stays, so only transcripts are read"
+    if other := _other_telemetry(configuration, list(filter(None, ours))):
+        text = f"Claude Code's is already set up, with {other}. That stays, and reports read the transcripts"
         return Step("Telemetry", f"{text}; `looptally connect` would replace it.")
 
     events_only = choices.events_only
     if events_only is None:
         chose_it_before = connection.env().get(names.TRACES_BETA) == "0" and is_events_only(configuration)
         events_only = chose_it_before or wants_code_mode(configuration)
-    token, repository = checked_token(config.setting("client-token")), "project" in choices.keep.kinds
+    token = checked_token(choices.tokens.get("client-token") or config.setting("client-token"))
+    repository = "project" in choices.keep.kinds
     variables = names.telemetry_variables(endpoint, token, events_only=events_only, repository=repository)
     changes = connection.changes_to_connect(variables)
     warnings = list(hazards(configuration, connection.env(), variables))
@@ -106,7 +138,7 @@ def connection_step(choices: Choices) -> Step:
         return Step("Telemetry", f"Claude Code already sends it to {endpoint}.", None, warnings)
 
     def run() -> str:
-        connection.connect(changes)
+        connection.connect(changes, by_setup=True)
         return "Connected. Sessions that start from now on send it."
 
     what = "events and metrics, but no traces," if events_only else "its telemetry"
@@ -114,14 +146,23 @@ def connection_step(choices: Choices) -> Step:
     return Step("Telemetry", f"Have Claude Code send {what} to {endpoint}, by {where}.", run, warnings)
 
 
-def _other_receiver(configuration: Configuration, ours: Sequence[str]) -> str | None:
-    if not names.is_on(configuration.get(names.TELEMETRY)):
-        return None
-    for signal in filter(configuration.exports, names.SIGNALS):
-        name = configuration.name_for(names.ENDPOINT, signal)
+def _other_telemetry(configuration: Configuration, ours: Sequence[str]) -> str | None:
+    """Name a variable that sends a signal anywhere but to us, or that will once telemetry is on."""
+    foreign = [names.BETA_ENDPOINT] if configuration.get(names.BETA_ENDPOINT) else []
+    for signal in names.SIGNALS:
+        exporter, name = names.exporter_variable(signal), configuration.name_for(names.ENDPOINT, signal)
         endpoint = configuration.get(name).removesuffix(f"/v1/{signal}")
         if endpoint and not any(same_endpoint(endpoint, each) for each in ours):
-            return f"{shown(name, endpoint)} ({configuration.origin(name)})"
+            foreign.append(name)
+        # With no endpoint, `otlp` means a Collector at the default address.
+        harmless = {"", "none", "otlp"} if endpoint else {"", "none"}
+        if not harmless.issuperset(map(str.strip, configuration.get(exporter).split(","))):
+            foreign.append(exporter)
+    is_on = names.is_on(configuration.get(names.TELEMETRY))
+    for name in foreign:
+        # While telemetry is off, the shell's variables are for other programs. Ours override all but the redirects.
+        if is_on or name in REDIRECTS or configuration.decider(name) is not configuration.shell:
+            return f"{name}={shown(name, configuration.get(name))} ({configuration.origin(name)})"
     return None
 
 
@@ -129,25 +170,26 @@ def status_line_step(choices: Choices) -> Step:
     connection = Connection(choices.claude_folder)
     if not choices.statusline:
         return _without_status_line(connection) or Step("Status line", "Left out; --statusline adds it.")
-    command = " ".join(map(quote_unix, [*own_command(), "statusline"]))
-    wanted, present = {"type": "command", "command": command}, connection.status_line()
+    command = " ".join(map(quote_program, [*own_command(), "statusline"]))
+    present = connection.status_line_command()
     layers = Configuration(choices.claude_folder).layers
     is_managed = any(layer.scope == "managed" and layer.document.get(STATUS_LINE) for layer in layers)
-    if present == wanted:
+    if present == command:
         return Step("Status line", "Claude Code already shows looptally's.")
     if is_managed or (present and not connection.added_status_line()):
         return Step("Status line", "You have one, and it stays. Its script can call `looptally statusline`.")
 
     def run() -> str:
-        connection.set_status_line(wanted)
+        connection.add_status_line(command)
         return "Added."
 
-    return Step("Status line", "Show cost, context and limits in Claude Code (--no-statusline leaves it out).", run)
+    text = "Show cost, context and limits in Claude Code, in place of most of its footer's hints"
+    return Step("Status line", f"{text} (--no-statusline leaves it out).", run)
 
 
 def _without_status_line(connection: Connection) -> Step | None:
     def run() -> str:
-        connection.set_status_line(None)
+        connection.remove_status_line()
         return "Removed."
 
     text = f"Remove looptally's from {connection.settings_file}."
@@ -191,28 +233,44 @@ def _without_service(service: Service) -> Step | None:
     return Step("Service", f"Stop it, and remove {service.file}.", run) if service.is_installed() else None
 
 
-def undoing_steps() -> list[Step]:
-    return list(filter(None, _undoing_steps()))
+def undoing_steps(claude_folders: Sequence[Path]) -> list[Step]:
+    return list(filter(None, _undoing_steps(claude_folders)))
 
 
-def _undoing_steps() -> Iterator[Step | None]:
+def tidy(claude_folders: Sequence[Path]) -> None:
+    """Remove what a killed setup has left."""
+    for folder in claude_folders:
+        Connection(folder).tidy()
+    remove_drafts(config.settings_file())
+    remove_drafts(local_service().file)
+
+
+def _undoing_steps(claude_folders: Sequence[Path]) -> Iterator[Step | None]:
     def forget() -> str:
         remembering.forget()
         return "Removed."
 
-    for connection in map(Connection, followed_folders()):
-        yield _without_status_line(connection)
-        yield _without_connection(connection)
+    for folder in claude_folders:
+        connection, is_followed = Connection(folder), folder in followed_folders()
+        if not is_followed and not connection.undo_file.exists():
+            continue
+        if step := _without_status_line(connection):
+            yield step
+        elif is_followed and "looptally" in str(connection.status_line_command()):
+            yield Step("Status line", f"The one in {connection.settings_file} is yours. It stays, and calls looptally.")
+        # Older releases did not record which command had connected.
+        has_our_address = same_endpoint(connection.env().get(names.ENDPOINT, ""), receiver_address())
+        if connection.is_made_by_setup() or (is_followed and connection.is_made() and has_our_address):
+            yield _without_connection(connection)
+        elif is_followed and (endpoint := connection.env().get(names.ENDPOINT)):
+            yield Step("Telemetry", f"It keeps going to {shown(names.ENDPOINT, endpoint)}, which setup did not choose.")
     yield _without_service(local_service())
-    if followed_folders():
+    if remembering.has_lines():
         # Last, since the file tells what there is to undo.
-        yield Step("Settings", f"Remove the lines that setup added to {config.settings_file()}.", forget)
+        yield Step("Settings", f"Take back what setup wrote in {config.settings_file()}.", forget)
 
 
-def _without_connection(connection: Connection) -> Step | None:
-    """A connection to another receiver is not setup's."""
-    if not connection.is_made() or not same_endpoint(connection.env().get(names.ENDPOINT, ""), receiver_address()):
-        return None
+def _without_connection(connection: Connection) -> Step:
     changes, edited = connection.changes_to_undo()
 
     def run() -> str:

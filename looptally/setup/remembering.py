@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import cast
 
 import tomlkit
 from tomlkit.items import Item
@@ -10,30 +11,50 @@ from looptally import config
 from looptally.claude_code.atomic import write_atomically
 from mapping.model.errors import UserError
 
-_MARK = "added by setup"
+_ADDED = "# added by setup"
+_CHANGED = "# changed by setup from "
 _HEADING = "# Defaults for every looptally command. LOOPTALLY_SOME_NAME is some-name here, and the variable wins.\n"
 
 
 def remember(choices: Mapping[str, object], usual: Mapping[str, object]) -> None:
-    """A `usual` choice gets no new line. A line that the user wrote stays theirs, with the new value."""
+    """A `usual` choice gets no new line. A line that the user wrote keeps its earlier value in a comment."""
     with _editing() as document:
         spellings = {config.key_of(key): key for key in document}
-        for key, value in choices.items():
-            if key in spellings:
-                if document[spellings[key]] != value:
-                    document[spellings[key]] = value
-            elif value != usual.get(key):
-                document.add(key, tomlkit.item(value).comment(_MARK))
+        for name, value in choices.items():
+            if (key := spellings.get(name)) is None:
+                if value != usual.get(name):
+                    document.add(name, tomlkit.item(value).comment(_ADDED))
+            elif document[key] != value:
+                old = _item(document, key)
+                comment = old.trivia.comment
+                if not comment.startswith((_ADDED, _CHANGED)):
+                    comment = _CHANGED + tomlkit.item(old.unwrap()).as_string() + old.trivia.comment_ws + comment
+                document[key] = value
+                _item(document, key).comment(comment)
+
+
+def has_lines() -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        text = config.settings_file().read_text(encoding="utf-8")
+        return _ADDED in text or _CHANGED in text
+    return False
 
 
 def forget() -> None:
     with _editing() as document:
-        for key in [key for key in document if _is_marked(document.item(key))]:
-            document.remove(key)
+        for key in list(document):
+            trivia = _item(document, key).trivia
+            if trivia.comment.startswith(_ADDED):
+                document.remove(key)
+            elif trivia.comment.startswith(_CHANGED):
+                earlier = _item(tomlkit.parse("earlier = " + trivia.comment.removeprefix(_CHANGED)), "earlier")
+                # A new value inherits the comment of the one that it replaces.
+                trivia.comment, trivia.comment_ws = earlier.trivia.comment, earlier.trivia.comment_ws
+                document[key] = earlier
 
 
-def _is_marked(item: object) -> bool:
-    return isinstance(item, Item) and _MARK in item.trivia.comment
+def _item(document: tomlkit.TOMLDocument, key: str) -> Item:
+    return cast(Item, document.item(key))  # reading the settings has refused tables
 
 
 @contextmanager
@@ -44,7 +65,7 @@ def _editing() -> Iterator[tomlkit.TOMLDocument]:
         document = tomlkit.parse(old if old.endswith("\n") or not old else old + "\n")
         yield document
         if (text := document.as_string()) != _HEADING:
-            write_atomically(path, text.encode())
+            write_atomically(path, text.encode(), is_secret=True)  # it may hold a password or a token
         else:
             path.unlink(missing_ok=True)
             with suppress(OSError):  # it holds other files

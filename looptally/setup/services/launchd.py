@@ -37,6 +37,7 @@ class LaunchdService(Service):
             "RunAtLoad": True,
             "KeepAlive": {"SuccessfulExit": False},
             "ExitTimeOut": STOP_SECONDS,
+            "ProcessType": "Interactive",  # not throttled, since the status line waits only milliseconds
             "Umask": 0o077,
             "StandardOutPath": str(self._log),
             "StandardErrorPath": str(self._log),

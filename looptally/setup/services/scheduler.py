@@ -33,7 +33,7 @@ class ScheduledTask(Service):
         return (output_of("powershell", "-NoProfile", "-Command", question) or "").strip() == "Running"
 
     def definition(self, arguments: Sequence[str], settings_file: Path) -> str:
-        """A task has no variables of its own, so it finds the settings by the user's."""
+        """A task has no variables of its own, so it finds the settings by the user's. Priority 5 is normal."""
         windowless_python = Path(sys.executable).with_name("pythonw.exe")
         _, *words = [*as_module(windowless_python), *arguments]
         user = f"<UserId>{escape(self._user)}</UserId>"
@@ -48,6 +48,7 @@ class ScheduledTask(Service):
     <DisallowStartIfOnBatteries>false</DisallowStartIfOnBatteries>
     <StopIfGoingOnBatteries>false</StopIfGoingOnBatteries>
     <ExecutionTimeLimit>PT0S</ExecutionTimeLimit>
+    <Priority>5</Priority>
     <RestartOnFailure><Interval>PT1M</Interval><Count>10</Count></RestartOnFailure>
   </Settings>
   <Actions Context="User">

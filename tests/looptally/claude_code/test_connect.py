@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from looptally.claude_code.connection import Connection
-from looptally.claude_code.shells import quote_powershell, quote_unix
+from looptally.claude_code.shells import quote_powershell, quote_program, quote_unix
 from tests.support.client_commands import write_json
 
 EXPECTED = {
@@ -40,6 +40,7 @@ def read(path):
     return json.loads(path.read_bytes())
 
 
+@pytest.mark.posix
 def test_a_first_connect_makes_a_private_file_and_undo_leaves_no_trace(looptally, settings_file):
     result = looptally("connect", typed="y\n")
     assert (result.code, result.err) == (0, "")
@@ -80,15 +81,21 @@ def test_an_empty_file_or_a_byte_order_mark_is_ordinary(looptally, settings_file
     assert read(settings_file) == {"env": EXPECTED}
 
 
-def test_a_symbolic_link_and_its_targets_permissions_stay(looptally, settings_file, tmp_path):
+@pytest.mark.posix
+def test_a_symbolic_link_stays_and_so_do_its_targets_permissions_until_it_holds_a_token(
+    looptally, settings_file, tmp_path
+):
     target = write_json(tmp_path / "dotfiles" / "claude.json", {"model": "opus"})
     target.chmod(0o664)
     settings_file.parent.mkdir()
     settings_file.symlink_to(target)
-    result = looptally("connect", "--yes", *TEAM)
-    assert "chmod 600" in result.err
-    assert settings_file.readlink() == target
+    looptally("connect", "--yes")
     assert stat.S_IMODE(target.stat().st_mode) == 0o664
+    for _ in ("a new token", "the same token"):
+        target.chmod(0o640)
+        looptally("connect", "--yes", *TEAM)
+        assert stat.S_IMODE(target.stat().st_mode) == 0o600
+    assert settings_file.readlink() == target
     assert read(target)["env"]["OTEL_LOGS_EXPORTER"] == "otlp"
     assert list(target.parent.iterdir()) == [target]
 
@@ -115,6 +122,8 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(looptally, settings_fil
     [
         (b'{"key": "SECRET",\n}', "not valid JSON (line"),
         (b'{"key": NaN}', "not valid JSON"),
+        (b'{"hooks": "SECRET", "hooks": {}}', "the key 'hooks' twice"),
+        (b'{"env": {"A": "SECRET", "\\u0041": ""}}', "the key 'A' twice"),
         (b'["SECRET"]', "not a JSON object"),
         (b'{"env": "SECRET"}', '"env" that is not an object'),
         (b'{"key": "\xff"}', "not UTF-8"),
@@ -203,6 +212,7 @@ def test_a_bad_option_is_refused_in_one_line(looptally, settings_file, arguments
     assert not settings_file.exists()
 
 
+@pytest.mark.posix
 def test_the_printed_bash_sets_exactly_the_variables(looptally, settings_file):
     token = "a'b\\'$(id)`id`\"&"
     script = looptally("connect", "--print", "bash", "--token", token).out
@@ -222,6 +232,13 @@ def test_the_other_forms_give_the_same_variables(looptally):
 def test_quotes_that_only_fish_or_powershell_would_act_on_are_escaped():
     assert quote_unix("a\\'b") == r"'a'\\''\''b'"
     assert quote_powershell("a'b\u2019$c") == "'a''b\u2019\u2019$c'"
+
+
+@pytest.mark.posix
+def test_a_programs_path_starts_with_no_quote_so_that_powershell_runs_it_too():
+    assert quote_program("C:/Doe, José/O'Neil/a.exe") == """C:/Doe', 'Jos'é'/O"'"Neil/a.exe"""
+    path = "/a b/$x`id`\"'\u2019\\;*\n/c"
+    assert subprocess.check_output(["bash", "-c", f"printf %s {quote_program(path)}"]).decode() == path
 
 
 def test_events_only_turns_an_earlier_connections_tracing_off(looptally, settings_file):

@@ -98,6 +98,7 @@ def run(own_process, *arguments):
     return json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.posix
 def test_run_chooses_no_endpoint_for_it_either_but_starts_the_client(own_process, manage):
     manage(STRAY_CREDENTIALS[2])
     seen, warnings = run(own_process, "--endpoint", f"https://{OWN}", "-p")
@@ -105,6 +106,7 @@ def test_run_chooses_no_endpoint_for_it_either_but_starts_the_client(own_process
     assert "your organisation's credential" in warnings
 
 
+@pytest.mark.posix
 def test_run_keeps_its_token_from_a_managed_endpoint(own_process, manage, settings_file):
     write_json(settings_file, {"env": {f"{OTLP}HEADERS": "api-key=earlier"}})
     manage({"env": {f"{OTLP}LOGS_ENDPOINT": f"https://{THEIRS}"}})
@@ -114,6 +116,7 @@ def test_run_keeps_its_token_from_a_managed_endpoint(own_process, manage, settin
     assert f"sends logs to https://{THEIRS}" in warnings
 
 
+@pytest.mark.posix
 def test_under_the_managed_form_run_is_silent_and_copies_no_token(own_process, manage, looptally):
     printed = looptally("connect", "--print", "managed", "--endpoint", f"https://{THEIRS}", "--token", "SECRET")
     manage(json.loads(printed.out))

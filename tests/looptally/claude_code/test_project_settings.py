@@ -43,6 +43,7 @@ def test_what_a_project_may_set(in_force, project, settings_file, monkeypatch, n
 
 
 @pytest.mark.parametrize("start", ["sub/deeper", "worktree"])
+@pytest.mark.posix
 def test_only_the_local_file_is_read_at_the_repositorys_root(in_force, project, monkeypatch, start):
     write_json(project / SHARED, {"env": {TRACES: "none"}})
     write_json(project / LOCAL, {"env": {SESSION_ID: "false"}})

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from looptally.claude_code.process import find_client
+from looptally.claude_code.process import client_command, find_client
+from mapping.model.errors import UserError
 from tests.support.client_commands import write_json
+
+pytestmark = pytest.mark.posix
 
 RESOURCE = "OTEL_RESOURCE_ATTRIBUTES"
 INSTANCE = "agent_harness.source.instance.id"
@@ -158,3 +161,26 @@ def test_the_client_never_comes_from_the_current_folder(project, tmp_path, monke
         patch.setattr(sys, "platform", platform)
         found = find_client()
     assert found == str(installed / name)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (r'"%dp0%\node_modules\c\bin\claude.exe"   %*', ["node_modules/c/bin/claude.exe"]),
+        (r'title %COMSPEC% & "%_prog%"  "%dp0%\node_modules\c\cli.js" %*', ["node", "node_modules/c/cli.js"]),
+        (r'"%~dp0\node.exe"  "%~dp0\global\cli.js" %*', ["node", "global/cli.js"]),
+    ],
+)
+def test_arguments_go_around_a_package_managers_batch_file(tmp_path, monkeypatch, line, words):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "node").touch(0o755)
+    (tmp_path / "claude.CMD").write_text(f"@ECHO off\r\n{line}\r\n")
+    expected = [*(str(tmp_path / word) for word in words), "-p", "one\ntwo & three"]
+    assert client_command(str(tmp_path / "claude.CMD"), ["-p", "one\ntwo & three"]) == expected
+
+
+def test_any_other_batch_file_gets_only_arguments_that_it_leaves_whole(tmp_path):
+    (batch := tmp_path / "claude.bat").write_text("wrapper %*")
+    assert client_command(str(batch), ["-p", "two words"]) == [str(batch), "-p", "two words"]
+    with pytest.raises(UserError, match="give the prompt on stdin"):
+        client_command(str(batch), ["-p", "one\ntwo"])

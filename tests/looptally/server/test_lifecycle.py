@@ -11,13 +11,16 @@ import apsw
 import psutil
 import pytest
 
+from looptally.server import listeners
+from mapping.model.errors import UserError
 from tests.support import otlp, wire
 from tests.support.pipeline import Pipeline
 from tests.support.sender import Sender
 from tests.support.server import Server, eventually
 
 # Permissions bind root too, once it has lost the right to override them.
-BOUND_BY_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
+IS_ROOT = os.name == "posix" and os.geteuid() == 0
+BOUND_BY_PERMISSIONS = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if IS_ROOT else []
 
 
 def test_the_greeting_says_where_it_listens_where_the_data_is_and_what_to_set(shared_server):
@@ -39,6 +42,7 @@ def test_it_listens_on_loopback_alone(shared_server):
     assert listening == {("127.0.0.1", shared_server.http_port), ("127.0.0.1", shared_server.grpc_port)}
 
 
+@pytest.mark.posix
 def test_the_store_is_for_its_owner_alone(shared_server):
     files = list(shared_server.folder.glob("store.db*"))
     assert [stat.S_IMODE(path.stat().st_mode) for path in files] == [0o600] * 3
@@ -53,7 +57,15 @@ def test_a_port_in_use_is_named_with_its_option(shared_server, tmp_path, transpo
     assert line.endswith(f"--{transport}-port")
 
 
+def test_a_port_that_answers_is_in_use_even_where_the_system_would_share_it(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as theirs:
+        monkeypatch.setattr(socket, "create_server", lambda *_, **__: "bound, as on macOS and Windows")
+        with pytest.raises(UserError, match="is in use"):
+            listeners.bind("127.0.0.1", theirs.getsockname()[1], "--http-port")
+
+
 @pytest.mark.parametrize("locked", ["folder", "file"])
+@pytest.mark.posix
 def test_an_unwritable_store_is_named_with_the_remedy(tmp_path, locked):
     store = tmp_path / "data" / "store.db"
     store.parent.mkdir()
@@ -78,6 +90,7 @@ def is_closed(port):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+@pytest.mark.posix
 def test_a_signal_drains_what_is_under_way_and_exits_with_zero(server, number):
     sender = Sender(server)
     over_http, over_grpc = (otlp.as_protobuf("traces", otlp.traces(sender.chat(span))) for span in (2, 3))
@@ -100,6 +113,7 @@ def test_a_signal_drains_what_is_under_way_and_exits_with_zero(server, number):
         assert stored.totals()["requests"] == 2
 
 
+@pytest.mark.posix
 def test_a_stalled_sender_cannot_keep_it_from_stopping_and_is_not_told_to_give_up(server):
     with wire.connect(server.http_port, wire.head(expect="100-continue", content_length=100)) as stalled:
         assert stalled.recv(100).startswith(b"HTTP/1.1 100 ")

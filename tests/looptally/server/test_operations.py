@@ -58,6 +58,7 @@ def test_every_label_of_the_process_comes_from_a_closed_list(sender):
     assert all(value in allowed[key] for key, value in labels if key != "le")
 
 
+@pytest.mark.posix
 def test_json_logs_are_an_object_a_line_and_bad_requests_add_none(start_server):
     server = start_server(env={"LOOPTALLY_LOG_FORMAT": "json"})
     server.request("POST", "/v1/traces", b"CANARY", JSON)

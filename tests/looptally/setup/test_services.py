@@ -119,6 +119,7 @@ def test_a_scheduled_task_starts_at_this_users_login_with_no_window_and_no_time_
     assert task.findtext(".//{*}Command").endswith("pythonw.exe")
     assert task.findtext(".//{*}Arguments") == r'-P -m looptally serve --claude-dir "C:\a & b\.claude"'
     assert task.findtext(".//{*}ExecutionTimeLimit") == "PT0S"
+    assert task.findtext(".//{*}Priority") == "5"
     service.remove()
     assert not service.file.exists()
     assert [call[0] for call in manager()] == ["/End", "/Create", "/Run", "/Query", "/End", "/Delete"]

@@ -1,8 +1,10 @@
 """`setup` on a machine with no service manager."""
 
 import json
+import os
 import shlex
 import socket
+import stat
 import subprocess
 import time
 import tomllib
@@ -10,12 +12,16 @@ import tomllib
 import pytest
 
 from looptally import config, places
-from looptally.setup.ports import usable_port
+from looptally.setup import plan
+from looptally.setup.ports import has_own_receiver, usable_port
+from mapping.model.errors import UserError
 from tests.support import otlp
 from tests.support.client_commands import write_json
+from tests.support.server import Server
 from tests.support.transcripts import TranscriptFile, response, user
 
 ENDPOINT, REPOSITORY = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_METRICS_INCLUDE_REPOSITORY"
+TELEMETRY = "CLAUDE_CODE_ENABLE_TELEMETRY"
 HOUR_MS = 3_600_000
 
 
@@ -25,6 +31,10 @@ def files_in(folder):
 
 def client_settings(claude):
     return json.loads((claude / "settings.json").read_text())
+
+
+def said(result):
+    return " ".join(result.out.split())
 
 
 def remembered():
@@ -145,7 +155,7 @@ def test_a_status_line_of_the_users_is_never_replaced_or_removed(set_up, looptal
         set_up("--yes")
     write_json(claude / "settings.json", (client_settings(claude) if when == "after" else {}) | {"statusLine": theirs})
     assert "You have one, and it stays" in set_up("--yes").out
-    looptally("setup", "--undo", "--yes")
+    assert "It stays, and calls looptally" in said(looptally("setup", "--undo", "--yes"))
     assert client_settings(claude) == {"statusLine": theirs}
     assert [path.name for path in claude.iterdir()] == ["settings.json"]
 
@@ -162,10 +172,169 @@ def test_telemetry_that_goes_to_another_receiver_stays_there(set_up, looptally, 
     looptally("connect", "--yes", "--endpoint", "https://tally.example", "--token", "SECRET")
     theirs = client_settings(claude)["env"]
     result = set_up("--yes")
-    assert "sends it to https://tally.example" in result.out
+    assert f"{ENDPOINT}=https://tally.example" in result.out
     assert client_settings(claude)["env"] == theirs
-    looptally("setup", "--undo", "--yes")
+    assert "keeps going to https://tally.example" in said(looptally("setup", "--undo", "--yes"))
     assert client_settings(claude) == {"env": theirs}
+
+
+@pytest.mark.parametrize("switch", [{TELEMETRY: "1"}, {}], ids=["on", "off"])
+@pytest.mark.parametrize(
+    "theirs",
+    [
+        {"OTEL_METRICS_EXPORTER": "prometheus"},
+        {"OTEL_LOGS_EXPORTER": "console, otlp"},
+        {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "grpc"},
+        {"OTEL_EXPORTER_OTLP_LOGS_ENDPOINT": "https://logs.example/v1/logs"},
+        {"BETA_TRACING_ENDPOINT": "https://traces.example"},
+    ],
+    ids=min,
+)
+def test_any_other_telemetry_is_left_alone_and_named(set_up, claude, switch, theirs):
+    write_json(claude / "settings.json", {"env": switch | theirs})
+    name, value = next(iter(theirs.items()))
+    assert f"{name}={value}" in said(set_up("--yes"))
+    assert client_settings(claude)["env"] == switch | theirs
+
+
+@pytest.mark.parametrize(("name", "connects"), [(ENDPOINT, True), ("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", False)])
+def test_another_programs_endpoint_in_the_shell_never_gets_the_telemetry(set_up, claude, monkeypatch, name, connects):
+    monkeypatch.setenv(name, "https://vendor.example")
+    set_up("--yes")
+    assert ("env" in client_settings(claude)) == connects
+
+
+@pytest.mark.parametrize(
+    "original",
+    [
+        b"{}",
+        b"{ }\n",
+        b'{"env":{},"big":1e400,"exact":0.10000000000000000001}',
+        b'\xef\xbb\xbf\r\n{\r\n\r\n\t"list": ["a", "}"] ,\r\n\t"env": {\r\n\t},\r\n\t"\\u00e9": {"env": 1}\r\n}',
+        b'{\n    "env": { "OTEL_LOG_USER_PROMPTS": 1, "KEY": "a\\"b" },\n\n    "hooks": {"//": 1, "//": 2}\n}\n\n',
+    ],
+)
+def test_undo_gives_the_clients_settings_back_byte_for_byte(set_up, looptally, claude, original):
+    write_json(claude / "settings.json", {}).write_bytes(original)
+    set_up("--yes")
+    before, after = json.loads(original), json.loads((claude / "settings.json").read_bytes())
+    assert after["env"][TELEMETRY] == "1"
+    assert after == before | {"env": after["env"], "statusLine": after["statusLine"]}
+    looptally("setup", "--undo", "--yes")
+    assert files_in(claude) == {claude / "settings.json": original}
+
+
+@pytest.mark.parametrize("settings", ["another port", "deleted"])
+def test_undo_finds_its_changes_after_edits(set_up, looptally, home, claude, ports, settings):
+    set_up("--yes")
+    edited = client_settings(claude)
+    edited["statusLine"]["padding"] = 2
+    write_json(claude / "settings.json", edited)
+    file = config.settings_file()
+    file.unlink() if settings == "deleted" else file.write_text(file.read_text().replace(str(ports[0]), "1234"))
+    looptally("setup", "--undo", "--yes")
+    assert files_in(home) == {}
+
+
+def test_a_port_that_was_edited_in_the_settings_reaches_the_client(set_up, looptally, claude, ports):
+    set_up("--yes")
+    first, second = (f"= {port} " for port in ports)
+    text = config.settings_file().read_text()
+    config.settings_file().write_text(text.replace(first, "?").replace(second, first).replace("?", second))
+    looptally("setup", "--yes")
+    assert client_settings(claude)["env"][ENDPOINT] == f"http://127.0.0.1:{ports[1]}"
+
+
+def test_undo_gives_a_line_of_the_users_its_value_back(set_up, looptally):
+    original = 'keep = ["agent"]  # mine\nstatusline = true\nretain = "9w"\n'
+    config.settings_file().parent.mkdir(parents=True)
+    config.settings_file().write_text(original)
+    set_up("--yes", "--keep", "project", "--no-statusline")
+    set_up("--yes", "--keep", "none")
+    assert (remembered()["keep"], remembered()["statusline"]) == ("none", False)
+    looptally("setup", "--undo", "--yes")
+    assert config.settings_file().read_text() == original
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("writes", range(5))
+def test_undo_leaves_nothing_of_a_setup_that_was_killed_at_any_write(
+    set_up, looptally, home, claude, monkeypatch, writes
+):
+    write_json(claude / "settings.json", {"model": "opus"})
+    before, replace, done = files_in(home), os.replace, []
+
+    def replace_or_die(draft, target):
+        if len(done) == writes:
+            patch.setattr(type(home), "unlink", lambda *_, **__: None)  # a killed process cleans nothing up
+            raise Killed
+        done.append(replace(draft, target))
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(os, "replace", replace_or_die)
+        set_up("--yes")
+    assert files_in(home) != before
+    looptally("setup", "--undo", "--yes")
+    assert files_in(home) == before
+
+
+@pytest.mark.posix
+def test_where_users_cannot_be_told_apart_private_tokens_keep_the_others_out(
+    set_up, looptally, home, claude, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(plan, "can_identify_peers", lambda: False)
+    files = [write_json(claude / "settings.json", {}), config.settings_file()]
+    files[1].parent.mkdir(parents=True)
+    files[1].write_text("# mine\n")
+    for file in files:
+        file.chmod(0o644)
+    before, shown, made = files_in(home), set_up("--yes"), remembered()
+    set_up("--yes")
+
+    assert remembered() == made
+    assert made["token"] not in shown.out and made["client-token"] not in shown.out
+    assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
+    name, _, value = client_settings(claude)["env"]["OTEL_EXPORTER_OTLP_HEADERS"].partition("=")
+    with Server(tmp_path / "server", env={"LOOPTALLY_CONFIG": str(files[1])}) as server:
+        json_body = {"content-type": "application/json"}
+        assert server.request("POST", "/v1/logs", b"{}", json_body | {name: value}).status == 200
+        assert server.request("GET", "/api/v1/usage", None, {name: f"Bearer {made['token']}"}).status == 200
+        assert server.request("POST", "/v1/logs", b"{}", json_body).status == 401
+        assert server.request("GET", "/api/v1/usage").status == 401
+    looptally("setup", "--undo", "--yes")
+    assert files_in(home) == before
+
+
+@pytest.mark.posix
+def test_the_usual_ports_are_taken_only_for_a_service_and_not_from_a_collector(manager, claude):
+    assert plan.may_take_usual_ports(claude, service=True)
+    assert not plan.may_take_usual_ports(claude, service=False)
+    write_json(claude / "settings.json", {"env": {TELEMETRY: "1", "OTEL_LOGS_EXPORTER": "otlp"}})
+    assert not plan.may_take_usual_ports(claude, service=True)
+
+
+def test_two_homes_with_no_service_get_different_ports(monkeypatch):
+    def port_of(user):
+        monkeypatch.setenv("LOOPTALLY_CONFIG", f"/home/{user}/config.toml")
+        return usable_port(None, 1318, "--http-port", may_take_usual=False)
+
+    assert len({port_of("one"), port_of("two"), 1318}) == 3
+
+
+@pytest.mark.posix
+def test_the_receiver_of_another_home_is_not_taken_for_ours(server):
+    assert has_own_receiver(server.http_port)
+    assert not has_own_receiver(server.http_port, in_this_home=True)
+
+
+def test_a_port_that_answers_is_taken_even_where_the_system_would_share_it(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as theirs:
+        monkeypatch.setattr(socket, "create_server", lambda *_: socket.socket())
+        with pytest.raises(UserError, match="taken by another program"):
+            usable_port(theirs.getsockname()[1], 1318, "--http-port")
 
 
 def test_an_organisations_credential_is_not_sent_to_a_port_of_ours(set_up, claude, managed):

@@ -28,7 +28,8 @@ def test_usage_is_exact_before_setup_with_the_receiver_and_without_it(machine):
     del machine.env["LOOPTALLY_DB"]
 
     costs = [turn(machine, "before")]
-    assert "in 1 turn and 2 requests" in " ".join(machine.looptally("setup", "--yes").split())
+    shown = machine.looptally("setup", "--yes", "--http-port", "4318", "--grpc-port", "4317")
+    assert "in 1 turn and 2 requests" in " ".join(shown.split())
     machine.serve()
     costs.append(turn(machine, "received"))
     # With no transcripts read yet, the name can only have come from the client.
