@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -55,15 +55,22 @@ def measure(
     # Loaded late, since the list of commands would wait for the receiver.
     from looptally.cli.terminal.reports.measured import summary_lines
     from looptally.measuring.files import write_summary
-    from looptally.measuring.measurement import run_command, summary_of
-    from looptally.measuring.records import copy_since
+    from looptally.measuring.measurement import run_command, run_unmeasured, summary_of
+    from looptally.measuring.records import copy_or_set_aside
 
     kept = kept_names(keep, label, person_key_file, needs_key=True)
     price_list = read_price_file(prices) if prices else None
     configure_logs(as_json=False)
-    with TemporaryDirectory(prefix="looptally-measure-") as folder, Store(str(Path(folder, "measure.db"))) as store:
-        for warning in use_prices(store, price_list, kept):
-            warn(warning)
+    with ExitStack() as opened:
+        store = None
+        with _only_a_warning("the command is not measured, since the temporary folder cannot hold a store"):
+            folder = opened.enter_context(TemporaryDirectory(prefix="looptally-measure-"))
+            created = opened.enter_context(Store(str(Path(folder, "measure.db"))))
+            for warning in use_prices(created, price_list, kept):
+                warn(warning)
+            store = created
+        if store is None:
+            sys.exit(run_unmeasured(words))
         run = run_command(list(words), store, kept, events_only=events_only)
         with _only_a_warning("there is no summary"):
             summary = summary_of(run, store, kept)
@@ -73,14 +80,14 @@ def measure(
             with redirect_stdout(sys.stderr):
                 screen.write(summary_lines(summary))
         if db:
-            with _only_a_warning("the records were not added to --db"), Store(db) as target:
-                copy_since(run.start, store, target)
+            with _only_a_warning("the records are lost"):
+                copy_or_set_aside(run.start, store, db)
     sys.exit(run.exit_code)
 
 
 @contextmanager
 def _only_a_warning(consequence: str) -> Iterator[None]:
-    """Once the command has run, no fault of ours may change its exit code."""
+    """No fault of ours may stop the command, or change its exit code."""
     try:
         yield
     except Exception as error:

@@ -2,8 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
+_warnings: ContextVar[list[str]] = ContextVar("warnings")
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)?)")
 # Controls, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -33,7 +36,18 @@ def complain(text: str) -> None:
 
 
 def warn(text: str) -> None:
+    _warnings.get([]).append(one_line(text))
     complain(f"warning: {one_line(text)}")
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Yield a list that also gets this thread's warnings, for a caller whose reader never sees stderr."""
+    token = _warnings.set([])
+    try:
+        yield _warnings.get()
+    finally:
+        _warnings.reset(token)
 
 
 def to_csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -34,6 +34,8 @@ def serve(toolbox: Toolbox) -> None:
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+        if call.name not in TOOLS:
+            raise MCPError(types.INVALID_PARAMS, f"there is no such tool; there are {', '.join(TOOLS)}")
         asker = Asker.here(dict(call.meta or {}).get(_TOOL_USE))
         try:
             text = await anyio.to_thread.run_sync(toolbox.answer, call.name, call.arguments or {}, asker)

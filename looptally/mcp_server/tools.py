@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from looptally.asking.last_turn import Asker, OpenReader, asking_turn, last_turn
-from looptally.asking.reader import whole_loop
+from looptally.asking.reader import Reader, whole_loop
+from looptally.display.text import collected_warnings
 from looptally.mcp_server.brief import MOST_ROWS, brief
 from looptally.mcp_server.emphasis import with_emphasis
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
 from storage.reports import table as reports
 from storage.reports.moments import zone_named
-from storage.reports.parameters import is_list, is_required
+from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, selection_of
 
 AnyReport = reports.Report[Any, Any]
 
@@ -23,6 +24,7 @@ TOOLS: Final[dict[str, AnyReport]] = {
 }
 _LAST, _CURRENT = "last", "current"
 _USUAL_LIMIT = 10
+_MOST_WARNINGS = 5
 _SET_BY_THE_USER = ("realm", "tz")
 _WORDS_OF_A_SCHEMA = ("type", "enum", "items", "description")
 _OWN_SCHEMAS: Final[dict[str, dict[str, Any]]] = {
@@ -60,9 +62,15 @@ class Toolbox:
     tz: str
 
     def answer(self, name: str, arguments: Mapping[str, Any], asker: Asker) -> str:
-        """Raises UserError."""
-        if (report := TOOLS.get(name)) is None:
-            raise UserError(f"there is no such tool; there are {', '.join(TOOLS)}")
+        """Raises UserError. An answer and an error both carry the warnings that a terminal would show."""
+        with collected_warnings() as warnings:
+            try:
+                text = self._answer(TOOLS[name], arguments, asker)
+            except UserError as error:
+                raise UserError(_with_warnings(warnings, str(error))) from None
+        return _with_warnings(warnings, text)
+
+    def _answer(self, report: AnyReport, arguments: Mapping[str, Any], asker: Asker) -> str:
         query = parse_query(report.query, self._completed(report, arguments))
         notes = []
         if getattr(query, "id", None) == _LAST:
@@ -73,6 +81,8 @@ class Toolbox:
             query = replace(query, session=own if isinstance(sessions, list) else own[0])
         with self.open_reader() as reader:
             answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
+            if isinstance(query, Selection | ActivityQuery):
+                notes += _if_nothing_matches(reader, selection_of(query))
         rows = min(query.limit, MOST_ROWS) if "limit" in query.parameters() else MOST_ROWS
         return "\n".join([*notes, brief(with_emphasis(report, answer), zone_named(self.tz), rows)])
 
@@ -95,6 +105,21 @@ class Toolbox:
         if session := (asking["session_id"] if asking else asker.session):
             return session
         raise UserError("session: the current one is known only inside Claude Code; `sessions` lists the ids")
+
+
+def _with_warnings(warnings: list[str], text: str) -> str:
+    distinct = list(dict.fromkeys(warnings))[:_MOST_WARNINGS]
+    return "\n".join([*(f"Warning: {each}" for each in distinct), text])
+
+
+def _if_nothing_matches(reader: Reader, selection: Selection) -> list[str]:
+    """An empty answer would otherwise read as all being well."""
+    given = {name: getattr(selection, name) for name in Selection.parameters()}
+    if reader.ask(reports.USAGE, UsageQuery(now=selection.now, **given))["totals"]["requests"]:
+        return []
+    filters = ", ".join([*selection.dimensions(), *(["session"] if selection.session else [])])
+    hint = f"`group_by` of `usage` lists the stored values of: {filters}." if filters else "`status` may say why."
+    return [f"No request matches the range and the filters, so this shows nothing about cost or problems. {hint}"]
 
 
 def _among(fields: Mapping[str, object], values: Mapping[str, object]) -> dict[str, object]:

@@ -1,11 +1,11 @@
-"""Notes the clients that run below this process.
+"""Notes the clients that a command starts.
 
 Telemetry would not name them all: a client hides its OTEL_* variables from the ones that it starts, and one that is
 killed early has sent nothing.
 """
 
-import os
 import time
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,21 +18,32 @@ from receiver.background import BackgroundThread
 _PAUSE_SECONDS = 0.01
 # A client gives its last exports up to five seconds.
 _FLUSH_SECONDS = 5
+_SCAN_PAUSE_SECONDS = 0.05
 
 
 class ClientWatch(BackgroundThread):
     def __init__(self, claude_folder: Path) -> None:
         self.sessions: set[str] = set()
+        # A process whose parent has ended is no longer below us, but it still has this variable.
+        self.marker = f"MEASURED_BY_LOOPTALLY_{uuid.uuid4().hex.upper()}"
         self._claude_folder = claude_folder
-        self._ours = {psutil.Process(os.getpid())}
+        self._root = psutil.Process()
+        self._ours: set[psutil.Process] = set()
         super().__init__("clients")
 
-    def wait_for_the_last(self) -> int:
-        """A script that is ended leaves its client to finish alone. Return how many are still running."""
+    def wait_for_the_last(self) -> tuple[int, int]:
+        """Return how many clients are still running, and how many other processes, which may yet become one."""
         deadline = time.monotonic() + _FLUSH_SECONDS
-        while (running := self._note_ours()) and time.monotonic() < deadline:
-            time.sleep(_PAUSE_SECONDS)
-        return running
+        # A scan can miss a process that is just starting another program, so only two empty ones count.
+        while processes := self._left_running() or self._left_running():
+            if time.monotonic() > deadline:
+                break
+        clients = self._note_ours()
+        return clients, max(processes - clients, 0)
+
+    def _left_running(self) -> int:
+        time.sleep(_SCAN_PAUSE_SECONDS)
+        return sum(map(self._is_ours, psutil.process_iter()))
 
     def _run(self) -> None:
         noted = None
@@ -48,8 +59,11 @@ class ClientWatch(BackgroundThread):
         return len(ours)
 
     def _is_ours(self, process: psutil.Process) -> bool:
-        """It is remembered, since a client whose parent has ended is no longer below us."""
+        """Whether it runs, and stems from the command. That is remembered, since it may lose its parents."""
         with suppress(psutil.Error):
-            if process not in self._ours and not self._ours.isdisjoint(process.parents()):
+            if process == self._root or process.create_time() < self._root.create_time():
+                return False
+            if process in self._ours or self._root in process.parents() or self.marker in process.environ():
                 self._ours.add(process)
-        return process in self._ours
+                return process.status() != psutil.STATUS_ZOMBIE
+        return False

@@ -1,5 +1,6 @@
 """Runs a command beside a receiver and a store of its own, so that all in that store is the command's."""
 
+import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from looptally.claude_code.settings import Configuration
 from looptally.display.text import warn
 from looptally.measuring.child import run_to_its_end
 from looptally.measuring.clients import ClientWatch
-from looptally.measuring.receiving import receiving
+from looptally.measuring.receiving import RefusalCount, receiving
 from looptally.measuring.records import fill_in
 from looptally.measuring.summary import Run, Summary, stored_sessions, summarise
 from looptally.places import claude_folder
@@ -28,9 +29,9 @@ _MILLISECOND = 10**6
 
 def run_command(command: Sequence[str], store: Store, keep: Keep, *, events_only: bool) -> Run:
     folder, is_client = claude_folder(None), Path(command[0]).name in _CLIENT_NAMES
-    # On Windows, a process cannot be started from a name such as `npx` alone.
-    program = find_client() if command[0] == "claude" else shutil.which(command[0]) or command[0]
-    with receiving(store, keep) as endpoint, closing(ClientWatch(folder)) as clients:
+    program = _program(command[0])
+    refusals = RefusalCount()
+    with receiving(store, keep, refusals) as endpoint, closing(ClientWatch(folder)) as clients:
         options = RunOptions(endpoint, None, None, events_only, "project" in keep.kinds, is_client)
         launch = prepare_launch(Configuration(folder), list(command[1:]), options)
         for warning in launch.warnings:
@@ -38,10 +39,19 @@ def run_command(command: Sequence[str], store: Store, keep: Keep, *, events_only
         # Transcripts give whole milliseconds.
         start, started = time.time_ns() // _MILLISECOND * _MILLISECOND, time.monotonic_ns()
         words = client_command(program, launch.arguments) if is_client else [program, *launch.arguments]
-        exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment)
+        exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment | {clients.marker: "1"})
         duration_ms = (time.monotonic_ns() - started) // _MILLISECOND
-        still_running = clients.wait_for_the_last()
-    return Run(start, duration_ms, exit_code, clients.sessions, still_running)
+        running_clients, running_processes = clients.wait_for_the_last()
+    return Run(start, duration_ms, exit_code, clients.sessions, running_clients, running_processes, refusals.count)
+
+
+def run_unmeasured(command: Sequence[str]) -> int:
+    return run_to_its_end([_program(command[0]), *command[1:]], os.environ)
+
+
+def _program(name: str) -> str:
+    # On Windows, a process cannot be started from a name such as `npx` alone.
+    return find_client() if name == "claude" else shutil.which(name) or name
 
 
 def summary_of(run: Run, store: Store, keep: Keep) -> Summary:

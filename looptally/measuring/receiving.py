@@ -20,18 +20,23 @@ from storage.store import Store
 _DRAIN_SECONDS = 2
 
 
-class _NoMetrics:
+class RefusalCount:
+    """Kept in memory, since the usual reason for a refusal is that the store cannot be written."""
+
+    count = 0
+
     def stored(self, signal: str, transport: str, batch: Batch, seconds: float) -> None: ...
 
-    def refused(self, refusal: Refusal) -> None: ...
+    def refused(self, refusal: Refusal) -> None:
+        self.count += 1
 
 
 @contextmanager
-def receiving(store: Store, keep: Keep) -> Iterator[str]:
+def receiving(store: Store, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
     """Yield the endpoint. Afterwards, all that was acknowledged is in the store."""
     with socket.create_server(("127.0.0.1", 0)) as listener, closing(CommitQueue(store.write, lambda _: None)) as queue:
         config = uvicorn.Config(
-            OtlpHttp(Receiver(queue, keep, Access(), _NoMetrics())),
+            OtlpHttp(Receiver(queue, keep, Access(), refusals)),
             ws="none",
             lifespan="off",
             log_config=None,

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Set
 from itertools import islice
 from pathlib import Path
 
+from looptally.display.text import warn
+from looptally.places import default_store
 from mapping.filter.names import Keep
 from mapping.model.batch import Batch
+from mapping.model.errors import UserError
 from receiver.pacing import ImportWriter
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportReport, Order, TranscriptImport
@@ -29,7 +32,20 @@ def fill_in(store: Store, claude_folder: Path, sessions: Set[str], keep: Keep) -
     return job.report
 
 
-def copy_since(start: int, source: Store, target: Store) -> None:
+def copy_or_set_aside(start: int, source: Store, location: str) -> None:
+    """The source is temporary, so what the target cannot take goes to a spare store in the user's data folder."""
+    try:
+        with Store(location) as target:
+            _copy_since(start, source, target)
+    except UserError as error:
+        warn(f"the records were not added to --db: {error}")
+        spare = str(Path(default_store()).with_name("measured.db"))
+        with Store(spare) as target:
+            _copy_since(start, source, target)
+        warn(f"they are kept in {spare}; give it to `looptally export --db`, and the result to `looptally import`")
+
+
+def _copy_since(start: int, source: Store, target: Store) -> None:
     writer, realm = ImportWriter(target), realm_for(target, [])
     for batch in _batches(source, start, writer):
         writer.write(Delivery(realm, batch))

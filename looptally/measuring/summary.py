@@ -13,7 +13,15 @@ from storage.reports.loops import Loop
 from storage.reports.parameters import LoopsQuery, Query, Selection, ToolsQuery, UsageQuery
 from storage.reports.totals import TimeOfLoops, Totals
 
-Hole = Literal["silent_sessions", "open_turns", "running_clients", "lost_events", "unreadable_transcripts"]
+Hole = Literal[
+    "silent_sessions",
+    "open_turns",
+    "running_clients",
+    "running_processes",
+    "refused_exports",
+    "lost_events",
+    "unreadable_transcripts",
+]
 
 
 class Run(NamedTuple):
@@ -22,6 +30,8 @@ class Run(NamedTuple):
     exit_code: int
     sessions: Set[str]
     running_clients: int
+    running_processes: int
+    refused_exports: int
 
 
 class ModelTotals(TypedDict):
@@ -69,6 +79,8 @@ def summarise(reader: Reader, run: Run, unreadable_transcripts: int) -> Summary:
         "silent_sessions": len(run.sessions - stored_sessions(reader)),
         "open_turns": sum(_is_open(loop, run.exit_code) for loop in loops),
         "running_clients": run.running_clients,
+        "running_processes": run.running_processes,
+        "refused_exports": run.refused_exports,
         "lost_events": reader.ask(reports.STATUS, Query())["lost_events"] or 0,
         "unreadable_transcripts": unreadable_transcripts,
     }

@@ -31,6 +31,7 @@ class ClientInput(NamedTuple):
     model: str | None
     is_fast: bool
     session_usd: float | None
+    started: float | None
     context_tokens: float | None
     context_percent: float | None
     cache: Cache | None
@@ -43,12 +44,14 @@ def parse(data: bytes, now: float) -> ClientInput:
     # Older clients give the session's sum as `total_input_tokens`.
     counts = [number(at(context, "current_usage", kind), _MOST_TOKENS) for kind in _INPUT_COUNTS]
     limits = (_limit(name, at(document, "rate_limits", name)) for name in _LIMITS)
+    elapsed_ms = number(at(document, "cost", "total_duration_ms"), now * 1000)
     return ClientInput(
         session=_name(at(document, "session_id")),
         prompt=_name(at(document, "prompt_id")),
         model=_name(at(document, "model", "id")),
         is_fast=at(document, "fast_mode") is True,
         session_usd=number(at(document, "cost", "total_cost_usd"), _MOST_USD),
+        started=None if elapsed_ms is None else now - elapsed_ms / 1000,
         context_tokens=sum(filter(None, counts)) or None,
         context_percent=number(at(context, "used_percentage"), _MOST_PERCENT),
         cache=_cache(at(document, "prompt_cache"), now),

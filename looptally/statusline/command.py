@@ -8,9 +8,8 @@ from datetime import datetime, time
 from looptally import config
 from looptally.display.figures import BOUND_SIGNS, ESTIMATE
 from looptally.statusline import client_input, line, memory, receiver
-from looptally.statusline.client_input import ClientInput, Limit, at
+from looptally.statusline.client_input import ClientInput, at
 from looptally.statusline.memory import Memory, digest
-from mapping.claude_code.plan_limits import WINDOW_SECONDS
 from mapping.model.errors import UserError
 
 _CLIENTS_MARGIN = 4
@@ -32,15 +31,14 @@ def draw(data: bytes) -> str:
     midnight = datetime.combine(now.date(), time(), now.tzinfo)
     seen = client_input.parse(data, now.timestamp())
     before = memory.recall(seen.session) if seen.session else Memory()
-    known = before.after(seen, midnight.timestamp())
-    limits = _limits_to_send(seen, before)
+    known = before.after(seen, now.timestamp(), midnight.timestamp())
     try:
-        replies = receiver.consult(seen, midnight.astimezone().isoformat(), limits)
+        replies = receiver.consult(seen, midnight.astimezone().isoformat(), known.terminal.unsent_since)
         trouble = "receiver down" if replies.is_down else None
     except UserError:
         replies, trouble = receiver.Replies(), "bad settings"
-    if limits:
-        known = known._replace(limits_sent=digest(limits) if replies.took_limits else None)
+    if replies.took_limits:
+        known = known.with_limits_sent()
     known = _with_answer(known, seen, replies.answer)
     if seen.session and known != before:
         memory.keep(seen.session, known)
@@ -60,12 +58,6 @@ def _now() -> datetime:
     return datetime.now()
 
 
-def _limits_to_send(seen: ClientInput, before: Memory) -> list[Limit]:
-    """They are news after a response, which the cost shows, and until the receiver has taken them."""
-    limits = [limit for limit in seen.limits if limit.resets and limit.name in WINDOW_SECONDS]
-    return limits if digest(limits) != before.limits_sent or seen.session_usd != before.session_usd else []
-
-
 def _with_answer(known: Memory, seen: ClientInput, answer: object) -> Memory:
     lifetime = (seen.cache and seen.cache.lifetime) or "5m"
     if (cache := digest(seen.model, seen.is_fast, lifetime)) != known.cache:
@@ -80,7 +72,7 @@ def _with_answer(known: Memory, seen: ClientInput, answer: object) -> Memory:
 
 def _costs(seen: ClientInput, known: Memory, answer: object) -> line.Costs:
     tokens, price = seen.cache and seen.cache.tokens_if_cold, known.cache_write_usd
-    costs = line.Costs(known.turn_usd, cold_start=tokens * price / 1e6 if tokens and price else None)
+    costs = line.Costs(known.terminal.turn_usd, cold_start=tokens * price / 1e6 if tokens and price else None)
     if known.others_today_usd is None:
         return costs
     own = known.own_today_usd or 0

@@ -7,50 +7,88 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from platformdirs import user_cache_path
 
 from looptally.statusline.client_input import ClientInput, at, decoded, number
+from mapping.claude_code.plan_limits import WINDOW_SECONDS
 
-_KEPT_SECONDS = 3 * 24 * 3600
+# Longer than a weekly window, so that an idle terminal's figures are never taken for new ones.
+_KEPT_SECONDS = 8 * 24 * 3600
+_MOST_TERMINALS = 8
+_START_SLACK_SECONDS = 5
 
 
-class Memory(NamedTuple):
-    """Digests stand for ids and names, and None is not known."""
+class Terminal(NamedTuple):
+    """One process that has the session open. Each has a total of its own. A digest stands for the prompt's id."""
 
+    started: float | None = None
     session_usd: float | None = None
     prompt: float | None = None
     turn_usd: float | None = None
+    five_hour: float | None = None
+    seven_day: float | None = None
+    unsent_since: float | None = None  # when the two percentages came, until the receiver has taken them
+
+
+class Memory(NamedTuple):
+    """None is not known."""
+
     midnight: float | None = None
     own_today_usd: float | None = None  # this session's, by the client
     others_today_usd: float | None = None  # the other sessions', as the receiver last said
-    cache: float | None = None  # the model, speed and lifetime that the price is for
+    cache: float | None = None  # a digest of the model, speed and lifetime that the price is for
     cache_write_usd: float | None = None  # a million tokens
-    limits_sent: float | None = None
+    terminals: tuple[Terminal, ...] = ()  # the one that drew last comes first
 
-    def after(self, seen: ClientInput, midnight: float) -> "Memory":
-        """Return it with the client's latest total taken in."""
+    @property
+    def terminal(self) -> Terminal:
+        return self.terminals[0] if self.terminals else Terminal()
+
+    def after(self, seen: ClientInput, now: float, midnight: float) -> "Memory":
+        """Return the memory with the client's latest figures taken in."""
         memory = self
         if midnight != self.midnight:
             memory = memory._replace(midnight=midnight, own_today_usd=None, others_today_usd=None)
         if seen.session_usd is None:
             return memory
-        prompt, grown = digest(seen.prompt) if seen.prompt else None, self._growth(seen.session_usd)
-        memory = memory._replace(session_usd=seen.session_usd, prompt=prompt)
+        percents = {limit.name: limit.percent for limit in seen.limits}
+        prompt = digest(seen.prompt) if seen.prompt else None
+        latest = Terminal(seen.started, seen.session_usd, prompt)
+        latest = latest._replace(five_hour=percents.get("five_hour"), seven_day=percents.get("seven_day"))
+        before = self._earlier_state_of(latest)
+        grown = seen.session_usd - (before.session_usd or 0) if before else 0
         # Before any prompt, a resumed session's total is what it spent earlier.
-        if prompt is None or grown is None:
-            return memory._replace(turn_usd=None)
-        so_far = self.turn_usd if prompt == self.prompt else 0
-        return memory._replace(
-            turn_usd=None if so_far is None else so_far + grown, own_today_usd=(memory.own_today_usd or 0) + grown
-        )
+        if prompt is not None and (before or not seen.session_usd):
+            so_far = before.turn_usd if before and before.prompt == prompt else 0
+            latest = latest._replace(turn_usd=None if so_far is None else so_far + grown)
+            memory = memory._replace(own_today_usd=(memory.own_today_usd or 0) + grown)
+        # An idle terminal repeats its old percentages. Only those that a response has just brought are news.
+        if before:
+            has_changed = any(percents[name] != getattr(before, name) for name in percents.keys() & WINDOW_SECONDS)
+            latest = latest._replace(unsent_since=now if grown or has_changed else before.unsent_since)
+        elif prompt is not None and seen.session_usd:
+            latest = latest._replace(unsent_since=now)
+        others = [each for each in self.terminals if each is not before]
+        return memory._replace(terminals=(latest, *others)[:_MOST_TERMINALS])
 
-    def _growth(self, session_usd: float) -> float | None:
-        if self.session_usd is not None and session_usd >= self.session_usd:
-            return session_usd - self.session_usd
-        return None if session_usd else 0
+    def with_limits_sent(self) -> "Memory":
+        return self._replace(terminals=(self.terminal._replace(unsent_since=None), *self.terminals[1:]))
+
+    def _earlier_state_of(self, latest: Terminal) -> Terminal | None:
+        """The input names no process. But a process's total never falls, and it never goes back to having no prompt."""
+
+        def growth(earlier: Terminal) -> float:
+            return (latest.session_usd or 0) - (earlier.session_usd or 0)
+
+        def likeness(earlier: Terminal) -> tuple[bool, bool, float, bool]:
+            is_same_start = abs((earlier.started or 0) - (latest.started or 0)) < _START_SLACK_SECONDS
+            return earlier.prompt == latest.prompt, is_same_start, -growth(earlier), earlier.prompt is None
+
+        possible = (each for each in self.terminals if growth(each) >= 0 and (latest.prompt or not each.prompt))
+        return max(possible, key=likeness, default=None)
 
 
 def digest(*parts: object) -> int:
@@ -62,7 +100,13 @@ def recall(session: str) -> Memory:
         document = decoded(_file_of(session).read_bytes())
     except OSError:
         return Memory()
-    return Memory(*(number(at(document, name), 2**53) for name in Memory._fields))
+    kept = at(document, "terminals")
+    terminals = tuple(Terminal(**_numbers(each, Terminal._fields)) for each in (kept if isinstance(kept, list) else ()))
+    return Memory(**_numbers(document, Memory._fields))._replace(terminals=terminals)
+
+
+def _numbers(node: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: number(at(node, name), 2**53) for name in names}
 
 
 def keep(session: str, memory: Memory) -> None:
@@ -72,7 +116,7 @@ def keep(session: str, memory: Memory) -> None:
     with suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         is_new = not path.exists()
-        draft.write_text(json.dumps(memory._asdict()))
+        draft.write_text(json.dumps(memory._asdict() | {"terminals": [each._asdict() for each in memory.terminals]}))
         draft.replace(path)
         if is_new:
             _remove_older_than(path.parent, path.stat().st_mtime - _KEPT_SECONDS)

@@ -4,6 +4,7 @@ It writes HTTP to a socket itself, since loading a client library takes longer t
 """
 
 import json
+import os
 import socket
 import time
 from contextlib import suppress
@@ -26,7 +27,7 @@ class Replies(NamedTuple):
     took_limits: bool = False
 
 
-def consult(seen: ClientInput, midnight: str, limits: list[Limit]) -> Replies:
+def consult(seen: ClientInput, midnight: str, limits_time: float | None) -> Replies:
     """Ask, and pass the limits on. Another machine is too far away, and its figures would be those of a whole team."""
     url = parse_url(_address())
     if url is None or url.scheme != "http" or not url.hostname or not is_loopback(url.hostname):
@@ -37,14 +38,17 @@ def consult(seen: ClientInput, midnight: str, limits: list[Limit]) -> Replies:
     query = urlencode({name: value for name, value in question.items() if value})
     host, base = url.netloc.rpartition("@")[2], url.path.rstrip("/")
     requests = [_request(f"GET {base}/api/v1/statusline?{query}", host, config.setting("token"))]
-    if limits:
-        requests.append(_request(f"POST {base}/v1/metrics", host, config.setting("client-token"), _export(limits)))
+    limits = [limit for limit in seen.limits if limit.resets and limit.name in WINDOW_SECONDS]
+    if limits and limits_time:
+        export = _export(limits, limits_time)
+        requests.append(_request(f"POST {base}/v1/metrics", host, config.setting("client-token"), export))
     deadline = time.monotonic() + PATIENCE_SECONDS
     try:
         # As bytes, the host needs no IDNA codec.
-        connections = [_sent(request, url.hostname.encode(), url.port or 80, deadline) for request in requests]
-    except OSError:
-        return Replies(is_down=True)
+        connections = [_sent(request, url.hostname.encode(), url.port or 80) for request in requests]
+    except OSError as error:
+        # A time-out only shows a busy machine, except on Windows, which takes seconds to refuse a connection.
+        return Replies(is_down=isinstance(error, ConnectionRefusedError) or os.name == "nt")
     answer, *receipts = (_answer(connection, deadline) for connection in connections)
     return Replies(False, answer, receipts == [{}])
 
@@ -59,12 +63,12 @@ def _address() -> str:
     return places.receiver_address()
 
 
-def _export(limits: list[Limit]) -> bytes:
+def _export(limits: list[Limit], moment: float) -> bytes:
     points = [
         {
             "attributes": [{"key": "window", "value": {"stringValue": name}}],
             "startTimeUnixNano": str((round(resets or 0) - WINDOW_SECONDS[name]) * 10**9),
-            "timeUnixNano": str(time.time_ns()),
+            "timeUnixNano": str(int(moment * 10**9)),
             "asDouble": percent,
         }
         for name, percent, resets in limits
@@ -81,8 +85,8 @@ def _request(method_and_target: str, host: str, token: str | None, body: bytes =
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def _sent(request: bytes, host: bytes, port: int, deadline: float) -> socket.socket:
-    connection = socket.create_connection((host, port), _left_until(deadline))  # type: ignore[arg-type]
+def _sent(request: bytes, host: bytes, port: int) -> socket.socket:
+    connection = socket.create_connection((host, port), PATIENCE_SECONDS)  # type: ignore[arg-type]
     connection.sendall(request)
     return connection
 
@@ -91,14 +95,10 @@ def _answer(connection: socket.socket, deadline: float) -> object:
     reply = b""
     with connection, suppress(OSError):
         while len(reply) < MAX_BYTES:
-            connection.settimeout(_left_until(deadline))
+            # With no time left, a socket still gives what has already come.
+            connection.settimeout(max(deadline - time.monotonic(), 0))
             if not (more := connection.recv(65536)):
                 head, _, body = reply.partition(b"\r\n\r\n")
                 return decoded(body) if head.split(b" ")[1:2] == [b"200"] else None
             reply += more
     return None
-
-
-def _left_until(deadline: float) -> float:
-    """With no time left, a socket still gives what has already come."""
-    return max(deadline - time.monotonic(), 0)

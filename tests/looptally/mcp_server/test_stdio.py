@@ -5,7 +5,7 @@ import time
 
 import anyio
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 from storage.reports.table import REPORTS
 from tests.support.pipeline import Pipeline
@@ -21,6 +21,9 @@ def test_it_lists_a_read_only_tool_for_each_report_and_outlives_a_missing_store(
     async def converse():
         async with Client(server) as client:
             tools, before = (await client.list_tools()).tools, await client.call_tool("usage", {})
+            with pytest.raises(MCPError, match="no such tool") as unknown:
+                await client.call_tool("forget", {})
+            assert unknown.value.code == -32602
             with Pipeline(db) as pipeline:
                 pipeline.events(*turn(time.time() - HOUR, 1.25, 2))
             return tools, before, await client.call_tool("usage", {"since": "1d"})

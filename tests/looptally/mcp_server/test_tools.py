@@ -9,6 +9,7 @@ import pytest
 from looptally.asking import last_turn
 from looptally.asking.last_turn import Asker
 from looptally.asking.local import LocalReader
+from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, brief
 from looptally.mcp_server.tools import TOOLS, Toolbox
 from mapping.model.errors import UserError
@@ -109,12 +110,29 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
         ("usage", {"session": "current"}, "only inside Claude Code"),
         ("loop", {"id": "0" * 16}, "no loop with this id"),
         ("loop", {}, "no loop has made a request yet"),
-        ("forget", {}, "no such tool"),
     ],
 )
 def test_a_bad_question_gets_its_cause(ask, name, arguments, message):
     with pytest.raises(UserError, match=message):
         ask(name, **arguments)
+
+
+@pytest.mark.parametrize("name", ["advice", "usage", "loops", "tools", "activity"])
+def test_a_question_that_matches_no_request_says_so(ask, earlier_turns, name):
+    assert "No request matches" not in ask(name)
+    assert ask(name, until="2020-01-01").startswith("No request matches")
+    assert "lists the stored values of: project." in ask(name, project="mispelt")
+
+
+def test_a_failed_import_is_told_once_in_an_answer_and_in_an_error(pipeline):
+    def open_reader():
+        warn("new transcripts were not imported")
+        return nullcontext(LocalReader(pipeline.store))
+
+    toolbox = Toolbox(open_reader, [], "UTC")
+    assert toolbox.answer("usage", {}, Asker()).startswith("Warning: new transcripts were not imported\n")
+    with pytest.raises(UserError, match=r"^Warning: new transcripts were not imported\nno loop"):
+        toolbox.answer("loop", {}, Asker())
 
 
 def test_a_model_cannot_reach_past_the_chosen_realms(pipeline):

@@ -28,13 +28,12 @@ body = sys.argv[1].replace("NOW", str(time.time_ns())).encode()
 url = os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] + "/v1/logs"
 urllib.request.urlopen(urllib.request.Request(url, body, {"content-type": "application/json"}))
 """
-# It registers as a client does, and outlives its parent until a file says that it may end.
+# It loses its parent, then registers as a client does, and runs until a file says that it may end.
 LINGERER = """
 import json, os, pathlib, time
-if os.fork():
-    time.sleep(1.5)
-else:
+if not os.fork():
     os.closerange(0, 3)
+    time.sleep(0.5)
     record = {"pid": os.getpid(), "sessionId": "0b6f3a52-7c1e-4d0a-9a41-5d2f8e6c1b90", "startedAt": time.time() * 1000}
     pathlib.Path(os.environ["CLAUDE_CONFIG_DIR"], "sessions", "1.json").write_text(json.dumps(record))
     deadline = time.monotonic() + 60
@@ -120,13 +119,41 @@ def test_json_replaces_its_file_and_the_usual_store_is_left_alone(measure, db, m
     assert not db.exists()
 
 
-def test_a_summary_or_store_that_cannot_be_written_is_no_gate(measure):
+def test_a_summary_or_store_that_cannot_be_written_is_no_gate_and_loses_no_record(measure, home):
     Path("file").write_text("not a store" * 100)
     done = measure("--summary", "file/summary.md", "--db", "file", *spending(1.25))
     assert done.returncode == 0
     assert "Claude Code cost $1.25" in done.stderr
     assert "warning: file/summary.md was not written" in done.stderr
     assert "warning: the records were not added to --db" in done.stderr
+    (spare,) = home.rglob("measured.db")
+    assert str(spare) in done.stderr
+    assert float(totals(spare)["cost"]["usd"]) == 1.25
+
+
+def test_with_no_room_for_its_store_it_still_runs_the_command(measure):
+    import resource
+
+    def allow_only_tiny_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = measure(*python("print('ran'); exit(3)"), preexec_fn=allow_only_tiny_files, env=environment)
+    assert (done.returncode, done.stdout) == (3, "ran\n")
+    assert "warning: the command is not measured" in done.stderr
+
+
+def test_a_refused_export_marks_the_total(measure):
+    measure("--summary", "summary.json", *python(SENDER, "{"))
+    assert json.loads(Path("summary.json").read_text())["missing"] == {"refused_exports": 1}
+
+
+def test_a_process_that_may_yet_start_a_client_marks_the_total(measure):
+    measure("--summary", "summary.json", "/bin/sh", "-c", "/bin/sleep 60 >/dev/null 2>&1 & echo $! > pid")
+    os.kill(int(Path("pid").read_text()), signal.SIGKILL)
+
+    summary = json.loads(Path("summary.json").read_text())
+    assert (summary["totals"]["bound"], summary["missing"]) == ("lower", {"running_processes": 1})
 
 
 def test_a_turn_that_stops_between_two_exports_marks_the_total(measure):

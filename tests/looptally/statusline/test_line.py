@@ -52,12 +52,26 @@ def test_with_the_receiver_down_it_has_all_that_the_client_knows(draw, monkeypat
         # Resumed, with the earlier total and without.
         ([(0, "a"), (2, "a"), (9, None), (10, "b")], ["turn $0.00", "turn $2.00", "session $9.00", "turn $1.00"]),
         ([(0, "a"), (2, "a"), (0, None), (1, "b")], ["turn $0.00", "turn $2.00", None, "turn $1.00"]),
+        # Open in two terminals, each with a total of its own.
+        (
+            [(0, "a"), (5, "a"), (0, None), (1, "b"), (7, "c"), (4, "d"), (8, "c")],
+            ["turn $0.00", "turn $5.00", None, "turn $1.00", "turn $2.00", "turn $3.00", "turn $3.00"],
+        ),
         # An older client names no prompt.
         ([(0, None), (2, None)], [None, "session $2.00"]),
     ],
 )
 def test_a_turn_costs_what_the_clients_total_grew_by(draw, runs, expected):
     assert [draw(status(*run))[0] for run in runs] == [each or DOWN for each in expected]
+
+
+def test_terminals_with_close_totals_are_told_apart_by_their_start(draw):
+    def drawn(hours_open, usd, prompt):
+        return draw(status(prompt=prompt, cost={"total_cost_usd": usd, "total_duration_ms": hours_open * 3_600_000}))
+
+    drawn(2, 5, "a")
+    drawn(1, 6, None)
+    assert drawn(2, 8, "b")[0] == "turn $3.00"
 
 
 def test_sessions_side_by_side_keep_their_own_turns(draw):
@@ -148,7 +162,9 @@ def test_it_remembers_numbers_only_and_not_for_long(draw, home):
     (new,) = home.rglob("*.json")
     assert new != old
     assert "CANARY" not in new.name
-    assert {type(value) for value in json.loads(new.read_text()).values()} <= {int, float, type(None)}
+    kept = json.loads(new.read_text())
+    (terminal,) = kept.pop("terminals")
+    assert {type(value) for value in (kept | terminal).values()} <= {int, float, type(None)}
     new.write_text('{"session_usd": "damaged"')
     assert draw(status(3, "a", session_id="CANARY-2"))[0] == "session $3.00"
 

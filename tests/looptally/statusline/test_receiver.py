@@ -88,6 +88,27 @@ def test_limits_reach_the_store_as_numbers_also_after_an_outage(draw, server):
     assert b"CANARY" not in server.written()
 
 
+def test_a_reset_lowers_the_limit_and_an_idle_session_does_not_bring_the_old_figure_back(draw, server):
+    old = limits(42, 92)
+    new = old | {"seven_day": old["seven_day"] | {"used_percentage": 3}}
+    draw(status(1, "a", rate_limits=old, session_id="idle"))
+    draw(status(1, "b", rate_limits=new))
+
+    # Its five-hour window ends, and then it is cleared.
+    draw(status(1, "a", rate_limits={"seven_day": old["seven_day"]}, session_id="idle"))
+    draw(status(0, rate_limits=old, session_id="cleared"))
+    assert used(server)["seven_day"] == 3
+
+
+@pytest.mark.posix
+def test_a_slow_connection_is_not_a_receiver_that_is_down(draw, monkeypatch):
+    def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(socket, "create_connection", time_out)
+    assert draw(status(2)) == ["session $2.00"]
+
+
 def test_it_finds_the_receiver_that_connect_chose_and_uses_its_tokens(draw, start_server, claude, monkeypatch):
     server = start_server("--read-token", READ, "--ingest-token", f"me={INGEST}")
     server.headers = {"authorization": f"Bearer {READ}"}
