@@ -1,14 +1,16 @@
 """Records as JSON in the agent-loop v0 envelope."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 from mapping.filter import names
 from mapping.model import keys, record
-from mapping.model.record import Point, Record
+from mapping.model.record import Erasure, Point, Record
 
 AGENT = "claude_code"
 _OPERATIONS = (record.INTERACTION, record.CHAT, record.TOOL)
+_TOMBSTONES_A_LINE = 1000
 UNAVAILABLE_KEY = "agent_harness.unavailable"
 VERSION_KEY = "agent_harness.source.version"
 _IDENTITY = "agent_harness.source.record.identity"
@@ -89,3 +91,12 @@ def point_to_json(point: Point) -> dict[str, Any]:
         "value": point.value,
         "attributes": dict(point.attributes),
     }
+
+
+def erasure_to_json(erasure: Erasure) -> Iterator[dict[str, Any]]:
+    """Hashes are written as text, since many programs round a 64-bit number."""
+    if erasure.horizon:
+        yield {"record_kind": "erasure", "pruned_before": rfc3339(erasure.horizon)}
+    hashes = [key.to_bytes(8, signed=True).hex() for key in erasure.tombstones]
+    for at in range(0, len(hashes), _TOMBSTONES_A_LINE):
+        yield {"record_kind": "erasure", "tombstones": hashes[at : at + _TOMBSTONES_A_LINE]}

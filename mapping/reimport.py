@@ -22,7 +22,7 @@ from mapping.filter.rules import Rule
 from mapping.lenient_json import whole_as_int
 from mapping.model import keys, record
 from mapping.model.batch import Batch, Drop
-from mapping.model.record import Identity, Point, Record, Temporality
+from mapping.model.record import Erasure, Identity, Point, Record, Temporality
 
 _KNOWN_PROFILE = re.compile(r"claude_code/[1-9]\d{0,3}", re.ASCII)
 _REASONS = ("not_exposed", "not_observed", "not_applicable", "redacted", "incomplete", "invalid")
@@ -41,6 +41,16 @@ def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
         _read_point(document, name, attributes, keep, batch)
     else:
         _read_record(document, name.partition(" ")[0], attributes, keep, batch)
+
+
+def read_erasure(document: Mapping[str, Any]) -> Erasure | None:
+    """Return None if a value is invalid."""
+    hashes, before = document.get("tombstones", []), document.get("pruned_before")
+    if not isinstance(hashes, list) or any(len(_id(each)) != 8 for each in hashes):
+        return None
+    if before is not None and not _nanoseconds(before):
+        return None
+    return Erasure({int.from_bytes(_id(each), signed=True) for each in hashes}, _nanoseconds(before))
 
 
 def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any], keep: Keep, batch: Batch) -> None:

@@ -12,7 +12,7 @@ import msgspec
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.errors import UserError
-from mapping.model.record import Point, Record
+from mapping.model.record import Erasure, Point, Record
 from storage.delivery import Delivery
 from storage.engines.opening import is_url, open_database
 from storage.engines.protocol import EACH_REALM, Transaction
@@ -24,14 +24,15 @@ from storage.records import reading as records
 from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, every_realm, reachable_realms
 from storage.records.tallies import Tally, add_to_tallies, tallies_of
-from storage.records.tombstones import buried_among, session_key
+from storage.records.tombstones import buried_among, erasure_of, remember, session_key
 from storage.records.writing import DeliveryWriter, PackedDeliveries
 from storage.reports.status import Damage, UnpricedModel, damage, left_to_rebuild, unpriced_models
 from storage.reports.table import A, Q, Report
 from storage.reports.view import ForwardStatus, Server, View
-from storage.updating.erasure import Erased, Eraser, bar_imports
+from storage.updating.erasure import Erased, Eraser
 from storage.updating.named import Name
-from storage.updating.realms import move_realm
+from storage.updating.old_ids import rewrite_old_ids
+from storage.updating.realms import move_realm, moved_realms
 from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing, start_rebuild
 from storage.updating.repair import repair
 from storage.updating.updater import BULK_RECORDS_A_STEP, RECORDS_A_STEP, LedgerUpdater
@@ -57,6 +58,7 @@ class Store:
         self.location_for_writers = None if only_reading else location  # it may hold a password
         self._repairing = threading.Lock()
         self._is_beyond_repair = False
+        self._past_damage(partial(rewrite_old_ids, self._database))
 
     def __enter__(self) -> Self:
         return self
@@ -218,25 +220,43 @@ class Store:
         """Realms with the same number lie on one server, and so can be written or not together."""
         return self._database.node_of(realm)
 
-    def live_realms(self) -> list[str]:
-        """Return the realms that telemetry was sent to, or that a receiver waits for."""
-        return sorted({each.realm for each in self._tallies() if each.kind == "expected" or _is_telemetry(each)})
+    def live_realms(self) -> dict[str, int]:
+        """Return the realms that telemetry was sent to or that a receiver waits for, with their last arrival or 0."""
+        live = [each for each in self._tallies() if each.kind == "expected" or _is_telemetry(each)]
+        return {each.realm: each.last for each in sorted(live, key=lambda tally: tally.last)}
+
+    def expects_telemetry(self, realm: str) -> bool:
+        return any((each.realm, each.kind) == (realm, "expected") for each in self._tallies())
 
     def expect_telemetry(self, realm: str) -> None:
         with self._database.writing([realm]) as tx:
             add_realms(tx, [realm])
             add_to_tallies(tx, Counter([(realm, "expected", "")]), 0)
 
-    def realms_with_sessions(self, sessions: Collection[str]) -> set[str]:
-        query = "SELECT 1 FROM presence WHERE realm = ? AND session = ? LIMIT 1"
-        rows = self._read_reachable(
+    def sessions_by_realm(self, sessions: Collection[str]) -> dict[str, set[str]]:
+        """Return which of these sessions each realm has."""
+        query = "SELECT session FROM presence WHERE realm = ? AND session = ? LIMIT 1"
+        if sessions:
+            self.settle()
+        found: dict[str, set[str]] = {}
+        for realm, session in self._read_reachable(
             lambda tx, realms: [row for id in sessions for row in tx.rows_of_each(realms, query, [EACH_REALM, id])]
-        )
-        return {realm for realm, _ in rows}
+        ):
+            found.setdefault(realm, set()).add(session)
+        return found
 
     def move_realm(self, source: str, target: str) -> None:
+        """A session that was forgotten in either realm is forgotten in both."""
+        for realm, other in ((source, target), (target, source)):
+            buried = set(self.erasure_of(other).tombstones)
+            sessions = self.sessions_starting("", [realm]) if buried else []
+            if [self.forget(session, [realm]) for session in sessions if session_key(session) in buried]:
+                self.scrub(while_serving=True)
         with self._database.writing() as tx:
             move_realm(tx, source, target)
+
+    def moved_realms(self) -> dict[str, str]:
+        return self._read_reachable(moved_realms)
 
     def file_stamps(self, realm: str) -> dict[int, int]:
         return dict(self._read(lambda tx: tx.rows("SELECT id, stamp FROM files WHERE realm = ?", [realm]), [realm]))
@@ -281,14 +301,14 @@ class Store:
         stopping: Callable[[], bool] = lambda: False,
     ) -> Erased:
         """Delete the rows. Their bytes stay in the files until `scrub`."""
-        eraser = Eraser(self._database, self._updater, dry_run=dry_run, stopping=stopping)
+        eraser = Eraser(self._database, self._updater, whole_store=not realms, dry_run=dry_run, stopping=stopping)
         for realm in self._among(realms):
             self._past_damage(partial(eraser.prune, realm, before))
         return eraser.erased
 
     def forget(self, session_or_name: str | Name, realms: Sequence[str] = (), *, dry_run: bool = False) -> Erased:
         """Delete the rows. Their bytes stay in the files until `scrub`."""
-        eraser = Eraser(self._database, self._updater, dry_run=dry_run, stopping=lambda: False)
+        eraser = Eraser(self._database, self._updater, whole_store=not realms, dry_run=dry_run)
         for realm in self._among(realms):
             self._past_damage(partial(eraser.forget, realm, session_or_name))
         return eraser.erased
@@ -305,11 +325,22 @@ class Store:
         for realm in self.realms():
             self._updater.drop_unused_dimensions(realm)
         self._past_damage(lambda: self._database.scrub(while_serving=while_serving))
+        for copy in [] if while_serving else self.damaged_copies():
+            copy.unlink(missing_ok=True)
 
-    def bar_imports(self, realm: str, before: int) -> None:
-        """Keep older records from being imported, as a prune does."""
-        with self._database.writing([realm]) as tx:
-            bar_imports(tx, realm, before)
+    def damaged_copies(self) -> list[Path]:
+        """Return the copies of the file that repairs have made."""
+        return self._database.damaged_copies()
+
+    def erasure_of(self, realm: str) -> Erasure:
+        """NO_REALM stands for the realms that do not exist yet."""
+        return self._read(partial(erasure_of, realm=realm))
+
+    def remember_erasure(self, realm: str, erasure: Erasure) -> None:
+        """Keep records out from now on, and delete none."""
+        with self._database.writing() as tx:
+            add_realms(tx, [realm])
+            remember(tx, realm, erasure)
 
     def last_known_time(self, clock_time: int, *, counting_writes: bool) -> int | None:
         """Return the latest time, up to the clock's, that the store has evidence of. None if it is still unused.

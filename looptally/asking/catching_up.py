@@ -11,7 +11,7 @@ from looptally.places import default_store
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.realm import realm_for
+from receiver.transcripts.realm import assign_realms
 from receiver.transcripts.stamps import unread
 from storage.store import Store
 
@@ -48,21 +48,25 @@ def catch_up(store: Store, location: str, progress: Progress = lambda _: nullcon
 def import_new(store: Store, folder: Path, keep: Keep, progress: Progress) -> int:
     """Return how many transcripts were new or had grown."""
     transcripts, unreadable = find_transcripts(folder)
-    realm = config.setting("history-realm") or realm_for(store, transcripts)
-    if new := list(unread(transcripts, store.file_stamps(realm), keep)):
-        # Loaded late, since mostly there is nothing to read.
-        from receiver.transcripts.importer import Order, newest_first
-        from receiver.transcripts.workers import import_all
+    files_read = 0
+    for realm, own in assign_realms(store, transcripts, config.setting("history-realm")).items():
+        if new := list(unread(own, store.file_stamps(realm), keep)):
+            # Loaded late, since mostly there is nothing to read.
+            from receiver.transcripts.importer import Order, newest_first
+            from receiver.transcripts.workers import import_all
 
-        with progress(sum(transcript.size for transcript in new)) as advance:
-            report = import_all(store, Order(realm, keep), newest_first(new), advance)
-        store.settle([realm])
-        unreadable += report.unreadable_files
-        for damage in report.damage:
-            warn(f"skipped {damage}")
+            with progress(sum(transcript.size for transcript in new)) as advance:
+                report = import_all(store, Order(realm, keep), newest_first(new), advance)
+            store.settle([realm])
+            files_read += len(new)
+            unreadable += report.unreadable_files
+            for damage in report.damage:
+                warn(f"skipped {damage}")
+        elif store.left_to_rebuild():
+            store.settle([realm])
     if unreadable:
         warn(f"{counted(unreadable, 'item')} under {folder} could not be read, so this may be short")
-    return len(new)
+    return files_read
 
 
 def _real(location: str) -> str:

@@ -21,9 +21,11 @@ from looptally.cli.source import import_what_is_new, open_store
 from looptally.cli.terminal.progress import finish_rebuild
 from looptally.display import figures
 from looptally.display.text import complain, counted, one_line
-from mapping.canonical import point_to_json, to_json
+from mapping.canonical import erasure_to_json, point_to_json, to_json
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
+from mapping.model.record import Erasure
+from storage.delivery import NO_REALM
 from storage.prices.file import read_price_file
 from storage.reports import table as reports
 from storage.reports.parameters import Range, UsageQuery
@@ -116,7 +118,13 @@ def _set_damage_aside(store: Store) -> None:
 def _write_lines(store: Store, wanted: Range, output: BinaryIO) -> str:
     encode = msgspec.json.Encoder().encode
     records = points = 0
-    for realm in sorted(set(wanted.realm)) or store.realms():
+    chosen = sorted(set(wanted.realm)) or store.realms()
+    for realm in chosen if wanted.realm else [NO_REALM, *chosen]:
+        erasure = store.erasure_of(realm)
+        # The export of a period is an archive, whose horizon would keep the archives of earlier periods out.
+        for line in erasure_to_json(Erasure(erasure.tombstones) if wanted.since or wanted.until else erasure):
+            output.write(encode(line | {"realm": realm}) + b"\n")
+    for realm in chosen:
         for item in store.every_record(realm, wanted.start, wanted.end):
             output.write(encode(to_json(item) | {"realm": realm}) + b"\n")
             records += 1

@@ -144,6 +144,8 @@ def _whole_id(store: Store, given: str, realms: Sequence[str]) -> str:
 
 def _erase(store: Store, erase: Callable[..., Erased], subject: str, *, dry_run: bool, yes: bool) -> None:
     doomed = erase(dry_run=True)
+    for copy in store.damaged_copies():
+        print(f"Erasing also deletes {one_line(str(copy))}, a copy of the store from before a repair.")
     if not doomed.records and not doomed.points:
         if not dry_run:
             # An earlier run may have been interrupted between the rows and their bytes.
@@ -169,7 +171,7 @@ def _scrub(store: Store, subject: str) -> None:
     for tries_left in reversed(range(_SCRUB_TRIES)):
         try:
             store.scrub(while_serving=False)
-        except StoreError as error:
+        except (StoreError, OSError) as error:
             if not tries_left:
                 raise UserError(f"the bytes of the records {subject} are left until you repeat this: {error}") from None
         else:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 from looptally.cli.import_transcripts import NAMES_HINT, set_prices, tell_erased, tell_unpriced
@@ -29,7 +29,7 @@ def import_files(
         set_prices(store, prices, keep)
         finish_rebuild(store)
         job = FileImport(store, realm, keep, wanted.start, wanted.end)
-        with progress_bar(total_bytes) as advance:
+        with closing(job), progress_bar(total_bytes) as advance:
             for path in paths:
                 try:
                     with nullcontext(sys.stdin.buffer) if path == _STANDARD_INPUT else path.open("rb") as file:

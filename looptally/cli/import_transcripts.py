@@ -10,9 +10,9 @@ from looptally.display.text import complain, counted, one_line
 from mapping.filter.names import Keep
 from mapping.model.batch import Drop
 from mapping.model.errors import UserError
-from receiver.transcripts.discovery import Transcript, find_transcripts
+from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportReport, Order, to_be_read
-from receiver.transcripts.realm import realm_for, realms_with_their_telemetry, take_over_earlier_imports
+from receiver.transcripts.realm import assign_realms
 from receiver.transcripts.workers import import_all
 from storage.delivery import DEFAULT_REALM
 from storage.prices.file import PriceList
@@ -38,30 +38,20 @@ def import_transcripts(
     with Store(location) as store:
         set_prices(store, prices, keep)
         finish_rebuild(store)
-        realm = _realm(store, chosen_realm, transcripts)
-        order = Order(realm, keep, wanted.start, wanted.end)
-        changed = to_be_read(store, order, transcripts)
-        with progress_bar(sum(transcript.size for transcript in changed)) as advance:
-            report = import_all(store, order, changed, advance)
-        store.settle([realm], seconds=60)
+        by_realm, report = assign_realms(store, transcripts, chosen_realm, complain), ImportReport()
+        finish_rebuild(store)
+        for realm, own in by_realm.items():
+            if realm != (chosen_realm or DEFAULT_REALM):
+                print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
+            order = Order(realm, keep, wanted.start, wanted.end)
+            changed = to_be_read(store, order, own)
+            with progress_bar(sum(transcript.size for transcript in changed)) as advance:
+                report.add(import_all(store, order, changed, advance))
+        store.settle(list(by_realm), seconds=60)
         _summarise(report, len(transcripts), ranged=bool(wanted.since or wanted.until))
         if report.records_added and not keep.kinds:
             print(NAMES_HINT)
-        tell_unpriced(store, [realm])
-
-
-def _realm(store: Store, chosen: str | None, transcripts: Sequence[Transcript]) -> str:
-    if chosen:
-        for other in sorted(realms_with_their_telemetry(store, transcripts) - {chosen}):
-            complain(f"some of these sessions are in the realm {other} too, so a report over both counts them twice")
-        return chosen
-    realm = realm_for(store, transcripts)
-    if realm != DEFAULT_REALM:
-        print(f"Importing into the realm {realm}, where the telemetry goes.")
-    if DEFAULT_REALM not in store.live_realms() and take_over_earlier_imports(store, realm, transcripts):
-        print(f"Moved the earlier imports from the realm {DEFAULT_REALM} there.")
-        finish_rebuild(store)
-    return realm
+        tell_unpriced(store, list(by_realm))
 
 
 def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:

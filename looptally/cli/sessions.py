@@ -12,15 +12,15 @@ from looptally.claude_code.catalog.stored import stored_totals
 from looptally.claude_code.process import become_client, find_client
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
-from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT
+from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of
 from looptally.cli.terminal.reports import catalog as views
 from looptally.display.text import complain, one_line, warn
 from looptally.places import claude_folder, store_location
 from mapping.model.errors import UserError
 
 
-@command(LIMIT, OUTPUT, CLAUDE_DIR, DB)
-def sessions(limit: int | None, output: str, claude_dir: Path | None, db: str | None) -> None:
+@command(LIMIT, ZONE, OUTPUT, CLAUDE_DIR, DB)
+def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | None, db: str | None) -> None:
     """List this machine's Claude Code sessions, the latest first.
 
     Titles and recent prompts come straight from the transcripts, and are never stored. Totals come from the store.
@@ -42,7 +42,7 @@ def sessions(limit: int | None, output: str, claude_dir: Path | None, db: str | 
     if output != "table":
         sys.stdout.write(views.as_json(rows) if output == "json" else views.as_csv(rows))
     elif rows:
-        views.print_table(rows)
+        views.print_table(rows, zone_of(tz))
 
     for session_id in listing.unreadable:
         warn(f"the transcript of session {session_id} cannot be read")

@@ -22,12 +22,11 @@ from looptally.server.retention import Retention
 from looptally.server.settings import Settings
 from looptally.server.updating import BackgroundUpdater
 from looptally.web.state import AppState
+from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
 from receiver.otlp import over_grpc
 from receiver.otlp.ingest import Receiver
-from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.follower import TranscriptFollower
-from receiver.transcripts.realm import take_over_earlier_imports
 from storage.delivery import DEFAULT_REALM
 from storage.store import Store
 
@@ -115,16 +114,12 @@ async def _listen(
 def _start_upkeep(settings: Settings, state: AppState, opened: ExitStack) -> None:
     store = state.store
     realm, senders = settings.own_realm or DEFAULT_REALM, settings.access.ingest_realms
-    if realm != DEFAULT_REALM and senders == {realm}:
+    if realm in senders and DEFAULT_REALM not in senders:
         store.expect_telemetry(realm)
-    if realm != DEFAULT_REALM and DEFAULT_REALM not in senders and settings.transcripts_folder:
-        transcripts = find_transcripts(settings.transcripts_folder).transcripts
-        if take_over_earlier_imports(store, realm, transcripts):
-            log.info("moved the realm default, which holds this machine's transcripts, into %s", realm)
     if settings.retain_seconds:
         retention = opened.enter_context(closing(Retention(store, settings.retain_seconds)))
         if settings.transcripts_folder:
-            store.bar_imports(realm, retention.first_cut_off)
+            store.remember_erasure(realm, Erasure(horizon=retention.first_cut_off))
     if settings.transcripts_folder:
         follower = TranscriptFollower(store, settings.transcripts_folder, realm, settings.keep)
         state.failures["transcripts_failing"] = opened.enter_context(closing(follower)).failures

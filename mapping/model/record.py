@@ -1,6 +1,6 @@
 """The record: one immutable, content-free observation."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Final, Literal
 
 import msgspec
@@ -76,3 +76,10 @@ class Point(msgspec.Struct, frozen=True, gc=False):
     start: int
     time: int
     value: float
+
+
+class Erasure(msgspec.Struct, frozen=True):
+    """What keeps forgotten and pruned records from returning."""
+
+    tombstones: Collection[int] = ()  # hashes of what was forgotten
+    horizon: int = 0  # imports may bring nothing older

@@ -14,7 +14,8 @@ from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document
 from mapping.model.batch import Batch, Drop
-from mapping.reimport import read_json
+from mapping.model.record import Erasure
+from mapping.reimport import read_erasure, read_json
 from receiver.access import REALM
 from receiver.files.documents import Unreadable, documents
 from receiver.limits import MAX_BODY_BYTES
@@ -22,7 +23,7 @@ from receiver.otlp.from_json import JsonRequest
 from receiver.otlp.json_texts import without_long_texts
 from receiver.pacing import ImportWriter
 from receiver.refusals import Refusal, RefusedError
-from storage.delivery import DEFAULT_REALM, Delivery
+from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
 from storage.store import Store
 
 _MAX_RECORD_BYTES = 2**20
@@ -71,7 +72,11 @@ class FileImport:
 
     def __init__(self, store: Store, realm: str | None, keep: Keep, since: int = 0, until: int = MAX_TIME + 1) -> None:
         self.report = FileReport()
-        self._writer = ImportWriter(store)
+        self._store, self._writer = store, ImportWriter(store)
+        self._is_new_store = not store.realms()
+        # A file from before a realm was moved would count its records a second time in the old realm.
+        self._moved = {} if realm else store.moved_realms()
+        self._horizons: dict[str, int] = {}
         self._realm, self._keep, self._since, self._until = realm, keep, since, until
         self._waiting: dict[str, Batch] = {}
         self._waiting_items = 0
@@ -85,6 +90,11 @@ class FileImport:
                     self.report.bad_lines.append(BadLine(name, number, fault))
         self._commit()
 
+    def close(self) -> None:
+        """A horizon comes last, since the files may hold older records of loops that went on past it."""
+        for realm, horizon in self._horizons.items():
+            self._store.remember_erasure(realm, Erasure(horizon=horizon))
+
     def _read_document(self, document: bytes | Unreadable) -> Fault | None:
         if isinstance(document, Unreadable):
             return Fault.TOO_LONG if document is Unreadable.TOO_LONG else Fault.NOT_JSON
@@ -97,15 +107,27 @@ class FileImport:
         exported = decode_document(_decode_record, document) if len(document) <= _MAX_RECORD_BYTES else None
         if exported is None:
             return Fault.BAD_RECORD
+        is_erasure = exported.get("record_kind") == "erasure"
         realm = self._realm or exported.get("realm", DEFAULT_REALM)
-        if not isinstance(realm, str) or not REALM.fullmatch(realm):
+        if not isinstance(realm, str) or not (REALM.fullmatch(realm) or (is_erasure and realm == NO_REALM)):
             return Fault.BAD_REALM
+        if is_erasure:
+            return self._add_erasure(realm, read_erasure(exported))
         batch = Batch()
         read_json(exported, self._keep, batch)
         left_out = self.report.names_left_out
         if batch.dropped[Drop.NAME_NOT_KEPT] and len(left_out) < _NAME_KEYS_LISTED:
             left_out.update(key for key in exported["attributes"] if names.is_name(key) and not self._keep.allows(key))
         return self._add(realm, batch)
+
+    def _add_erasure(self, realm: str, erasure: Erasure | None) -> Fault | None:
+        if erasure is None:
+            return Fault.BAD_RECORD
+        self._store.remember_erasure(self._moved.get(realm, realm), Erasure(erasure.tombstones))
+        # In a store that has other data, another store's prune would keep everyone's old history out.
+        if self._is_new_store:
+            self._horizons[realm] = max(erasure.horizon, self._horizons.get(realm, 0))
+        return None
 
     def _read_request(self, document: bytes) -> Fault | None:
         try:
@@ -119,6 +141,7 @@ class FileImport:
         return self._add(self._realm or DEFAULT_REALM, batch)
 
     def _add(self, realm: str, batch: Batch) -> Fault | None:
+        realm = self._moved.get(realm, realm)
         self.report.dropped.update(batch.dropped)
         for item in batch.records:
             if self._since <= item.time < self._until:

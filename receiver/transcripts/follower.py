@@ -8,6 +8,7 @@ from mapping.filter.names import Keep
 from receiver.background import BackgroundThread, FailureLog
 from receiver.transcripts.discovery import Transcript, find_transcripts
 from receiver.transcripts.importer import Order, TranscriptImport, to_be_read
+from receiver.transcripts.realm import assign_realms
 from storage.store import Store
 
 _MIN_PAUSE_SECONDS = 2.0
@@ -20,7 +21,7 @@ log = logging.getLogger("looptally")
 
 class TranscriptFollower(BackgroundThread):
     def __init__(self, store: Store, claude_folder: Path, realm: str, keep: Keep) -> None:
-        self._store, self._claude_folder, self._order = store, claude_folder, Order(realm, keep)
+        self._store, self._claude_folder, self._realm, self._keep = store, claude_folder, realm, keep
         self.failures = FailureLog("transcripts are not imported just now: %s")
         super().__init__("transcripts")
 
@@ -44,7 +45,9 @@ class TranscriptFollower(BackgroundThread):
             self._closing.wait(min(max(pause, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
 
     def _import(self, transcripts: list[Transcript]) -> None:
-        job = TranscriptImport(self._store, self._order)
-        job.run(to_be_read(self._store, self._order, transcripts), stopping=self._closing.is_set)
-        for damage in job.report.damage:
-            log.warning("skipped %s", damage)
+        for realm, own in assign_realms(self._store, transcripts, self._realm, log.info).items():
+            order = Order(realm, self._keep)
+            job = TranscriptImport(self._store, order)
+            job.run(to_be_read(self._store, order, own), stopping=self._closing.is_set)
+            for damage in job.report.damage:
+                log.warning("skipped %s", damage)

@@ -1,8 +1,8 @@
-"""Nothing joins across realms, so a machine's transcripts have to go where its telemetry does."""
+"""Nothing joins across realms, so a transcript has to go to one realm only: the one that has its telemetry."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
-from mapping.model.errors import UserError
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.stamps import file_id
 from storage.delivery import DEFAULT_REALM
@@ -11,29 +11,57 @@ from storage.store import Store
 _SESSIONS_LOOKED_UP = 200
 
 
-def realms_with_their_telemetry(store: Store, transcripts: Sequence[Transcript]) -> set[str]:
-    live = set(store.live_realms())
-    return live & store.realms_with_sessions({each.session for each in transcripts[-_SESSIONS_LOOKED_UP:]})
-
-
 def realm_for(store: Store, transcripts: Sequence[Transcript]) -> str:
     """Return the realm for an import that names none."""
-    named = set(store.realms()) - {DEFAULT_REALM}
-    if not named:
+    if set(store.realms()) <= {DEFAULT_REALM}:
         return DEFAULT_REALM
-    store.settle()
-    found = realms_with_their_telemetry(store, transcripts)
-    if len(found) > 1:
-        raise UserError(
-            f"these sessions have telemetry in the realms {', '.join(sorted(found))}; choose one with --realm"
-        )
     live = store.live_realms()
-    return found.pop() if found else live[0] if len(live) == 1 else DEFAULT_REALM
+    holders = store.sessions_by_realm(set(map(_session_of, transcripts[-_SESSIONS_LOOKED_UP:])))
+    if live_holders := live.keys() & holders.keys():
+        return max(sorted(live_holders), key=live.__getitem__)
+    candidates = holders.keys() - {DEFAULT_REALM} or live.keys()
+    return min(candidates) if len(candidates) == 1 else DEFAULT_REALM
 
 
-def take_over_earlier_imports(store: Store, realm: str, transcripts: Sequence[Transcript]) -> bool:
-    """Move the default realm into this one if it holds these very files, which would else count in both."""
-    if realm == DEFAULT_REALM or store.file_stamps(DEFAULT_REALM).keys().isdisjoint(map(file_id, transcripts)):
-        return False
-    store.move_realm(DEFAULT_REALM, realm)
-    return True
+def assign_realms(
+    store: Store, transcripts: Sequence[Transcript], chosen: str | None, tell: Callable[[str], object] = lambda _: None
+) -> dict[str, list[Transcript]]:
+    """Return the transcripts by realm. Every import asks here, so that none counts a session in a second realm.
+
+    A realm that holds earlier imports is moved into the target. A realm that is filled by telemetry or by files may be
+    a whole team's, so it stays, and keeps the transcripts of its sessions.
+    """
+    target = chosen or realm_for(store, transcripts)
+    others = [realm for realm in store.reachable_realms() if realm != target]
+    if not others:
+        return {target: list(transcripts)}
+    live, stamps = store.live_realms(), {realm: store.file_stamps(realm) for realm in (target, *others)}
+    ids = {each: file_id(each) for each in transcripts}
+    # An import of a period, or of an export, leaves no stamp.
+    unstamped = {each for each, id in ids.items() if not any(id in own for own in stamps.values())}
+    sessions = store.sessions_by_realm(set(map(_session_of, unstamped)))
+    assigned = dict.fromkeys(transcripts, target)
+    for realm in others:
+        imported = [each for each, id in ids.items() if id in stamps[realm]]
+        if realm in live:
+            # A receiver with tokens takes nothing more for the default realm.
+            moves = bool(imported) and realm == DEFAULT_REALM and store.expects_telemetry(target)
+        else:
+            moves = bool(imported) or (realm == DEFAULT_REALM and realm in sessions)
+        if moves:
+            store.move_realm(realm, target)
+            tell(f"moved the realm {realm}, which holds earlier imports of these transcripts, into {target}")
+        else:
+            own = sessions.get(realm, set()) - sessions.get(target, set())
+            held = [*imported, *(each for each in unstamped if _session_of(each) in own)]
+            assigned.update((each, realm) for each in held if ids[each] not in stamps[target])
+    by_realm: dict[str, list[Transcript]] = {}
+    for transcript, realm in assigned.items():
+        by_realm.setdefault(realm, []).append(transcript)
+    return by_realm
+
+
+def _session_of(transcript: Transcript) -> str:
+    """A subagent's file lies below a folder that is named after the session."""
+    folders = Path(transcript.path).parts
+    return folders[folders.index("subagents") - 1] if "subagents" in folders else transcript.session

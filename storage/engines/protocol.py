@@ -1,6 +1,6 @@
 """What the store needs from an engine. All SQL outside the engines and their migrations runs on both."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Final, Protocol
@@ -69,8 +69,13 @@ class Database(Protocol):
     def folding(self, realm: str) -> AbstractContextManager[bool]:
         """Yield False if another process is known to be folding the realm. It only saves work: epochs decide."""
 
-    def set_damaged_pages_aside(self) -> dict[str, int]:
+    def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         """Return the tables that were damaged, each with the number of rows that are known to be lost."""
+
+    def copy_damaged_file(self) -> None:
+        """Copy the store page by page, damage included. Raises DamageError if that fails."""
+
+    def damaged_copies(self) -> list[Path]: ...
 
     def size(self) -> int: ...
 

@@ -4,10 +4,6 @@ import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 
-from msgspec.structs import replace
-
-from mapping.filter.ids import with_todays_ids
-from mapping.model.record import FIRST_PROFILE
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.errors import DamageError
 from storage.hashing import hash64
@@ -89,10 +85,7 @@ def _decoded(tx: Transaction, realm: str, rows: list[Row]) -> list[StoredRecord]
     for time, digest, shape_id, copies, hidden, body in rows:
         if (shape := shapes[shape_id]) is None or not isinstance(body, bytes) or digest != digest_of(shape_id, body):
             raise DamageError("a record in the store is damaged; run `looptally rebuild` to set it aside")
-        item = unpack(time, shape, body)
-        if item.profile == FIRST_PROFILE:
-            item = replace(item, attributes=with_todays_ids(item.type, item.attributes))
-        found.append(stored_record(item, digest, copies, hidden != 0))
+        found.append(stored_record(unpack(time, shape, body), digest, copies, hidden != 0))
     return found
 
 

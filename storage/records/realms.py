@@ -2,13 +2,18 @@
 
 from collections.abc import Collection
 
+from storage.delivery import NO_REALM
 from storage.engines.protocol import IGNORE, Database, Transaction
+from storage.records.tombstones import erasure_of, remember
 
 
 def add_realms(tx: Transaction, realms: Collection[str]) -> None:
-    rows = [(realm,) for realm in sorted(realms)]
-    tx.insert("realm_names", ("name",), rows, IGNORE)
-    tx.insert("realms", ("realm",), rows, IGNORE)
+    """A new realm starts with what was erased in the whole store."""
+    named = sorted(set(realms) - {NO_REALM})
+    tx.insert("realm_names", ("name",), [(realm,) for realm in named], IGNORE)
+    for realm in named:
+        if tx.insert("realms", ("realm",), [(realm,)], IGNORE):
+            remember(tx, realm, erasure_of(tx, NO_REALM))
 
 
 def every_realm(database: Database) -> list[str]:

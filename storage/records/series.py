@@ -1,6 +1,6 @@
 """A series is the points of one counter that have the same attributes."""
 
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -32,14 +32,17 @@ class Series(NamedTuple):
 
     @classmethod
     def of(cls, point: Point) -> "Series":
+        return cls.having(point.name, point.temporality, dict(point.attributes), point.time // DAY)
+
+    @classmethod
+    def having(cls, name: str, temporality: str, attributes: dict[str, Any], last_day: int) -> "Series":
         """Within a session, kept names are no part of the id, so a point that comes with and without them is one."""
-        attributes = dict(point.attributes)
         session = attributes.get(keys.SESSION, "")
         text = telling = msgspec.json.encode(attributes).decode()
         if session and any(map(is_name, attributes)):
             telling = msgspec.json.encode({key: each for key, each in attributes.items() if not is_name(key)}).decode()
-        id = hash64(f"{point.name} {point.temporality} {telling}".encode())
-        return cls(id, point.name, session, point.temporality, text, point.time // DAY)
+        id = hash64(f"{name} {temporality} {telling}".encode())
+        return cls(id, name, session, temporality, text, last_day)
 
     def merged(self, other: "Series") -> "Series":
         attributes = max(self.attributes, other.attributes, key=len)

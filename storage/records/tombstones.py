@@ -7,6 +7,8 @@ from typing import NamedTuple
 from mapping.filter.checks import is_global_id
 from mapping.model import keys, record
 from mapping.model.batch import Batch, Drop
+from mapping.model.record import Erasure
+from storage.delivery import NO_REALM
 from storage.engines.protocol import IGNORE, Transaction
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord, stored_record
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, counts_of, text_link
@@ -38,7 +40,36 @@ def request_keys(member: StoredRecord) -> set[int]:
 
 
 def bury(tx: Transaction, realm: str, buried: Collection[int]) -> None:
-    tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(buried)], IGNORE)
+    """The tombstones and the horizon of NO_REALM are those that every new realm starts with."""
+    if realm == NO_REALM:
+        tx.insert("store_tombstones", ("id",), [(key,) for key in sorted(buried)], IGNORE)
+    else:
+        tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(buried)], IGNORE)
+
+
+def advance_horizon(tx: Transaction, realm: str, before: int) -> None:
+    """A horizon in the future came from a wrong clock, and gives way."""
+    outdated, limits = "(horizon < ? OR horizon > ?)", [before, time.time_ns()]
+    if realm == NO_REALM:
+        tx.run(f"DELETE FROM store_horizon WHERE {outdated}", limits)
+        tx.insert("store_horizon", ("horizon",), [(before,)], IGNORE)
+    else:
+        tx.run(f"UPDATE realms SET horizon = ? WHERE realm = ? AND {outdated}", [before, realm, *limits])
+
+
+def erasure_of(tx: Transaction, realm: str) -> Erasure:
+    if realm == NO_REALM:
+        buried, horizons = tx.rows("SELECT id FROM store_tombstones"), tx.rows("SELECT horizon FROM store_horizon")
+    else:
+        buried = tx.rows("SELECT id FROM tombstones WHERE realm = ?", [realm])
+        horizons = tx.rows("SELECT horizon FROM realms WHERE realm = ?", [realm])
+    return Erasure(sorted(key for (key,) in buried), max((horizon for (horizon,) in horizons), default=0))
+
+
+def remember(tx: Transaction, realm: str, erasure: Erasure) -> None:
+    bury(tx, realm, erasure.tombstones)
+    if erasure.horizon:
+        advance_horizon(tx, realm, erasure.horizon)
 
 
 def buried_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[int]:
@@ -48,12 +79,12 @@ def buried_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[int]
     }
 
 
-class Erasures(NamedTuple):
+class ErasureFilter(NamedTuple):
     realm: str
     horizon: int  # imports may bring nothing older
 
     @classmethod
-    def of(cls, tx: Transaction, realm: str) -> "Erasures | None":
+    def of(cls, tx: Transaction, realm: str) -> "ErasureFilter | None":
         any_buried = "EXISTS (SELECT 1 FROM tombstones WHERE realm = ?)"
         for horizon, has_buried in tx.rows(f"SELECT horizon, {any_buried} FROM realms WHERE realm = ?", [realm, realm]):
             if horizon or has_buried:

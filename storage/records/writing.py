@@ -16,11 +16,16 @@ from storage.records.reading import FreshRecords, pack_refs
 from storage.records.realms import add_realms
 from storage.records.series import MERGING, Series
 from storage.records.tallies import add_to_tallies
-from storage.records.tombstones import Erasures
+from storage.records.tombstones import ErasureFilter
 
 _REFS_A_MARK = 1024
 _UNITS_A_MARK = 32
-_RECORD_COLUMNS = ("realm", "time", "digest", "shape", "copies", "body")
+RECORD_COLUMNS = ("realm", "time", "digest", "shape", "copies", "body")
+POINT_COLUMNS = ("realm", "series", "time", "start", "value")
+ADDING_COPIES = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
+KEEPING_LARGER_VALUE = (
+    "ON CONFLICT (realm, series, time, start) DO UPDATE SET value = excluded.value WHERE excluded.value > points.value"
+)
 
 
 class DeliveryWriter:
@@ -38,9 +43,9 @@ class DeliveryWriter:
             with self._database.writing(realms) as tx:
                 if self._generation != self._database.generation:
                     self.forget_what_is_stored()
+                add_realms(tx, realms - self._stored_realms)
                 if _leave_out_erased(tx, realms, deliveries):
                     rows.pack()
-                add_realms(tx, realms - self._stored_realms)
                 shapes = sorted((*key, body) for key, body in rows.shapes.items() if key not in self._stored_shapes)
                 added = rows.write(tx, shapes)
         except StoreError:
@@ -60,7 +65,7 @@ class DeliveryWriter:
 
 def _leave_out_erased(tx: Transaction, realms: set[str], deliveries: Sequence[Delivery]) -> bool:
     """It is done in the writing transaction, so that nothing slips past an erasure that runs beside it."""
-    erasures = {realm: Erasures.of(tx, realm) for realm in realms}
+    erasures = {realm: ErasureFilter.of(tx, realm) for realm in realms}
     has_changed = False
     for delivery in deliveries:
         if erased := erasures.get(delivery.realm):
@@ -138,13 +143,8 @@ class PackedDeliveries:
         added = sum(self._write_records(tx, realm) for realm in sorted(self._live))
         series = [(realm, *row) for (realm, _), row in sorted(self._series.items())]
         tx.insert("series", ("realm", *Series._fields), series, MERGING)
-        tx.insert(
-            "points",
-            ("realm", "series", "time", "start", "value"),
-            [(*key, value) for key, value in sorted(self._points.items())],
-            "ON CONFLICT (realm, series, time, start) DO UPDATE SET value = excluded.value"
-            " WHERE excluded.value > points.value",
-        )
+        points = [(*key, value) for key, value in sorted(self._points.items())]
+        tx.insert("points", POINT_COLUMNS, points, KEEPING_LARGER_VALUE)
         tx.insert(
             "files",
             ("realm", *FileProgress._fields),
@@ -157,10 +157,9 @@ class PackedDeliveries:
 
     def _write_records(self, tx: Transaction, realm: str) -> int:
         live, history = self._live[realm], self._history[realm]
-        counting = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
-        tx.insert("records", _RECORD_COLUMNS, [live[ref] for ref in sorted(live)], counting)
+        tx.insert("records", RECORD_COLUMNS, [live[ref] for ref in sorted(live)], ADDING_COPIES)
         # A transcript is read again and again, so its copies mean nothing.
-        added = tx.insert("records", _RECORD_COLUMNS, [history[ref] for ref in sorted(history)], IGNORE)
+        added = tx.insert("records", RECORD_COLUMNS, [history[ref] for ref in sorted(history)], IGNORE)
         add_marks(tx, realm, [*live, *(history if added else ())])
         return added
 

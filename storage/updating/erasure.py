@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model import record
+from mapping.model.record import Erasure
+from storage.delivery import NO_REALM
 from storage.engines.protocol import Database, Transaction
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
-from storage.ledger.fold import Ledger, fold
+from storage.ledger.fold import Ledger
 from storage.ledger.links import text_link
 from storage.ledger.loops import Loop
 from storage.records import reading as records
 from storage.records import tombstones
-from storage.records.realms import add_realms
 from storage.records.tombstones import history_key, request_keys, turn_key
 from storage.updating.changes import LedgerChange
 from storage.updating.named import Name, bearers_of
-from storage.updating.units import StoredUnit, UnitLoader, load_units
+from storage.updating.units import UNCOUNTED, StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
 from storage.updating.updater import LedgerUpdater
 
 _UNITS_A_STEP = 16
@@ -60,8 +61,8 @@ _Picker = Callable[[Ledger, list[StoredRecord]], _Doomed]
 
 
 class _ErasingStep:
-    def __init__(self, realm: str, ids: Sequence[int], pick: _Picker) -> None:
-        self._realm, self._ids, self._pick = realm, ids, pick
+    def __init__(self, ids: Sequence[int], pick: _Picker, remember: Callable[[Transaction, Erasure], None]) -> None:
+        self._ids, self._pick, self._remember = ids, pick, remember
         self.doomed = _Doomed()
         self.found_all = False
 
@@ -73,27 +74,34 @@ class _ErasingStep:
     def judge(self, units: Sequence[StoredUnit]) -> None:
         self.doomed, self.found_all = _Doomed(), len(units) == len(self._ids)
         for unit in units:
-            ledger = fold(unit.members, lambda calls: None)
+            ledger = fold_or_leave_uncounted(unit.members, lambda calls: None)
             own = self._pick(ledger, unit.members)
             self.doomed.records |= own.records
             self.doomed.tombstones |= own.tombstones
             self.doomed.loops += sum(own.records.issuperset(loop.group.members) for loop in ledger.loops)
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
-        tombstones.bury(tx, self._realm, self.doomed.tombstones)
+        self._remember(tx, Erasure(self.doomed.tombstones))
 
 
 class Eraser:
     """The caller scrubs the store's files afterwards."""
 
     def __init__(
-        self, database: Database, updater: LedgerUpdater, *, dry_run: bool, stopping: Callable[[], bool]
+        self,
+        database: Database,
+        updater: LedgerUpdater,
+        *,
+        whole_store: bool,
+        dry_run: bool,
+        stopping: Callable[[], bool] = lambda: False,
     ) -> None:
         self._database, self._updater, self._dry_run, self._stopping = database, updater, dry_run, stopping
+        self._whole_store = whole_store
         self.erased = Erased()
 
     def prune(self, realm: str, before: int) -> None:
-        self._bar(partial(bar_imports, realm=realm, before=before))
+        self._bar(realm, Erasure(horizon=before))
         self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
         self._erase_points(realm, self._series_before(realm, before), before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
@@ -102,7 +110,7 @@ class Eraser:
         self._write(f"{_CLEAR_FILES} AND (last < ? OR NOT EXISTS ({remains}))", [b"", realm, before, realm])
 
     def forget(self, realm: str, what: str | Name) -> None:
-        """A text is a session. A name takes every session along that has it, since transcripts do not show the name."""
+        """Erase one session id, or every session that has this person or label, which transcripts do not show."""
         if isinstance(what, str):
             self._forget(realm, _Forgotten({what}))
             return
@@ -113,7 +121,7 @@ class Eraser:
 
     def _forget(self, realm: str, forgotten: _Forgotten) -> None:
         sessions = forgotten.sessions
-        self._bar(lambda tx: tombstones.bury(tx, realm, set(map(tombstones.session_key, sessions))))
+        self._bar(realm, Erasure(set(map(tombstones.session_key, sessions))))
         with self._database.reading() as tx:
             files = _files_that_name(tx, realm, sessions)
             of_session = "SELECT id FROM series WHERE realm = ? AND session = ?"
@@ -123,12 +131,17 @@ class Eraser:
         self._erase_units(realm, partial(_units_of, realm, forgotten), partial(_records_of, forgotten))
         self._erase_points(realm, series, MAX_TIME)
 
-    def _bar(self, write: Callable[[Transaction], None]) -> None:
+    def _bar(self, realm: str, erasure: Erasure) -> None:
         """Once this is committed, every writer has either finished or will see it."""
         if not self._dry_run:
             with self._database.writing() as tx:
                 tx.wait_for_readers_of("tombstones")
-                write(tx)
+                self._remember(realm, tx, erasure)
+
+    def _remember(self, realm: str, tx: Transaction, erasure: Erasure) -> None:
+        tombstones.remember(tx, realm, erasure)
+        if self._whole_store:
+            tombstones.remember(tx, NO_REALM, erasure)
 
     def _erase_units(self, realm: str, find: Callable[[Transaction], Sequence[int]], pick: _Picker) -> None:
         """Units merge, split and are rebuilt meanwhile. So go on until a whole ledger shows nothing to erase."""
@@ -147,7 +160,7 @@ class Eraser:
                 return
 
     def _erase(self, realm: str, ids: Sequence[int], pick: _Picker) -> bool:
-        step = _ErasingStep(realm, ids, pick)
+        step = _ErasingStep(ids, pick, partial(self._remember, realm))
         if self._dry_run:
             with self._database.reading() as tx:
                 step.judge(load_units(tx, realm, ids))
@@ -186,13 +199,6 @@ class Eraser:
         if not self._dry_run:
             with self._database.writing() as tx:
                 tx.run(sql, parameters)
-
-
-def bar_imports(tx: Transaction, realm: str, before: int) -> None:
-    """It also holds for a realm that is still empty. A horizon in the future came from a wrong clock, and gives way."""
-    add_realms(tx, [realm])
-    moving = "UPDATE realms SET horizon = ? WHERE realm = ? AND (horizon < ? OR horizon > ?)"
-    tx.run(moving, [before, realm, before, time.time_ns()])
 
 
 def _units_before(realm: str, before: int, tx: Transaction) -> list[int]:
@@ -239,6 +245,9 @@ def _older_than(before: int, ledger: Ledger, members: list[StoredRecord]) -> _Do
 
 def _records_of(forgotten: _Forgotten, ledger: Ledger, members: list[StoredRecord]) -> _Doomed:
     in_its_loops = [each for loop in ledger.loops if forgotten.owns_loop(loop) for each in loop.group.members]
+    sessions = {member.fields.session for member in members} - {None}
+    if ledger.evidence.census[UNCOUNTED] and sessions and sessions.issubset(forgotten.sessions):
+        in_its_loops = members
     own = {each for each in in_its_loops if each.fields.session is None}
     own.update(filter(forgotten.owns, members))
     # A fork's copy would take the place of the original, so it goes too: now, and when it is imported later.

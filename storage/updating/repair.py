@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter
+from functools import cache
 
 from storage.delivery import NO_REALM
 from storage.engines.protocol import Database
@@ -19,7 +20,8 @@ log = logging.getLogger("looptally")
 
 def repair(database: Database) -> bool:
     """Read the whole store. Return whether anything was damaged."""
-    tables = database.set_damaged_pages_aside()
+    copy_once = cache(database.copy_damaged_file)
+    tables = database.set_damaged_pages_aside(copy_once)
     with database.reading() as tx:
         realms = [realm for (realm,) in tx.rows("SELECT DISTINCT realm FROM shapes UNION SELECT realm FROM realms")]
         damaged = {realm: list(records.damaged(tx, realm)) for realm in realms}
@@ -28,6 +30,7 @@ def repair(database: Database) -> bool:
     losses[LOST_RECORDS] += sum(map(len, damaged.values()))
     if not tables and not losses.total():
         return False
+    copy_once()
     with database.writing() as tx:
         add_realms(tx, realms)
         for realm, addresses in damaged.items():
@@ -44,4 +47,6 @@ def repair(database: Database) -> bool:
         "damage in the store was set aside, in: %s; `looptally status` says more",
         ", ".join(sorted({*tables, *+losses})),
     )
+    for copy in database.damaged_copies()[-1:]:
+        log.error("the store as it was before the repair is in %s", copy)
     return True

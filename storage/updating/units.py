@@ -65,6 +65,19 @@ def load_units(
     return units
 
 
+def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Ledger:
+    """One unit must stop neither the ledger nor an erasure. Its records stay, and a rebuild tries again."""
+    try:
+        return fold(members, price)
+    except StoreError:
+        raise
+    except Exception as error:
+        log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
+        ledger = Ledger(Evidence(members), Tree(()))
+        ledger.evidence.census[UNCOUNTED] = len(members)
+        return ledger
+
+
 class FoldedAhead(NamedTuple):
     """What new records give by themselves. It still holds for each unit that turns out to meet nothing stored."""
 
@@ -167,15 +180,7 @@ class UnitLoader:
         if unit.ledger is None and self._ahead.ledgers:
             unit.ledger = self._ahead.ledgers.get(frozenset(unit.members))
         if unit.ledger is None:
-            try:
-                unit.ledger = fold(unit.members, self._price)
-            except StoreError:
-                raise
-            except Exception as error:
-                # One unit must not stop the ledger for good. Its records stay, and a rebuild tries again.
-                log.exception("%d records could not be counted: %s", len(unit.members), type(error).__name__)
-                unit.ledger = Ledger(Evidence(unit.members), Tree(()))
-                unit.ledger.evidence.census[UNCOUNTED] = len(unit.members)
+            unit.ledger = fold_or_leave_uncounted(unit.members, self._price)
         return unit.ledger
 
     def _touched_stored_units(self, reaches: Sequence[tuple[Reach, Unit]]) -> set[int]:

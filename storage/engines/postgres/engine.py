@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -109,9 +109,15 @@ class PostgresDatabase:
                 # What was done under the lock stands, even if the lock was lost meanwhile.
                 _roll_back(connection)
 
-    def set_damaged_pages_aside(self) -> dict[str, int]:
+    def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         """The server's pages are for its administrator to restore."""
         return {}
+
+    def copy_damaged_file(self) -> None:
+        """The server's files are for its administrator to copy."""
+
+    def damaged_copies(self) -> list[Path]:
+        return []
 
     def size(self) -> int:
         if not self._workers:

@@ -1,12 +1,13 @@
 """The embedded engine. It uses apsw: the SQLite inside many Pythons can corrupt a WAL that two processes write."""
 
+import glob
 import os
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -93,9 +94,29 @@ class SqliteDatabase:
     def folding(self, realm: str) -> AbstractContextManager[bool]:
         return nullcontext(True)
 
-    def set_damaged_pages_aside(self) -> dict[str, int]:
+    def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         with self._reader() as reader, self._only_writer():
-            return salvage(reader, self._writer)
+            return salvage(reader, self._writer, before_editing)
+
+    def copy_damaged_file(self) -> None:
+        """SQLite does the copying, since closing a descriptor of the store would drop this process's locks on it."""
+        target = Path(f"{self._path}.damaged-{time.time_ns()}")
+        try:
+            _create_private(target)
+            with (
+                self._reader() as source,
+                closing(apsw.Connection(str(target))) as copy,
+                copy.backup("main", source, "main") as backup,
+            ):
+                backup.step()
+        except StoreError:
+            target.unlink(missing_ok=True)
+            raise DamageError(
+                f"the store {self.location} is damaged, and a repair needs room for a copy beside it; free some space"
+            ) from None
+
+    def damaged_copies(self) -> list[Path]:
+        return sorted(self._path.parent.glob(f"{glob.escape(self._path.name)}.damaged-{'[0-9]' * 19}"))
 
     def size(self) -> int:
         size = 0

@@ -1,6 +1,6 @@
 """Moves the readable rows of a damaged SQLite table into a new one. The old pages stay until the next VACUUM."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import apsw
@@ -8,13 +8,14 @@ import apsw
 from storage.engines.protocol import Row
 
 
-def salvage(reader: apsw.Connection, writer: apsw.Connection) -> dict[str, int]:
+def salvage(reader: apsw.Connection, writer: apsw.Connection, before_editing: Callable[[], None]) -> dict[str, int]:
     """Two connections, since SQLite lets no transaction write once it has met damage."""
     lost: dict[str, int] = {}
     writer.execute("BEGIN IMMEDIATE")
     try:
         tables = reader.execute("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
         for table in [str(name) for (name,) in tables.fetchall() if not _is_whole(reader, str(name))]:
+            before_editing()
             _replace_with_empty(writer, table)
             columns = ", ".join("?" * len(writer.execute(f"PRAGMA table_info({table})").fetchall()))
             writer.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({columns})", _readable_rows(reader, table))

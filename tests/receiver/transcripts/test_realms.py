@@ -2,10 +2,13 @@
 
 import pytest
 
+from looptally import config
+from tests.support import otlp
 from tests.support.captures import BASIC
 from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
 from tests.support.server import eventually
+from tests.support.transcripts import TranscriptFile, response, user
 
 SENDER, OTHER, READER = "s" * 20, "o" * 20, "r" * 20
 TOKENS = ("--ingest-token", f"laptop={SENDER}", "--read-token", READER)
@@ -39,10 +42,89 @@ def test_with_several_senders_the_realm_must_be_named():
     assert "--history-realm with one of: laptop, other" in refused.err
 
 
-def test_an_import_finds_the_realm_and_warns_of_another(tmp_path):
+def test_an_import_finds_the_realm_and_stays_there_whatever_realm_is_named(tmp_path):
     db = tmp_path / "store.db"
     send_live(db, "laptop")
 
     assert "realm laptop" in looptally("import", "--db", db, "--claude-dir", BASIC.folder).out
     assert sources_by_realm(db) == [("laptop", ["span", "event", "transcript"], 8)]
-    assert "counts them twice" in looptally("import", "--db", db, "--claude-dir", BASIC.folder, "--realm", "x").err
+    assert "realm laptop" in looptally("import", "--db", db, "--claude-dir", BASIC.folder, "--realm", "x").out
+    assert sources_by_realm(db) == [("laptop", ["span", "event", "transcript"], 8)]
+
+
+@pytest.fixture
+def two_sessions(claude, db):
+    """The store is the one that `setup` would name, and each session has one request."""
+    config.settings_file().parent.mkdir(parents=True)
+    config.settings_file().write_text(f"db = '{db}'\nimport-first = ['{claude}']\ntz = 'UTC'")
+    for number, session in enumerate(("secret", "other")):
+        TranscriptFile(claude, session).add(user(), response(number))
+
+
+def reported():
+    groups = looptally("usage", "--since", "all", "--group-by", "realm,session", "--json").json()["groups"]
+    return sorted((each["key"]["realm"], each["key"]["session"], each["totals"]["requests"]) for each in groups)
+
+
+@pytest.fixture(params=["import", "setting", "token"])
+def change_realm(request, db, monkeypatch):
+    def change():
+        if request.param == "import":
+            looptally("import", "--realm", "me")
+        elif request.param == "setting":
+            monkeypatch.setenv("LOOPTALLY_HISTORY_REALM", "me")
+        else:
+            with Pipeline(db) as pipeline:
+                pipeline.store.expect_telemetry("me")
+
+    return change
+
+
+@pytest.mark.parametrize("first", [(), ("--since", "2020-01-01")], ids=["whole", "period"])
+def test_history_counts_once_after_a_change_of_realm(two_sessions, change_realm, first):
+    looptally("import", *first)
+    change_realm()
+    assert reported() == [("me", "other", 1), ("me", "secret", 1)]
+
+
+def test_an_export_from_before_a_move_follows_the_realm(two_sessions):
+    looptally("import")
+    before = looptally("export").out
+    for realm in ("work", "me"):
+        looptally("import", "--realm", realm)
+    looptally("import", "-", stdin=before)
+    assert reported() == [("me", "other", 1), ("me", "secret", 1)]
+
+
+@pytest.mark.parametrize("only", [(), ("--realm", "default")], ids=["whole store", "one realm"])
+def test_a_forgotten_session_stays_gone_after_a_change_of_realm(two_sessions, change_realm, only):
+    looptally("import")
+    looptally("forget", "--session", "secret", "--yes", *only)
+    change_realm()
+    looptally("import", "--keep", "project")
+    assert reported() == [("me", "other", 1)]
+
+
+def test_a_named_realm_of_imports_joins_the_telemetry_of_its_sessions(two_sessions, db):
+    looptally("import", "--realm", "work")
+    assert reported() == [("work", "other", 1), ("work", "secret", 1)]
+    with Pipeline(db) as pipeline:
+        pipeline.spans(otlp.chat(session="other", request_id="req_1"))
+    assert reported() == [("default", "other", 1), ("default", "secret", 1)]
+
+
+def test_a_realm_with_telemetry_is_never_moved_and_keeps_its_sessions(two_sessions, db):
+    with Pipeline(db) as pipeline:
+        pipeline.spans(otlp.chat(session="other", request_id="req_1"), realm="team")
+        pipeline.spans(otlp.chat(3, session="colleague", trace="cd" * 16), realm="team")
+    looptally("import", "--realm", "me")
+    assert reported() == [("me", "secret", 1), ("team", "colleague", 1), ("team", "other", 1)]
+
+
+def test_a_session_that_was_forgotten_in_one_of_two_merged_realms_is_gone(any_db):
+    with Pipeline(any_db) as pipeline:
+        for realm in ("default", "me"):
+            pipeline.spans(otlp.chat(session="secret"), otlp.chat(3, session="other", trace="cd" * 16), realm=realm)
+        pipeline.store.forget("secret", ["default"])
+        pipeline.store.move_realm("default", "me")
+        assert [session["id"] for session in pipeline.items("sessions")] == ["other"]

@@ -54,7 +54,9 @@ def test_every_key_starts_with_the_realm(database, postgres_url):
         "migrations",
         "price_list",
         "realm_names",
+        "store_horizon",
         "store_tallies",
+        "store_tombstones",
     }
 
 

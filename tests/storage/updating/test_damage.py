@@ -10,7 +10,7 @@ from tests.support import otlp
 from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
 from tests.support.sessions import Session
-from tests.support.stores import totals
+from tests.support.stores import stored_bytes, totals
 
 pytestmark = pytest.mark.slow
 
@@ -104,3 +104,20 @@ def test_a_fault_in_counting_one_turn_spares_the_others_until_a_rebuild(pipeline
 
     pipeline.rebuild()
     assert (pipeline.totals()["requests"], pipeline.get("status")["damage"]) == (2, [])
+
+
+@pytest.mark.posix
+def test_a_repair_keeps_a_private_copy_of_the_damaged_file_until_something_is_erased(db, session):
+    looptally("import", "--db", db)
+    zero_a_page(db, "records")
+    pages_before = db.read_bytes()[4096:]
+
+    for _ in range(2):
+        looptally("rebuild", "--db", db)
+
+    [copy] = db.parent.glob(f"{db.name}.damaged-*")
+    assert (copy.read_bytes()[4096:] == pages_before, copy.stat().st_mode & 0o777) == (True, 0o600)
+    assert copy.name in looptally("forget", "--db", db, "--session", session.id, "--dry-run").out
+    assert copy.exists()
+    looptally("forget", "--db", db, "--session", session.id, "--yes")
+    assert session.id.encode() not in stored_bytes(db)

@@ -7,7 +7,9 @@ from datetime import date, timedelta
 
 import pytest
 
+from looptally import config
 from storage.engines.sqlite import engine as sqlite
+from storage.updating import units
 from storage.updating.rebuilding import start_rebuild
 from tests.support import otlp
 from tests.support.captures import BASIC, CAPTURES, Capture
@@ -281,3 +283,92 @@ def test_a_clock_that_is_far_ahead_prunes_nothing_unless_the_date_is_given(db, m
 
     looptally("prune", "--db", db, "--older-than", date.today() - timedelta(days=30), "--yes")
     assert totals(db)["requests"] == 1
+
+
+@pytest.mark.parametrize("command", ERASING_THE_OLD, ids=lambda command: command[0])
+@pytest.mark.parametrize(("only", "left"), [((), [NEW]), (("--realm", "default"), [NEW, OLD])], ids=["all", "one"])
+def test_a_later_realm_inherits_only_what_was_erased_in_the_whole_store(command, only, left, any_db):
+    fill(any_db)
+    text = looptally("export", "--db", any_db).out
+    looptally(*command, *only, "--db", any_db, "--yes")
+
+    looptally("import", "--db", any_db, "--realm", "later", "-", stdin=text)
+
+    assert [loop["session_id"] for loop in answers(any_db)["loops"] if loop["realm"] == "later"] == left
+
+
+@pytest.mark.parametrize("command", ERASING_THE_OLD, ids=lambda command: command[0])
+@pytest.mark.parametrize("realm", ["default", "later"])
+def test_a_new_store_made_from_an_export_knows_what_was_erased(command, realm, any_db, tmp_path):
+    fill(first := tmp_path / "first.db")
+    whole = looptally("export", "--db", first).out
+    looptally(*command, "--db", first, "--yes")
+
+    looptally("import", "--db", any_db, "-", stdin=looptally("export", "--db", first).out)
+    looptally("import", "--db", any_db, "--realm", realm, "-", stdin=whole)
+
+    assert {loop["session_id"] for loop in answers(any_db)["loops"]} == {NEW}
+
+
+def test_a_loop_that_went_on_past_the_cut_reaches_a_new_store_whole(db, tmp_path):
+    with Pipeline(db) as pipeline:
+        pipeline.send("traces", turn(NEW, 30.5, lasting_days=1)["traces"])
+        pipeline.store.prune(time.time_ns() - 30 * DAY * 10**6)
+
+    looptally("import", "--db", tmp_path / "new.db", "-", stdin=looptally("export", "--db", db).out)
+
+    assert totals(tmp_path / "new.db")["requests"] == 1
+
+
+@pytest.mark.parametrize("command", ERASING_THE_OLD, ids=lambda command: command[0])
+def test_another_stores_erasure_deletes_nothing_and_bars_no_other_history(command, db, tmp_path):
+    for each in (db, team := tmp_path / "team.db"):
+        fill(each)
+    looptally(*command, "--db", db, "--yes")
+
+    looptally("import", "--db", team, "-", stdin=looptally("export", "--db", db).out)
+    looptally("import", "--db", team, "-", stdin=json.dumps(turn(NEW.replace("fe", "ab"), 50)["traces"]))
+
+    assert totals(team)["requests"] == 3
+
+
+@pytest.mark.parametrize("bad", [{"tombstones": "ab"}, {"tombstones": ["CANARY"]}, {"pruned_before": "CANARY"}])
+def test_a_bad_erasure_line_is_refused(db, bad):
+    said = looptally("import", "--db", db, "-", stdin=json.dumps({"record_kind": "erasure", **bad}), code=1)
+    assert "line 1: a record of an unknown kind, or with an invalid" in said.err
+
+
+@pytest.mark.parametrize("command", ERASING_THE_OLD, ids=lambda command: command[0])
+def test_a_turn_that_cannot_be_counted_can_be_erased(command, db, monkeypatch):
+    monkeypatch.setattr(units, "fold", lambda members, price: 1 / 0)
+    fill(db)
+
+    looptally(*command, "--db", db, "--yes")
+
+    assert [trace for trace in traces_of(OLD) if trace in stored_bytes(db)] == []
+    assert NEW.encode() in stored_bytes(db)
+
+
+@pytest.mark.parametrize("command", ERASING_THE_OLD, ids=lambda command: command[0])
+def test_no_variable_or_setting_gives_consent(command, db, monkeypatch):
+    fill(db)
+    config.settings_file().parent.mkdir(parents=True)
+    config.settings_file().write_text("yes = true")
+    monkeypatch.setenv("LOOPTALLY_YES", "true")
+
+    assert "add --yes" in looptally(*command, "--db", db, code=1).err
+    assert totals(db)["requests"] == 2
+
+
+@pytest.mark.parametrize(("zone", "older"), [("Pacific/Kiritimati", 0), ("America/Los_Angeles", 1)])
+def test_prune_removes_just_what_an_export_until_the_same_date_holds(db, zone, older):
+    config.settings_file().parent.mkdir(parents=True)
+    config.settings_file().write_text(f"db = '{db}'\ntz = '{zone}'")
+    with Pipeline(db) as pipeline:
+        pipeline.spans(otlp.chat())  # 2026-05-28 20:26 UTC, which is the 29th in Kiritimati
+
+    exported = looptally("export", "--until", "2026-05-29").out.splitlines()
+    said = looptally("prune", "--older-than", "2026-05-29", "--yes").out
+
+    assert (len(exported), totals(db)["requests"]) == (older, 1 - older)
+    assert f"2026-05-29 00:00 ({zone})" in said

@@ -6,6 +6,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from looptally.claude_code.catalog.sessions import LocalSession
 from looptally.cli.terminal import screen, table
@@ -40,11 +41,11 @@ def as_csv(rows: list[ListedSession]) -> str:
     return to_csv((*_CSV_TEXTS, "last_prompt", *_CSV_TOTALS), map(_csv_cells, rows))
 
 
-def print_table(rows: list[ListedSession]) -> None:
+def print_table(rows: list[ListedSession], zone: ZoneInfo) -> None:
     id_length, width = telling_length([row.session.id for row in rows]), screen.width()
     columns = [
         Column("ID", [row.session.id[:id_length] for row in rows]),
-        Column("Last active", [_age(row.session.last_activity) for row in rows]),
+        Column("Last active", [_age(row.session.last_activity, zone) for row in rows]),
         Column("State", [Styled(row.state, "green" if row.running else "") for row in rows]),
         counts("Requests", [row.totals["requests"] if row.totals else None for row in rows]),
         parts.marked("Cost", [figures.cost(row.totals) if row.totals else figures.DASH for row in rows]),
@@ -89,10 +90,10 @@ def _from_home(directory: str | None, home: str) -> str:
     return one_line("~" + directory.removeprefix(home) if is_at_home else directory)
 
 
-def _age(nanoseconds: int) -> str:
+def _age(nanoseconds: int, zone: ZoneInfo) -> str:
     minutes = (time.time_ns() - nanoseconds) // 60_000_000_000
     if not -1 <= minutes < 7 * 24 * 60:
-        return datetime.fromtimestamp(nanoseconds // 10**9).date().isoformat()
+        return datetime.fromtimestamp(nanoseconds // 10**9, zone).date().isoformat()
     if minutes < 60:
         return f"{minutes} min ago" if minutes > 0 else "just now"
     return f"{minutes // 60} h ago" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days ago"

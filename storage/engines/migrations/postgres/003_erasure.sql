@@ -1,2 +1,9 @@
 -- Nothing read these copies. A repair now keeps a copy of the whole file.
 DROP TABLE damaged_records;
+
+-- What was forgotten or pruned in the whole store. A new realm starts with both.
+CREATE TABLE store_tombstones (id BIGINT PRIMARY KEY);
+CREATE TABLE store_horizon (horizon BIGINT PRIMARY KEY);
+
+-- storage/updating/old_ids.py rewrites the ids that version 0.1.0 stored as they came, and then deletes this row.
+INSERT INTO store_tallies (kind, name, count, last) SELECT 'pending', 'old_ids', 0, 0 FROM realm_names LIMIT 1;

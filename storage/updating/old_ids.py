@@ -1,0 +1,81 @@
+"""The part of migration 3 that SQL cannot do: version 0.1.0 stored ids as they came, and some hold names."""
+
+import msgspec
+from msgspec.structs import replace
+
+from mapping.filter.checks import MAX_TIME, opaque_id
+from mapping.filter.ids import with_todays_ids
+from mapping.model import keys
+from mapping.model.record import FIRST_PROFILE
+from storage.engines.protocol import Database, Transaction
+from storage.ledger.evidence import Address
+from storage.records import reading as records
+from storage.records.packing import decode_shape, pack
+from storage.records.realms import every_realm
+from storage.records.series import MERGING, Series
+from storage.records.writing import ADDING_COPIES, KEEPING_LARGER_VALUE, POINT_COLUMNS, RECORD_COLUMNS
+
+# The migration's script leaves this row.
+_PENDING = "FROM store_tallies WHERE kind = 'pending' AND name = 'old_ids'"
+_RECORDS_A_PAGE = 2000
+
+
+def rewrite_old_ids(database: Database) -> None:
+    """Run before anything is folded. After an interruption, the next opening of the store starts again."""
+    with database.reading(()) as tx:
+        if not tx.rows(f"SELECT 1 {_PENDING}"):
+            return
+    has_old_records = False
+    for realm in every_realm(database):
+        with database.writing([realm]) as tx:
+            # This locks the realm against another process that opens the store at the same time.
+            tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])
+            shapes: dict[int, bytes] = dict(tx.rows("SELECT id, body FROM shapes WHERE realm = ?", [realm]))
+            if any(decode_shape(shapes[id]).profile == FIRST_PROFILE for id in records.whole_shapes(shapes.items())):
+                has_old_records = True
+                _follow_addresses(tx, realm, _rewrite_records(tx, realm))
+                _rewrite_series(tx, realm)
+                # Bookmarks hold ids too, and a new profile reads every transcript from its start anyway.
+                tx.run("UPDATE files SET session = '', state = ? WHERE realm = ?", [b"", realm])
+    if has_old_records:
+        database.scrub(while_serving=False)
+    with database.writing(()) as tx:
+        tx.run(f"DELETE {_PENDING}")
+
+
+def _rewrite_records(tx: Transaction, realm: str) -> dict[Address, Address]:
+    """Return the new address of each record that changed. The keys stay the same, and so does the shape."""
+    moved, after = {}, records.BEFORE_ALL
+    while page := records.scan(tx, realm, after, MAX_TIME + 1, _RECORDS_A_PAGE):
+        after = page[-1].address
+        for stored in page:
+            old = stored.record
+            if old.profile == FIRST_PROFILE and (values := with_todays_ids(old.type, old.attributes)) != old.attributes:
+                new = pack(replace(old, attributes=values))
+                tx.run("DELETE FROM records WHERE realm = ? AND time = ? AND digest = ?", [realm, *stored.address])
+                row = (realm, new.time, new.digest, new.shape_id, stored.copies, new.body)
+                tx.insert("records", RECORD_COLUMNS, [row], ADDING_COPIES)
+                moved[stored.address] = (new.time, new.digest)
+    return moved
+
+
+def _follow_addresses(tx: Transaction, realm: str, moved: dict[Address, Address]) -> None:
+    """Spans that were not forwarded yet are listed by address."""
+    for table, key in (("marks", "id"), ("arrivals", "epoch")):
+        for row, old in tx.rows(f"SELECT {key}, refs FROM {table} WHERE realm = ?", [realm]):
+            new = records.pack_refs(moved.get(address, address) for address in records.unpack_refs(old))
+            if new != old:
+                tx.run(f"UPDATE {table} SET refs = ? WHERE realm = ? AND {key} = ?", [new, realm, row])
+
+
+def _rewrite_series(tx: Transaction, realm: str) -> None:
+    for old in map(Series._make, tx.rows(f"SELECT {', '.join(Series._fields)} FROM series WHERE realm = ?", [realm])):
+        if (session := opaque_id(old.session)) and session != old.session:
+            attributes = msgspec.json.decode(old.attributes) | {keys.SESSION: session}
+            new = Series.having(old.name, old.temporality, attributes, old.last_day)
+            tx.insert("series", ("realm", *Series._fields), [(realm, *new)], MERGING)
+            of_series = "FROM points WHERE realm = ? AND series = ?"
+            points = tx.rows(f"SELECT time, start, value {of_series}", [realm, old.id])
+            tx.insert("points", POINT_COLUMNS, [(realm, new.id, *point) for point in points], KEEPING_LARGER_VALUE)
+            tx.run(f"DELETE {of_series}", [realm, old.id])
+            tx.run("DELETE FROM series WHERE realm = ? AND id = ?", [realm, old.id])
