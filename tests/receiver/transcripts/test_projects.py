@@ -101,3 +101,12 @@ def test_worktrees_add_up_under_one_project_and_keep_their_workspaces(claude, db
         (group,) = pipeline.get("usage", group_by="project")["groups"]
         assert (group["key"], group["totals"]["requests"]) == ({"project": "shop"}, 3)
         assert len(pipeline.get("usage", group_by="workspace")["groups"]) == 3
+
+
+def test_a_session_begun_in_a_home_folder_leaves_no_login_name_on_disk(claude, tmp_path):
+    file = TranscriptFile(claude, cwd="/home/CANARY").add(user(), response(1))
+    file.path.parent.rename(claude / "projects" / "-home-CANARY")
+    with Pipeline(tmp_path / "store.db", keep="project") as pipeline:
+        pipeline.import_history(claude)
+        assert [group["key"] for group in pipeline.get("usage", group_by="project")["groups"]] == [{"project": "~"}]
+        assert b"CANARY" not in b"".join(path.read_bytes() for path in tmp_path.glob("store.db*"))
