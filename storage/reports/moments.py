@@ -21,6 +21,8 @@ _LAST_DAYS = re.compile(r"last-([1-9]\d{0,4})-days", re.ASCII)
 _MONTH = re.compile(r"\d{4}-\d{2}", re.ASCII)
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _BEYOND_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,3})", re.ASCII)
+# Python reads any long run of digits as a time with a fraction.
+_LONGEST_TIME = 64
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -44,8 +46,10 @@ def moment(text: str, zone: ZoneInfo, now_ns: int) -> int:
             found = now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
         elif day := _day_named(text, now.astimezone(zone).date()):
             found = datetime.combine(day, time())
-        else:
+        elif len(text) <= _LONGEST_TIME:
             found = datetime.fromisoformat(text.upper())
+        else:
+            raise ValueError
         microseconds = (found.replace(tzinfo=found.tzinfo or zone) - _EPOCH) // timedelta(microseconds=1)
     except (ValueError, OverflowError):
         raise ValueError(f"must be {WAYS}") from None

@@ -219,6 +219,11 @@ class LoopLookup(Paging):
     id: str = single("A loop's id, or eight or more of its first characters")
     limit: int = _limit(MAX_LIMIT, "For each nested list")
 
+    def __post_init__(self) -> None:
+        if not _PRINTABLE.fullmatch(self.id):
+            raise NotFoundError("there is no loop with this id")
+        super().__post_init__()
+
 
 @dataclass(frozen=True, kw_only=True)
 class ContextQuery(Query):

@@ -73,6 +73,7 @@ def test_a_flag_has_several_spellings(turns, word, meaning):
         *((f"{route}?sesion=one", "sesion") for route in ROUTES),
         *((f"{route}?cursor=nonsense", "cursor") for route in LISTS),
         *((f"loops?limit={value}", "limit") for value in ("0", "1001", "ten", "", "1.5")),
+        ("activity?model=claude-opus-5", "model"),
         *((f"usage?since={value}", "since") for value in ("soon", "", "2026-02-30", "999999w", "%00", "1" * 99)),
         *((f"usage?tz={value}", "tz") for value in ("Mars/Olympus", "", "Europe", "../passwd", "%00", "zone.tab")),
         ("usage?since=2026-02-02&until=2026-02-01", "until"),

@@ -90,7 +90,7 @@ def test_a_filter_narrows_the_counters_and_the_cost_alike(team, wanted, commits,
     assert (answer["commits"], answer["totals"]["cost"]["usd"]) == (commits, usd)
 
 
-@pytest.mark.parametrize("asked", [{"group_by": "model"}, {"group_by": "session"}, {"model": ["claude-opus-5"]}])
+@pytest.mark.parametrize("asked", [{"group_by": "model"}, {"group_by": "session"}])
 def test_what_counters_cannot_be_told_apart_by_is_refused(pipeline, asked):
     with pytest.raises(ParameterError):
         pipeline.get("activity", **asked)
