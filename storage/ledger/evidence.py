@@ -243,7 +243,7 @@ def _is_replay(first: Fields, second: Fields) -> bool:
         is_global_id(first.message_id or "")
         and (first.agent_id is None) != (second.agent_id is None)
         and bool(first.input)
-        and (first.session, first.input, first.cache_read) == (second.session, second.input, second.cache_read)
+        and (first.input, first.cache_read) == (second.input, second.cache_read)
         and (first.output == second.output or not (first.stop_reason and second.stop_reason))
     )
 
