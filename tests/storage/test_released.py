@@ -42,6 +42,9 @@ def assert_totals_are_what_the_api_served(pipeline):
 
 def test_it_shows_what_it_showed(old, release):
     shown = released.shown_at_release(release)
+    for record in shown["records"]:
+        if record["name"] == "invoke_agent claude_code":
+            record["attributes"]["gen_ai.agent.name"] = "claude_code"  # follows from the name, and is not stored
 
     assert_totals_are_what_the_api_served(old)
     for route in ("records", "counters"):
