@@ -75,8 +75,8 @@ class Access:
 
     def check_user(self, client: Address | None, server: Address | None) -> None:
         """A client that has already closed its socket cannot be identified, and is refused too."""
-        if self.checks_users and not is_trusted(socket_user(client, server)):
-            raise RefusedError(Refusal.OTHER_USER)
+        if self.checks_users and not is_trusted(user := socket_user(client, server)):
+            raise RefusedError(Refusal.UNKNOWN_USER if user is None else Refusal.OTHER_USER)
 
     def realm_of_sender(self, authorization: str | None) -> str:
         if self.is_open:

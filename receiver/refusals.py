@@ -22,6 +22,7 @@ class Refusal(Enum):
     FOREIGN_HOST = 403, _PERMISSION_DENIED, "on loopback, Host must be localhost or a loopback address"
     FOREIGN_ORIGIN = 403, _PERMISSION_DENIED, "requests from another site's pages are refused"
     OTHER_USER = 403, _PERMISSION_DENIED, "this receiver lets in only the user who runs it; see `serve --any-user`"
+    UNKNOWN_USER = 403, _PERMISSION_DENIED, "the system does not tell whose connection this is; see `serve --any-user`"
     WRONG_PATH = 404, _NOT_FOUND, "exports go to /v1/traces, /v1/logs and /v1/metrics"
     WRONG_METHOD = 405, _UNIMPLEMENTED, "exports are sent with POST"
     TOO_LARGE = 413, _RESOURCE_EXHAUSTED, f"the body exceeds {limits.MAX_BODY_BYTES >> 20} MiB; send smaller batches"

@@ -12,7 +12,7 @@ _HOLES: Final[dict[Hole, str]] = {
     "open_turns": "A turn did not end, as when its client is killed, so its last request may be lost.",
     "running_clients": "A client was still running after the command had ended.",
     "running_processes": "The command left a process running, which may yet start a client.",
-    "refused_exports": "An export was refused, as when the temporary folder is full.",
+    "refused_exports": "An export was refused, as when the temporary folder is full or it came from another user.",
     "lost_events": "An event of a client never arrived.",
     "unreadable_transcripts": "A transcript could not be read.",
 }

@@ -49,8 +49,12 @@ REFUSALS: Final = {
         "Send to `http://127.0.0.1`. For other machines or containers, start `serve` with `--host` and tokens.",
     ),
     "other_user": Explanation(
-        "Exports came from another user of this machine, or from a sender that hung up before it could be identified.",
+        "Exports came from another user of this machine.",
         "If your agent runs as another user, start `serve` with tokens or with `--any-user`.",
+    ),
+    "unknown_user": Explanation(
+        "Senders hung up before their user could be identified, or came from outside this system.",
+        "The status line hangs up on a busy machine, and sends again. A sender outside needs tokens or `--any-user`.",
     ),
     "foreign_origin": Explanation(
         "A web page of another site tried to export.", "Nothing was lost: Claude Code sends no `Origin` header."

@@ -1,5 +1,6 @@
 """`looptally import` and `looptally serve --history`."""
 
+import os
 import shutil
 
 import pytest
@@ -58,6 +59,24 @@ def test_a_wrong_folder_is_an_error(tmp_path):
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     code, shown = on_terminal("import", "--db", tmp_path / "store.db", "--claude-dir", BASIC.folder)
     assert (code, "Importing" in shown, "Imported 20" in shown) == (0, True, True)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("closed", ["file", "folder"])
+def test_a_server_says_so_until_it_can_read_every_transcript(start_server, claude, closed):
+    file = TranscriptFile(claude).add(user(), response(1)).path
+    path = file if closed == "file" else file.parent
+    path.chmod(0)
+    # Root reads everything, unless it gives that up.
+    launcher = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"]
+    server = start_server("--history", "--claude-dir", claude, launcher=launcher)
+
+    def is_failing():
+        return "transcripts_failing" in [each["reason"] for each in server.get("status")["diagnoses"]]
+
+    eventually(is_failing)
+    path.chmod(0o700)
+    eventually(lambda: server.totals()["requests"] == 1 and not is_failing())
 
 
 @pytest.mark.posix

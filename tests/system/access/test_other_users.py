@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import grpc
 import pytest
 
-from looptally.measuring.receiving import receiving
+from looptally.measuring.receiving import RefusalCount, receiving
 from mapping.filter.names import Keep
 from receiver.access import Access
 from receiver.refusals import RefusedError
@@ -92,7 +92,7 @@ def test_a_token_works_for_any_user(start_server):
 def test_the_receiver_of_measure_takes_no_header_for_the_client(tmp_path):
     with (
         Store(str(tmp_path / "store.db")) as store,
-        receiving(store, Keep()) as endpoint,
+        receiving(store, Keep(), RefusalCount()) as endpoint,
         socket.create_connection(("127.0.0.1", urlsplit(endpoint).port)) as own,
     ):
         forwarded = f"x-forwarded-for: 127.0.0.1:{own.getsockname()[1]}"
@@ -100,10 +100,10 @@ def test_the_receiver_of_measure_takes_no_header_for_the_client(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("user", "hangs_up", "gets_in"),
-    [(OWNER, False, True), (0, False, True), (STRANGER, False, False), (STRANGER, True, False)],
+    ("user", "hangs_up", "refusal"),
+    [(OWNER, False, None), (0, False, None), (STRANGER, False, "only the user"), (STRANGER, True, "does not tell")],
 )
-def test_the_owner_and_root_get_in_and_a_closed_socket_does_not_pass_for_roots(user, hangs_up, gets_in):
+def test_the_owner_and_root_get_in_and_a_closed_socket_does_not_pass_for_roots(user, hangs_up, refusal):
     access = Access()
     with acting_as(user):
         client = socket.socket()
@@ -112,7 +112,7 @@ def test_the_owner_and_root_get_in_and_a_closed_socket_does_not_pass_for_roots(u
         accepted, address = listener.accept()
         if hangs_up:
             client.close()
-        with accepted, acting_as(OWNER), nullcontext() if gets_in else pytest.raises(RefusedError):
+        with accepted, acting_as(OWNER), pytest.raises(RefusedError, match=refusal) if refusal else nullcontext():
             access.check_user(address, listener.getsockname())
 
 
