@@ -18,7 +18,7 @@ from storage.engines.opening import is_url, open_database
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.errors import DamageError, StoreError, WorkerAwayError
 from storage.prices.file import PriceList, sheet_for
-from storage.prices.pricing import pinned_otherwise, replace_price_list, stored_price_list
+from storage.prices.pricing import replace_price_list, stored_price_list
 from storage.records import clock
 from storage.records import reading as records
 from storage.records.outbox import Outbox, SpanBatch
@@ -267,19 +267,22 @@ class Store:
         )
         return rows[0][0] if rows else b""
 
-    def set_prices(self, price_list: PriceList) -> list[str]:
-        """Price anew what has no pinned prices. Return the models whose estimates stand until the next rebuild."""
-        if self._read(stored_price_list, ()) != price_list:
-            realms = self.realms()
-            with self._database.writing() as tx:
-                replace_price_list(tx, price_list)
-                for realm in realms:
-                    # A fold that began with the old list must not commit.
-                    tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])
-                    mark_for_repricing(tx, realm, lambda model: bool(sheet_for(price_list, model)), also_reported=True)
-        return self._read_reachable(
-            lambda tx, realms: sorted({model for realm in realms for model in pinned_otherwise(tx, realm, price_list)})
-        )
+    def set_prices(self, price_list: PriceList) -> None:
+        """The next `settle` prices anew every request of a model whose entry was added, changed or removed."""
+        former = self._read(stored_price_list, ())
+        if former == price_list:
+            return
+
+        def has_new_price(model: str) -> bool:
+            return sheet_for(former, model) != sheet_for(price_list, model)
+
+        realms = self.realms()
+        with self._database.writing() as tx:
+            replace_price_list(tx, price_list)
+            for realm in realms:
+                # A fold that began with the old list must not commit.
+                tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])
+                mark_for_repricing(tx, realm, has_new_price, by_operator=True)
 
     def start_rebuild(self, price_list: PriceList | None = None) -> None:
         """The next `settle` does the work, with today's prices."""

@@ -12,14 +12,11 @@ def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
     """Return warnings."""
     if prices is None:
         return []
-    stale = store.set_prices(prices)
+    store.set_prices(prices)
     groups = LocalReader(store, store.reachable_realms()).ask(reports.USAGE, UsageQuery(group_by=["model"]))["groups"]
     unused = set(prices).difference(group["key"]["model"] for group in groups)
     reasons = {key: why_unmatched(key, keeps_models="model" in keep.kinds) for key in sorted(unused)}
-    warnings = [f"the price of {key} is never used: it {reason}" for key, reason in reasons.items() if reason]
-    if stale:
-        warnings.append(f"estimates for {', '.join(stale)} keep their earlier prices until `looptally rebuild`")
-    return warnings
+    return [f"the price of {key} is never used: it {reason}" for key, reason in reasons.items() if reason]
 
 
 def damage_warnings(store: Store) -> list[str]:

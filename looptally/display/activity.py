@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from looptally.display import figures
+from looptally.display.names import notes_on_unkept
 from looptally.display.sheets import Sheet
 from looptally.display.text import counted
-from mapping.filter.names import KINDS
-from storage.ledger.dimensions import LABEL_PREFIX
 from storage.reports.activity import Activity, ActivityFigures
 from storage.reports.output import OUTPUTS
-from storage.reports.parameters import PERIODS, ActivityQuery
+from storage.reports.parameters import ActivityQuery
 
 
 class Measure(NamedTuple):
@@ -59,12 +58,8 @@ def notes(activity: Activity, query: ActivityQuery) -> list[str]:
         )
     if activity["people"] is None:
         found.append("People are counted only with `looptally serve --keep person`.")
-    for name in query.group_by:
-        if name not in (*PERIODS, "person") and not any(group["key"][name] for group in activity["groups"]):
-            key = name.removeprefix(LABEL_PREFIX)
-            keeping = f"--label {key}" if key != name else f"--keep {name}" if name in KINDS else None
-            found += [f"No {key} is stored here. It is kept only with `{keeping}`."] if keeping else []
-    return found
+    groupings = [name for name in query.group_by if name != "person"]
+    return [*found, *notes_on_unkept(groupings, [group["key"] for group in activity["groups"]]).values()]
 
 
 def activity_sheet(activity: Activity, query: ActivityQuery) -> Sheet:

@@ -21,6 +21,8 @@ GAP_EXPLANATIONS: Final = {
     "root_missing": "The turn's own span has not come: it is still running, or the client was killed.",
     "unpriced": "No price is known for the model. Give one to serve, import or rebuild with --prices.",
     "history_only": "Known from a transcript alone, and transcripts omit the client's side requests.",
+    "subagent_missing": "A subagent was launched, and none of its requests was seen.",
+    "events_lost": "Some of the client's exports never arrived, so requests may be missing.",
 }
 GAP_PHRASES: Final = {
     "conflict": "conflicting records left out",
@@ -31,6 +33,8 @@ GAP_PHRASES: Final = {
     "root_missing": "turns whose own span has not come",
     "unpriced": "requests without a price",
     "history_only": "requests from transcripts, which omit side requests",
+    "subagent_missing": "subagents whose work is missing",
+    "events_lost": "events that never arrived",
 }
 
 

@@ -52,6 +52,8 @@ GAP_NAMES: Final = {
     "root_missing": "no root span",
     "unpriced": "unpriced",
     "history_only": "transcript only",
+    "subagent_missing": "subagent missing",
+    "events_lost": "events lost",
 }
 SIGNALS: Final = {
     "traces": ("Traces", "Spans give exact times, and each turn's tree."),

@@ -16,7 +16,17 @@ from storage.ledger.causes.cutting import Cut, Cutter, Place
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import Evidence, StoredRecord, address_of, deduplicate
 from storage.ledger.intervals import MILLISECOND
-from storage.ledger.loops import Loop, Summary, Times, Work, find_askers, mark_doubtful, summarise, tag
+from storage.ledger.loops import (
+    Loop,
+    Summary,
+    Times,
+    Work,
+    find_askers,
+    mark_doubtful,
+    missing_subagents,
+    summarise,
+    tag,
+)
 from storage.ledger.measures import AT, GAPS, TIME_PARTS, Vector
 from storage.ledger.membership import Group, Membership
 from storage.ledger.quirks import keep_best_source
@@ -194,6 +204,7 @@ def _loop_measures(group: Group, work: Work, times: Times, unjoined: bool) -> Ve
     vector = measures.one_fact()
     vector[AT["loops"]] = 1
     vector[AT["gap_unjoined"]] = int(unjoined)
+    vector[AT["gap_subagent_missing"]] = missing_subagents(work)
     if conflicted := {member for member in group.members if member.conflicted}:
         conflicted.difference_update(*(call.observations for call in work.calls))
         conflicted.difference_update(*(tool.observations for tool in work.tools))

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from mapping.claude_code.vocabulary import AGENT_TOOLS
 from mapping.model import record
 from storage.ledger.calls import Call, may_be_one
 from storage.ledger.dimensions import Dimensions
-from storage.ledger.evidence import SOURCE_NAMES, StoredRecord
+from storage.ledger.evidence import EVENT, SOURCE_NAMES, TRANSCRIPT, StoredRecord
 from storage.ledger.intervals import Interval
 from storage.ledger.measures import Vector
 from storage.ledger.membership import Group
@@ -100,6 +101,26 @@ def find_askers(calls: list[Call], tools: list[ToolCall]) -> None:
         if tool.asked_by is None and tool.observations and (begun := by_agent.get(tool.fields.agent_id, [])):
             at = bisect_right(begun, tool.observations[0].record.time, key=lambda pair: pair[0])
             tool.asked_by = begun[max(at - 1, 0)][1]
+
+
+def missing_subagents(work: Work) -> int:
+    """Count the subagents that were launched, and of which no request was seen."""
+    # Events alone may put a background subagent's requests into a later loop.
+    launches = [tool for tool in work.tools if tool.name in AGENT_TOOLS and tool.sources != {EVENT}]
+    launches = [tool for tool in launches if tool.outcome not in ("denied", "failure")]
+    if not launches or any(map(_may_be_of_any_subagent, work.calls)):
+        return 0
+    seen = {call.fields.agent_id for call in work.calls} - {None}
+    named = {tool.fields.launched_agent for tool in launches} - {None}
+    unnamed = sum(tool.fields.launched_agent is None for tool in launches)
+    return len(named - seen) + max(0, unnamed - len(seen - named))
+
+
+def _may_be_of_any_subagent(call: Call) -> bool:
+    """The telemetry of older clients has no agent ids."""
+    source = call.fields.query_source
+    has_no_id = TRANSCRIPT not in call.sources and call.fields.agent_id is None
+    return has_no_id and (source is None or "agent" in source)
 
 
 def summarise(group: Group, work: Work, turn: Turn, times: Times, measures: Vector, context: Dimensions) -> Summary:

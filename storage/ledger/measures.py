@@ -20,6 +20,8 @@ Gap = Literal[
     "root_missing",
     "unpriced",
     "history_only",
+    "subagent_missing",
+    "events_lost",  # no fact has this gap: reports add it, since a hole lies between the facts
 ]
 OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
 GAPS: Final[tuple[Gap, ...]] = get_args(Gap)

@@ -11,6 +11,8 @@ from storage.prices.sheets import KINDS, Period, Rates, Sheet, Tier, flat_rate, 
 _LIBRARYS_NAMES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
 # Published, but not in the library.
 _FAST_FACTORS = {ModelIdentity("opus", (4, 6)): 6, ModelIdentity("opus", (4, 7)): 6}
+_LONG_INPUT = 200_000
+_LONG_INPUT_FACTORS = {ModelIdentity("sonnet", (4,)): dict.fromkeys(KINDS, 2.0) | {"output": 1.5}}
 
 log = logging.getLogger("looptally")
 
@@ -40,8 +42,14 @@ def _read_library(identity: ModelIdentity) -> Sheet | None:
     for day in sorted({date(1970, 1, 1), *filter(None, starts)}):
         moment = datetime(day.year, day.month, day.day, tzinfo=UTC)
         normal, fast = _rates(known.get_prices(moment)), _rates(known.get_prices(moment, {"speed": "fast"}))
-        unlisted = scaled(normal, _FAST_FACTORS[identity]) if identity in _FAST_FACTORS else None
-        periods.append(Period(int(moment.timestamp()) * 10**9, normal, unlisted if fast == normal else fast))
+        period = Period(int(moment.timestamp()) * 10**9, normal, None if fast == normal else fast)
+        if period.fast is None and identity in _FAST_FACTORS:
+            # Fast mode has one price at any length of input.
+            period.fast = scaled({kind: tiers[:1] for kind, tiers in normal.items()}, _FAST_FACTORS[identity])
+        for kind, factor in _LONG_INPUT_FACTORS.get(identity, {}).items():
+            if len(tiers := normal[kind]) == 1:
+                tiers.append(Tier(_LONG_INPUT, round(tiers[0].picodollars * factor)))
+        periods.append(period)
     return Sheet(f"genai-prices {genai_prices.__version__}", periods)
 
 

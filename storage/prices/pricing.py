@@ -17,22 +17,15 @@ from storage.prices.library import listed_sheet
 from storage.prices.sheets import Period, Sheet, cost_by, fee_by, rates_by, scaled
 
 
-class _Pinned(msgspec.Struct):
-    """A model's sheets are stored at their first use, so that its estimates change only on `rebuild`."""
-
-    own: Sheet | None
-    listed: Sheet | None
-
-
 class Pricing:
     """It serves one transaction. With `stored_only`, it repeats what an earlier one did and looks nothing up."""
 
     def __init__(self, tx: Transaction, realm: str, *, stored_only: bool = False) -> None:
         self._tx, self._realm, self._stored_only = tx, realm, stored_only
-        rows = tx.rows("SELECT model, sheets FROM prices WHERE realm = ?", [realm])
-        self._pinned = {model: _decode_pinned(text) for model, text in rows}
-        self._unpinned: dict[str, _Pinned] = {}
-        self._newly_pinned: dict[str, _Pinned] = {}
+        # A model's list prices are pinned at their first use, so that a newer library changes nothing until `rebuild`.
+        rows = tx.rows("SELECT model, sheet FROM prices WHERE realm = ?", [realm])
+        self._pinned = {model: _decode_sheet(text) for model, text in rows}
+        self._looked_up: dict[str, Sheet | None] = {}
         self._own_sheets: dict[str, Sheet | None] = {}
         self._newly_implied: dict[str, Implied] = {}
 
@@ -48,15 +41,12 @@ class Pricing:
             self._take_out_of_reported(passes, calls)
 
     def _estimate(self, call: Call, model: str) -> None:
-        if call.cost is not None and not (self._pinned[model].own if model in self._pinned else self._own(model)):
+        own = self._own(model)
+        if (own and _price(call, model, own)) or call.cost is not None:
             return
-        sheets = self._sheets(model)
-        for sheet in (sheets.own, sheets.listed) if call.cost is None else (sheets.own,):
-            if sheet and _price(call, model, sheet):
-                if model not in self._pinned:
-                    self._pinned[model] = self._newly_pinned[model] = sheets
-                return
-        if call.cost is None and sheets.listed is None and (implied := self._implied.get(_key(model) or "")):
+        if listed := self._listed(model):
+            _price(call, model, listed)
+        elif implied := self._implied.get(_key(model) or ""):
             _price(call, model, implied.sheet())
 
     def _take_out_of_reported(self, passes: Sequence[Call], calls: Sequence[Call]) -> None:
@@ -66,26 +56,26 @@ class Pricing:
             whole, model = by_record.get(part.fields.part_of), part.model or ""
             if whole is None or whole.cost is None or whole.price_version:
                 continue
-            sheets = self._sheets(model)
-            listed = sheets.listed and cost_by(sheets.listed, model, part.time, part.fields)
-            inside = min(whole.cost, listed or part.cost or 0)
+            own, listed = self._own(model), self._listed(model)
+            at_list_prices = cost_by(listed, model, part.time, part.fields) if listed else None
+            inside = min(whole.cost, at_list_prices or part.cost or 0)
             whole.cost -= inside
             whole.rates, whole.fee = rates_shown_by(whole.fields, whole.cost), min(whole.fee, whole.cost)
-            if not (sheets.own and part.price_version == sheets.own.version):
+            if not (own and part.price_version == own.version):
                 part.cost, part.price_version = inside, None
 
-    def _sheets(self, model: str) -> _Pinned:
+    def _listed(self, model: str) -> Sheet | None:
         if model in self._pinned or self._stored_only:
-            return self._pinned.get(model) or _Pinned(None, None)
-        if model not in self._unpinned:
+            return self._pinned.get(model)
+        if model not in self._looked_up:
             identity = model_identity(model)
-            own, listed = self._own(model), listed_sheet(identity) if identity else None
-            self._unpinned[model] = _Pinned(own and _with_fast_rates(own, listed), listed)
-        return self._unpinned[model]
+            self._looked_up[model] = listed_sheet(identity) if identity else None
+        return self._looked_up[model]
 
     def _own(self, model: str) -> Sheet | None:
         if model not in self._own_sheets:
-            self._own_sheets[model] = None if self._stored_only else sheet_for(self._price_list, model)
+            own = sheet_for(self._price_list, model)
+            self._own_sheets[model] = own and _with_fast_rates(own, self._listed(model))
         return self._own_sheets[model]
 
     @cached_property
@@ -103,12 +93,8 @@ class Pricing:
 
     def takes_over_from(self, earlier: "Pricing") -> bool:
         """Whether all that another has priced would cost the same now. If so, this one pins what that one would."""
-        used = earlier._unpinned | earlier._pinned
-        if self.read_all() != earlier.read_all() or any(self._sheets(model) != used[model] for model in used):
-            return False
-        self._newly_pinned |= {model: used[model] for model in earlier._pinned.keys() - self._pinned.keys()}
-        self._pinned |= self._newly_pinned
-        return True
+        used = earlier._looked_up | earlier._pinned
+        return self.read_all() == earlier.read_all() and all(self._listed(model) == used[model] for model in used)
 
     def learn_from(self, ledgers: Iterable[Ledger]) -> set[str]:
         """Keep the best evidence of each model's rates. Return the keys of the models whose rates that changed."""
@@ -133,8 +119,8 @@ class Pricing:
         }
 
     def save(self, tx: Transaction) -> None:
-        pins = [(self._realm, model, _encode(sheets)) for model, sheets in self._newly_pinned.items()]
-        tx.insert("prices", ("realm", "model", "sheets"), pins, IGNORE)
+        pins = [(self._realm, model, _encode(sheet)) for model, sheet in self._looked_up.items() if sheet]
+        tx.insert("prices", ("realm", "model", "sheet"), pins, IGNORE)
         rates = [(self._realm, key, _encode(implied)) for key, implied in self._newly_implied.items()]
         replacing = "ON CONFLICT (realm, model) DO UPDATE SET rates = excluded.rates"
         tx.insert("implied_rates", ("realm", "model", "rates"), rates, replacing)
@@ -161,16 +147,6 @@ def replace_price_list(tx: Transaction, price_list: PriceList) -> None:
     tx.insert(
         "price_list", ("model", "sheet"), sorted((key, _encode(sheet)) for key, sheet in price_list.items()), IGNORE
     )
-
-
-def pinned_otherwise(tx: Transaction, realm: str, price_list: PriceList) -> set[str]:
-    """Return the listed models whose estimates were made with other prices."""
-    return {
-        model
-        for model, text in tx.rows("SELECT model, sheets FROM prices WHERE realm = ?", [realm])
-        if (wanted := sheet_for(price_list, model))
-        and wanted.version != getattr(_decode_pinned(text).own, "version", "")
-    }
 
 
 def _with_fast_rates(own: Sheet, listed: Sheet | None) -> Sheet:
@@ -207,5 +183,4 @@ def _encode(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-_decode_pinned = lru_cache(maxsize=256)(msgspec.json.Decoder(_Pinned).decode)
 _decode_sheet = lru_cache(maxsize=256)(msgspec.json.Decoder(Sheet).decode)

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from storage.delivery import NO_REALM
 from storage.engines.protocol import EACH_REALM, Row, Transaction
+
+# A stretch of time in which exports were lost. Its name is the time of its start, and `last` is its end.
+OUTAGE: Final = "outage"
 
 
 class Tally(NamedTuple):
@@ -34,3 +37,9 @@ def tallies_of(tx: Transaction, realms: Sequence[str]) -> list[Tally]:
     if NO_REALM in realms:
         rows += [(NO_REALM, *row) for row in tx.rows(f"{select} store_tallies")]
     return [Tally(*row) for row in rows]
+
+
+def outages_of(tx: Transaction, realms: Sequence[str]) -> list[tuple[str, int, int]]:
+    """Return the realm, start and end of each."""
+    rows = tx.rows_of_each(realms, "SELECT name, last FROM tallies WHERE realm = ? AND kind = ?", [EACH_REALM, OUTAGE])
+    return [(realm, int(start), end) for realm, start, end in rows]

@@ -15,7 +15,7 @@ from storage.reports.output import OUTPUTS, Growth, growths
 from storage.reports.parameters import PERIODS, ActivityQuery, Selection, selection_of
 from storage.reports.periods import period_keys
 from storage.reports.totals import Totals, totals_of
-from storage.reports.usage import Key, grouped_rows, grouped_sums, in_order
+from storage.reports.usage import Key, grouped_rows, grouped_sums, in_order, whole_sums
 from storage.reports.view import View
 
 _Session = tuple[str, str]  # its realm and id
@@ -98,7 +98,7 @@ def activity(view: View, query: ActivityQuery) -> Activity:
     counted = {(each.realm, each.session) for each in grown}
     sums = dict.fromkeys(groups, total(())) | grouped_sums(view.tx, view.realms, selection, names)
     return {
-        **whole.figures(total(sums.values()), counted),
+        **whole.figures(whole_sums(view.tx, view.realms, selection), counted),
         "groups": [
             {"key": dict(zip(names, key, strict=True)), **groups[key].figures(sums[key], counted)}
             for key in in_order(sums, names)

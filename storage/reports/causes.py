@@ -5,11 +5,10 @@ from typing_extensions import TypedDict
 from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.causes.context import CAUSES
 from storage.ledger.causes.stretches import ROUGH, ROUGH_CAUSES
-from storage.ledger.measures import total
 from storage.reports.breakdowns import Breakdowns
 from storage.reports.parameters import Selection
 from storage.reports.totals import Totals, totals_of, usd
-from storage.reports.usage import grouped_sums
+from storage.reports.usage import whole_sums
 from storage.reports.view import View
 
 # Where less than this share of them is in doubt, the causes that come from growth are not marked.
@@ -43,7 +42,7 @@ class Causes(TypedDict):
 
 def causes(view: View, query: Selection) -> Causes:
     paid = Breakdown.sum_of(Breakdowns(view, query, "causes").by_day().values())
-    totals = totals_of(total(grouped_sums(view.tx, view.realms, query, ()).values()))
+    totals = totals_of(whole_sums(view.tx, view.realms, query))
     return {"causes": causes_of(paid), "totals": totals, "pending": view.pending}
 
 

@@ -79,7 +79,7 @@ def loop_detail(view: View, query: LoopLookup) -> LoopDetail:
     longest = max(len(loop.calls), len(work.tools), len(spans), len(events))
     page = slice(start, start + query.limit)
     return {
-        **describe(view.tx, realm, loop.summary),
+        **describe(view.tx, [(realm, loop.summary)])[0],
         "causes": why.of_loop(),
         "costliest_results": _costliest(tool_calls),
         "calls": [{**work.call(call), **why.of_call(call)} for call in loop.calls[page]],

@@ -16,7 +16,8 @@ from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
 from storage.reports.answers import Timestamp
 from storage.reports.conditions import Conditions, any_row
-from storage.reports.parameters import LoopsQuery, ParameterError
+from storage.reports.losses import Loss, losses, with_lost_events
+from storage.reports.parameters import LoopsQuery, ParameterError, Selection
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
 from storage.reports.view import View
 
@@ -26,6 +27,10 @@ _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "
 _ROOT_MAY_COME = 10 * 10**9
 _GIVEN_UP_AFTER = 30 * 60 * 10**9
 _LONGEST_TURN = 7 * 24 * 3600 * 10**9  # how far back `by_step` looks for a turn's start
+_HOLES_OF_LOOP = (
+    "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.reach_end AND h.last >= loops.first_seen"
+    f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
+)
 _decode_summary = msgspec.msgpack.Decoder(Summary).decode
 
 
@@ -92,7 +97,7 @@ def loops(view: View, query: LoopsQuery) -> Loops:
     rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)
     page = rows[: query.limit]
     return {
-        "items": [describe(view.tx, realm, _decode_summary(summary)) for _, _, realm, summary in page],
+        "items": describe(view.tx, [(realm, _decode_summary(summary)) for _, _, realm, summary in page]),
         "next_cursor": cursors.encode(query.sort, *page[-1][:2]) if len(rows) > len(page) else None,
         "pending": view.pending,
     }
@@ -113,7 +118,11 @@ def _conditions(query: LoopsQuery, first_seen: str) -> Conditions:
         wanted["outcome"] = query.outcome
     for name, values in wanted.items():
         if tags := sorted({tag(name, value) for value in values}):
-            where.add(f"({' OR '.join(['instr(tags, ?) > 0'] * len(tags))})", *tags)
+            tagged = " OR ".join(["instr(tags, ?) > 0"] * len(tags))
+            if name == "gap" and "events_lost" in values:
+                where.add(f"({tagged} OR {any_row(_HOLES_OF_LOOP)})", *tags, EACH_REALM)
+            else:
+                where.add(f"({tagged})", *tags)
     a_step_waited = query.by_step and query.waited
     for name, is_wanted in (("work", query.worked), ("waited", None if a_step_waited else query.waited)):
         if is_wanted is not None:
@@ -125,7 +134,7 @@ def _conditions(query: LoopsQuery, first_seen: str) -> Conditions:
 
 def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
     [(summary,)] = tx.rows("SELECT summary FROM loops WHERE realm = ? AND unit = ? AND id = ?", [realm, unit, id])
-    return describe(tx, realm, _decode_summary(summary))
+    return describe(tx, [(realm, _decode_summary(summary))])[0]
 
 
 def _with_matching_step(where: Conditions, query: LoopsQuery) -> None:
@@ -142,7 +151,25 @@ def _with_matching_step(where: Conditions, query: LoopsQuery) -> None:
     where.add(any_row(f"facts s{joined} WHERE {step}"), *step.parameters)
 
 
-def describe(tx: Transaction, realm: str, summary: Summary) -> Loop:
+def describe(tx: Transaction, in_realms: Sequence[tuple[str, Summary]]) -> list[Loop]:
+    sessions = sorted({summary.session for _, summary in in_realms if summary.session})
+    found = losses(tx, sorted({realm for realm, _ in in_realms}), Selection(session=sessions))
+    return [_described(tx, realm, summary, _lost_in(realm, summary, found)) for realm, summary in in_realms]
+
+
+def _lost_in(realm: str, summary: Summary, found: Sequence[Loss]) -> int:
+    """A hole that ends with a loop's own prompt took nothing of that loop."""
+    hole, outage = {"realm": realm, "session": summary.session}, {"realm": realm}
+    return sum(
+        loss.events
+        for loss in found
+        if loss.first <= summary.last_seen and loss.last >= summary.first_seen
+        if loss.belongs_to == outage
+        or (loss.belongs_to == hole and (loss.first >= summary.first_seen or summary.kind == "unknown"))
+    )
+
+
+def _described(tx: Transaction, realm: str, summary: Summary, lost_events: int) -> Loop:
     interval, split = summary.interval, summary.measured
     return {
         "id": hex_id(loop_id(realm, summary.link)),
@@ -164,7 +191,7 @@ def describe(tx: Transaction, realm: str, summary: Summary) -> Loop:
         "after_ms": milliseconds(split.after) if split else None,
         "time": _time(summary.time) if summary.time else None,
         "compactions": summary.compactions,
-        "totals": totals_of(summary.measures),
+        "totals": totals_of(with_lost_events(summary.measures, lost_events)),
         "cache_read_ratio": cache_read_ratio(summary.measures),
         "models": summary.models,
         "tool_names": summary.tools,

@@ -10,16 +10,16 @@ from typing_extensions import TypedDict
 from mapping.canonical import rfc3339
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.links import text_link
-from storage.ledger.measures import Vector, total
+from storage.ledger.measures import total
 from storage.reports import cursors
 from storage.reports.answers import Timestamp
 from storage.reports.conditions import Conditions, any_row
 from storage.reports.counters import increases
+from storage.reports.losses import with_lost_events
 from storage.reports.parameters import MAX_LIMIT, CountersQuery, SessionsQuery
 from storage.reports.totals import Figures, figures_of
 from storage.reports.usage import grouped_rows, grouped_sums
 from storage.reports.view import View
-from storage.updating.presence_rows import SELECT_PRESENCE, PresenceRow, lost_by_session
 from storage.updating.rollups import SESSION_WIDTHS, cover
 
 
@@ -118,11 +118,12 @@ def _with_matching_work(where: Conditions, query: SessionsQuery) -> None:
 
 def _described(tx: Transaction, query: SessionsQuery, page: Sequence[_Active]) -> Iterator[Session]:
     realms, ids = sorted({each.realm for each in page}), sorted({each.session for each in page})
-    parts: defaultdict[Row, list[tuple[str | None, str | None, Vector]]] = defaultdict(list)
-    of_page, names = replace(query, session=ids), ("realm", "session", "model", "project")
-    for (realm, session, model, project), vector in grouped_sums(tx, realms, of_page, names).items():
-        parts[realm, session].append((model, project, vector))
-    lost = lost_by_session(_whole_sequences(tx, realms, ids))
+    of_page = replace(query, session=ids)
+    sums = grouped_sums(tx, realms, of_page, ("realm", "session"))
+    used: defaultdict[Row, list[Row]] = defaultdict(list)
+    for key in grouped_rows(tx, realms, of_page, ("realm", "session", "model", "project"), lambda table: "COUNT(*)"):
+        used[key[:2]].append(key[2:])
+    lost = _lost_events(tx, realms, ids)
     counted: Counter[tuple[str, str]] = Counter()
     tokens = CountersQuery(
         session=ids, name=["claude_code.token.usage"], since=query.since, until=query.until, tz=query.tz
@@ -136,20 +137,21 @@ def _described(tx: Transaction, query: SessionsQuery, page: Sequence[_Active]) -
             "realm": each.realm,
             "first_seen": rfc3339(each.first),
             "last_seen": rfc3339(each.last),
-            **figures_of(total(vector for _, _, vector in parts[key])),
-            "models": sorted({model for model, _, _ in parts[key] if model}),
-            "projects": sorted({project for _, project, _ in parts[key] if project}),
+            **figures_of(sums.get(key) or with_lost_events(total(()), lost.get(key, 0))),
+            "models": sorted({model for model, _ in used[key] if model}),
+            "projects": sorted({project for _, project in used[key] if project}),
             "lost_events": lost.get(key),
             "counter_tokens": counted.get(key),
         }
 
 
-def _whole_sequences(tx: Transaction, realms: Sequence[str], sessions: Sequence[str]) -> list[PresenceRow]:
-    """One process numbers the events of all its sessions, so other sessions' rows may be among them."""
+def _lost_events(tx: Transaction, realms: Sequence[str], sessions: Sequence[str]) -> dict[Row, int]:
+    """The keys are a realm and a session. A session that sent no log events has no entry."""
     where = Conditions()
-    where.add("realm = ? AND runs IS NOT NULL", EACH_REALM)
-    where.any_of("session", sessions)
-    found = tx.rows_of_each(realms, f"SELECT sequence FROM presence WHERE {where}", where.parameters)
-    wanted, parameters = tx.integers(("sequence",), list({(sequence,) for _, sequence in found}))
-    select = f"{SELECT_PRESENCE} FROM {wanted} w CROSS JOIN presence p WHERE p.realm = ? AND p.sequence = w.sequence"
-    return [PresenceRow(*row) for row in tx.rows_of_each(realms, select, [*parameters, EACH_REALM])]
+    where.add("a.realm = ?", EACH_REALM)
+    where.any_of("a.id", [text_link(session) for session in sessions])
+    where.add(any_row("presence p WHERE p.realm = ? AND p.session = a.session AND p.runs IS NOT NULL"), EACH_REALM)
+    lost = "SELECT SUM(h.events) FROM holes h WHERE h.realm = ? AND h.scope = a.id"
+    select = f"SELECT a.session, ({lost}) FROM sessions a WHERE {where}"
+    rows = tx.rows_of_each(realms, select, [EACH_REALM, *where.parameters])
+    return {(realm, session): events or 0 for realm, session, events in rows}

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from mapping.canonical import rfc3339
 from mapping.filter.checks import OTHER, version_numbers
 from storage.delivery import NO_REALM, OF_A_READER
-from storage.engines.protocol import Transaction
+from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.request_counts import HISTORY_ONLY, IMPLIED, LIVE_ONLY, REQUESTS, UNPRICED
 from storage.records.tallies import Tally, tallies_of
@@ -21,7 +21,6 @@ from storage.reports.evidence import census, census_by_realm
 from storage.reports.parameters import Query
 from storage.reports.view import ForwardStatus, View
 from storage.updating.rebuilding import left_of_rebuilds
-from storage.updating.sessions import LOST_EVENTS
 from storage.updating.units import UNCOUNTED
 
 _SIGNALS = ("traces", "logs", "metrics", "history")
@@ -118,6 +117,7 @@ def status(view: View, query: Query) -> Status:
     for each in sorted(each for each in every_tally if each.kind == "signal"):
         signals[each.realm].append(each)
     last_arrivals = {realm: {each.name: each.last for each in own} for realm, own in signals.items()}
+    holes = tx.rows_of_each(realms, "SELECT SUM(events) FROM holes WHERE realm = ?", [EACH_REALM])
     return {
         "version": own_version(),
         "store": {"engine": server.engine, "size_bytes": server.size() if server.size else None},
@@ -135,7 +135,7 @@ def status(view: View, query: Query) -> Status:
         "content_switches": [{"name": name, "last_seen": rfc3339(at)} for name, (_, at) in tallies["switch"].items()],
         "drops": {reason: count for reason, (count, _) in tallies["drop"].items()},
         "refusals": {reason: count for reason, (count, _) in tallies["refusal"].items()},
-        "lost_events": counts[LOST_EVENTS],
+        "lost_events": sum(events or 0 for _, events in holes),
         "duplicate_records": counts["span.duplicate"] + counts["event.duplicate"],
         "conflicting_keys": counts["span.conflicting_keys"] + counts["event.conflicting_keys"],
         "calls": {
@@ -167,7 +167,7 @@ def damage(tx: Transaction, realms: Sequence[str]) -> list[Damage]:
         for table, (count, at) in _added_up(tallies_of(tx, [NO_REALM]))["damage"].items()
     ]
     if uncounted := census(tx, realms)[UNCOUNTED]:
-        remedy = "counting them failed; report the error in the log, and run `looptally rebuild` after an upgrade"
+        remedy = "report the error that the log shows, and run `looptally rebuild` after an upgrade"
         found.append({"what": "uncounted", "count": uncounted, "last_seen": None, "remedy": remedy})
     return found
 

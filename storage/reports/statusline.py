@@ -8,10 +8,9 @@ from mapping.claude_code.vocabulary import model_identity
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.cutting import NO_THREAD
 from storage.ledger.causes.steps import Step
-from storage.ledger.measures import total
 from storage.reports.parameters import Selection, StatuslineQuery
 from storage.reports.totals import Totals, totals_of, usd
-from storage.reports.usage import grouped_sums
+from storage.reports.usage import whole_sums
 from storage.reports.view import View
 from storage.updating.stretch_rows import SELECT_STRETCHES, StretchRow
 
@@ -30,7 +29,7 @@ class Statusline(TypedDict):
 def statusline(view: View, query: StatuslineQuery) -> Statusline:
     def totals(sessions: list[str]) -> Totals:
         selection = Selection(since=query.since, until=query.until, tz=query.tz, session=sessions)
-        return totals_of(total(grouped_sums(view.tx, view.realms, selection, ()).values()))
+        return totals_of(whole_sums(view.tx, view.realms, selection))
 
     step = next(_priced_steps(view, query), None)
     prices = {"5m": step.prices.cache_write_5m, "1h": step.prices.cache_write_1h} if step else {}

@@ -1,5 +1,7 @@
 """Totals over a range, whole and in groups, from the widest rollups that fit."""
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
@@ -9,6 +11,7 @@ from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.measures import AT, MEASURES, Vector, total
 from storage.ledger.spreads import SPREADS
 from storage.reports.conditions import DIMENSION, Conditions
+from storage.reports.losses import losses, with_lost_events
 from storage.reports.medians import Typical, typical_of
 from storage.reports.parameters import PERIODS, Selection, UsageQuery
 from storage.reports.periods import Period, periods_over
@@ -17,6 +20,7 @@ from storage.reports.view import View
 from storage.updating.rollups import DAY_WIDTH, MINUTE, SESSION_WIDTHS, WIDTHS, cover
 
 Key = tuple[str | None, ...]
+_ANY = ""  # in a key, for what is not known of a loss
 _DAY = DAY_WIDTH * MINUTE
 _SUMS = ", ".join(f"SUM(s.{measure})" for measure in MEASURES)
 _COUNTS_OF_WORK = [
@@ -36,12 +40,14 @@ class Usage(Figures, Typical):
 def usage(view: View, query: UsageQuery) -> Usage:
     names = query.group_by
     rows = grouped_rows(view.tx, view.realms, query, names, _sums_and_spreads)
-    sums = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
+    sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
+    whole = _with_losses(view.tx, view.realms, query, (), {(): total(sums.values())})[()]
     spreads = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
     # A command that did nothing has no model, and would show as an empty group under no name.
     shown = [key for key in in_order(sums, names) if names and (None not in key or _did_work(sums[key]))]
+    sums = _with_losses(view.tx, view.realms, query, names, {key: sums[key] for key in shown})
     return {
-        **figures_of(whole := total(sums.values())),
+        **figures_of(whole),
         **typical_of(whole, chain.from_iterable(spreads.values())),
         "groups": [
             {"key": dict(zip(names, key, strict=True)), **figures_of(sums[key]), **typical_of(sums[key], spreads[key])}
@@ -78,11 +84,48 @@ def _sortable(period: str | None, unit: str) -> object:
     return (datetime.fromisoformat(period or ""), period) if unit == "hour" else period
 
 
+def whole_sums(tx: Transaction, realms: Sequence[str], selection: Selection) -> Vector:
+    return grouped_sums(tx, realms, selection, ())[()]
+
+
 def grouped_sums(
     tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str]
 ) -> dict[Key, Vector]:
+    """One loss can touch several groups, so the groups' counts of lost events do not add up."""
     parts = grouped_rows(tx, realms, selection, names, lambda table: _SUMS)
-    return {key: vectors[0] if len(vectors) == 1 else total(vectors) for key, vectors in parts.items()}
+    if not names:
+        parts.setdefault((), [])
+    sums: dict[Key, Vector] = {
+        key: vectors[0] if len(vectors) == 1 else total(vectors) for key, vectors in parts.items()
+    }
+    return _with_losses(tx, realms, selection, names, sums)
+
+
+def _with_losses(
+    tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str], sums: dict[Key, Vector]
+) -> dict[Key, Vector]:
+    """Give the gap `events_lost` to each group that the lost events may have belonged to."""
+    if not sums or not (found := losses(tx, realms, selection, _dimensions_among(names))):
+        return sums
+    periods = _periods(tx, realms, selection, [name for name in names if name in PERIODS])
+    lost: Counter[Key] = Counter()
+    for loss in found:
+        first = bisect_right(periods, loss.first, key=lambda period: period.end)
+        after = bisect_right(periods, loss.last, key=lambda period: period.start)
+        touched = ({**loss.belongs_to, **period.keys} for period in periods[first:after])
+        lost.update({tuple(values.get(name, _ANY) for name in names): loss.events for values in touched})
+
+    def lost_in(key: Key) -> int:
+        of_outage = tuple(
+            value if name in (*PERIODS, "realm") else _ANY for name, value in zip(names, key, strict=True)
+        )
+        return sum(lost[each] for each in {key, of_outage})
+
+    return {key: with_lost_events(vector, lost_in(key)) for key, vector in sums.items()}
+
+
+def _dimensions_among(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name not in (*PERIODS, "realm", "session")]
 
 
 def grouped_rows(
@@ -106,7 +149,7 @@ def _sums_by_realm(
         for number, period in enumerate(periods)
         for width, start, end in cover(period.start, min(period.end, selection.end), widths)
     ]
-    dimensions = [name for name in names if name not in (*PERIODS, "realm", "session")]
+    dimensions = _dimensions_among(names)
     columns = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]
     for source, own in ((table, [p for p in pieces if p[1]]), ("facts", [p for p in pieces if not p[1]])):
         if not own:

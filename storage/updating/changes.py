@@ -23,7 +23,7 @@ from storage.ledger.request_counts import request_counts
 from storage.records.reading import pack_refs
 from storage.updating.presence_rows import PresenceRow
 from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, adding
-from storage.updating.sessions import LOST_EVENTS, SessionChange
+from storage.updating.sessions import SessionChange
 from storage.updating.stretch_rows import StretchRow
 from storage.updating.threads import ThreadChange
 from storage.updating.units import StoredUnit, Unit, UnitLoader
@@ -74,7 +74,6 @@ class LedgerChange:
         self._rollups = RollupChange(tx, realm, self._facts, self._removed)
         self._threads = ThreadChange(tx, realm, loader.replaced, self._stretches)
         self._sessions = SessionChange(tx, realm, self._replaced, list(map(PresenceRow._make, self._rows["presence"])))
-        self._census[LOST_EVENTS] += self._sessions.more_lost_events
 
     def _add(self, unit: Unit) -> None:
         assert unit.ledger is not None

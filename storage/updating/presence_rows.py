@@ -1,14 +1,11 @@
-"""Stored presence, and the log events that it shows were lost."""
+"""Stored presence."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from itertools import repeat
 from typing import Final, NamedTuple, Self
 
 import msgspec
 
 from storage.ledger.links import text_link
-from storage.ledger.presence import Presence, Run, lost_events
+from storage.ledger.presence import Presence, Run
 
 _decode_runs = msgspec.msgpack.Decoder(list[Run]).decode
 
@@ -40,16 +37,3 @@ class PresenceRow(NamedTuple):
 
 
 SELECT_PRESENCE: Final = f"SELECT {', '.join(f'p.{column}' for column in PresenceRow._fields[1:])}"
-
-
-def lost_by_session(rows: Iterable[PresenceRow]) -> Counter[tuple[str, str]]:
-    """The keys are a realm and a session. A session that sent no log events has no entry."""
-    sequences: defaultdict[tuple[str, int], list[tuple[Run, tuple[str, str]]]] = defaultdict(list)
-    lost: Counter[tuple[str, str]] = Counter()
-    for row in rows:
-        if row.sequence is not None:
-            lost[owner := (row.realm, row.session)] = 0
-            sequences[row.realm, row.sequence] += zip(row.decoded_runs(), repeat(owner))
-    for sequence in sequences.values():
-        lost.update(lost_events(sequence))
-    return lost

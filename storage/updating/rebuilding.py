@@ -115,18 +115,16 @@ class RebuildPage:
         )
 
 
-def mark_for_repricing(
-    tx: Transaction, realm: str, has_new_price: Callable[[str], bool], *, also_reported: bool
-) -> None:
-    """Have the calls of some models folded again, unless their prices are pinned."""
-    pinned = {model for (model,) in tx.rows("SELECT model FROM prices WHERE realm = ?", [realm])}
+def mark_for_repricing(tx: Transaction, realm: str, has_new_price: Callable[[str], bool], *, by_operator: bool) -> None:
+    """Have the calls of some models folded again. Only the operator's prices win over the client's and the list's."""
+    listed = [] if by_operator else tx.rows("SELECT model FROM prices WHERE realm = ?", [realm])
     affected = [
         (id,)
         for id, body in tx.rows("SELECT id, body FROM dimensions WHERE realm = ?", [realm])
-        if (model := msgspec.json.decode(body).get("model")) and model not in pinned and has_new_price(model)
+        if (model := msgspec.json.decode(body).get("model")) and (model,) not in listed and has_new_price(model)
     ]
     chosen, ids = tx.integers(("id",), affected)
-    wanted = f"realm = ? AND dimensions IN {chosen} AND input_known > {'0' if also_reported else 'cost_reported'}"
+    wanted = f"realm = ? AND dimensions IN {chosen} AND input_known > {'0' if by_operator else 'cost_reported'}"
     [(first, last)] = tx.rows(
         f"SELECT MIN(start), MAX(start) FROM sums WHERE {wanted} AND width = ?", [realm, *ids, DAY_WIDTH]
     )

@@ -1,15 +1,13 @@
-"""Keeps each session's first and last moment, and the count of lost events, so that no report reads all presence."""
+"""Keeps each session's first and last moment and the holes in its event numbers, so no report reads all presence."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from typing import Final
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from storage.engines.protocol import Row, Transaction
 from storage.ledger.intervals import Interval
 from storage.ledger.links import text_link
-from storage.updating.presence_rows import SELECT_PRESENCE, PresenceRow, lost_by_session
-
-LOST_EVENTS: Final = "lost.events"  # in the census
+from storage.ledger.presence import Hole, Run, holes
+from storage.updating.presence_rows import SELECT_PRESENCE, PresenceRow
 
 
 class SessionChange:
@@ -22,8 +20,10 @@ class SessionChange:
         self._rows: list[Row] = []
         self._gone: list[tuple[int]] = []
         self._move_extents()
-        before = self._ends_of_sequences()
-        self.more_lost_events = lost_by_session(self._changed(before)).total() - lost_by_session(before).total()
+        self._lowest = _lowest_numbers(self._added | self._removed)
+        # Whether a run continues another shows in the runs from just below it. Only a break needs the whole sequence.
+        broken = {sequence for sequence, _ in self._holes_from(self._lowest)}
+        self._holes = self._holes_from(dict.fromkeys(broken, 0))
 
     def apply(self, tx: Transaction) -> None:
         moving = "ON CONFLICT (realm, id) DO UPDATE SET first = excluded.first, last = excluded.last"
@@ -31,6 +31,18 @@ class SessionChange:
         if self._gone:
             chosen, parameters = tx.integers(("id",), self._gone)
             tx.run(f"DELETE FROM sessions WHERE realm = ? AND id IN {chosen}", [self._realm, *parameters])
+        if self._lowest:
+            wanted, parameters = tx.integers(("sequence", "lowest"), list(self._lowest.items()))
+            redone = f"SELECT 1 FROM {wanted} w WHERE w.sequence = holes.sequence AND w.lowest <= holes.number"
+            sequences = f"SELECT sequence FROM {wanted} w"
+            tx.run(
+                f"DELETE FROM holes WHERE realm = ? AND sequence IN ({sequences}) AND EXISTS ({redone})",
+                [self._realm, *parameters, *parameters],
+            )
+        rows = [
+            (self._realm, sequence, text_link(hole.session), *hole) for sequence, hole in self._holes if hole.events
+        ]
+        tx.insert("holes", ("realm", "sequence", "scope", "number", "session", "first", "last", "events"), rows)
 
     def _move_extents(self) -> None:
         added, removed = _extents(self._added), _extents(self._removed)
@@ -58,26 +70,27 @@ class SessionChange:
         )
         return {session: Interval(first, last) for session, first, last in rows}
 
-    def _ends_of_sequences(self) -> set[PresenceRow]:
-        """Return the rows from the last one below the lowest changed number. No hole before that can have changed."""
-        lowest: dict[int, int] = {}
-        for row in self._added | self._removed:
-            if row.sequence is not None:
-                number = row.decoded_runs()[0].first
-                lowest[row.sequence] = min(number, lowest.get(row.sequence, number))
-        if not lowest:
-            return set()
-        wanted, parameters = self._tx.integers(("sequence", "lowest"), list(lowest.items()))
-        below = (
-            "SELECT MAX(last_number) FROM presence WHERE realm = ? AND sequence = w.sequence AND last_number < w.lowest"
-        )
-        return self._presence(
+    def _holes_from(self, first_numbers: Mapping[int, int]) -> list[tuple[int, Hole]]:
+        """Read each sequence from a number on. No hole below its lowest changed number can have changed."""
+        if not first_numbers:
+            return []
+        wanted, parameters = self._tx.integers(("sequence", "number"), list(first_numbers.items()))
+        stored = self._presence(
             f"{wanted} w CROSS JOIN presence p"
-            f" WHERE p.realm = ? AND p.sequence = w.sequence AND p.last_number >= COALESCE(({below}), w.lowest)",
+            " WHERE p.realm = ? AND p.sequence = w.sequence AND p.last_number >= w.number - 1",
             *parameters,
             self._realm,
-            self._realm,
         )
+        runs: dict[int, list[tuple[Run, str]]] = {sequence: [] for sequence in first_numbers}
+        for row in self._changed(stored):
+            if row.sequence in runs:
+                runs[row.sequence] += [(run, row.session) for run in row.decoded_runs()]
+        return [
+            (sequence, hole)
+            for sequence in runs
+            for hole in holes(runs[sequence])
+            if hole.number >= self._lowest[sequence]
+        ]
 
     def _of_units(self, units: Sequence[tuple[int]]) -> set[PresenceRow]:
         if not units:
@@ -93,6 +106,15 @@ class SessionChange:
 
     def _changed(self, stored: set[PresenceRow]) -> set[PresenceRow]:
         return stored - self._removed | self._added
+
+
+def _lowest_numbers(rows: Iterable[PresenceRow]) -> dict[int, int]:
+    lowest: dict[int, int] = {}
+    for row in rows:
+        if row.sequence is not None:
+            number = row.decoded_runs()[0].first
+            lowest[row.sequence] = min(number, lowest.get(row.sequence, number))
+    return lowest
 
 
 def _extents(rows: Iterable[PresenceRow]) -> dict[str, Interval]:

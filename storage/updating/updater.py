@@ -163,7 +163,7 @@ class LedgerUpdater:
             change.apply(tx, epoch + 1)
             pricing.save(tx)
             if new_rates:
-                mark_for_repricing(tx, realm, is_among(new_rates), also_reported=False)
+                mark_for_repricing(tx, realm, is_among(new_rates), by_operator=False)
         return True
 
     def drop_unused_dimensions(self, realm: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final, Generic, TypeVar
 
 from looptally.display import figures
-from looptally.display.names import name_of
+from looptally.display.names import NOT_STORED, name_of, notes_on_unkept
 from looptally.display.periods import period_name, short_period_name
 from looptally.web.pages import charts
 from looptally.web.pages.over_time import periods_to_draw, range_of
@@ -55,6 +55,7 @@ class Groups(Generic[G]):
         # The table starts with the latest period, and within one with the dearest group.
         listed = [group for own in reversed(self._by_place.values()) for group in own] if unit else list(groups)
         self.shown, self.rest = listed[:_MOST_ROWS], listed[_MOST_ROWS:]
+        self.unkept = notes_on_unkept(asked.group_by, [group["key"] for group in groups])
         self._titles = Titles(request, sessions=self._sessions_to_name())
 
     def _sessions_to_name(self) -> list[str]:
@@ -68,6 +69,8 @@ class Groups(Generic[G]):
     def name(self, grouping: str, value: str | None) -> str:
         if value and grouping in PERIODS:
             return period_name(value, grouping, self._asked)
+        if grouping in self.unkept:
+            return NOT_STORED
         return self._titles.of_session(value) if value and grouping == "session" else name_of(grouping, value)
 
     def is_cut(self, chart: charts.Chart) -> bool:

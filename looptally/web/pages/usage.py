@@ -11,12 +11,10 @@ from looptally.display.typical import TYPICAL_NOTE, typical_columns
 from looptally.web.pages.filters import FilterBar, Menu, groupings
 from looptally.web.pages.groups import COST, Groups, Measure, has_answers
 from looptally.web.pages.request import SELECTION, PageRequest, csv_file
-from storage.ledger.dimensions import DIMENSIONS
 from storage.reports import table as reports
 from storage.reports.parameters import GROUPINGS, ParameterError, UsageQuery
 from storage.reports.totals import Figures, Totals
 
-_KEPT = [dimension.name for dimension in DIMENSIONS if dimension.kept_as]
 _USUAL_GROUPING = ["day", "model"]
 _TOKEN_COLUMNS = {
     "uncached_input": "Uncached",
@@ -73,7 +71,6 @@ def page(request: PageRequest) -> Response:
         measure=measure,
         typical=typical_columns(usage, asked),
         typical_note=TYPICAL_NOTE,
-        unkept=[name for name in asked.group_by if name in _KEPT and not any(each["key"][name] for each in groups.all)],
         chart=groups.chart(measure, filters.stored),
     )
 

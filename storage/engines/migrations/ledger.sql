@@ -1,8 +1,8 @@
 -- The ledger, for both engines. All of it is derived from the records, so a new version replaces it whole.
 -- Times are Unix nanoseconds. `refs` and `members` are packed (time, digest) pairs: addresses of records.
 
--- Each model's prices as they were first used.
-CREATE TABLE prices (realm $text, model $text, sheets $text NOT NULL, PRIMARY KEY (realm, model)) $by_key;
+-- Each model's list prices as they were first used.
+CREATE TABLE prices (realm $text, model $text, sheet $text NOT NULL, PRIMARY KEY (realm, model)) $by_key;
 
 CREATE TABLE units (
     realm $text NOT NULL, unit $int NOT NULL, first $int NOT NULL, identities $blob NOT NULL, members $blob NOT NULL,
@@ -41,6 +41,14 @@ CREATE TABLE presence (
 );
 CREATE INDEX presence_by_session ON presence (realm, session, first, last, unit);
 CREATE INDEX presence_by_sequence ON presence (realm, sequence, last_number) WHERE sequence IS NOT NULL;
+
+-- Log events that never came: those below `number` in a sequence, sent between `first` and `last`. `scope` is as in `loops`.
+CREATE TABLE holes (
+    realm $text NOT NULL, sequence $int NOT NULL, number $int NOT NULL, scope $int NOT NULL, session $text NOT NULL,
+    first $int NOT NULL, last $int NOT NULL, events $int NOT NULL
+);
+CREATE INDEX holes_by_sequence ON holes (realm, sequence, number);
+CREATE INDEX holes_by_scope ON holes (realm, scope, first);
 
 -- All of a session's presence in one row. `id` is the hash of `session`.
 CREATE TABLE sessions (

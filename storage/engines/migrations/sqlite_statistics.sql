@@ -4,6 +4,8 @@
 ANALYZE sqlite_schema;
 DELETE FROM sqlite_stat1;
 INSERT INTO sqlite_stat1 (tbl, idx, stat) VALUES
+    ('holes', 'holes_by_sequence', '1000000 1000000 2 1'),
+    ('holes', 'holes_by_scope', '1000000 1000000 2 1'),
     ('presence', 'sqlite_autoindex_presence_1', '1000000 1000000 1 1'),
     ('presence', 'presence_by_session', '1000000 1000000 20 1 1 1'),
     ('presence', 'presence_by_sequence', '1000000 1000000 20 1'),

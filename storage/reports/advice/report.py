@@ -4,13 +4,13 @@ from collections import Counter
 
 from typing_extensions import TypedDict
 
-from storage.ledger.measures import AT, total
+from storage.ledger.measures import AT
 from storage.reports.advice import cache, context, delays
 from storage.reports.advice.evidence import Draft, Evidence, Kind
 from storage.reports.loops import hex_id
 from storage.reports.parameters import Selection
 from storage.reports.totals import figures_of, usd
-from storage.reports.usage import grouped_sums
+from storage.reports.usage import whole_sums
 from storage.reports.view import View
 
 _RULES = (
@@ -44,7 +44,7 @@ class Advice(TypedDict):
 
 
 def advice(view: View, query: Selection) -> Advice:
-    whole = total(grouped_sums(view.tx, view.realms, query, ()).values())
+    whole = whole_sums(view.tx, view.realms, query)
     time = figures_of(whole)["time"]
     all_nanodollars, all_ms = whole[AT["cost"]], time["total_ms"] if time else 0
 

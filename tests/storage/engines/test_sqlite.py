@@ -78,7 +78,7 @@ def test_a_turn_costs_the_same_however_much_is_stored(tmp_path):
 
 
 def steps_for_reports(path, sessions):
-    """Yield the steps for each question. The sessions all lie in one hour, and each lost an event."""
+    """Yield the steps for each question. The sessions all lie in one hour."""
     questions = [
         ("status", {}),
         ("sessions", {"limit": 25}),
@@ -86,7 +86,7 @@ def steps_for_reports(path, sessions):
         ("sessions", {"session": "s-7"}),
     ]
     with Pipeline(path) as pipeline:
-        for number in (0, 2):
+        for number in (0, 1):
             usual = {"model": "claude-opus-5"} | otlp.USAGE
             pipeline.events(
                 *(
@@ -94,7 +94,7 @@ def steps_for_reports(path, sessions):
                     for at in range(sessions)
                 )
             )
-        assert pipeline.get("status")["lost_events"] == sessions
+        assert pipeline.totals()["requests"] == 2 * sessions
         steps = counted_steps(path)
         for route, given in questions:
             steps.clear()

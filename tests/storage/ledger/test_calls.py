@@ -9,7 +9,7 @@ PROCESS = {"agent_harness.source.instance.id": "process"}
 NO_INPUT = {"input_tokens": 0, "cache_read_tokens": 0, "cache_creation_tokens": 0}
 
 
-def request_event(sequence=1, ms=100, **values):
+def request_event(sequence=0, ms=100, **values):
     usual = {"model": "claude-opus-5", "request_id": "req_2", "prompt.id": "p1"}
     return event("api_request", sequence, ms, **usual | USAGE | values)
 

@@ -7,7 +7,7 @@ from tests.support.otlp import USAGE, chat, counter, event, interaction, span, t
 PROMPT = {"prompt.id": "p1"}
 
 
-def request_event(sequence=1, ms=100, **values):
+def request_event(sequence=0, ms=100, **values):
     return event("api_request", sequence, ms, **{"model": "claude-opus-5"} | USAGE | PROMPT | values)
 
 

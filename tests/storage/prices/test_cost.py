@@ -19,7 +19,7 @@ PRICES = {"input": 1, "cache_read": 10, "cache_write_5m": 100, "cache_write_1h":
 def set_prices(pipeline, tmp_path):
     def run(models):
         (tmp_path / "prices.json").write_text(json.dumps(models, indent=1), encoding="utf-8-sig", newline="\r\n")
-        return pipeline.store.set_prices(read_price_file(tmp_path / "prices.json"))
+        pipeline.store.set_prices(read_price_file(tmp_path / "prices.json"))
 
     return run
 
@@ -54,6 +54,7 @@ def test_the_estimate_for_a_recording_is_near_the_clients_own_figure(pipeline, n
             {"cache_read_input_tokens": 200_000},
             "0.12705",
         ),  # past 200,000: $6, $0.60, $7.50, $22.50
+        ("claude-sonnet-4-20250514", {"cache_read_input_tokens": 200_000}, "0.12705"),  # the same
     ],
 )
 def test_published_prices(pipeline, claude, imported, model, usage, usd):
@@ -102,7 +103,7 @@ def test_a_kind_of_token_with_no_price_leaves_the_call_unpriced_until_it_is_adde
     set_prices({NEW_MODEL: {"input": 1, "output": 10_000}})
     TranscriptFile(claude).add(user(), response(1, model=NEW_MODEL))
     assert imported()["cost"]["usd"] is None
-    assert set_prices({NEW_MODEL: PRICES}) == []
+    set_prices({NEW_MODEL: PRICES})
     assert pipeline.totals()["cost"]["usd"] == "2.0163"
 
 
@@ -115,14 +116,33 @@ def test_a_private_model_needs_its_name_kept(pipeline, claude, imported, set_pri
     assert imported()["cost"]["usd"] == "2.0163"
 
 
-def test_estimates_change_only_on_rebuild(pipeline, claude, imported, set_prices):
-    file = TranscriptFile(claude).add(user(), response(1))
+@pytest.mark.parametrize("live_first", [True, False])
+def test_a_price_file_applies_whichever_source_came_first(pipeline, claude, imported, set_prices, live_first):
+    def live(number=1):
+        pipeline.spans(otlp.chat(number, model="claude-haiku-4-5", cost_usd=9.0))
+        return pipeline.totals()
+
+    TranscriptFile(claude).add(user(), response(1, model="claude-haiku-4-5"))
+    for step in (live, imported) if live_first else (imported, live):
+        step()
+    set_prices({"claude-haiku-4-5": PRICES})
+    assert live(2)["cost"] == {"usd": "4.0326", "basis": "estimated"}
+
+
+def test_a_changed_or_removed_price_applies_at_once(pipeline, claude, imported, set_prices):
+    TranscriptFile(claude).add(user(), response(1, model="claude-haiku-4-5"))
     imported()
-    assert set_prices({"claude-haiku-4-5": PRICES}) == ["claude-haiku-4-5"]
-    file.add(response(2))
-    assert imported()["cost"]["usd"] == "0.00297"
-    pipeline.rebuild()
-    assert pipeline.totals()["cost"]["usd"] == "4.0326"
+    for prices, usd in ((PRICES, "2.0163"), (PRICES | {"output": 0}, "0.0163"), (None, "0.001485")):
+        set_prices({"claude-haiku-4-5": prices} if prices else {})
+        assert pipeline.totals()["cost"]["usd"] == only_call(pipeline)["cost"]["usd"] == usd
+
+
+def test_fast_mode_had_no_surcharge_for_long_inputs(claude, imported):
+    usage = {"speed": "fast", "cache_read_input_tokens": 200_000}
+    TranscriptFile(claude).add(
+        user(), response(1, timestamp="2026-02-20T00:00:00Z", model="claude-opus-4-6", usage=usage)
+    )
+    assert imported()["cost"]["usd"] == "0.64275"  # $30, $3, $37.50 and $150 a million
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,11 @@ from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
 from looptally.cli.terminal.table import Cell, Column, counts, figure, fitted, table, without_empty
 from looptally.display import figures, sheets, times
+from looptally.display.names import NOT_STORED, notes_on_unkept
 from looptally.display.sums import added_up
 from looptally.display.text import one_line
 from looptally.display.typical import TYPICAL_NOTE, typical_columns
 from mapping.filter.checks import OTHER
-from mapping.filter.names import KINDS
-from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import TOKENS
 from storage.reports import table as reports
 from storage.reports.parameters import PERIODS, UsageQuery
@@ -129,7 +128,13 @@ class UsageReport:
     def _key_cell(self, name: str, value: str | None) -> Cell:
         if name == "session" and value and (title := self._titles.get(value)):
             return one_line(f"{value[:8]} {title}")
+        if name in self._unkept:
+            return Styled(NOT_STORED, "dim")
         return parts.key_cell(name, value, self._query)
+
+    @cached_property
+    def _unkept(self) -> dict[str, str]:
+        return notes_on_unkept(self._query.group_by, [group["key"] for group in (*self.answer["groups"], *self._rest)])
 
     @cached_property
     def _titles(self) -> dict[str, str | None]:
@@ -158,12 +163,6 @@ class UsageReport:
                 BLANK,
                 *paragraph("Other models have no public name. `--keep model` keeps theirs.", "dim"),
             ]
-        for name in self._query.group_by:
-            if any(group["key"][name] for group in (*self.answer["groups"], *self._rest)):
-                continue
-            if name in KINDS:
-                hint = f"No {name} name is stored here. `looptally import --keep {name}` fills in past sessions,"
-                lines += [BLANK, *paragraph(f"{hint} and `serve --keep {name}` keeps new ones.")]
-            elif (key := name.removeprefix(LABEL_PREFIX)) != name:
-                lines += [BLANK, *paragraph(f"No {key} is stored here. `serve --label {key}` keeps it from now on.")]
+        for note in self._unkept.values():
+            lines += [BLANK, *paragraph(note)]
         return lines
