@@ -5,6 +5,7 @@ Large exports have a thread of their own, so that no small one waits while they 
 
 import queue
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,6 +17,8 @@ from storage.errors import StoreError, WorkerAwayError
 
 _RECORDS_A_GROUP = 2000
 _REFUSAL_FLUSH_SECONDS = 2.0
+# The client gives an export up after about this long.
+_PATIENCE_NANOSECONDS = 10 * 10**9
 _Job = tuple[Callable[[], Delivery], Future[Batch]]
 _Lane = queue.SimpleQueue[_Job | None]
 _Member = tuple[Delivery, Future[Batch] | None]  # nobody waits for a count of refusals
@@ -29,8 +32,11 @@ class CommitQueue:
         write: Callable[[list[Delivery]], object],
         on_commit: Callable[[int], None],
         node_of: Callable[[str], int] = lambda realm: 0,
+        clock: Callable[[], int] = time.time_ns,
     ) -> None:
         self._write, self._on_commit, self._node_of = write, on_commit, node_of
+        self._clock = clock
+        self._refused_since: dict[str, int] = {}  # by realm, while the store takes none of its exports
         self._small, self._large = _Lane(), _Lane()
         self._unanswered: set[Future[Batch]] = set()
         self._refusals: Counter[tuple[str, str]] = Counter()
@@ -118,6 +124,11 @@ class CommitQueue:
 
     def _commit_together(self, group: list[_Member]) -> int | None:
         """Return how many records were written, or None if it failed."""
+        for delivery, _ in group:
+            since = self._refused_since.get(delivery.realm)
+            if since and self._clock() - since > _PATIENCE_NANOSECONDS:
+                # An export holds the events of the seconds before it.
+                delivery.lost_since = since - _PATIENCE_NANOSECONDS
         try:
             self._write([delivery for delivery, _ in group])
         except Exception as error:
@@ -125,6 +136,7 @@ class CommitQueue:
             return None
         self.failures.worked()
         for delivery, future in group:
+            self._refused_since.pop(delivery.realm, None)
             if future:
                 future.set_result(delivery.batch)
         return sum(len(delivery.batch.records) for delivery, _ in group)
@@ -140,6 +152,8 @@ class CommitQueue:
             self.failures.failed(error)
         for delivery, future in group:
             if future:
+                if isinstance(error, StoreError):
+                    self._refused_since.setdefault(delivery.realm, self._clock())
                 future.set_exception(StoreError(str(error)) if isinstance(error, StoreError) else error)
             else:
                 with self._refusals_lock:

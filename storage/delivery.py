@@ -31,3 +31,4 @@ class Delivery:
     refusals: Counter[str] = field(default_factory=Counter)
     files: list[FileProgress] = field(default_factory=list)
     is_import: bool = False
+    lost_since: int | None = None  # records an outage: the realm's exports were lost from this time until now

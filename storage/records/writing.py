@@ -15,7 +15,7 @@ from storage.records.packing import pack
 from storage.records.reading import FreshRecords, pack_refs
 from storage.records.realms import add_realms
 from storage.records.series import MERGING, Series
-from storage.records.tallies import add_to_tallies
+from storage.records.tallies import OUTAGE, add_to_tallies
 from storage.records.tombstones import ErasureFilter
 
 _REFS_A_MARK = 1024
@@ -132,6 +132,8 @@ class PackedDeliveries:
             tallies[realm, "signal", delivery.signal] += from_client
         tallies.update({(realm, "drop", reason.value): count for reason, count in batch.dropped.items() if count})
         tallies.update({(realm, "refusal", reason): count for reason, count in delivery.refusals.items()})
+        if delivery.lost_since:
+            tallies[realm, OUTAGE, str(delivery.lost_since)] += 1
         tallies.update((realm, "version", version) for version in batch.versions)
         tallies.update((realm, "switch", switch) for switch in batch.content_switches)
 

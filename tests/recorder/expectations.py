@@ -47,7 +47,7 @@ def expected_of(capture):
     if live and None not in (costs := [call.cost for call in live.values()]):
         expected["live"]["cost_usd"] = round(sum(costs), 6)
         if _is_whole(truth, records, roots):
-            expected["live"]["gaps"] = {}
+            expected["live"]["gaps"] = _gaps_in_numbers(records)
     return expected
 
 
@@ -150,6 +150,12 @@ def _live_tools(truth, records):
         for use in uses
         if use["id"] in seen
     )
+
+
+def _gaps_in_numbers(records):
+    numbers = {int(record.values["event.sequence"]) for record in records if "event.sequence" in record.values}
+    lost = max(numbers, default=-1) + 1 - len(numbers)
+    return {"events_lost": lost} if lost else {}
 
 
 def _is_whole(truth, records, roots):

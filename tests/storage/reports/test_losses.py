@@ -1,9 +1,14 @@
 """A total with a known hole says so."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 
+from mapping.model.batch import Batch
+from receiver.commits import CommitQueue
+from storage.delivery import DEFAULT_REALM, Delivery
+from storage.errors import StoreError
 from tests.support import otlp
 from tests.support.captures import Capture
 
@@ -79,6 +84,26 @@ def test_the_numbers_of_an_earlier_process_fill_no_hole(pipeline, step, resumed,
 def test_a_recorded_outage_leaves_a_lower_bound(pipeline):
     pipeline.replay(Capture("2.1.358-shortoutage-grpc"))
     assert lost(pipeline.totals()) > 0
+
+
+@pytest.mark.parametrize(("seconds", "outages"), [(5, 0), (70, 1)])
+def test_an_outage_that_outlasts_the_senders_marks_its_time_for_good(pipeline, seconds, outages):
+    pipeline.events(*turn(0, -400 * DAY, "before"), *turn(0, -200 * DAY, "during"))
+    now = int(otlp.at(-200 * DAY))
+
+    def write(deliveries):
+        if now == int(otlp.at(-200 * DAY)):
+            raise StoreError("the store is away")
+        pipeline.store.write(deliveries)
+
+    with closing(CommitQueue(write, lambda _: None, clock=lambda: now)) as queue:
+        assert queue.submit(lambda: Delivery(DEFAULT_REALM, Batch())).exception()
+        now += seconds * 10**9
+        queue.submit(lambda: Delivery(DEFAULT_REALM, Batch())).result()
+    pipeline.rebuild(from_nothing=True)
+    assert list(lost_by(pipeline, "day").values()) == [0, outages]
+    assert lost_by(pipeline, "model") == {"claude-opus-5": outages}
+    assert [lost(loop["totals"]) for loop in pipeline.items("loops")] == [outages, 0]
 
 
 @pytest.mark.parametrize("has_file", [True, False])
