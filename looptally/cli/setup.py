@@ -40,8 +40,8 @@ _EVENTS_ONLY_HELP = "Have Claude Code send no traces. Default: only if you use C
     switch("events-only", _EVENTS_ONLY_HELP),
     DB,
     CLAUDE_DIR,
-    port("http-port", f"Default: {HTTP_PORT}, or a free one if that is taken or there is no service.", lowest=1),
-    port("grpc-port", f"Default: {GRPC_PORT}, or a free one if that is taken or there is no service.", lowest=1),
+    port("http-port", f"Default: {HTTP_PORT}, or a free one if that is taken.", lowest=1),
+    port("grpc-port", f"Default: {GRPC_PORT}, or a free one if that is taken.", lowest=1),
 )
 def setup(
     yes: bool,
@@ -75,7 +75,7 @@ def setup(
         _undo(plan.undoing_steps(folders), location, yes)
         plan.tidy(folders)
         return
-    may_take_usual = plan.may_take_usual_ports(folder, service)
+    may_take_usual = plan.may_take_usual_ports(folder)
     choices = plan.Choices(
         db=location if "://" in location else str(Path(location).expanduser().absolute()),
         claude_folder=folder,

@@ -68,16 +68,10 @@ class Choices:
         return local_address(self.http_port)
 
 
-def may_take_usual_ports(claude_folder: Path, service: bool) -> bool:
-    """Not if another receiver may want them back, nor if no service will hold them against the next user's setup."""
-    configuration = Configuration(claude_folder)
-    if followed_folders():
-        return True  # an earlier setup has decided, and remembers any other ports
-    if _other_telemetry(configuration, [names.DEFAULT_ENDPOINT]):
-        return False
-    return same_endpoint(configuration.get(names.ENDPOINT), names.DEFAULT_ENDPOINT) or (
-        service and local_service().is_available()
-    )
+def may_take_usual_ports(claude_folder: Path) -> bool:
+    """Not if the client's telemetry goes to another receiver, which may want them back."""
+    # An earlier setup has decided, and remembers any other ports.
+    return bool(followed_folders()) or not _other_telemetry(Configuration(claude_folder), [names.DEFAULT_ENDPOINT])
 
 
 def new_tokens() -> dict[str, str]:

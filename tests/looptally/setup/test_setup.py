@@ -309,14 +309,13 @@ def test_where_users_cannot_be_told_apart_private_tokens_keep_the_others_out(
 
 
 @pytest.mark.posix
-def test_the_usual_ports_are_taken_only_for_a_service_and_not_from_a_collector(manager, claude):
-    assert plan.may_take_usual_ports(claude, service=True)
-    assert not plan.may_take_usual_ports(claude, service=False)
+def test_the_usual_ports_are_not_taken_from_a_collector(claude):
+    assert plan.may_take_usual_ports(claude)
     write_json(claude / "settings.json", {"env": {TELEMETRY: "1", "OTEL_LOGS_EXPORTER": "otlp"}})
-    assert not plan.may_take_usual_ports(claude, service=True)
+    assert not plan.may_take_usual_ports(claude)
 
 
-def test_two_homes_with_no_service_get_different_ports(monkeypatch):
+def test_two_homes_get_different_spare_ports(monkeypatch):
     def port_of(user):
         monkeypatch.setenv("LOOPTALLY_CONFIG", f"/home/{user}/config.toml")
         return usable_port(None, 1318, "--http-port", may_take_usual=False)
