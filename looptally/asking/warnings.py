@@ -1,6 +1,7 @@
 """What a server and a command both have to say about a store as they open it."""
 
 from looptally.asking.local import LocalReader
+from looptally.display import wording
 from mapping.filter.names import Keep
 from storage.prices.file import PriceList, why_unmatched
 from storage.reports import table as reports
@@ -20,4 +21,4 @@ def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
 
 
 def damage_warnings(store: Store) -> list[str]:
-    return [f"the store had damage in {each['what']} ({each['count']:,}): {each['remedy']}" for each in store.damage()]
+    return [f"{wording.damage(each['what'], each['count'])}: {each['remedy']}" for each in store.damage()]

@@ -22,6 +22,7 @@ GAP_EXPLANATIONS: Final = {
     "unpriced": "No price is known for the model. Give one to serve, import or rebuild with --prices.",
     "history_only": "Known from a transcript alone, and transcripts omit the client's side requests.",
     "subagent_missing": "A subagent was launched, and none of its requests was seen.",
+    "uncounted": "Counting failed on some records. `looptally status` says what to do.",
     "events_lost": "Some of the client's exports never arrived, so requests may be missing.",
 }
 GAP_PHRASES: Final = {
@@ -34,6 +35,7 @@ GAP_PHRASES: Final = {
     "unpriced": "requests without a price",
     "history_only": "requests from transcripts, which omit side requests",
     "subagent_missing": "subagents whose work is missing",
+    "uncounted": "records that could not be counted",
     "events_lost": "events that never arrived",
 }
 

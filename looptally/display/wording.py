@@ -53,6 +53,7 @@ GAP_NAMES: Final = {
     "unpriced": "unpriced",
     "history_only": "transcript only",
     "subagent_missing": "subagent missing",
+    "uncounted": "uncounted",
     "events_lost": "events lost",
 }
 SIGNALS: Final = {
@@ -106,6 +107,12 @@ def usual_gaps(items: Sequence[Loop | Figures]) -> set[str]:
     """Those that most rows of a list have. They are said once below it."""
     rows = Counter(gap for item in items for gap in item["totals"]["gaps"])
     return {gap for gap, count in rows.items() if count > max(len(items) / 2, 1)}
+
+
+def damage(what: str, count: int) -> str:
+    if what == "uncounted":
+        return f"{counted(count, 'record')} could not be counted"
+    return f"The store had damage in {what} ({count:,})"
 
 
 def troubles(tools: ToolCounts) -> str:

@@ -101,7 +101,7 @@ def _notes(summary: Summary) -> list[str]:
         return [_NO_CLIENT]
     totals = summary["totals"]
     reasons = [(_HOLES[hole], count) for hole, count in summary["missing"].items()]
-    reasons += [(_GAPS[gap], count) for gap, count in totals["gaps"].items()]
+    reasons += [(_GAPS[gap], count) for gap, count in totals["gaps"].items() if gap != "events_lost"]  # in `missing`
     notes = [f"May be incomplete ({count:,}\N{MULTIPLICATION SIGN}): {text}" for text, count in reasons]
     if totals["cost"]["basis"] in ("estimated", "mixed"):
         notes.append(f"A cost with {figures.ESTIMATE} is estimated from prices, wholly or in part.")

@@ -21,6 +21,7 @@ Gap = Literal[
     "unpriced",
     "history_only",
     "subagent_missing",
+    "uncounted",
     "events_lost",  # no fact has this gap: reports add it, since a hole lies between the facts
 ]
 OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)

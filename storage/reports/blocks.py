@@ -13,12 +13,12 @@ from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.intervals import SECOND, Interval
-from storage.ledger.measures import AT, Vector, total
+from storage.ledger.measures import AT, Vector
 from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id
 from storage.reports.parameters import LimitsQuery, Selection
 from storage.reports.totals import Totals, totals_of
-from storage.reports.usage import grouped_sums
+from storage.reports.usage import whole_sums
 from storage.reports.view import View
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
 from storage.updating.stretch_rows import stretch_rows
@@ -104,7 +104,7 @@ def _kinds_in(packed: bytes) -> set[LimitKind]:
 
 def _described(view: View, block: _Found) -> Block:
     def sums_until(end: int) -> Vector:
-        return total(grouped_sums(view.tx, [block.realm], selection_of(Interval(block.start, end)), ()).values())
+        return whole_sums(view.tx, [block.realm], selection_of(Interval(block.start, end)))
 
     def cost_before(refusal: _Refusal) -> int:
         return sums_until(refusal.time)[AT["cost"]]

@@ -16,7 +16,7 @@ from storage.reports.blocks import HOUR, Block, blocks_of, selection_of
 from storage.reports.loops import Loop, loop_in_unit
 from storage.reports.parameters import LimitsQuery
 from storage.reports.totals import Totals, totals_of
-from storage.reports.usage import grouped_sums
+from storage.reports.usage import grouped_sums, whole_sums
 from storage.reports.view import View
 
 _LISTED: Final = 5
@@ -105,7 +105,7 @@ def _window(view: View, name: str, readings: list[_Reading], now: int) -> Window
     runs_out = now + round(elapsed * (100 - used) / grown) if at_reset and used < 100 < at_reset else None
     so_far = Interval(min(span.start, now), now + 1)
     by_project = grouped_sums(view.tx, view.realms, selection_of(so_far), ["project"])
-    whole = total(by_project.values())
+    whole = whole_sums(view.tx, view.realms, selection_of(so_far))
     ranked = sorted(by_project.items(), key=lambda each: (-each[1][AT["cost"]], each[0][0] or ""))
     return {
         "name": name,

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from storage.engines.protocol import Transaction
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, Evidence, StoredRecord
-from storage.ledger.fold import Ledger, Pricer, fold
+from storage.ledger.fold import Fact, Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
+from storage.ledger.measures import AT, one_fact
 from storage.ledger.merging import Mergeable
 from storage.ledger.reach import Reach, reach_of, touching
 from storage.ledger.tree import Tree
@@ -75,6 +76,9 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Ledge
         log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
         ledger = Ledger(Evidence(members), Tree(()))
         ledger.evidence.census[UNCOUNTED] = len(members)
+        gap = one_fact()
+        gap[AT["gap_uncounted"]] = 1
+        ledger.facts = [Fact(member.time, member.fields.session or "", (), gap) for member in members]
         return ledger
 
 

@@ -11,8 +11,15 @@ from storage.delivery import DEFAULT_REALM, Delivery
 from storage.errors import StoreError
 from tests.support import otlp
 from tests.support.captures import Capture
+from tests.support.pipeline import Pipeline
 
 DAY = 24 * 3600 * 1000
+
+
+@pytest.fixture
+def pipeline(location):
+    with Pipeline(location) as opened:
+        yield opened
 
 
 def turn(number, ms, session="lossy", model="claude-opus-5"):

@@ -98,7 +98,7 @@ def test_a_fault_in_counting_one_turn_spares_the_others_until_a_rebuild(pipeline
             units, "fold", lambda members, price: 1 / 0 if members[0].fields.session == "odd" else fold(members, price)
         )
         pipeline.spans(otlp.chat(2), otlp.chat(3, session="odd", trace="cd" * 16))
-        assert pipeline.totals()["requests"] == 1
+        assert (pipeline.totals()["requests"], pipeline.totals()["gaps"]["uncounted"]) == (1, 1)
     assert [each["what"] for each in pipeline.get("status")["damage"]] == ["uncounted"]
     assert "could not be counted" in caplog.text
 

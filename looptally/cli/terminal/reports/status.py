@@ -24,7 +24,7 @@ class StatusReport:
 
     def lines(self) -> list[TextLine]:
         status = self.answer
-        damage = [(each["count"], f"{_damaged(each['what'])}: {each['remedy']}.") for each in status["damage"]]
+        damage = [f"{wording.damage(each['what'], each['count'])}: {each['remedy']}." for each in status["damage"]]
         unpriced = {each["model"]: each["requests"] - each["estimated"] for each in status["unpriced_models"]}
         return [
             *self._store(),
@@ -33,7 +33,7 @@ class StatusReport:
             *self._signals(),
             *self._by_realm(),
             *_tally("Requests, by what knows of them", self._calls()),
-            *_tally("Damage in the store", damage),
+            *(line for text in damage for line in (BLANK, *paragraph(text, "yellow"))),
             *_tally("Missing or doubled", self._faults()),
             *self._diagnoses("Earlier faults, not seen lately", "bold", is_current=False),
             *_tally("Left out by the filter", _explained(status["drops"], wording.DROPS)),
@@ -126,10 +126,6 @@ class StatusReport:
             when = f"{parts.local_time(switch['last_seen'], self._zone):%Y-%m-%d %H:%M}"
             lines += paragraph(f"{one_line(switch['name'])}, last seen {when}", lead=Styled("  "))
         return lines
-
-
-def _damaged(what: str) -> str:
-    return "Records that could not be counted" if what == "uncounted" else f"Damaged rows of the table {what}"
 
 
 def _explained(counts: Mapping[str, int], words: Mapping[str, str]) -> list[tuple[int, str]]:
