@@ -40,7 +40,7 @@ def test_a_rebuild_mends_a_damaged_ledger(any_db):
     assert answers(any_db) == whole
 
 
-def test_estimates_change_only_on_rebuild(db, tmp_path):
+def test_import_and_rebuild_both_apply_a_new_price_file(db, tmp_path):
     def prices(dollars):
         rates = dict.fromkeys(("input", "output", "cache_read", "cache_write_5m"), dollars)
         (tmp_path / "prices.json").write_text(json.dumps({"claude-opus-5": rates}))
@@ -49,8 +49,8 @@ def test_estimates_change_only_on_rebuild(db, tmp_path):
     request = json.dumps(otlp.traces(otlp.chat()))  # 1,200 tokens
     looptally("import", *prices(10), "-", stdin=request)
 
-    assert "until `looptally rebuild`" in looptally("import", *prices(20), "-", stdin=request).err
-    assert totals(db)["cost"] == {"usd": "0.012", "basis": "estimated"}
+    looptally("import", *prices(20), "-", stdin=request)
+    assert totals(db)["cost"] == {"usd": "0.024", "basis": "estimated"}
     looptally("rebuild", *prices(30))
     assert totals(db)["cost"] == {"usd": "0.036", "basis": "estimated"}
 
