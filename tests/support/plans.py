@@ -14,18 +14,18 @@ def ms(moment):
 
 def turn(moment, *costs, session=otlp.SESSION, **values):
     """Return the events of a prompt with a request for each cost, a second apart. A status code stands for an error."""
+    # Each turn is a process of its own, whose events are numbered from 0.
     number = next(_numbers)
     shared = {"session": session, "prompt.id": f"00000000-0000-4000-8000-{number:012}"}
-    events = [otlp.event("user_prompt", next(_numbers), ms(moment), **shared)]
+    events = [otlp.event("user_prompt", 0, ms(moment), **shared)]
     for second, cost in enumerate(costs, 1):
-        sequence = next(_numbers)
         name, own = (
             ("api_error", {"status_code": cost})
             if cost in (429, 500)
             else ("api_request", otlp.USAGE | {"cost_usd": cost})
         )
-        request = {"model": "claude-opus-5", "request_id": f"req_{sequence}", "query_source": "repl_main_thread"}
-        events.append(otlp.event(name, sequence, ms(moment + second), **shared | request | own | values))
+        request = {"model": "claude-opus-5", "request_id": f"req_{next(_numbers)}", "query_source": "repl_main_thread"}
+        events.append(otlp.event(name, second, ms(moment + second), **shared | request | own | values))
     return events
 
 
