@@ -322,8 +322,8 @@ def test_a_loop_that_went_on_past_the_cut_reaches_a_new_store_whole(db, tmp_path
 
 @pytest.mark.parametrize("command", ERASING_THE_OLD, ids=lambda command: command[0])
 def test_another_stores_erasure_deletes_nothing_and_bars_no_other_history(command, db, tmp_path):
-    for each in (db, team := tmp_path / "team.db"):
-        fill(each)
+    fill(db)
+    looptally("import", "--db", team := tmp_path / "team.db", "-", stdin=looptally("export", "--db", db).out)
     looptally(*command, "--db", db, "--yes")
 
     looptally("import", "--db", team, "-", stdin=looptally("export", "--db", db).out)
