@@ -118,7 +118,14 @@ def test_a_realm_with_telemetry_is_never_moved_and_keeps_its_sessions(two_sessio
         pipeline.spans(otlp.chat(session="other", request_id="req_1"), realm="team")
         pipeline.spans(otlp.chat(3, session="colleague", trace="cd" * 16), realm="team")
     looptally("import", "--realm", "me")
-    assert reported() == [("me", "secret", 1), ("team", "colleague", 1), ("team", "other", 1)]
+    assert [(realm, requests) for realm, _, requests in sorted(sources_by_realm(db))] == [
+        ("me", 1),
+        ("team", 1),
+        ("team", 1),
+    ]
+
+    # An import that names no realm takes this machine's earlier imports to its telemetry.
+    assert reported() == [("team", "colleague", 1), ("team", "other", 1), ("team", "secret", 1)]
 
 
 def test_a_session_that_was_forgotten_in_one_of_two_merged_realms_is_gone(any_db):
