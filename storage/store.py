@@ -328,8 +328,6 @@ class Store:
         for realm in self.realms():
             self._updater.drop_unused_dimensions(realm)
         self._past_damage(lambda: self._database.scrub(while_serving=while_serving))
-        for copy in [] if while_serving else self.damaged_copies():
-            copy.unlink(missing_ok=True)
 
     def damaged_copies(self) -> list[Path]:
         """Return the copies of the file that repairs have made."""

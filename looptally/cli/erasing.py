@@ -144,14 +144,14 @@ def _whole_id(store: Store, given: str, realms: Sequence[str]) -> str:
 
 def _erase(store: Store, erase: Callable[..., Erased], subject: str, *, dry_run: bool, yes: bool) -> None:
     doomed = erase(dry_run=True)
-    for copy in store.damaged_copies():
-        print(f"Erasing also deletes {one_line(str(copy))}, a copy of the store from before a repair.")
     if not doomed.records and not doomed.points:
         if not dry_run:
             # An earlier run may have been interrupted between the rows and their bytes.
             _scrub(store, subject)
         print(f"The store holds nothing {subject}.")
         return
+    for copy in store.damaged_copies():
+        print(f"Erasing also deletes {one_line(str(copy))}, a copy of the store from before a repair.")
     if dry_run:
         print(f"Would remove {_amounts(doomed)} {subject}.")
         return
@@ -162,16 +162,27 @@ def _erase(store: Store, erase: Callable[..., Erased], subject: str, *, dry_run:
         if not click.confirm("It cannot be undone. Go on?"):
             print("Nothing was removed.")
             sys.exit(1)
+    _delete_damaged_copies(store)
     erased = erase()
+    # The erasure itself may have met damage.
+    _delete_damaged_copies(store)
     _scrub(store, subject)
     print(f"Removed {_amounts(erased)} {subject}.")
+
+
+def _delete_damaged_copies(store: Store) -> None:
+    for copy in store.damaged_copies():
+        try:
+            copy.unlink(missing_ok=True)
+        except OSError as error:
+            raise UserError(f"cannot delete {one_line(str(copy))}: {error.strerror}") from None
 
 
 def _scrub(store: Store, subject: str) -> None:
     for tries_left in reversed(range(_SCRUB_TRIES)):
         try:
             store.scrub(while_serving=False)
-        except (StoreError, OSError) as error:
+        except StoreError as error:
             if not tries_left:
                 raise UserError(f"the bytes of the records {subject} are left until you repeat this: {error}") from None
         else:

@@ -118,6 +118,7 @@ def test_a_repair_keeps_a_private_copy_of_the_damaged_file_until_something_is_er
     [copy] = db.parent.glob(f"{db.name}.damaged-*")
     assert (copy.read_bytes()[4096:] == pages_before, copy.stat().st_mode & 0o777) == (True, 0o600)
     assert copy.name in looptally("forget", "--db", db, "--session", session.id, "--dry-run").out
+    assert "holds nothing" in looptally("prune", "--db", db, "--older-than", "2001-01-01").out
     assert copy.exists()
     looptally("forget", "--db", db, "--session", session.id, "--yes")
     assert session.id.encode() not in stored_bytes(db)
