@@ -22,12 +22,12 @@ def request(number: int) -> dict[str, object]:
 def ms_for_one_more(length: int) -> float:
     with tempfile.TemporaryDirectory() as folder, Pipeline(Path(folder, "store.db")) as pipeline:
         pipeline.spans(*map(request, range(length)))
-        pipeline.store.settle()
+        pipeline.store.catch_up()
         times = []
         for number in range(length, length + SAMPLES):
             start = time.process_time()
             pipeline.spans(request(number))
-            pipeline.store.settle()
+            pipeline.store.catch_up()
             times.append(time.process_time() - start)
         assert pipeline.get("context", session=otlp.SESSION)["requests"] == length + SAMPLES
     return statistics.median(times) * 1000

@@ -154,7 +154,7 @@ def measure_ceiling(postgres: Postgres, engineers: int = 1000, seconds: int = 40
             arrived = (ingest.Export(DEFAULT_REALM, each.signal, each.body) for each in load[at : at + rate])
             receiving.write([ingest.to_delivery(each, Keep()) for each in arrived])
             cpu -= time.process_time() + cpu_seconds(database_pid)
-            folding.store.settle(records_a_step=BULK_RECORDS_A_STEP)
+            folding.store.catch_up(records_a_step=BULK_RECORDS_A_STEP)
             cpu += time.process_time() + cpu_seconds(database_pid)
         assert folding.totals()["requests"] == sum(export.requests for export in load)
     postgres.drop_database(url)

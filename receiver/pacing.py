@@ -51,7 +51,7 @@ class ImportWriter:
             added = store.write_import(packed)
             self._unfolded += added
             if folds_at_once or self._unfolded >= max(self._pace.records_a_fold // 2, store.largest_unit):
-                store.settle(sorted(self._realms), records_a_step=self._pace.records_a_fold)
+                store.catch_up(sorted(self._realms), records_a_step=self._pace.records_a_fold)
                 self._unfolded = 0
         time.sleep(self._pace.pause_seconds)
         return added

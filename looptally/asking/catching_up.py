@@ -57,13 +57,13 @@ def import_new(store: Store, folder: Path, keep: Keep, progress: Progress) -> in
 
             with progress(sum(transcript.size for transcript in new)) as advance:
                 report = import_all(store, Order(realm, keep), newest_first(new), advance)
-            store.settle([realm])
+            store.catch_up([realm])
             files_read += len(new)
             unreadable += report.unreadable_files
             for damage in report.damage:
                 warn(f"skipped {damage}")
         elif store.left_to_rebuild():
-            store.settle([realm])
+            store.catch_up([realm])
     if unreadable:
         warn(f"{counted(unreadable, 'item')} under {folder} could not be read, so this may be short")
     return files_read

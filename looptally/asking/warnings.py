@@ -3,7 +3,7 @@
 from looptally.asking.local import LocalReader
 from looptally.display import wording
 from mapping.filter.names import Keep
-from storage.prices.file import PriceList, why_unmatched
+from storage.prices.lists import PriceList, why_unmatched
 from storage.reports import table as reports
 from storage.reports.parameters import UsageQuery
 from storage.store import Store

@@ -26,7 +26,7 @@ from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 from storage.reports import table as reports
 from storage.reports.parameters import Range, UsageQuery
 from storage.store import Store

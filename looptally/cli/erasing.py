@@ -23,7 +23,7 @@ from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.errors import StoreError
 from storage.reports.moments import age_in_seconds, moment
-from storage.store import Erased, Name, Store
+from storage.store import Erased, KeptName, Store
 
 _SCRUB_TRIES = 3
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -73,7 +73,7 @@ def prune(older_than: str, tz: str | None, db: str | None, realm: Sequence[str],
             )
         _erase(store, partial(store.prune, before, realm), subject, dry_run=dry_run, yes=yes)
         if not dry_run and now - known <= _DOUBTFUL_GAP:
-            store.believe_time(now)
+            store.advance_trusted_time(now)
 
 
 def _midnight(date: str, zone: ZoneInfo) -> int:
@@ -114,9 +114,9 @@ def forget(
     """
     if not (session or person or label):
         raise UserError("say what to forget, with --session, --person or --label")
-    subjects: dict[str | Name, str] = {}
+    subjects: dict[str | KeptName, str] = {}
     for digest in (person_digest(given.lower()) or digest_for(given, person_key_file) for given in person):
-        subjects[Name(keys.PERSON, digest)] = f"of person {digest}"
+        subjects[KeptName(keys.PERSON, digest)] = f"of person {digest}"
     subjects.update((_label(given), f"with the label {one_line(given)}") for given in label)
     announced_range(realms=realm)
     with open_store(db, realm) as store:
@@ -129,11 +129,11 @@ def forget(
             _erase(store, partial(store.forget, forgotten, realm), subject, dry_run=dry_run, yes=yes)
 
 
-def _label(given: str) -> Name:
+def _label(given: str) -> KeptName:
     key, _, value = given.partition("=")
     if not key or not value or not given.isprintable():
         raise UserError("--label takes KEY=VALUE, such as team.id=payments")
-    return Name(keys.LABEL_PREFIX + key, value)
+    return KeptName(keys.LABEL_PREFIX + key, value)
 
 
 def _whole_id(store: Store, given: str, realms: Sequence[str]) -> str:

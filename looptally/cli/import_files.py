@@ -13,7 +13,7 @@ from mapping.model import keys
 from mapping.model.batch import Drop
 from mapping.model.errors import UserError
 from receiver.files.importer import Fault, FileImport, FileReport
-from storage.prices.file import PriceList
+from storage.prices.lists import PriceList
 from storage.reports.parameters import Range
 from storage.store import Store
 
@@ -37,7 +37,7 @@ def import_files(
                 except OSError as error:
                     raise _unreadable(path, error) from None
         realms = sorted(job.report.realms)
-        store.settle(realms, seconds=60)
+        store.catch_up(realms, seconds=60)
         _summarise(job.report, len(paths), keep, ranged=bool(wanted.since or wanted.until))
         tell_unpriced(store, realms)
     return not job.report.bad_line_count

@@ -15,7 +15,7 @@ from receiver.transcripts.importer import ImportReport, Order, to_be_read
 from receiver.transcripts.realm import assign_realms
 from receiver.transcripts.workers import import_all
 from storage.delivery import DEFAULT_REALM
-from storage.prices.file import PriceList
+from storage.prices.lists import PriceList
 from storage.reports.parameters import Range
 from storage.store import Store
 
@@ -47,7 +47,7 @@ def import_transcripts(
             changed = to_be_read(store, order, own)
             with progress_bar(sum(transcript.size for transcript in changed)) as advance:
                 report.add(import_all(store, order, changed, advance))
-        store.settle(list(by_realm), seconds=60)
+        store.catch_up(list(by_realm), seconds=60)
         _summarise(report, len(transcripts), ranged=bool(wanted.since or wanted.until))
         if report.records_added and not keep.kinds:
             print(NAMES_HINT)

@@ -14,7 +14,7 @@ from looptally.cli.people import kept_names
 from looptally.places import claude_folder, store_location
 from mapping.model.errors import UserError
 from receiver.access import REALM
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
 

@@ -16,7 +16,7 @@ from looptally.cli.terminal import screen
 from looptally.display.text import warn
 from looptally.server.logs import configure_logs
 from mapping.model.errors import UserError
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 from storage.store import Store
 
 _SUMMARY_HELP = "Also append the summary here as Markdown, or write it as JSON if FILE ends in .json."

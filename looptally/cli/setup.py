@@ -20,7 +20,7 @@ from looptally.places import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 from storage.store import Store
 
 if TYPE_CHECKING:

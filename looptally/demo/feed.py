@@ -54,7 +54,7 @@ class Feed:
             del self._unsent[: len(due)]
             if not self._unsent:
                 self._begin_turn()
-        self._store.settle()
+        self._store.catch_up()
 
     def start(self) -> None:
         self._thread.start()

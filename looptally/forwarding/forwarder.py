@@ -84,7 +84,7 @@ class Forwarder(BackgroundThread):
                 pause = max(asked, backoff * random.uniform(0.75, 1.0))
                 self._report(error)
         try:
-            self._store.settle(seconds=1.0)
+            self._store.catch_up(seconds=1.0)
             while self._round():
                 pass
         except Exception as error:

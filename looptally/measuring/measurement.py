@@ -55,7 +55,7 @@ def _program(name: str) -> str:
 
 
 def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
-    store.settle()
+    store.catch_up()
     sessions = run.sessions | stored_sessions(LocalReader(store))
     imported = fill_in(store, claude_folder(None), sessions, keep)
     return summarise(LocalReader(store), run._replace(sessions=sessions), imported.unreadable_files)

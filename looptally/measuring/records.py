@@ -28,7 +28,7 @@ def fill_in(store: Store, claude_folder: Path, sessions: Set[str], keep: Keep) -
             if not sessions.isdisjoint((each.session, *Path(each.path).parts))
         ]
     )
-    store.settle()
+    store.catch_up()
     return job.report
 
 
@@ -49,7 +49,7 @@ def _copy_since(start: int, source: Store, target: Store) -> None:
     writer, realm = ImportWriter(target), realm_for(target, [])
     for batch in _batches(source, start, writer):
         writer.write(Delivery(realm, batch))
-    target.settle([realm])
+    target.catch_up([realm])
 
 
 def _batches(source: Store, start: int, writer: ImportWriter) -> Iterator[Batch]:

@@ -44,7 +44,7 @@ class Retention(BackgroundThread):
 
     def _now(self) -> int:
         clock, elapsed = time.time_ns(), _time_awake_or_asleep() - self._believed_at
-        self._store.believe_time(min(clock, self._believed + elapsed))
+        self._store.advance_trusted_time(min(clock, self._believed + elapsed))
         self._believed = self._store.last_known_time(clock, counting_writes=False) or clock
         self._believed_at += elapsed
         if clock - self._believed > _DAY:

@@ -9,7 +9,7 @@ from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.access import REALM, Access
 from storage.delivery import DEFAULT_REALM
-from storage.prices.file import PriceList
+from storage.prices.lists import PriceList
 
 
 @dataclass(frozen=True, repr=False)

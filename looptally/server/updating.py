@@ -98,7 +98,7 @@ class BackgroundUpdater(BackgroundThread):
         self._written = 0
         self._rounds += 1
         try:
-            left = self._store.settle(seconds=1.0, records_a_step=records_a_step)
+            left = self._store.catch_up(seconds=1.0, records_a_step=records_a_step)
         except Exception as error:
             self.failures.failed(error)
             return False

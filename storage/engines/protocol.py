@@ -89,3 +89,31 @@ class Database(Protocol):
 
 def for_realm(realm: str, parameters: Sequence[object]) -> list[object]:
     return [realm if value is EACH_REALM else value for value in parameters]
+
+
+def select_by_keys(
+    tx: Transaction, table: str, realm: str, key: Sequence[str], keys: Collection[Sequence[int]], columns: str
+) -> list[Row]:
+    """Return `columns` of the realm's rows whose integer columns `key` equal one of `keys`. List each key once."""
+    if not keys:
+        return []
+    wanted, parameters = tx.integers([f"wanted_{column}" for column in key], list(keys))
+    matches = " AND ".join(f"{column} = wanted_{column}" for column in key)
+    # CROSS JOIN makes SQLite look each key up, whatever its statistics say.
+    return tx.rows(
+        f"SELECT {columns} FROM {wanted} w CROSS JOIN {table} WHERE realm = ? AND {matches}", [*parameters, realm]
+    )
+
+
+def delete_by_keys(
+    tx: Transaction, table: str, realm: str, key: Sequence[str], keys: Collection[Sequence[int]]
+) -> None:
+    """Delete the realm's rows whose integer columns `key` equal one of `keys`."""
+    if keys:
+        wanted, parameters = tx.integers(key, list(keys))
+        tx.run(f"DELETE FROM {table} WHERE realm = ? AND ({', '.join(key)}) IN {wanted}", [realm, *parameters])
+
+
+def unindexed(column: str) -> str:
+    """Return an integer column in a form that no index serves, so that the planner takes another condition's index."""
+    return f"{column} + 0"

@@ -5,12 +5,12 @@ from typing import Final, Literal, NamedTuple
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import TOKENS
 
-Kind = Literal["text", "integer", "dollars", "time", "json"]
+ColumnKind = Literal["text", "integer", "dollars", "time", "json"]
 _POSTGRES_TYPES = {"text": "TEXT", "integer": "BIGINT", "dollars": "NUMERIC", "time": "TIMESTAMPTZ", "json": "JSONB"}
 _AFTER_PREFIX = f"substr(key, {len(LABEL_PREFIX) + 1})"
 _IS_LABEL = f"key LIKE '{LABEL_PREFIX}%'"
 # A view is read by the other program's SQLite, which may be years older than ours.
-_FUNCTIONS = {
+_VIEW_FUNCTIONS = {
     "sqlite": {
         "time": "strftime('%Y-%m-%d %H:%M:%f', {} / 1e9, 'unixepoch')",
         "hex": "CASE WHEN {0} IS NOT NULL THEN printf('%016x', {0}) END",
@@ -29,9 +29,9 @@ _FUNCTIONS = {
 }
 
 
-class Column(NamedTuple):
+class ViewColumn(NamedTuple):
     name: str
-    kind: Kind
+    kind: ColumnKind
     value: str  # over the fact `f`
     function: str | None = None  # the engine's function that the value goes through
 
@@ -39,22 +39,22 @@ class Column(NamedTuple):
 class SqlView(NamedTuple):
     name: str
     facts: str  # the condition that picks them
-    columns: tuple[Column, ...]
+    columns: tuple[ViewColumn, ...]
 
 
-def _names(names: str) -> tuple[Column, ...]:
-    return tuple(Column(name, "text", name, "name") for name in names.split())
+def _names(names: str) -> tuple[ViewColumn, ...]:
+    return tuple(ViewColumn(name, "text", name, "name") for name in names.split())
 
 
 _COMMON = (
-    Column("realm", "text", "f.realm"),
-    Column("time", "time", "f.start", "time"),
-    Column("time_ns", "integer", "f.start"),
-    Column("session_id", "text", "NULLIF(f.session, '')"),
-    Column("loop_id", "text", "f.loop", "hex"),
+    ViewColumn("realm", "text", "f.realm"),
+    ViewColumn("time", "time", "f.start", "time"),
+    ViewColumn("time_ns", "integer", "f.start"),
+    ViewColumn("session_id", "text", "NULLIF(f.session, '')"),
+    ViewColumn("loop_id", "text", "f.loop", "hex"),
     *_names("model client_version surface project workspace branch person"),
-    Column("labels", "json", "", "labels"),
-    Column("outcome", "text", "f.outcome"),
+    ViewColumn("labels", "json", "", "labels"),
+    ViewColumn("outcome", "text", "f.outcome"),
 )
 _COST_BASIS = "CASE WHEN f.cost_reported = 1 THEN 'vendor_reported' WHEN f.cost_estimated = 1 THEN 'estimated' END"
 VIEWS: Final = (
@@ -65,15 +65,15 @@ VIEWS: Final = (
             *_COMMON,
             *_names("query_source effort speed agent skill mcp"),
             *(
-                Column(f"{kind}_tokens", "integer", f"CASE WHEN f.{kind}_known = 1 THEN f.{kind}_tokens END")
+                ViewColumn(f"{kind}_tokens", "integer", f"CASE WHEN f.{kind}_known = 1 THEN f.{kind}_tokens END")
                 for kind in TOKENS
             ),
-            Column(
+            ViewColumn(
                 "cost_usd", "dollars", "CASE WHEN f.cost_reported + f.cost_estimated = 1 THEN f.cost END", "dollars"
             ),
-            Column("cost_basis", "text", _COST_BASIS),
-            Column("duration_ms", "integer", "f.execution_ms"),
-            Column("first_token_ms", "integer", "f.first_token_ms"),
+            ViewColumn("cost_basis", "text", _COST_BASIS),
+            ViewColumn("duration_ms", "integer", "f.execution_ms"),
+            ViewColumn("first_token_ms", "integer", "f.first_token_ms"),
         ),
     ),
     SqlView(
@@ -82,9 +82,9 @@ VIEWS: Final = (
         (
             *_COMMON,
             *_names("agent skill mcp"),
-            Column("tool", "text", "f.tool"),
-            Column("execution_ms", "integer", "f.execution_ms"),
-            Column("permission_wait_ms", "integer", "CASE WHEN f.wait_ms >= 0 THEN f.wait_ms END"),
+            ViewColumn("tool", "text", "f.tool"),
+            ViewColumn("execution_ms", "integer", "f.execution_ms"),
+            ViewColumn("permission_wait_ms", "integer", "CASE WHEN f.wait_ms >= 0 THEN f.wait_ms END"),
         ),
     ),
     SqlView(
@@ -92,9 +92,9 @@ VIEWS: Final = (
         "f.loops = 1",
         (
             *_COMMON,
-            Column("cost_usd", "dollars", "f.turn_cost", "dollars"),
-            Column("duration_ms", "integer", "f.turn_ms"),
-            Column("permission_wait_ms", "integer", "f.wait_ms"),
+            ViewColumn("cost_usd", "dollars", "f.turn_cost", "dollars"),
+            ViewColumn("duration_ms", "integer", "f.turn_ms"),
+            ViewColumn("permission_wait_ms", "integer", "f.wait_ms"),
         ),
     ),
 )
@@ -118,7 +118,7 @@ def detach_views(engine: str) -> list[str]:
 
 
 def attach_views(engine: str) -> list[str]:
-    functions = _FUNCTIONS[engine]
+    functions = _VIEW_FUNCTIONS[engine]
     return [
         f"CREATE {'' if engine == 'sqlite' else 'OR REPLACE '}VIEW {view.name} AS SELECT "
         + ", ".join(
@@ -132,6 +132,6 @@ def attach_views(engine: str) -> list[str]:
     ]
 
 
-def _selected(engine: str, column: Column, value: str) -> str:
+def _selected(engine: str, column: ViewColumn, value: str) -> str:
     collation = ' COLLATE "C"' if engine == "postgres" and column.kind == "text" else ""
     return f"{value}{collation} AS {column.name}"

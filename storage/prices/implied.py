@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mapping.model.fields import Fields
 from storage.ledger.calls import IMPLIED, USUAL_RATES, CallRates
-from storage.prices.sheets import KINDS, Period, Sheet, Tier, fee_by, tokens_by_kind
+from storage.prices.tables import KINDS, PricePeriod, PriceTable, Tier, fee_by, tokens_by_kind
 
 _CANDIDATES = [
     CallRates(cache_read=multiple, writes_for_an_hour=for_an_hour)
@@ -27,9 +27,11 @@ class Implied(NamedTuple):
     input_picodollars: int
     read_multiple: float
 
-    def sheet(self) -> Sheet:
+    def sheet(self) -> PriceTable:
         by_kind = zip(KINDS, CallRates(cache_read=self.read_multiple), strict=False)
-        return Sheet(IMPLIED, [Period(0, {kind: [Tier(-1, round(self.input_picodollars * m))] for kind, m in by_kind})])
+        return PriceTable(
+            IMPLIED, [PricePeriod(0, {kind: [Tier(-1, round(self.input_picodollars * m))] for kind, m in by_kind})]
+        )
 
 
 def implied_by(usage: Fields, nanodollars: int) -> Implied | None:

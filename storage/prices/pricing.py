@@ -11,10 +11,9 @@ from mapping.model.fields import Fields
 from storage.engines.protocol import IGNORE, Transaction
 from storage.ledger.calls import Call
 from storage.ledger.fold import Ledger
-from storage.prices.file import PriceList, sheet_for
 from storage.prices.implied import Implied, implied_by, rates_shown_by
-from storage.prices.library import listed_sheet
-from storage.prices.sheets import Period, Sheet, cost_by, fee_by, rates_by, scaled
+from storage.prices.lists import PriceList, public_table, table_for
+from storage.prices.tables import PricePeriod, PriceTable, cost_by, fee_by, rates_by, scaled
 
 
 class Pricing:
@@ -25,8 +24,8 @@ class Pricing:
         # A model's list prices are pinned at their first use, so that a newer library changes nothing until `rebuild`.
         rows = tx.rows("SELECT model, sheet FROM prices WHERE realm = ?", [realm])
         self._pinned = {model: _decode_sheet(text) for model, text in rows}
-        self._looked_up: dict[str, Sheet | None] = {}
-        self._own_sheets: dict[str, Sheet | None] = {}
+        self._looked_up: dict[str, PriceTable | None] = {}
+        self._own_sheets: dict[str, PriceTable | None] = {}
         self._newly_implied: dict[str, Implied] = {}
 
     def __call__(self, calls: Sequence[Call]) -> None:
@@ -64,17 +63,17 @@ class Pricing:
             if not (own and part.price_version == own.version):
                 part.cost, part.price_version = inside, None
 
-    def _listed(self, model: str) -> Sheet | None:
+    def _listed(self, model: str) -> PriceTable | None:
         if model in self._pinned or self._stored_only:
             return self._pinned.get(model)
         if model not in self._looked_up:
             identity = model_identity(model)
-            self._looked_up[model] = listed_sheet(identity) if identity else None
+            self._looked_up[model] = public_table(identity) if identity else None
         return self._looked_up[model]
 
-    def _own(self, model: str) -> Sheet | None:
+    def _own(self, model: str) -> PriceTable | None:
         if model not in self._own_sheets:
-            own = sheet_for(self._price_list, model)
+            own = table_for(self._price_list, model)
             self._own_sheets[model] = own and _with_fast_rates(own, self._listed(model))
         return self._own_sheets[model]
 
@@ -87,7 +86,7 @@ class Pricing:
         rows = self._tx.rows("SELECT model, rates FROM implied_rates WHERE realm = ?", [self._realm])
         return {model: msgspec.json.decode(text, type=Implied) for model, text in rows}
 
-    def read_all(self) -> tuple[PriceList, dict[str, Sheet]]:
+    def read_all(self) -> tuple[PriceList, dict[str, PriceTable]]:
         """Return what it reads only on demand. Afterwards it needs its transaction no more."""
         return self._price_list, {key: implied.sheet() for key, implied in self._implied.items()}
 
@@ -126,7 +125,7 @@ class Pricing:
         tx.insert("implied_rates", ("realm", "model", "rates"), rates, replacing)
 
 
-def _price(call: Call, model: str, sheet: Sheet) -> bool:
+def _price(call: Call, model: str, sheet: PriceTable) -> bool:
     cost = cost_by(sheet, model, call.time, call.fields)
     if cost is not None:
         call.cost, call.price_version = cost, sheet.version
@@ -149,7 +148,7 @@ def replace_price_list(tx: Transaction, price_list: PriceList) -> None:
     )
 
 
-def _with_fast_rates(own: Sheet, listed: Sheet | None) -> Sheet:
+def _with_fast_rates(own: PriceTable, listed: PriceTable | None) -> PriceTable:
     """With no fast prices of the operator's, fast mode costs the same multiple as on the public list."""
     [period] = own.periods
     if period.fast or listed is None:
@@ -157,7 +156,7 @@ def _with_fast_rates(own: Sheet, listed: Sheet | None) -> Sheet:
     periods = []
     for public in listed.periods:
         factor = public.fast and public.fast["input"][0].picodollars / public.normal["input"][0].picodollars
-        periods.append(Period(public.start, period.normal, scaled(period.normal, factor) if factor else None))
+        periods.append(PricePeriod(public.start, period.normal, scaled(period.normal, factor) if factor else None))
     return msgspec.structs.replace(own, periods=periods)
 
 
@@ -183,4 +182,4 @@ def _encode(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-_decode_sheet = lru_cache(maxsize=256)(msgspec.json.Decoder(Sheet).decode)
+_decode_sheet = lru_cache(maxsize=256)(msgspec.json.Decoder(PriceTable).decode)

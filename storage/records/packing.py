@@ -7,11 +7,13 @@ Digests are stored, so this encoding may never change without a migration.
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from mapping.model.record import DEFAULT_NAMESPACE, Identity, Record
+from mapping.filter.names import is_name
+from mapping.model import keys
+from mapping.model.record import DEFAULT_NAMESPACE, Identity, Point, Record
 from storage.hashing import hash64
 
 
@@ -96,3 +98,43 @@ def _shape(
     # `itemgetter` returns a tuple only for two keys or more.
     in_order = itemgetter(*keys) if len(keys) > 1 else lambda attributes: list(attributes.values())
     return shape_id, encoded, shape_id.to_bytes(8, signed=True), in_order
+
+
+DAY: Final = 86_400 * 10**9
+_HAS_MORE_NAMES = "length(excluded.attributes) > length(series.attributes)"
+_IS_LATER = "excluded.last_day > series.last_day"
+MERGING_SERIES: Final = (
+    "ON CONFLICT (realm, id) DO UPDATE SET"
+    f" attributes = CASE WHEN {_HAS_MORE_NAMES} THEN excluded.attributes ELSE series.attributes END,"
+    f" last_day = CASE WHEN {_IS_LATER} THEN excluded.last_day ELSE series.last_day END"
+    f" WHERE {_HAS_MORE_NAMES} OR {_IS_LATER}"
+)
+
+
+class SeriesRow(NamedTuple):
+    """A row of `series`, after its realm."""
+
+    id: int
+    name: str
+    session: str
+    temporality: str
+    attributes: str
+    last_day: int
+
+    @classmethod
+    def of(cls, point: Point) -> "SeriesRow":
+        return cls.having(point.name, point.temporality, dict(point.attributes), point.time // DAY)
+
+    @classmethod
+    def having(cls, name: str, temporality: str, attributes: dict[str, Any], last_day: int) -> "SeriesRow":
+        """Within a session, kept names are no part of the id, so a point that comes with and without them is one."""
+        session = attributes.get(keys.SESSION, "")
+        text = telling = msgspec.json.encode(attributes).decode()
+        if session and any(map(is_name, attributes)):
+            telling = msgspec.json.encode({key: each for key, each in attributes.items() if not is_name(key)}).decode()
+        id = hash64(f"{name} {temporality} {telling}".encode())
+        return cls(id, name, session, temporality, text, last_day)
+
+    def merged(self, other: "SeriesRow") -> "SeriesRow":
+        attributes = max(self.attributes, other.attributes, key=len)
+        return self._replace(attributes=attributes, last_day=max(self.last_day, other.last_day))

@@ -39,7 +39,7 @@ def request_keys(member: StoredRecord) -> set[int]:
     return {text_link(f"request at {moment} {counts}") for moment in moments} if fields.output else set()
 
 
-def bury(tx: Transaction, realm: str, buried: Collection[int]) -> None:
+def add_tombstones(tx: Transaction, realm: str, buried: Collection[int]) -> None:
     """The tombstones and the horizon of NO_REALM are those that every new realm starts with."""
     if realm == NO_REALM:
         tx.insert("store_tombstones", ("id",), [(key,) for key in sorted(buried)], IGNORE)
@@ -67,12 +67,12 @@ def erasure_of(tx: Transaction, realm: str) -> Erasure:
 
 
 def remember(tx: Transaction, realm: str, erasure: Erasure) -> None:
-    bury(tx, realm, erasure.tombstones)
+    add_tombstones(tx, realm, erasure.tombstones)
     if erasure.horizon:
         advance_horizon(tx, realm, erasure.horizon)
 
 
-def buried_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[int]:
+def tombstones_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[int]:
     chosen, parameters = tx.integers(("id",), [(key,) for key in wanted])
     return {
         key for (key,) in tx.rows(f"SELECT id FROM tombstones WHERE realm = ? AND id IN {chosen}", [realm, *parameters])
@@ -97,14 +97,14 @@ class ErasureFilter(NamedTuple):
         members = [stored_record(item, 0) for item in batch.records]
         own_keys = {member: _keys_that_bar(member) for member in members}
         of_points = [session_key(dict(point.attributes).get(keys.SESSION)) for point in batch.points]
-        buried = buried_among(tx, self.realm, set(of_points).union(map(session_key, sessions), *own_keys.values()))
+        buried = tombstones_among(tx, self.realm, set(of_points).union(map(session_key, sessions), *own_keys.values()))
         # One forgotten line shows that its whole turn is a copy, whatever else a release reads in it.
         turns = {
             turn_key(member.fields.turn_id)
             for member in members
             if member.fields.turn_id and not buried.isdisjoint(own_keys[member] - {session_key(member.fields.session)})
         }
-        bury(tx, self.realm, turns - buried)
+        add_tombstones(tx, self.realm, turns - buried)
         buried |= turns
         horizon, before = self.horizon if is_import else 0, len(batch.records) + len(batch.points)
         kept = [member for member in members if member.time >= horizon and buried.isdisjoint(own_keys[member])]

@@ -11,11 +11,10 @@ from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, StoredRecord, stored_record
-from storage.records.packing import pack
+from storage.records.ingest_counts import OUTAGE, add_ingest_counts
+from storage.records.packing import MERGING_SERIES, SeriesRow, pack
 from storage.records.reading import FreshRecords, pack_refs
 from storage.records.realms import add_realms
-from storage.records.series import MERGING, Series
-from storage.records.tallies import OUTAGE, add_to_tallies
 from storage.records.tombstones import ErasureFilter
 
 _REFS_A_MARK = 1024
@@ -92,7 +91,7 @@ class PackedDeliveries:
         self.records: dict[Address, StoredRecord] = {}
         self._live: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
         self._history: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
-        self._series: dict[tuple[str, int], Series] = {}
+        self._series: dict[tuple[str, int], SeriesRow] = {}
         self._points: dict[tuple[str, int, int, int], float] = {}
         self._tallies: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
@@ -118,7 +117,7 @@ class PackedDeliveries:
 
     def _add_points(self, realm: str, points: Iterable[Point]) -> None:
         for point in points:
-            series = Series.of(point)
+            series = SeriesRow.of(point)
             if (known := self._series.setdefault((realm, series.id), series)) != series:
                 self._series[realm, series.id] = known.merged(series)
             key = (realm, series.id, point.time, point.start)
@@ -144,7 +143,7 @@ class PackedDeliveries:
         tx.insert("shapes", ("realm", "id", "body"), new_shapes, IGNORE)
         added = sum(self._write_records(tx, realm) for realm in sorted(self._live))
         series = [(realm, *row) for (realm, _), row in sorted(self._series.items())]
-        tx.insert("series", ("realm", *Series._fields), series, MERGING)
+        tx.insert("series", ("realm", *SeriesRow._fields), series, MERGING_SERIES)
         points = [(*key, value) for key, value in sorted(self._points.items())]
         tx.insert("points", POINT_COLUMNS, points, KEEPING_LARGER_VALUE)
         tx.insert(
@@ -154,7 +153,7 @@ class PackedDeliveries:
             "ON CONFLICT (realm, id) DO UPDATE SET stamp = excluded.stamp, session = excluded.session,"
             " last = excluded.last, state = excluded.state",
         )
-        add_to_tallies(tx, self._tallies, time.time_ns())
+        add_ingest_counts(tx, self._tallies, time.time_ns())
         return added
 
     def _write_records(self, tx: Transaction, realm: str) -> int:

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from storage.ledger.measures import Vector, total
-from storage.records.series import DAY
+from storage.records.packing import DAY
 from storage.reports.output import OUTPUTS, Growth, growths
 from storage.reports.parameters import PERIODS, ActivityQuery, Selection, selection_of
 from storage.reports.periods import period_keys
@@ -74,13 +74,13 @@ def activity(view: View, query: ActivityQuery) -> Activity:
     names, selection, wanted = query.group_by, selection_of(query), selection_of(query).dimensions()
     whole, groups = _Tally(), defaultdict[Key, _Tally](_Tally)
 
-    def tallies_of(values: Mapping[str, str | None]) -> tuple[_Tally, _Tally]:
+    def ingest_counts_of(values: Mapping[str, str | None]) -> tuple[_Tally, _Tally]:
         return whole, groups[tuple(map(values.get, names))]
 
     finer = list(dict.fromkeys([*names, "realm", "session", "person"]))
     for key in grouped_rows(view.tx, view.realms, selection, finer, _count_of_facts):
         values = dict(zip(finer, key, strict=True))
-        for tally in tallies_of(values):
+        for tally in ingest_counts_of(values):
             tally.note(values)
 
     grown = growths(view.tx, view.realms, query, over_time=not set(names).isdisjoint(PERIODS))
@@ -91,7 +91,7 @@ def activity(view: View, query: ActivityQuery) -> Activity:
         values = {"realm": each.realm, "session": each.session, **periods_at(each.time)}
         values |= of_sessions.get((each.realm, each.session), {}) | each.names
         if each.amount and all(values.get(name) in allowed for name, allowed in wanted.items()):
-            for tally in tallies_of(values):
+            for tally in ingest_counts_of(values):
                 tally.note(values)
                 tally.output[each.output] += each.amount
 

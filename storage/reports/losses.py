@@ -6,7 +6,7 @@ from typing import NamedTuple
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger.links import text_link
 from storage.ledger.measures import AT, Vector
-from storage.records.tallies import outages_of
+from storage.records.ingest_counts import outages_of
 from storage.reports.conditions import DIMENSION, Conditions
 from storage.reports.parameters import Selection
 from storage.updating.rollups import DAY_WIDTH

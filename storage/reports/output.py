@@ -8,7 +8,7 @@ import msgspec
 from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger import dimensions
-from storage.records.series import DAY
+from storage.records.packing import DAY
 from storage.reports.conditions import Conditions
 from storage.reports.parameters import Range
 from storage.updating.rollups import MINUTE

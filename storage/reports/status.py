@@ -12,7 +12,7 @@ from storage.delivery import NO_REALM, OF_A_READER
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.request_counts import HISTORY_ONLY, IMPLIED, LIVE_ONLY, REQUESTS, UNPRICED
-from storage.records.tallies import Tally, tallies_of
+from storage.records.ingest_counts import IngestCount, ingest_counts_of
 from storage.reports.answers import Timestamp
 from storage.reports.diagnoses.diagnosis import Diagnosis, current_first
 from storage.reports.diagnoses.losses import losses
@@ -107,13 +107,13 @@ def own_version() -> str:
 
 def status(view: View, query: Query) -> Status:
     tx, realms, server = view.tx, view.realms, view.server
-    every_tally, sees_all = tallies_of(tx, [*realms, NO_REALM]), server.size is not None
+    every_tally, sees_all = ingest_counts_of(tx, [*realms, NO_REALM]), server.size is not None
     tallies = _added_up(each for each in every_tally if each.realm or (sees_all and not query.realm))
     by_realm = census_by_realm(tx, realms)
     counts = sum(by_realm.values(), Counter[str]())
     live_only, history_only = counts[LIVE_ONLY], counts[HISTORY_ONLY]
     live = {realm for realm, own in by_realm.items() if own[REQUESTS] > own[HISTORY_ONLY]}
-    signals: defaultdict[str, list[Tally]] = defaultdict(list)
+    signals: defaultdict[str, list[IngestCount]] = defaultdict(list)
     for each in sorted(each for each in every_tally if each.kind == "signal"):
         signals[each.realm].append(each)
     last_arrivals = {realm: {each.name: each.last for each in own} for realm, own in signals.items()}
@@ -150,7 +150,7 @@ def status(view: View, query: Query) -> Status:
     }
 
 
-def _arrivals(tallies: Iterable[Tally]) -> dict[str, Arrivals]:
+def _arrivals(tallies: Iterable[IngestCount]) -> dict[str, Arrivals]:
     arrivals: dict[str, Arrivals] = {signal: {"last_arrival": None, "records": None} for signal in _SIGNALS}
     for signal, (records, last) in _added_up(tallies)["signal"].items():
         arrivals[signal] = {"last_arrival": rfc3339(last), "records": records}
@@ -164,7 +164,7 @@ def left_to_rebuild(tx: Transaction, realms: Sequence[str]) -> int:
 def damage(tx: Transaction, realms: Sequence[str]) -> list[Damage]:
     found: list[Damage] = [
         {"what": table, "count": count, "last_seen": rfc3339(at), "remedy": _remedy(table)}
-        for table, (count, at) in _added_up(tallies_of(tx, [NO_REALM]))["damage"].items()
+        for table, (count, at) in _added_up(ingest_counts_of(tx, [NO_REALM]))["damage"].items()
     ]
     if uncounted := census(tx, realms)[UNCOUNTED]:
         remedy = "report the error that the log shows, and run `looptally rebuild` after an upgrade"
@@ -196,7 +196,7 @@ def _unpriced_in(counts: Counter[str]) -> list[UnpricedModel]:
     return sorted(unpriced, key=lambda entry: (-entry["requests"], entry["model"] or ""))
 
 
-def _added_up(of_realms: Iterable[Tally]) -> dict[str, dict[str, tuple[int, int]]]:
+def _added_up(of_realms: Iterable[IngestCount]) -> dict[str, dict[str, tuple[int, int]]]:
     tallies: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
     for kind, whole_name, count, last in sorted(tally[1:] for tally in of_realms):
         name = whole_name.removesuffix(OF_A_READER)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from mapping.filter.checks import MAX_TIME
 from mapping.model import record
 from mapping.model.record import Erasure
@@ -19,9 +21,50 @@ from storage.records import reading as records
 from storage.records import tombstones
 from storage.records.tombstones import history_key, request_keys, turn_key
 from storage.updating.changes import LedgerChange
-from storage.updating.named import Name, bearers_of
 from storage.updating.units import UNCOUNTED, StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
 from storage.updating.updater import LedgerUpdater
+
+_RECORDS_A_SCAN = 10_000
+
+
+class KeptName(NamedTuple):
+    attribute: str
+    value: str
+
+    def is_on(self, member: StoredRecord) -> bool:
+        return member.record.attributes.get(self.attribute) == self.value
+
+
+@dataclass
+class _Matches:
+    sessions: set[str] = field(default_factory=set)
+    has_records_without_session: bool = False
+    series_without_session: list[int] = field(default_factory=list)
+
+
+def _find_matches(database: Database, realm: str, name: KeptName) -> _Matches:
+    """It reads every record, since the ledger knows only the names under which something was counted."""
+    found, after, spelt = _Matches(), records.BEFORE_ALL, name.value.encode()
+    select = "SELECT time, digest, body FROM records WHERE realm = ? AND (time, digest) > (?, ?) ORDER BY time, digest"
+    while True:
+        with database.reading() as tx:
+            if not (page := tx.rows(f"{select} LIMIT {_RECORDS_A_SCAN}", [realm, *after])):
+                break
+            after = page[-1][:2]
+            likely = records.load(tx, realm, [(time, digest) for time, digest, body in page if spelt in body])
+        found.sessions.update(member.fields.session or "" for member in likely if name.is_on(member))
+    found.has_records_without_session = "" in found.sessions
+    with database.reading() as tx:
+        for series, session, attributes in tx.rows(
+            "SELECT id, session, attributes FROM series WHERE realm = ? AND attributes LIKE ?",
+            [realm, f"%{name.attribute}%"],
+        ):
+            if msgspec.json.decode(attributes).get(name.attribute) == name.value:
+                found.sessions.add(session)
+                found.series_without_session += [] if session else [series]
+    found.sessions.discard("")
+    return found
+
 
 _UNITS_A_STEP = 16
 _SERIES_A_STEP = 200
@@ -38,7 +81,7 @@ class Erased:
 
 
 @dataclass
-class _Doomed:
+class _ToErase:
     records: set[StoredRecord] = field(default_factory=set)
     tombstones: set[int] = field(default_factory=set)
     loops: int = 0
@@ -46,7 +89,7 @@ class _Doomed:
 
 class _Forgotten(NamedTuple):
     sessions: Collection[str]
-    name: Name | None = None  # if records without a session have it
+    name: KeptName | None = None  # if records without a session have it
 
     def owns(self, member: StoredRecord) -> bool:
         return member.fields.session in self.sessions or bool(self.name and self.name.is_on(member))
@@ -57,31 +100,31 @@ class _Forgotten(NamedTuple):
         )
 
 
-_Picker = Callable[[Ledger, list[StoredRecord]], _Doomed]
+_Picker = Callable[[Ledger, list[StoredRecord]], _ToErase]
 
 
 class _ErasingStep:
     def __init__(self, ids: Sequence[int], pick: _Picker, remember: Callable[[Transaction, Erasure], None]) -> None:
         self._ids, self._pick, self._remember = ids, pick, remember
-        self.doomed = _Doomed()
+        self.to_erase = _ToErase()
         self.found_all = False
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
         self.judge(loader.add_stored(self._ids))
-        loader.erased = self.doomed.records
+        loader.erased = self.to_erase.records
         return True
 
     def judge(self, units: Sequence[StoredUnit]) -> None:
-        self.doomed, self.found_all = _Doomed(), len(units) == len(self._ids)
+        self.to_erase, self.found_all = _ToErase(), len(units) == len(self._ids)
         for unit in units:
             ledger = fold_or_leave_uncounted(unit.members, lambda calls: None)
             own = self._pick(ledger, unit.members)
-            self.doomed.records |= own.records
-            self.doomed.tombstones |= own.tombstones
-            self.doomed.loops += sum(own.records.issuperset(loop.group.members) for loop in ledger.loops)
+            self.to_erase.records |= own.records
+            self.to_erase.tombstones |= own.tombstones
+            self.to_erase.loops += sum(own.records.issuperset(loop.group.members) for loop in ledger.loops)
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
-        self._remember(tx, Erasure(self.doomed.tombstones))
+        self._remember(tx, Erasure(self.to_erase.tombstones))
 
 
 class Eraser:
@@ -101,7 +144,7 @@ class Eraser:
         self.erased = Erased()
 
     def prune(self, realm: str, before: int) -> None:
-        self._bar(realm, Erasure(horizon=before))
+        self._block_writes(realm, Erasure(horizon=before))
         self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
         self._erase_points(realm, self._series_before(realm, before), before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
@@ -109,19 +152,19 @@ class Eraser:
         remains = "SELECT 1 FROM presence p WHERE p.realm = ? AND p.realm = files.realm AND p.session = files.session"
         self._write(f"{_CLEAR_FILES} AND (last < ? OR NOT EXISTS ({remains}))", [b"", realm, before, realm])
 
-    def forget(self, realm: str, what: str | Name) -> None:
+    def forget(self, realm: str, what: str | KeptName) -> None:
         """Erase one session id, or every session that has this person or label, which transcripts do not show."""
         if isinstance(what, str):
             self._forget(realm, _Forgotten({what}))
             return
-        bearers = bearers_of(self._database, realm, what)
-        if bearers.sessions or bearers.has_records_without_session or bearers.series_without_session:
-            self._forget(realm, _Forgotten(bearers.sessions, what if bearers.has_records_without_session else None))
-            self._erase_points(realm, bearers.series_without_session, MAX_TIME)
+        matches = _find_matches(self._database, realm, what)
+        if matches.sessions or matches.has_records_without_session or matches.series_without_session:
+            self._forget(realm, _Forgotten(matches.sessions, what if matches.has_records_without_session else None))
+            self._erase_points(realm, matches.series_without_session, MAX_TIME)
 
     def _forget(self, realm: str, forgotten: _Forgotten) -> None:
         sessions = forgotten.sessions
-        self._bar(realm, Erasure(set(map(tombstones.session_key, sessions))))
+        self._block_writes(realm, Erasure(set(map(tombstones.session_key, sessions))))
         with self._database.reading() as tx:
             files = _files_that_name(tx, realm, sessions)
             of_session = "SELECT id FROM series WHERE realm = ? AND session = ?"
@@ -131,7 +174,7 @@ class Eraser:
         self._erase_units(realm, partial(_units_of, realm, forgotten), partial(_records_of, forgotten))
         self._erase_points(realm, series, MAX_TIME)
 
-    def _bar(self, realm: str, erasure: Erasure) -> None:
+    def _block_writes(self, realm: str, erasure: Erasure) -> None:
         """Once this is committed, every writer has either finished or will see it."""
         if not self._dry_run:
             with self._database.writing() as tx:
@@ -146,7 +189,7 @@ class Eraser:
     def _erase_units(self, realm: str, find: Callable[[Transaction], Sequence[int]], pick: _Picker) -> None:
         """Units merge, split and are rebuilt meanwhile. So go on until a whole ledger shows nothing to erase."""
         while not self._stopping():
-            if self._updater.settle([realm], seconds=1.0):
+            if self._updater.catch_up([realm], seconds=1.0):
                 continue
             with self._database.reading() as tx:
                 if tx.rows("SELECT 1 FROM realms WHERE realm = ? AND rebuild_time IS NOT NULL", [realm]):
@@ -167,8 +210,8 @@ class Eraser:
         else:
             while not self._updater.step(realm, step):
                 time.sleep(0.02)
-        self.erased.records += len(step.doomed.records)
-        self.erased.loops += step.doomed.loops
+        self.erased.records += len(step.to_erase.records)
+        self.erased.loops += step.to_erase.loops
         return step.found_all
 
     def _series_before(self, realm: str, before: int) -> list[int]:
@@ -236,14 +279,14 @@ def _files_that_name(tx: Transaction, realm: str, sessions: Collection[str]) -> 
     return found
 
 
-def _older_than(before: int, ledger: Ledger, members: list[StoredRecord]) -> _Doomed:
+def _older_than(before: int, ledger: Ledger, members: list[StoredRecord]) -> _ToErase:
     """A loop that went on past the cut-off stays whole."""
     spared = {each for loop in ledger.loops if loop.summary.last_seen >= before for each in loop.group.members}
     spared.update([reading for each in spared for reading in each.other_readings])
-    return _Doomed({member for member in members if member.time < before and member not in spared})
+    return _ToErase({member for member in members if member.time < before and member not in spared})
 
 
-def _records_of(forgotten: _Forgotten, ledger: Ledger, members: list[StoredRecord]) -> _Doomed:
+def _records_of(forgotten: _Forgotten, ledger: Ledger, members: list[StoredRecord]) -> _ToErase:
     in_its_loops = [each for loop in ledger.loops if forgotten.owns_loop(loop) for each in loop.group.members]
     sessions = {member.fields.session for member in members} - {None}
     if ledger.evidence.census[UNCOUNTED] and sessions and sessions.issubset(forgotten.sessions):
@@ -263,7 +306,7 @@ def _records_of(forgotten: _Forgotten, ledger: Ledger, members: list[StoredRecor
             buried |= request_keys(each)
         elif each.fields.turn_id is None:
             buried.add(history_key(each) or 0)
-    return _Doomed(own, buried)
+    return _ToErase(own, buried)
 
 
 def _opening_line(member: StoredRecord) -> str | None:

@@ -10,9 +10,8 @@ from mapping.model.record import FIRST_PROFILE
 from storage.engines.protocol import Database, Transaction
 from storage.ledger.evidence import Address
 from storage.records import reading as records
-from storage.records.packing import decode_shape, pack
+from storage.records.packing import MERGING_SERIES, SeriesRow, decode_shape, pack
 from storage.records.realms import every_realm
-from storage.records.series import MERGING, Series
 from storage.records.writing import ADDING_COPIES, KEEPING_LARGER_VALUE, POINT_COLUMNS, RECORD_COLUMNS
 
 # The migration's script leaves this row.
@@ -69,11 +68,13 @@ def _follow_addresses(tx: Transaction, realm: str, moved: dict[Address, Address]
 
 
 def _rewrite_series(tx: Transaction, realm: str) -> None:
-    for old in map(Series._make, tx.rows(f"SELECT {', '.join(Series._fields)} FROM series WHERE realm = ?", [realm])):
+    for old in map(
+        SeriesRow._make, tx.rows(f"SELECT {', '.join(SeriesRow._fields)} FROM series WHERE realm = ?", [realm])
+    ):
         if (session := opaque_id(old.session)) and session != old.session:
             attributes = msgspec.json.decode(old.attributes) | {keys.SESSION: session}
-            new = Series.having(old.name, old.temporality, attributes, old.last_day)
-            tx.insert("series", ("realm", *Series._fields), [(realm, *new)], MERGING)
+            new = SeriesRow.having(old.name, old.temporality, attributes, old.last_day)
+            tx.insert("series", ("realm", *SeriesRow._fields), [(realm, *new)], MERGING_SERIES)
             of_series = "FROM points WHERE realm = ? AND series = ?"
             points = tx.rows(f"SELECT time, start, value {of_series}", [realm, old.id])
             tx.insert("points", POINT_COLUMNS, [(realm, new.id, *point) for point in points], KEEPING_LARGER_VALUE)

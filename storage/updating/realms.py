@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from storage.engines.protocol import IGNORE, Transaction
 from storage.engines.schema import LEDGER_TABLES
+from storage.records.ingest_counts import add_ingest_counts, ingest_counts_of
+from storage.records.packing import MERGING_SERIES
 from storage.records.realms import add_realms
-from storage.records.series import MERGING
-from storage.records.tallies import add_to_tallies, tallies_of
 from storage.updating.rebuilding import start_rebuild
 
 _MOVED = "moved"
@@ -31,19 +31,19 @@ def move_realm(tx: Transaction, source: str, target: str) -> None:
     for table, columns in _COLUMNS_AFTER_REALM.items():
         select = f"SELECT CAST(? AS TEXT), {columns} FROM {table} WHERE realm = ?"
         tx.run(
-            f"INSERT INTO {table} (realm, {columns}) {select} {MERGING if table == 'series' else IGNORE}",
+            f"INSERT INTO {table} (realm, {columns}) {select} {MERGING_SERIES if table == 'series' else IGNORE}",
             [target, source],
         )
     for table in {*_COLUMNS_AFTER_REALM, *LEDGER_TABLES, "marks", "arrivals"} - {"shapes", "tombstones"}:
         tx.run(f"DELETE FROM {table} WHERE realm = ?", [source])
     tx.run("DELETE FROM tallies WHERE realm = ? AND kind = ?", [target, _MOVED])
-    add_to_tallies(tx, Counter([(source, _MOVED, target)]), 0)
+    add_ingest_counts(tx, Counter([(source, _MOVED, target)]), 0)
     start_rebuild(tx, target)
 
 
 def moved_realms(tx: Transaction, realms: Sequence[str]) -> dict[str, str]:
     """Return where each realm's records are now, for the realms that were moved and have had nothing since."""
-    tallies = tallies_of(tx, realms)
+    tallies = ingest_counts_of(tx, realms)
     in_use = {each.realm for each in tallies if each.kind == "signal"}
     targets = {each.realm: each.name for each in tallies if each.kind == _MOVED and each.realm not in in_use}
     for source in targets:

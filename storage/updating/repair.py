@@ -9,8 +9,8 @@ from storage.delivery import NO_REALM
 from storage.engines.protocol import Database
 from storage.engines.schema import LEDGER_TABLES
 from storage.records import reading as records
+from storage.records.ingest_counts import add_ingest_counts
 from storage.records.realms import add_realms
-from storage.records.tallies import add_to_tallies
 from storage.updating.rebuilding import start_rebuild
 
 LOST_RECORDS = "records"
@@ -40,7 +40,7 @@ def repair(database: Database) -> bool:
             if losses[LOST_RECORDS]:
                 # The next import reads every transcript again, and so brings back what they still hold.
                 tx.run("UPDATE files SET stamp = 0, state = ? WHERE realm = ?", [b"", realm])
-        add_to_tallies(
+        add_ingest_counts(
             tx, Counter({(NO_REALM, "damage", table): n for table, n in losses.items() if n}), time.time_ns()
         )
     log.error(

@@ -100,7 +100,7 @@ class LedgerUpdater:
         with self._database.reading(realms) as tx:
             return max((size or 0 for _, size in tx.rows_of_each(realms, marks, [EACH_REALM])), default=0)
 
-    def settle(
+    def catch_up(
         self,
         realms: Sequence[str] | None = None,
         seconds: float | None = None,

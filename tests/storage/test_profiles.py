@@ -37,7 +37,7 @@ def test_the_newer_reading_counts(pipeline, tmp_path, older_first):
 
     for reading in readings if older_first else readings[::-1]:
         pipeline.store.write([Delivery("default", Batch(reading))])
-        pipeline.store.settle()
+        pipeline.store.catch_up()
 
     totals, expected = pipeline.totals(), BASIC.expected("both")
     assert (totals["requests"], totals["tokens"], totals["tools"]) == (8, expected["tokens"], expected["tools"])
@@ -59,7 +59,7 @@ def test_the_migration_rewrites_the_ids_that_the_first_profile_kept_whole(locati
     with Pipeline(location) as old:
         old.store.write([Delivery("default", Batch([span], [point]), files=[bookmark])])
         # The store as the migration's script leaves it.
-        with old.store._database.writing() as tx:
+        with old.store.database.writing() as tx:
             tx.run("INSERT INTO store_tallies VALUES ('pending', 'old_ids', 0, 0)")
 
     with Pipeline(location) as new:

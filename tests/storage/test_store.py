@@ -105,7 +105,7 @@ def test_processes_that_write_and_fold_at_once_count_nothing_twice(pipeline, loc
             together.wait()
             for number in range(20):
                 own.spans(*turn(number)[share % 2 :: 2])
-                own.store.settle()
+                own.store.catch_up()
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, range(3)))
@@ -118,7 +118,7 @@ def test_processes_that_write_and_fold_at_once_count_nothing_twice(pipeline, loc
 
 
 def test_a_failed_transaction_keeps_nothing(pipeline):
-    with pytest.raises(StoreError), pipeline.store._database.writing() as tx:
+    with pytest.raises(StoreError), pipeline.store.database.writing() as tx:
         add_realms(tx, ["kept"])
         tx.run("SELECT * FROM no_such_table")
 

@@ -62,17 +62,17 @@ class Pipeline:
         order = Order(DEFAULT_REALM, self.keep, wanted.start, wanted.end)
         job = TranscriptImport(self.store, order)
         job.run(to_be_read(self.store, order, find_transcripts(claude_folder).transcripts), stopping=stopping)
-        self.store.settle()
+        self.store.catch_up()
         return job.report
 
     def rebuild(self, realm=None, from_nothing=False):
         if from_nothing:
-            with self.store._database.writing() as tx:
+            with self.store.database.writing() as tx:
                 for each in [realm] if realm else self.store.realms():
                     start_rebuild(tx, each, from_nothing=True)
         else:
             self.store.start_rebuild()
-        self.store.settle()
+        self.store.catch_up()
 
     def get(self, route, **given):
         """Return the answer as the API's client sees it. A single value stands for a list of one."""
@@ -113,7 +113,7 @@ class Pipeline:
 
     def _reader(self):
         # An answer waits only two seconds for the ledger, which a busy machine may need.
-        self.store.settle()
+        self.store.catch_up()
         return LocalReader(self.store)
 
 

@@ -20,6 +20,6 @@ def deliver(store, records, realm="default"):
 
 
 def output_tokens(store):
-    store.settle()
-    with store._database.reading() as tx:
+    store.catch_up()
+    with store.database.reading() as tx:
         return tx.rows("SELECT SUM(output_tokens) FROM facts")[0][0]

@@ -16,7 +16,7 @@ def ledger_of(pipeline):
     loops = pipeline.items("loops")
     status = pipeline.get("status")
     realms = status["realms"]
-    with pipeline.store._database.reading() as tx:
+    with pipeline.store.database.reading() as tx:
         rows = {
             table: sorted(row for realm in realms for row in tx.rows(sql, [realm]))
             for table, sql in _DERIVED_ROWS.items()

@@ -36,4 +36,4 @@ def finish_rebuild(store: Store, *, announce: bool = True) -> None:
             advance(left - now_left)
             left = now_left
 
-        store.settle(records_a_step=BULK_RECORDS_A_STEP // 2, on_progress=show)
+        store.catch_up(records_a_step=BULK_RECORDS_A_STEP // 2, on_progress=show)

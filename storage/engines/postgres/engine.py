@@ -13,10 +13,9 @@ import psycopg
 
 from mapping.model.errors import UserError
 from storage.engines.postgres import citus
-from storage.engines.postgres.errors import advice, parse_url
-from storage.engines.postgres.pool import Pool, WatchedConnection
+from storage.engines.postgres.citus import Workers
+from storage.engines.postgres.pool import Pool, WatchedConnection, advice, parse_url
 from storage.engines.postgres.statements import Statements
-from storage.engines.postgres.workers import Workers
 from storage.engines.protocol import Transaction
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
 from storage.errors import StoreError, newer_store

@@ -5,7 +5,7 @@ from typing import Final
 
 from mapping.model.batch import Drop
 from storage.delivery import NO_REALM
-from storage.records.tallies import Tally
+from storage.records.ingest_counts import IngestCount
 from storage.reports.diagnoses.diagnosis import Diagnosis, Explanation, is_recent
 from storage.reports.diagnoses.signals import TELEMETRY
 
@@ -88,7 +88,9 @@ _DROPS: Final[dict[str, Explanation]] = {
 _BEFORE_THE_REALM_IS_KNOWN = ("no_token", "wrong_token", "wrong_role", "wrong_port", "tls_failed", "foreign_host")
 
 
-def losses(tallies: Sequence[Tally], arrivals: Mapping[str, Mapping[str, int]], sees_all: bool) -> Iterator[Diagnosis]:
+def losses(
+    tallies: Sequence[IngestCount], arrivals: Mapping[str, Mapping[str, int]], sees_all: bool
+) -> Iterator[Diagnosis]:
     """`arrivals` has the last time of each signal, by realm. A loss lasts until its realm gets telemetry again."""
     latest = {realm: max(own.get(name, 0) for name in TELEMETRY) for realm, own in arrivals.items()}
     latest[NO_REALM] = max(latest.values(), default=0)

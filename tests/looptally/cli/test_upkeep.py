@@ -30,7 +30,7 @@ def test_a_rebuild_mends_a_damaged_ledger(any_db):
         pipeline.replay(BASIC)
         pipeline.import_history(BASIC.folder)
         whole = answers(any_db)
-        with pipeline.store._database.writing() as tx:
+        with pipeline.store.database.writing() as tx:
             tx.run("UPDATE sums SET cost = cost * 2")
             tx.run("DELETE FROM loops")
 

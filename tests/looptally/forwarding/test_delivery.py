@@ -43,7 +43,7 @@ def either_store(request, tmp_path):
 
 def add(store, numbers, realm="default", **fields):
     deliver(store, [chat(number, **fields) for number in numbers], realm)
-    store.settle()
+    store.catch_up()
 
 
 def forwarding(store, url, headers=SECRET):
@@ -182,7 +182,7 @@ def test_each_destination_has_a_position_of_its_own(store, viewer):
 def test_a_session_forgotten_during_an_outage_is_not_sent(store, viewer):
     viewer.answer = lambda spans: Reply(503)
     deliver(store, [chat(1, session="forgotten"), chat(2)])
-    store.settle()
+    store.catch_up()
     with forwarding(store, viewer.url) as forwarder:
         error_of(forwarder)
         store.forget("forgotten")

@@ -25,7 +25,7 @@ def ask(pipeline, monkeypatch):
     monkeypatch.setattr(last_turn, "PATIENCE_SECONDS", 0)
 
     def open_reader():
-        pipeline.store.settle()
+        pipeline.store.catch_up()
         return nullcontext(LocalReader(pipeline.store))
 
     toolbox = Toolbox(open_reader, [], "Europe/Berlin")

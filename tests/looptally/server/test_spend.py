@@ -37,7 +37,7 @@ def test_today_and_this_month_hold_exactly_their_requests(pipeline, month):
         pipeline.spans(request(number, first + days * 86_400, cost_usd=float(cost)))
     pipeline.spans(request(9, first, model="claude-haiku-4-5", cost_usd=0.5), realm="blue")
     pipeline.spans(request(10, first, model="private"), realm="blue")
-    pipeline.store.settle()
+    pipeline.store.catch_up()
 
     cost, tokens, unpriced = (
         {tuple(sample.labels.values()): sample.value for sample in family.samples}

@@ -10,10 +10,9 @@ import psycopg
 import pytest
 
 from mapping.model.errors import UserError
-from storage.engines.opening import open_database
 from storage.engines.schema import migrations, new_ledger
 from storage.errors import StoreError
-from storage.store import Store
+from storage.store import Store, open_database
 from tests.support.commands import looptally
 from tests.support.postgres import PASSWORD, query
 from tests.support.records import chat, deliver, output_tokens
@@ -95,7 +94,7 @@ def test_a_mark_that_commits_after_a_later_one_is_folded(postgres_url):
     with Store(postgres_url) as store:
         deliver(store, [chat(1, output=10)])
         [(mark,)] = query(postgres_url, "DELETE FROM marks RETURNING refs")
-        with store._database.writing() as slow:
+        with store.database.writing() as slow:
             slow.insert("marks", ("realm", "size", "refs"), [("default", 1, mark)])
             deliver(store, [chat(2, output=5)])
             assert output_tokens(store) == 5

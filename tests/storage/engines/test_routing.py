@@ -65,7 +65,7 @@ class Recorder:
 
 @contextmanager
 def recording(pipeline):
-    statements, database = [], pipeline.store._database
+    statements, database = [], pipeline.store.database
 
     def recorded(begin):
         @contextmanager
@@ -111,7 +111,7 @@ def team(postgres):
         for realm in REALMS:
             pipeline.replay(BASIC, realm=realm)
             pipeline.spans(otlp.chat(output_tokens=1), otlp.chat(output_tokens=2), realm=realm)
-        pipeline.store.settle()
+        pipeline.store.catch_up()
         yield pipeline
     postgres.drop_database(url)
 
@@ -123,7 +123,7 @@ def assert_routed(team, statements):
 
 def test_a_statement_without_its_realm_is_noticed(team):
     joined = "SELECT 1 FROM units u, links l WHERE u.realm = ? AND l.unit = u.unit"
-    with recording(team) as statements, team.store._database.reading() as tx:
+    with recording(team) as statements, team.store.database.reading() as tx:
         tx.rows(joined, ["red"])
         tx.rows(f"{joined} AND l.realm = u.realm", ["red"])
     assert tables_without_their_realm(team.url, statements) == {joined: {"links"}}
@@ -135,7 +135,7 @@ def test_exports_imports_folds_and_forwarding_name_their_realm(team):
     with recording(team) as statements:
         for export in reversed(capture.exports()):
             team.send_protobuf(export.signal, export.body)
-            team.store.settle()
+            team.store.catch_up()
         team.import_history(capture.folder)
         for realm in outbox.waiting():
             outbox.mark_done(outbox.next_batch(realm, 100))

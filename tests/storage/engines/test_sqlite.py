@@ -6,8 +6,8 @@ from contextlib import closing
 import apsw
 import pytest
 
+from storage.engines import sqlite
 from storage.engines.schema import migrations
-from storage.engines.sqlite import engine as sqlite
 from storage.errors import StoreError
 from storage.store import Store
 from tests.support import otlp
@@ -67,7 +67,7 @@ def steps_for_a_late_turn(path, earlier_turns):
         call, tool, root = turn(earlier_turns)
         for span in (call, tool, root, call | {"endTimeUnixNano": root["endTimeUnixNano"]}):
             pipeline.spans(span)
-            pipeline.store.settle()
+            pipeline.store.catch_up()
     return len(steps)
 
 
@@ -143,5 +143,5 @@ def test_another_programs_file_is_refused_untouched(tmp_path):
 
 
 def test_commits_reach_the_medium_on_macos_too(path):
-    with Store(str(path)) as store, store._database.writing() as tx:
+    with Store(str(path)) as store, store.database.writing() as tx:
         assert [tx.rows(f"PRAGMA {name}") for name in ("fullfsync", "checkpoint_fullfsync")] == [[(1,)], [(1,)]]

@@ -70,7 +70,7 @@ def test_one_turn_in_plain_columns(location):
 def test_what_is_not_known_is_null(location):
     with Pipeline(location) as pipeline:
         pipeline.events(otlp.event("api_error", 0, session=None, status_code=500))
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     [call] = map(plain, rows(location, "SELECT * FROM v1_calls"))
     assert call.keys() == {"realm", "time", "time_ns", "client_version", "labels", "outcome"}
     assert (call["outcome"], call["labels"]) == ("failure", {})
@@ -80,7 +80,7 @@ def test_a_recording_adds_up_to_what_the_api_served_in_each_realm(location):
     with Pipeline(location) as pipeline:
         for realm in ("red", "blue"):
             pipeline.replay(BASIC, realm=realm)
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     calls = "SELECT COUNT(*) AS n, SUM(output_tokens) AS output, SUM(cost_usd) AS usd FROM v1_calls GROUP BY realm"
     tools = "SELECT outcome, COUNT(*) AS n FROM v1_tool_calls WHERE realm = 'red' GROUP BY outcome"
     assert [(row["n"], row["output"], round(float(row["usd"]), 9)) for row in rows(location, calls)] == [
@@ -92,7 +92,7 @@ def test_a_recording_adds_up_to_what_the_api_served_in_each_realm(location):
 def test_the_manual_lists_every_column_and_its_queries_run(location):
     with Pipeline(location, label="team.id") as pipeline:
         pipeline.replay(BASIC)
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     manual = (ROOT / "docs/sql.md").read_text()
     listed = {
         heading: set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (`.*?) \|", text, re.MULTILINE))))
@@ -123,6 +123,6 @@ def test_grants_and_an_operators_own_view_outlive_a_new_ledger(postgres_url):
     query(postgres_url, f"UPDATE ledger_version SET version = {LEDGER_VERSION - 1}")
     with Pipeline(postgres_url) as pipeline:
         assert query(url, "SELECT COUNT(*) FROM v1_calls") == [(0,)]
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     assert query(url, "SELECT output_tokens FROM v1_calls") == [(200,)]
     assert query(postgres_url, f"SELECT output_tokens FROM {own}") == [(200,)]

@@ -114,7 +114,7 @@ def test_no_name_gets_in_through_a_tool_use_id(pipeline, claude, name):
 
 
 def largest_unit(pipeline):
-    pipeline.store.settle()
+    pipeline.store.catch_up()
     return pipeline.store._read(lambda tx: tx.rows("SELECT MAX(length(members)) / 16 FROM units"))[0][0]
 
 
@@ -137,6 +137,6 @@ def test_a_long_session_does_not_become_one_unit(pipeline, claude, shape, logs_f
         sends = [lambda: pipeline.spans(*session.spans[spans:]), lambda: pipeline.events(*session.events[events:])]  # noqa: B023
         for send in sends[:: -1 if logs_first else 1]:
             send()
-            pipeline.store.settle()
+            pipeline.store.catch_up()
     assert largest_unit(pipeline) <= 2 * (len(session.spans) + len(session.events)) / 30
     assert pipeline.totals()["tokens"]["output"] == session.output

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 from tests.support.commands import looptally
 from tests.support.paths import DATA
 from tests.support.pipeline import Pipeline

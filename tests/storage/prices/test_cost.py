@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mapping.model.errors import UserError
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 from tests.support import otlp
 from tests.support.captures import Capture
 from tests.support.commands import looptally

@@ -76,7 +76,7 @@ def scattered(new_location):
     with new_location() as location, Pipeline(location) as pipeline:
         for at in range(0, len(spans), 25):
             pipeline.spans(*spans[at : at + 25])
-            pipeline.store.settle()
+            pipeline.store.catch_up()
         yield pipeline, turns
 
 
@@ -107,7 +107,7 @@ def test_a_range_with_ragged_ends_has_the_median_of_exactly_its_turns(scattered)
 def test_a_growing_turn_counts_once_with_its_last_cost(pipeline):
     for number in (2, 3, 4):
         pipeline.spans(chat(number, cost_usd=0.25))
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     assert pipeline.get("usage")["medians"]["turn_usd"] == "0.75"
 
 
@@ -140,8 +140,8 @@ def test_nothing_observed_has_no_median_and_no_rate(pipeline):
 @pytest.mark.parametrize("damaged", ["'7,1'", "'7'", "NULL"])
 def test_a_rebuild_mends_a_wrong_spread(pipeline, damaged):
     pipeline.spans(chat(ttft_ms=70))
-    pipeline.store.settle()
-    with pipeline.store._database.writing() as tx:
+    pipeline.store.catch_up()
+    with pipeline.store.database.writing() as tx:
         tx.run(f"UPDATE sums SET first_token_ms = {damaged}")
     pipeline.rebuild()
     assert pipeline.get("usage")["medians"]["first_token_ms"] == 70

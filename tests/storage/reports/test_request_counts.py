@@ -17,5 +17,5 @@ def test_an_unpriced_model_is_counted_over_realms_and_leaves_with_its_records(lo
         assert pipeline.get("status")["calls"] == {"live_only": 3, "history_only": 0, "both": 0}
         pipeline.store.forget("erased")
         assert unpriced() == [("own-kept", 1)]
-        with pipeline.store._database.reading() as tx:
+        with pipeline.store.database.reading() as tx:
             assert tx.rows("SELECT name FROM census WHERE name LIKE '%own-%'") == [("unpriced own-kept",)]

@@ -100,7 +100,7 @@ def check(pipeline, batches):
     pipeline.realm = next(_realms)
     for batch in batches:
         pipeline.write(batch)
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     stepwise = ledger_of(pipeline)
     assert stepwise["records"]
     assert paid_in_all(stepwise["causes"]) == Decimal(stepwise["causes"]["totals"]["cost"]["usd"] or 0)

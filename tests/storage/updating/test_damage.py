@@ -80,7 +80,7 @@ def test_a_flipped_bit_costs_one_record(any_db):
     with Pipeline(any_db) as pipeline:
         pipeline.spans(otlp.interaction(), otlp.chat(2), otlp.chat(3, (200, 300)))
         loop = pipeline.items("loops")[0]["id"]
-        with pipeline.store._database.writing() as tx:
+        with pipeline.store.database.writing() as tx:
             [(digest, body)] = tx.rows("SELECT digest, body FROM records ORDER BY time DESC LIMIT 1")
             tx.run("UPDATE records SET body = ? WHERE digest = ?", [body[:-1] + bytes([body[-1] ^ 1]), digest])
 

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 import pytest
 
 from looptally import config
-from storage.engines.sqlite import engine as sqlite
+from storage.engines import sqlite
 from storage.updating import units
 from storage.updating.rebuilding import start_rebuild
 from tests.support import otlp
@@ -208,7 +208,7 @@ def test_bytes_that_a_reader_holds_are_reported_and_go_on_the_next_run(db, monke
     command = ("forget", "--db", db, "--session", OLD, "--yes")
 
     with Pipeline(db) as other:
-        with other.store._database.reading() as tx:
+        with other.store.database.reading() as tx:
             tx.rows("SELECT 1 FROM records")
             assert "are left until you repeat this" in looptally(*command, code=1).err
         assert "holds nothing" in looptally(*command).out
@@ -263,7 +263,7 @@ def test_a_rebuild_that_starts_meanwhile_hides_nothing_from_an_erasure(any_db, h
 
         def step_and_wipe(*arguments):
             if next(steps) == 1:
-                with other.store._database.writing() as tx:
+                with other.store.database.writing() as tx:
                     start_rebuild(tx, "default", from_nothing=True)
             return step(*arguments)
 

@@ -8,7 +8,7 @@ from mapping.filter.names import Keep
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.reading import read_transcript
 from storage.delivery import Delivery
-from storage.prices.file import read_price_file
+from storage.prices.lists import read_price_file
 from storage.updating import units
 from tests.support import otlp
 from tests.support.transcripts import MODEL, TranscriptFile, response, user

@@ -30,7 +30,7 @@ def ask(postgres):
             send_turn(pipeline, number, *turn)
         at = (FEBRUARY_1 + DAY) * 1000 - otlp.START // 10**6
         pipeline.spans(otlp.chat(2, (at, at + 1), cost_usd=9.0), realm="other")
-        pipeline.store.settle()
+        pipeline.store.catch_up()
 
     def run(sql, by="model"):
         sql = (

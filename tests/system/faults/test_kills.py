@@ -119,7 +119,7 @@ def test_sigkill_at_a_hundred_random_moments(tmp_path, pytestconfig):
     assert "error" not in server.log.read_text()
 
     with Pipeline(server.db) as survivor:
-        with survivor.store._database.reading() as tx:
+        with survivor.store.database.reading() as tx:
             assert tx.rows("PRAGMA integrity_check") == [("ok",)]
         ledger = ledger_of(survivor)
         stored = Counter(
@@ -139,7 +139,7 @@ def test_sigkill_at_a_hundred_random_moments(tmp_path, pytestconfig):
 def test_a_delivery_is_synced_to_disk_also_after_a_fold_that_is_not(tmp_path):
     # A killed process leaves its writes with the kernel, so the test above cannot show this.
     with Store(str(tmp_path / "store.db")) as store:
-        with store._database.writing(durable=False):
+        with store.database.writing(durable=False):
             pass
-        with store._database.writing() as tx:
+        with store.database.writing() as tx:
             assert (tx.rows("PRAGMA synchronous"), tx.rows("PRAGMA journal_mode")) == ([(2,)], [("wal",)])

@@ -81,7 +81,7 @@ def _check(batch, keep, data):
 
 def _store_and_ask(batch, store, realm):
     store.write([Delivery(realm, batch)])
-    store.settle()
+    store.catch_up()
     answers = LocalReader(store, [realm])
     loops = answers.ask(reports.LOOPS, parameters.LoopsQuery())
     msgspec.json.encode(

@@ -115,7 +115,7 @@ def test_a_new_ledger_is_distributed_too_and_the_views_can_still_be_read(url):
     reader = reader_url(url)
     query(url, f"UPDATE ledger_version SET version = {LEDGER_VERSION - 1}")
     with Store(url) as store:
-        store.settle()
+        store.catch_up()
     assert {(table,) for table in LEDGER_TABLES} < set(query(url, "SELECT logicalrelid::text FROM pg_dist_partition"))
     assert query(reader, "SELECT output_tokens FROM v1_calls") == [(200,)]
 

@@ -119,7 +119,7 @@ def test_a_live_call_takes_the_best_project_it_has(resource, project, transcript
         ]
         for step in steps if transcript_first else reversed(steps):
             step()
-            pipeline.store.settle()
+            pipeline.store.catch_up()
 
     assert requests_by(db, "project") == {project: 2}
 

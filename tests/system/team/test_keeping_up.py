@@ -22,7 +22,7 @@ def stores(postgres_url, monkeypatch):
 def test_senders_wait_while_another_receiver_is_behind_with_their_realm(stores):
     own, other = stores
     with closing(updating.BackgroundUpdater(own)) as updater, ThreadPoolExecutor(1) as commit_thread:
-        with other._database.folding("default") as is_free:
+        with other.database.folding("default") as is_free:
             assert is_free
             deliver(own, [chat(number) for number in range(1, 11)])
             commit_thread.submit(updater.notice, 10).result(30)
@@ -37,6 +37,6 @@ def test_senders_do_not_wait_for_a_rebuild(stores):
     own, _ = stores
     deliver(own, [chat(number) for number in range(1, 21)])
     assert own.longest_queue() == 20
-    own.settle()
+    own.catch_up()
     own.start_rebuild()
     assert (own.backlog(), own.longest_queue()) == (20, 0)

@@ -21,7 +21,7 @@ def _filled(folder, captures, keep=""):
         for capture in captures:
             pipeline.replay(capture)
             pipeline.import_history(capture.folder)
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     return folder / "store.db"
 
 

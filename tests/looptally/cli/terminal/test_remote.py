@@ -20,7 +20,7 @@ def team(full_db, tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     with Pipeline(shutil.copy(full_db, folder / "store.db")) as pipeline:
         pipeline.spans(otlp.interaction(), otlp.chat(), *map(otlp.tool, range(3, 3 + LONG_TURN_TOOLS)), realm="red")
-        pipeline.store.settle()
+        pipeline.store.catch_up()
     tokens = ("--read-token", READ, "--read-token", f"red={READ_RED}", "--ingest-token", f"red={INGEST}")
     with Server(folder, *tokens) as server:
         server.headers = {"authorization": f"Bearer {READ}"}

@@ -39,12 +39,12 @@ class Watch:
         self._endings = Endings(LocalReader(pipeline.store), LoopsQuery(), lambda: self.now)
 
     def start(self, count):
-        self._store.settle()
+        self._store.catch_up()
         return costs(self._endings.start(count))
 
     def look(self, after=0):
         self.now += after
-        self._store.settle()
+        self._store.catch_up()
         return costs(self._endings.look())
 
 

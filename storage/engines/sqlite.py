@@ -17,8 +17,8 @@ import msgspec
 
 from mapping.model.errors import UserError
 from storage.engines.protocol import Row, Transaction, for_realm
+from storage.engines.salvage import salvage
 from storage.engines.schema import LEDGER_VERSION, migrations, new_ledger
-from storage.engines.sqlite.salvage import salvage
 from storage.errors import DamageError, StoreError, newer_store
 
 _APPLICATION_ID = 0x4C4F4F50

@@ -24,21 +24,21 @@ _REGIONAL_PREMIUM = 1.1
 _FIRST_WITH_REGIONAL_PREMIUM = (4, 5)
 
 
-class Period(msgspec.Struct):
+class PricePeriod(msgspec.Struct):
     start: int
     normal: Rates
     fast: Rates | None = None
 
 
-class Sheet(msgspec.Struct):
+class PriceTable(msgspec.Struct):
     """Stored as JSON. The last two are set only where they differ from Anthropic's."""
 
     version: str
-    periods: list[Period]
+    periods: list[PricePeriod]
     web_search: int | None = None  # nano-dollars each
     regional: float | None = None  # a factor
 
-    def period_at(self, time: int) -> Period:
+    def period_at(self, time: int) -> PricePeriod:
         return next((period for period in reversed(self.periods) if period.start <= time), self.periods[0])
 
 
@@ -57,7 +57,7 @@ def tokens_by_kind(usage: Fields) -> tuple[int, int, int, int, int]:
     return usage.uncached_input or 0, usage.cache_read or 0, five_minutes, one_hour, usage.output or 0
 
 
-def rates_by(sheet: Sheet, time: int, usage: Fields) -> CallRates:
+def rates_by(sheet: PriceTable, time: int, usage: Fields) -> CallRates:
     """For a call that the sheet has priced. A kind of token with no price has its usual multiple of the input's."""
     period, size = sheet.period_at(time), usage.largest_pass or usage.input or 0
     rates = (period.fast if usage.speed == "fast" else None) or period.normal
@@ -75,13 +75,13 @@ def _rate(tiers: list[Tier], size: int) -> int | None:
     return None
 
 
-def fee_by(sheet: Sheet | None, usage: Fields) -> int:
+def fee_by(sheet: PriceTable | None, usage: Fields) -> int:
     return (usage.web_searches or 0) * (
         WEB_SEARCH_NANODOLLARS if not sheet or sheet.web_search is None else sheet.web_search
     )
 
 
-def cost_by(sheet: Sheet, model: str, time: int, usage: Fields) -> int | None:
+def cost_by(sheet: PriceTable, model: str, time: int, usage: Fields) -> int | None:
     """Return nano-dollars, or None if anything that changes the price has no known rate."""
     period = sheet.period_at(time)
     rates = period.fast if usage.speed == "fast" else period.normal
@@ -101,7 +101,7 @@ def cost_by(sheet: Sheet, model: str, time: int, usage: Fields) -> int | None:
     return cost if cost <= MAX_COST_USD * 10**9 else None
 
 
-def _premium(sheet: Sheet, model: str, usage: Fields) -> float | None:
+def _premium(sheet: PriceTable, model: str, usage: Fields) -> float | None:
     """Inference that stays in one region costs more: Anthropic's in the US, and Bedrock's regional endpoints."""
     if not (usage.region or is_regional(model) or is_regional(usage.request_model or "")):
         return 1
