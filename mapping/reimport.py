@@ -16,13 +16,11 @@ from mapping.claude_code.telemetry import valid_ids
 from mapping.filter import checks, names
 from mapping.filter.checks import Check
 from mapping.filter.ids import with_todays_ids
-from mapping.filter.names import Keep
-from mapping.filter.people import person_digest
+from mapping.filter.names import Keep, person_digest
 from mapping.filter.rules import Rule
 from mapping.lenient_json import whole_as_int
 from mapping.model import keys, record
-from mapping.model.batch import Batch, Drop
-from mapping.model.record import Erasure, Identity, Point, Record, Temporality
+from mapping.model.record import Batch, Drop, Erasure, Identity, Point, Record, Temporality
 
 _KNOWN_PROFILE = re.compile(r"claude_code/[1-9]\d{0,3}", re.ASCII)
 _REASONS = ("not_exposed", "not_observed", "not_applicable", "redacted", "incomplete", "invalid")

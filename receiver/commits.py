@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from receiver.background import FailureLog
 from storage.delivery import Delivery
 from storage.errors import StoreError, WorkerAwayError

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 
 DEFAULT_REALM: Final = "default"
 # Tallies of requests that were refused before their realm was known.

@@ -18,7 +18,7 @@ from looptally.cli.people import digest_for
 from looptally.cli.source import WHERE_TO_FIND, import_what_is_new, only_session, open_store
 from looptally.display.text import counted, one_line
 from mapping.filter.checks import opaque_id
-from mapping.filter.people import person_digest
+from mapping.filter.names import person_digest
 from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.errors import StoreError

@@ -10,8 +10,8 @@ from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.display.text import complain, counted, one_line
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
-from mapping.model.batch import Drop
 from mapping.model.errors import UserError
+from mapping.model.record import Drop
 from receiver.files.importer import Fault, FileImport, FileReport
 from storage.prices.lists import PriceList
 from storage.reports.parameters import Range

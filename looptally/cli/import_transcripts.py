@@ -8,8 +8,8 @@ from looptally.asking.warnings import use_prices
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.display.text import complain, counted, one_line
 from mapping.filter.names import Keep
-from mapping.model.batch import Drop
 from mapping.model.errors import UserError
+from mapping.model.record import Drop
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportReport, Order, to_be_read
 from receiver.transcripts.realm import assign_realms

@@ -9,8 +9,7 @@ import click
 from looptally.cli.command import command
 from looptally.cli.options import PERSON_KEY_FILE
 from looptally.display.text import one_line
-from mapping.filter.names import Keep
-from mapping.filter.people import MIN_KEY_LENGTH, digest_of
+from mapping.filter.names import MIN_KEY_LENGTH, Keep, digest_of
 from mapping.model.errors import UserError
 
 _MAX_KEY_LENGTH = 4096

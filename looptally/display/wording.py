@@ -9,7 +9,7 @@ from looptally.display.names import name_of
 from looptally.display.text import counted
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.filter.checks import OTHER
-from mapping.model.batch import Drop
+from mapping.model.record import Drop
 from storage.ledger.dimensions import DIMENSIONS, WITHIN_LOOPS
 from storage.reports.loop_work import CallDetail, Subagent, ToolCallDetail
 from storage.reports.loops import Loop

@@ -9,7 +9,7 @@ import uvicorn
 
 from looptally.places import local_address
 from mapping.filter.names import Keep
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from receiver.access import Access
 from receiver.commits import CommitQueue
 from receiver.otlp.ingest import Receiver

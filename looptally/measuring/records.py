@@ -7,8 +7,8 @@ from pathlib import Path
 from looptally.display.text import warn
 from looptally.places import default_store
 from mapping.filter.names import Keep
-from mapping.model.batch import Batch
 from mapping.model.errors import UserError
+from mapping.model.record import Batch
 from receiver.pacing import ImportWriter
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportReport, Order, TranscriptImport

@@ -15,7 +15,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from looptally.server.spend import spend_gauges
-from mapping.model.batch import Batch, Drop
+from mapping.model.record import Batch, Drop
 from receiver.commits import CommitQueue
 from receiver.otlp.decoding import SIGNALS, Signal
 from receiver.otlp.ingest import Transport

@@ -10,17 +10,14 @@ from mapping.claude_code.allowlist.events import EVENTS, UNLISTED_EVENT
 from mapping.claude_code.allowlist.metrics import METRICS
 from mapping.claude_code.allowlist.spans import SPAN_EVENTS, SPANS, UNLISTED_SPAN
 from mapping.claude_code.derived import add_derived, add_span_outcome
-from mapping.claude_code.switches import TOOL_CONTENT, switch_on
 from mapping.claude_code.vocabulary import SURFACE_OF_HOST_APP
 from mapping.filter import checks
-from mapping.filter.checks import MAX_TIME
-from mapping.filter.names import Keep, chosen_name
-from mapping.filter.people import People
+from mapping.filter.checks import MAX_TIME, version_numbers
+from mapping.filter.names import Keep, People, chosen_name
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.model import keys, record
-from mapping.model.batch import Batch, Drop
 from mapping.model.native import Attributes, NativeLog, NativePoint, NativeScope, NativeSpan
-from mapping.model.record import Identity, Point, Record, Temporality
+from mapping.model.record import Batch, Drop, Identity, Point, Record, Temporality
 
 _PREFIX = "claude_code."
 _SCOPE = "com.anthropic.claude_code"
@@ -215,3 +212,29 @@ class _ScopeMapper:
     def _project(self, native: Attributes) -> str | None:
         repository = "vcs.repository.name"
         return chosen_name(self._resource.get(keys.PROJECT) or native.get(repository) or self._resource.get(repository))
+
+
+TOOL_CONTENT = "OTEL_LOG_TOOL_CONTENT"
+_TOOL_DETAILS = "OTEL_LOG_TOOL_DETAILS"
+_PROMPTS = "OTEL_LOG_USER_PROMPTS"
+_RAW_BODIES = (("body", "body_ref"), "OTEL_LOG_RAW_API_BODIES")
+_GATED_KEYS = {
+    "interaction": (("user_prompt",), _PROMPTS),
+    "user_prompt": (("prompt", "prompt_text"), _PROMPTS),
+    "assistant_response": (("response",), "OTEL_LOG_ASSISTANT_RESPONSES"),
+    "tool": (("full_command", "file_path"), _TOOL_DETAILS),
+    "tool_result": (("tool_input",), _TOOL_DETAILS),
+    "api_request_body": _RAW_BODIES,
+    "api_response_body": _RAW_BODIES,
+    "managed_settings_resolved": (("managed_settings.settings",), "OTEL_LOG_MANAGED_SETTINGS"),
+    "llm_request": (("system_prompt_hash", "new_context"), "ENABLE_BETA_TRACING_DETAILED"),
+}
+
+
+def switch_on(name: str, native: Attributes, version: str | None) -> str | None:
+    gated, switch = _GATED_KEYS.get(name, ((), ""))
+    for key in gated:
+        if native.get(key, "<REDACTED>") != "<REDACTED>":
+            # Before 2.1.101 tool spans carried commands and paths with every switch off.
+            return switch if name != "tool" or not version or version_numbers(version) >= (2, 1, 101) else None
+    return None

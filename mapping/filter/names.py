@@ -1,13 +1,16 @@
 """Names that the operator may choose to keep, and the check that they still have to pass."""
 
+import hmac
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Final
 
 from mapping.filter import checks
 from mapping.model import keys
 from mapping.model.errors import UserError
+from mapping.model.native import Attributes
 
 KIND_OF_KEY: Final = {
     keys.PROJECT: "project",
@@ -99,3 +102,36 @@ def _holds_a_key(text: str) -> bool:
     if any(not word.isalpha() for word in _LONG_WORD.findall(text)):
         return True
     return any(len(_CHANGE_OF_CASE.findall(run)) > len(run) / 3 for run in _BASE64_RUN.findall(text))
+
+
+MIN_KEY_LENGTH: Final = 32
+# The best first: `user.id` is one installation, so someone with two machines has two.
+IDENTITY_KEYS: Final = ("user.email", "enduser.id", "user.id")
+_MAX_IDENTITY_LENGTH = 320
+_DIGEST_LENGTH = 16
+_DIGEST = re.compile(f"[0-9a-f]{{{_DIGEST_LENGTH}}}")
+
+
+def digest_of(identity: str, key: bytes) -> str:
+    """Stores hold these digests, and operators make them with other tools, so this may never change."""
+    return hmac.digest(key, identity.strip().lower().encode(errors="replace"), "sha256").hex()[:_DIGEST_LENGTH]
+
+
+def person_digest(value: object) -> str | None:
+    """16 hexadecimal digits"""
+    return value if isinstance(value, str) and _DIGEST.fullmatch(value) else None
+
+
+class People:
+    """Tells who sent the records of one resource. It holds identities, so it must not outlive their request."""
+
+    def __init__(self, key: bytes, resource: Attributes) -> None:
+        self._resource = resource
+        self._digest_of = lru_cache(maxsize=16)(lambda identity: digest_of(identity, key))
+
+    def sender_of(self, native: Attributes) -> str | None:
+        for name in IDENTITY_KEYS:
+            identity = native.get(name) or self._resource.get(name)
+            if isinstance(identity, str) and len(identity) <= _MAX_IDENTITY_LENGTH and identity.strip():
+                return self._digest_of(identity)
+        return None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from mapping.filter.checks import OTHER, Check, version_numbers
 from mapping.filter.names import Keep
-from mapping.model.batch import Drop
 from mapping.model.native import Attributes
+from mapping.model.record import Drop
 
 
 class Field(NamedTuple):

@@ -13,8 +13,7 @@ from mapping.filter import names
 from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document
-from mapping.model.batch import Batch, Drop
-from mapping.model.record import Erasure
+from mapping.model.record import Batch, Drop, Erasure
 from mapping.reimport import read_erasure, read_json
 from receiver.access import REALM
 from receiver.files.documents import Unreadable, documents

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 
 from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
-from mapping.model.batch import Batch, Drop
+from mapping.model.record import Batch, Drop
 from receiver.access import Access
 from receiver.commits import CommitQueue
 from receiver.otlp.admission import Admission

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import grpc
 
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from receiver import limits
 from receiver.otlp import replies
 from receiver.otlp.admission import Reservation

@@ -4,7 +4,7 @@ from typing import Final
 
 import msgspec
 
-from mapping.model.batch import REJECTIONS, Batch
+from mapping.model.record import REJECTIONS, Batch
 from receiver.otlp import messages_pb2 as messages
 from receiver.otlp.decoding import Signal
 from receiver.refusals import Refusal

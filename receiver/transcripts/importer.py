@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
 from mapping.model import keys
-from mapping.model.batch import Batch, Drop
+from mapping.model.record import Batch, Drop
 from receiver.pacing import ImportWriter, Turn
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.reading import Chunk, DamagedLine, last_activity, read_transcript

@@ -15,7 +15,7 @@ from mapping.claude_code.transcript.state import FileState, Sidecar
 from mapping.filter import checks
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document, try_decode
-from mapping.model.batch import Batch, Drop
+from mapping.model.record import Batch, Drop
 from receiver.lines import lines
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.projects import project_of

@@ -10,9 +10,8 @@ from mapping.filter.checks import MAX_TIME, OTHER, is_global_id
 from mapping.model import keys, record
 from mapping.model.fields import Fields, fields_of
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord, are_two_originals, reading_rank, source_key
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import Interval, pairs_within
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, call_ids, counts_of, has_input, scoped
-from storage.ledger.nearest import pairs_within
 
 IMPLIED = "implied by the client"  # a price version
 _TEN_MINUTES = 600 * 10**9

@@ -1,5 +1,6 @@
 """Derives the ledger of one unit. The result depends on the set of records alone, never on their order."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -18,7 +19,7 @@ from storage.ledger.evidence import Evidence, StoredRecord, address_of, deduplic
 from storage.ledger.intervals import MILLISECOND
 from storage.ledger.loops import (
     Loop,
-    Summary,
+    LoopSummary,
     Times,
     Work,
     find_askers,
@@ -28,14 +29,10 @@ from storage.ledger.loops import (
     tag,
 )
 from storage.ledger.measures import AT, GAPS, TIME_PARTS, Vector
-from storage.ledger.membership import Group, Membership
-from storage.ledger.quirks import keep_best_source
-from storage.ledger.timing import measured_by_spans, split_time
-from storage.ledger.tool_calls import ToolCall
-from storage.ledger.tool_joining import join_tool_calls
-from storage.ledger.tool_times import time_tools
-from storage.ledger.tree import Tree
-from storage.ledger.turns import TURN_PARTS, Turn, hook_runs
+from storage.ledger.membership import Group, Membership, SpanTree
+from storage.ledger.tool_calls import ToolCall, time_tools
+from storage.ledger.tool_joining import join_tool_calls, keep_best_source
+from storage.ledger.turns import TURN_PARTS, TurnAnalysis, hook_runs, measured_by_spans, split_time
 
 UNKNOWN_WAIT: Final = -1  # in place of a wait that the execution time may include
 # Sets the cost of each call that can be priced.
@@ -64,7 +61,7 @@ class Fact(msgspec.Struct, gc=False):
 @dataclass
 class Ledger:
     evidence: Evidence
-    tree: Tree
+    tree: SpanTree
     calls: list[Call] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
     facts: list[Fact] = field(default_factory=list)
@@ -77,7 +74,7 @@ def fold(members: Iterable[StoredRecord], price: Pricer) -> Ledger:
     calls = join_calls(observations)
     price(calls)
     tools = join_tool_calls(observations, calls)
-    ledger = Ledger(evidence, Tree(observations), calls)
+    ledger = Ledger(evidence, SpanTree(observations), calls)
     _add_work(ledger, Membership(observations, calls, tools, ledger.tree), tools)
     return ledger
 
@@ -117,7 +114,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     work.tools.sort(key=lambda tool: (tool.time, tool.id or ""))
     find_askers(work.calls, work.tools)
     time_tools(work.tools)
-    turn = Turn(group.members, work.calls, work.tools)
+    turn = TurnAnalysis(group.members, work.calls, work.tools)
     root = group.root.interval if group.root else None
     spans = measured_by_spans(group.members, work.tools)
     times = Times(root, split_time(root, spans) if root else None, turn.time(root, spans))
@@ -138,7 +135,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     ledger.loops.append(Loop(group, work.calls, work.tools, summary, _tags(work, facts, summary)))
 
 
-def _describe_loop(fact: Fact, summary: Summary) -> None:
+def _describe_loop(fact: Fact, summary: LoopSummary) -> None:
     """A command that asks no model is left out of the medians, which it would pull towards nothing."""
     totals, fact.outcome = summary.measures, summary.outcome or "unknown"
     if totals[AT["cost_reported"]] or totals[AT["cost_estimated"]]:
@@ -226,7 +223,7 @@ def _loop_measures(group: Group, work: Work, times: Times, unjoined: bool) -> Ve
     return vector
 
 
-def _tags(work: Work, facts: list[Fact], summary: Summary) -> set[str]:
+def _tags(work: Work, facts: list[Fact], summary: LoopSummary) -> set[str]:
     tags = set[str]().union(*map(_dimension_tags, {fact.dimensions for fact in facts}))
     pairs = [("outcome", call.outcome) for call in work.calls if call.trusted]
     for tool, outcome in {(fact.tool, fact.outcome) for fact in facts}:
@@ -244,3 +241,25 @@ def _tags(work: Work, facts: list[Fact], summary: Summary) -> set[str]:
 @lru_cache(maxsize=1024)
 def _dimension_tags(pairs: Dimensions) -> frozenset[str]:
     return frozenset(starmap(tag, pairs))
+
+
+REQUESTS: Final = "requests"
+LIVE_ONLY: Final = "requests.live_only"
+HISTORY_ONLY: Final = "requests.history_only"
+# Each is followed by the model, if that is known. No list has a price for either; the second have a cost all the same.
+UNPRICED: Final = "unpriced "
+IMPLIED: Final = "implied "
+_PLAIN = ((REQUESTS, AT["requests"]), (LIVE_ONLY, AT["live_only"]), (HISTORY_ONLY, AT["gap_history_only"]))
+_BY_MODEL = ((UNPRICED, AT["gap_unpriced"]), (IMPLIED, AT["cost_implied"]))
+
+
+def request_counts(facts: Iterable[Fact]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for fact in facts:
+        for name, at in _PLAIN:
+            if amount := fact.measures[at]:
+                counts[name] += amount
+        for prefix, at in _BY_MODEL:
+            if amount := fact.measures[at]:
+                counts[prefix + dict(fact.dimensions).get("model", "")] += amount
+    return counts

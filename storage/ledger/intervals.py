@@ -1,7 +1,8 @@
 """Intervals of Unix nanoseconds, and how an interval is shared among things that overlap."""
 
-from collections.abc import Iterable, Sequence
-from typing import Final, NamedTuple
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Final, NamedTuple, Protocol, TypeVar
 
 MILLISECOND: Final = 10**6
 SECOND: Final = 10**9
@@ -44,3 +45,31 @@ def partition(whole: Interval, *kinds: Sequence[Interval]) -> list[int]:
         shares.append(covered(union, whole) - taken if kind else 0)
         taken += shares[-1]
     return [*shares, whole.length - taken]
+
+
+_NEIGHBOURS = 32
+
+
+class Timed(Protocol):
+    @property
+    def time(self) -> int: ...
+
+
+T = TypeVar("T", bound=Timed)
+
+
+def around(in_time_order: Sequence[T], time: int) -> Sequence[T]:
+    at = bisect_left(in_time_order, time, key=lambda item: item.time)
+    return in_time_order[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
+
+
+def nearest(in_time_order: Sequence[T], time: int, fits: Callable[[T], bool]) -> T | None:
+    return min(filter(fits, around(in_time_order, time)), key=lambda item: abs(item.time - time), default=None)
+
+
+def pairs_within(in_time_order: Sequence[T], window: int) -> Iterator[tuple[T, T]]:
+    for at, earlier in enumerate(in_time_order, 1):
+        for later in in_time_order[at : at + _NEIGHBOURS]:
+            if later.time - earlier.time > window:
+                break
+            yield earlier, later

@@ -12,16 +12,14 @@ from mapping.model import record
 from storage.ledger.calls import Call, may_be_one
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import EVENT, SOURCE_NAMES, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import Interval, nearest
 from storage.ledger.measures import Vector
 from storage.ledger.membership import Group
-from storage.ledger.nearest import nearest
-from storage.ledger.timing import TimeSplit
 from storage.ledger.tool_calls import ToolCall
-from storage.ledger.turns import Turn, TurnOutcome, TurnTime
+from storage.ledger.turns import TimeSplit, TurnAnalysis, TurnOutcome, TurnTime
 
 
-class Summary(msgspec.Struct, array_like=True):
+class LoopSummary(msgspec.Struct, array_like=True):
     link: int
     kind: str
     command: str | None
@@ -63,7 +61,7 @@ class Loop:
     group: Group
     calls: list[Call]
     tools: list[ToolCall]
-    summary: Summary
+    summary: LoopSummary
     tags: set[str]  # what the list's filters match
 
 
@@ -123,10 +121,12 @@ def _may_be_of_any_subagent(call: Call) -> bool:
     return has_no_id and (source is None or "agent" in source)
 
 
-def summarise(group: Group, work: Work, turn: Turn, times: Times, measures: Vector, context: Dimensions) -> Summary:
+def summarise(
+    group: Group, work: Work, turn: TurnAnalysis, times: Times, measures: Vector, context: Dimensions
+) -> LoopSummary:
     members, root = group.members, group.root and group.root.record
     kind, command, prompt_line = _opening(members)
-    return Summary(
+    return LoopSummary(
         link=group.link,
         kind=kind,
         command=command,

@@ -8,23 +8,74 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from mapping.model import record
 from mapping.model.record import Record
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord
 from storage.ledger.links import CALL_TYPES, SpanRef, id_link, is_main_thread, prompt_names, scoped, span_link
-from storage.ledger.merging import Mergeable
 from storage.ledger.tool_calls import ToolCall
-from storage.ledger.tree import Tree, ref_of
+
+
+def ref_of(item: Record) -> SpanRef:
+    return item.namespace, item.trace_id, item.span_id
+
+
+class SpanTree:
+    def __init__(self, observations: Iterable[StoredRecord]) -> None:
+        self.roots: dict[SpanRef, StoredRecord] = {}
+        self.parents: dict[SpanRef, SpanRef] = {}
+        self._tops: dict[SpanRef, SpanRef] = {}
+        disputed = set()
+        for observation in observations:
+            item = observation.record
+            ref = (item.namespace, item.trace_id, item.span_id)
+            if item.type == record.INTERACTION:
+                self.roots[ref] = observation
+            elif item.parent_span_id and observation.fields.intended_type != record.INTERACTION:
+                parent = (item.namespace, item.trace_id, item.parent_span_id)
+                if self.parents.setdefault(ref, parent) != parent:
+                    disputed.add(ref)
+        for ref in disputed.union(self.roots):
+            self.parents.pop(ref, None)
+
+    def top(self, ref: SpanRef) -> SpanRef:
+        """Return the nearest interaction above a span, else the id at which its chain breaks off."""
+        tops = self._tops
+        if ref in tops:
+            return tops[ref]
+        path: dict[SpanRef, None] = {}
+        while ref not in tops and ref in self.parents and ref not in path:
+            path[ref] = None
+            ref = self.parents[ref]
+        if ref in path:
+            steps = list(path)
+            top = min(steps[steps.index(ref) :])
+        else:
+            top = tops.get(ref, ref)
+        for step in path:
+            tops[step] = top
+        return top
+
+
+class DisjointSet:
+    merged_into: Self | None = None
+
+    def find(self) -> Self:
+        group = self
+        while group.merged_into:
+            group.merged_into = group.merged_into.merged_into or group.merged_into
+            group = group.merged_into
+        return group
+
 
 # The kinds of name, the best first.
 _ROOT, _PROMPT, _TURN, _SPAN, _AGENT = range(5)
 _time = attrgetter("time")
 
 
-class Group(Mergeable):
+class Group(DisjointSet):
     def __init__(self, rank: int, link: int, root: StoredRecord | None = None) -> None:
         self.rank = rank  # the best kind of name that it has; `_ROOT` also when the root is named but has not come
         self.link = link  # the link of that name: the loop's id
@@ -70,7 +121,7 @@ def _merge(one: Group | None, other: Group | None, *, weak: bool = False) -> boo
 
 class Membership:
     def __init__(
-        self, observations: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall], tree: Tree
+        self, observations: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall], tree: SpanTree
     ) -> None:
         self._tree = tree
         self._groups: dict[object, Group] = {

@@ -11,9 +11,51 @@ from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
 from storage.ledger.intervals import MILLISECOND, SECOND, Interval, covered, partition
 from storage.ledger.links import SAME_MOMENT
-from storage.ledger.timing import Measured
-from storage.ledger.tool_calls import ToolCall
-from storage.ledger.tool_times import share_out_wait
+from storage.ledger.tool_calls import AUTOMATIC, ToolCall, share_out_wait
+
+
+class TimeSplit(NamedTuple):
+    """Nanoseconds. The first four add up to the root's duration."""
+
+    permission_wait: int
+    model: int
+    tool: int
+    other: int
+    after: int
+
+
+class SpanIntervals(NamedTuple):
+    waits: list[Interval]
+    requests: list[Interval]
+    executions: list[Interval]
+    every_span: list[Interval]
+
+
+def measured_by_spans(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -> SpanIntervals:
+    unasked = {tool.parts.get(record.PERMISSION_WAIT) for tool in tools if tool.decided_by in AUTOMATIC}
+    found = SpanIntervals([], [], [], [])
+    for member in members:
+        item = member.record
+        if not item.end or member.conflicted:
+            continue
+        found.every_span.append(interval := Interval(item.time, item.end))
+        if item.type == record.CHAT:
+            found.requests.append(interval)
+        elif item.type == record.EXECUTION:
+            found.executions.append(interval)
+        elif (
+            item.type == record.PERMISSION_WAIT and member not in unasked and member.fields.decided_by not in AUTOMATIC
+        ):
+            found.waits.append(interval)
+    return found
+
+
+def split_time(root: Interval, spans: SpanIntervals) -> TimeSplit:
+    wait, model, tool, other = partition(root, spans.waits, spans.requests, spans.executions)
+    late = [span for span in spans.every_span if span.end > root.end]
+    after = covered(late, Interval(root.end, max(span.end for span in late))) if late else 0
+    return TimeSplit(wait, model, tool, other, after)
+
 
 Basis = Literal["spans", "events", "transcript"]
 TurnOutcome = Literal["finished", "interrupted", "error", "limit"]
@@ -54,7 +96,7 @@ def hook_runs(members: Iterable[StoredRecord]) -> list[HookRun]:
     ]
 
 
-class Turn:
+class TurnAnalysis:
     def __init__(self, members: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall]) -> None:
         self._members = [member for member in members if not member.conflicted]
         self._calls, self._tools = [call for call in calls if call.trusted], tools
@@ -97,7 +139,7 @@ class Turn:
         stopped = any(_was_stopped(tool) for tool in self._own_tools if tool.asked_by is last)
         return "interrupted" if stopped and has_root else None
 
-    def time(self, root: Interval | None, spans: Measured) -> TurnTime | None:
+    def time(self, root: Interval | None, spans: SpanIntervals) -> TurnTime | None:
         """Call it once: it also gives the turn's wait to the tool calls that it can be told for."""
         whole = root or self._estimated_interval()
         if whole is None:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from mapping.filter.checks import is_global_id
 from mapping.model import keys, record
-from mapping.model.batch import Batch, Drop
-from mapping.model.record import Erasure
+from mapping.model.record import Batch, Drop, Erasure
 from storage.delivery import NO_REALM
 from storage.engines.protocol import IGNORE, Transaction
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord, stored_record

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from mapping.claude_code import plan_limits
-from mapping.model.batch import Batch, Drop
-from mapping.model.record import Point
+from mapping.model.record import Batch, Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction
 from storage.errors import StoreError

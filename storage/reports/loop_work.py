@@ -11,8 +11,8 @@ from storage.ledger.dimensions import agent_of
 from storage.ledger.evidence import SOURCE_NAMES, StoredRecord
 from storage.ledger.links import SpanRef, text_link
 from storage.ledger.loops import Loop
+from storage.ledger.membership import SpanTree, ref_of
 from storage.ledger.tool_calls import ToolCall
-from storage.ledger.tree import Tree, ref_of
 from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id, milliseconds
 from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
@@ -82,7 +82,7 @@ Item = Call | ToolCall
 
 
 class LoopWork:
-    def __init__(self, loop: Loop, tree: Tree) -> None:
+    def __init__(self, loop: Loop, tree: SpanTree) -> None:
         self.tools = [tool for tool in loop.tools if not tool.is_lost]
         self._calls, self._tree = loop.calls, tree
         self._above: dict[SpanRef, ToolCall | None] = {

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from mapping.canonical import rfc3339
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger.links import loop_id, text_link
-from storage.ledger.loops import Summary, tag
+from storage.ledger.loops import LoopSummary, tag
 from storage.ledger.measures import AT, OUTCOMES
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
@@ -31,7 +31,7 @@ _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.reach_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
 )
-_decode_summary = msgspec.msgpack.Decoder(Summary).decode
+_decode_summary = msgspec.msgpack.Decoder(LoopSummary).decode
 
 
 class Time(TypedDict):
@@ -151,13 +151,13 @@ def _with_matching_step(where: Conditions, query: LoopsQuery) -> None:
     where.add(any_row(f"facts s{joined} WHERE {step}"), *step.parameters)
 
 
-def describe(tx: Transaction, in_realms: Sequence[tuple[str, Summary]]) -> list[Loop]:
+def describe(tx: Transaction, in_realms: Sequence[tuple[str, LoopSummary]]) -> list[Loop]:
     sessions = sorted({summary.session for _, summary in in_realms if summary.session})
     found = losses(tx, sorted({realm for realm, _ in in_realms}), Selection(session=sessions))
     return [_described(tx, realm, summary, _lost_in(realm, summary, found)) for realm, summary in in_realms]
 
 
-def _lost_in(realm: str, summary: Summary, found: Sequence[Loss]) -> int:
+def _lost_in(realm: str, summary: LoopSummary, found: Sequence[Loss]) -> int:
     """A hole that ends with a loop's own prompt took nothing of that loop."""
     hole, outage = {"realm": realm, "session": summary.session}, {"realm": realm}
     return sum(
@@ -169,7 +169,7 @@ def _lost_in(realm: str, summary: Summary, found: Sequence[Loss]) -> int:
     )
 
 
-def _described(tx: Transaction, realm: str, summary: Summary, lost_events: int) -> Loop:
+def _described(tx: Transaction, realm: str, summary: LoopSummary, lost_events: int) -> Loop:
     interval, split = summary.interval, summary.measured
     return {
         "id": hex_id(loop_id(realm, summary.link)),
@@ -208,7 +208,7 @@ def milliseconds(nanoseconds: int) -> float:
     return round(nanoseconds / 1e6, 3)
 
 
-def _state(tx: Transaction, realm: str, summary: Summary) -> State:
+def _state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
     """Only a root proves an end. Without one, this is read from what came last and how long ago."""
     if summary.interval:
         return "ended"

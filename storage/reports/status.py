@@ -11,7 +11,7 @@ from mapping.filter.checks import OTHER, version_numbers
 from storage.delivery import NO_REALM, OF_A_READER
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
-from storage.ledger.request_counts import HISTORY_ONLY, IMPLIED, LIVE_ONLY, REQUESTS, UNPRICED
+from storage.ledger.fold import HISTORY_ONLY, IMPLIED, LIVE_ONLY, REQUESTS, UNPRICED
 from storage.records.ingest_counts import IngestCount, ingest_counts_of
 from storage.reports.answers import Timestamp
 from storage.reports.diagnoses.diagnosis import Diagnosis, current_first

@@ -14,12 +14,11 @@ from storage.engines.protocol import IGNORE, Row, Transaction
 from storage.hashing import hash64
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import SPAN, Address, StoredRecord, address_of
-from storage.ledger.fold import Ledger
+from storage.ledger.fold import Ledger, request_counts
 from storage.ledger.links import loop_id
 from storage.ledger.measures import AT
 from storage.ledger.presence import presences
 from storage.ledger.reach import reach_of
-from storage.ledger.request_counts import request_counts
 from storage.records.reading import pack_refs
 from storage.updating.presence_rows import PresenceRow
 from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, adding

@@ -12,9 +12,8 @@ from storage.ledger.evidence import Address, Evidence, StoredRecord
 from storage.ledger.fold import Fact, Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
 from storage.ledger.measures import AT, one_fact
-from storage.ledger.merging import Mergeable
+from storage.ledger.membership import DisjointSet, SpanTree
 from storage.ledger.reach import Reach, reach_of, touching
-from storage.ledger.tree import Tree
 from storage.records import reading as records
 
 UNCOUNTED = "uncounted.records"
@@ -30,7 +29,7 @@ class StoredUnit:
     is_whole: bool  # else damage took some of its records
 
 
-class Unit(Mergeable):
+class Unit(DisjointSet):
     def __init__(self) -> None:
         self.members: list[StoredRecord] = []
         self.ledger: Ledger | None = None
@@ -74,7 +73,7 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Ledge
         raise
     except Exception as error:
         log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
-        ledger = Ledger(Evidence(members), Tree(()))
+        ledger = Ledger(Evidence(members), SpanTree(()))
         ledger.evidence.census[UNCOUNTED] = len(members)
         gap = one_fact()
         gap[AT["gap_uncounted"]] = 1

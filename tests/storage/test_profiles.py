@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from mapping.filter.checks import opaque_id
 from mapping.model import keys
-from mapping.model.batch import Batch
-from mapping.model.record import FIRST_PROFILE, Point
+from mapping.model.record import FIRST_PROFILE, Batch, Point
 from storage.delivery import Delivery, FileProgress
 from tests.support import otlp, records
 from tests.support.captures import BASIC

@@ -1,8 +1,7 @@
 """Records for tests that need no receiver."""
 
 from mapping.model import keys, record
-from mapping.model.batch import Batch
-from mapping.model.record import Record
+from mapping.model.record import Batch, Record
 from storage.delivery import Delivery
 
 START = 1_700_000_000 * 10**9

@@ -18,7 +18,7 @@ MAX_LINE_BYTES = 64 * 2**20
 INTERRUPTION = "[Request interrupted by user"
 
 
-class Block(Struct, gc=False):
+class ContentBlock(Struct, gc=False):
     type: Any = None
     text: Any = None
     id: Any = None
@@ -35,7 +35,7 @@ class Message(Struct, gc=False):
     stop_reason: Any = None
     usage: Any = None
     diagnostics: Any = None
-    content: str | list[Block | str] | None = None
+    content: str | list[ContentBlock | str] | None = None
 
 
 class Attachment(Struct, gc=False):
@@ -118,7 +118,7 @@ class Opening(NamedTuple):
 _decode_line = msgspec.json.Decoder(Line).decode
 _decode_progress = msgspec.json.Decoder(_Progress).decode
 _decode_any_line = msgspec.json.Decoder(_AnyLine).decode
-_decode_content = msgspec.json.Decoder(str | list[Block | str]).decode
+_decode_content = msgspec.json.Decoder(str | list[ContentBlock | str]).decode
 
 _COMMANDS = ("<command-name>", "<command-message>", "<bash-input>")
 _NOTICES = ("<task-notification>", "<teammate-message")
@@ -164,18 +164,20 @@ def relayed_line(line: Line) -> Line | None:
     return inner
 
 
-def blocks(line: Line) -> list[Block]:
+def blocks(line: Line) -> list[ContentBlock]:
     content = line.message.content if line.message else None
-    return [block for block in content if isinstance(block, Block)] if isinstance(content, list) else []
+    return [block for block in content if isinstance(block, ContentBlock)] if isinstance(content, list) else []
 
 
 def texts(line: Line) -> list[str]:
     return _texts(line.message.content if line.message else None)
 
 
-def _texts(content: str | list[Block | str] | None) -> list[str]:
+def _texts(content: str | list[ContentBlock | str] | None) -> list[str]:
     parts = [content] if isinstance(content, str) else content or []
-    return [text.strip() for part in parts if isinstance(text := part.text if isinstance(part, Block) else part, str)]
+    return [
+        text.strip() for part in parts if isinstance(text := part.text if isinstance(part, ContentBlock) else part, str)
+    ]
 
 
 def opening(line: Line, last_prompt_id: str | None = None) -> Opening | None:
@@ -206,10 +208,12 @@ def _own_texts(all_texts: list[str]) -> list[str]:
     return [text for text in stripped if text and not text.startswith(_INJECTED)]
 
 
-def _classify(content: str | list[Block | str] | None, origin: Any, prompt_source: Any) -> Opening | None:
+def _classify(content: str | list[ContentBlock | str] | None, origin: Any, prompt_source: Any) -> Opening | None:
     if not content:
         return None
-    if not isinstance(content, str) and any(isinstance(part, Block) and part.type == "tool_result" for part in content):
+    if not isinstance(content, str) and any(
+        isinstance(part, ContentBlock) and part.type == "tool_result" for part in content
+    ):
         return None
     all_texts = _texts(content)
     own_texts = _own_texts(all_texts)

@@ -10,10 +10,19 @@ import msgspec
 from mapping.claude_code import vocabulary
 from mapping.claude_code.allowlist import transcripts as rules
 from mapping.claude_code.derived import add_derived
-from mapping.claude_code.transcript.lines import Block, Line, Message, blocks, opening, relayed_line
-from mapping.claude_code.transcript.responses import Response, is_another_response
-from mapping.claude_code.transcript.state import FileState, Sidecar, Thread, ToolUse
-from mapping.claude_code.transcript.timeline import Lead, Turn, extend_turn, remember
+from mapping.claude_code.transcript.lines import ContentBlock, Line, Message, blocks, opening, relayed_line
+from mapping.claude_code.transcript.state import (
+    FileState,
+    Lineage,
+    RequestLeadUp,
+    Response,
+    Sidecar,
+    ToolUse,
+    TurnProgress,
+    extend_turn,
+    is_another_response,
+    remember,
+)
 from mapping.claude_code.transcript.usage import (
     cache_miss_reason,
     is_made_up,
@@ -31,8 +40,7 @@ from mapping.filter.names import Keep
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.lenient_json import try_decode
 from mapping.model import keys
-from mapping.model.batch import Batch
-from mapping.model.record import Record
+from mapping.model.record import Batch, Record
 
 # A line's parent and a result's tool use are nearly always a few lines back, so the memory of a file is bounded.
 _LINES_REMEMBERED = 256
@@ -49,7 +57,7 @@ class _OpenMessage(msgspec.Struct, gc=False):
     line: Line  # the one with the largest output
     context: dict[str, Any]
     version: str | None
-    lead: Lead
+    lead: RequestLeadUp
     stop_reason: object = None
     tool_uses: dict[object, tuple[str, str]] = {}  # the id and the tool of each distinct block
 
@@ -57,14 +65,14 @@ class _OpenMessage(msgspec.Struct, gc=False):
 class _OpenTurn(msgspec.Struct, gc=False):
     """A turn that went on since the last `take`, as of its last line."""
 
-    turn: Turn
+    turn: TurnProgress
     line: Line
-    thread: Thread
+    thread: Lineage
     session: str | None
     version: str | None
 
 
-class _Launch(msgspec.Struct):
+class _LaunchResult(msgspec.Struct):
     agentId: Any = None
 
 
@@ -73,7 +81,7 @@ class _ToolInput(msgspec.Struct):
     subagent_type: Any = None
 
 
-_decode_launch = msgspec.json.Decoder(_Launch).decode
+_decode_launch = msgspec.json.Decoder(_LaunchResult).decode
 _decode_tool_input = msgspec.json.Decoder(_ToolInput).decode
 
 
@@ -96,7 +104,7 @@ class TranscriptMapper:
         self._messages: dict[str, _OpenMessage] = {}
         self._last_lines: dict[str, tuple[int, Line]] = {}
         self._turns: dict[str, _OpenTurn] = {}
-        self._promptless: tuple[int, Thread] | None = None  # a turn that a response began, and when
+        self._promptless: tuple[int, Lineage] | None = None  # a turn that a response began, and when
 
     def read(self, line: Line) -> bool:
         """Return False for a line of the conversation that cannot count, since it has no time or no id at all."""
@@ -146,7 +154,7 @@ class TranscriptMapper:
         batch, self.batch = self.batch, Batch()
         return batch
 
-    def _conversation(self, line: Line, thread: Thread, time: int) -> bool:
+    def _conversation(self, line: Line, thread: Lineage, time: int) -> bool:
         if line.type == "user":
             self.state.user_lines += 1
             for block in blocks(line):
@@ -160,7 +168,7 @@ class TranscriptMapper:
         self._keep_time(line, thread, time)
         return True
 
-    def _keep_time(self, line: Line, thread: Thread, time: int) -> None:
+    def _keep_time(self, line: Line, thread: Lineage, time: int) -> None:
         state = self.state
         chore = state.timeline.read(line, thread.agent or "", time)
         if thread.agent is None:
@@ -188,11 +196,11 @@ class TranscriptMapper:
                 state.resumed_at, state.prompt = time // 10**6, prompt
             state.prompt, state.has_finished = state.prompt or prompt, False
 
-    def _thread(self, line: Line, time: int) -> Thread:
+    def _thread(self, line: Line, time: int) -> Lineage:
         state, parent = self.state, line.parentUuid
         inherited = state.threads.get(crc32(parent.encode())) if type(parent) is str else None
         if line.agentId == _SIDE_REQUEST_AGENT:
-            return inherited or Thread()
+            return inherited or Lineage()
         if self._agent or line.agentId or line.isSidechain is True:
             if self._agent:
                 self._follow_runs(line, time)
@@ -204,13 +212,13 @@ class TranscriptMapper:
         thread = inherited._replace(agent=None) if inherited and inherited.agent else inherited or state.current
         if line.type == "assistant":
             if thread.turn is None:
-                thread = Thread(checks.opaque_id(line.uuid), "unknown")
+                thread = Lineage(checks.opaque_id(line.uuid), "unknown")
                 self._promptless = (time, thread)
                 state.timeline.open_turn(thread.turn or "", None, time)
         elif opens := opening(line, state.prompt):
             uuid = checks.opaque_id(line.uuid)
             if uuid and not opens.mid_turn:
-                thread = Thread(uuid, opens.kind)
+                thread = Lineage(uuid, opens.kind)
                 state.timeline.open_turn(uuid, line.parentUuid, time)
                 self._adopt_early_lines(thread, time)
             if opens.kind == "prompt":
@@ -221,7 +229,7 @@ class TranscriptMapper:
             state.current, state.prompt = thread, checks.opaque_id(line.promptId) or state.prompt
         return thread
 
-    def _adopt_early_lines(self, opened: Thread, time: int) -> None:
+    def _adopt_early_lines(self, opened: Lineage, time: int) -> None:
         """2.1.201 may write a session's first response before the prompt that it answers."""
         promptless, self._promptless = self._promptless, None
         if promptless is None or promptless[0] < time:
@@ -246,7 +254,7 @@ class TranscriptMapper:
         if time >= self._last_lines.get(state.session, (0,))[0]:
             self._last_lines[state.session] = (time, line)
 
-    def _response(self, line: Line, message: Message, thread: Thread, time: int) -> bool:
+    def _response(self, line: Line, message: Message, thread: Lineage, time: int) -> bool:
         state = self.state
         native_id = checks.opaque_id(message.id) or checks.opaque_id(line.requestId) or checks.opaque_id(line.uuid)
         if native_id is None:
@@ -274,7 +282,7 @@ class TranscriptMapper:
             self._close(oldest, self._messages.pop(oldest))
         return True
 
-    def _response_key(self, native_id: str, line: Line, thread: Thread) -> str:
+    def _response_key(self, native_id: str, line: Line, thread: Lineage) -> str:
         """A gateway's ids may repeat. The uuid of a response's first line tells those apart, and a fork keeps it."""
         state = self.state
         earlier = state.responses.pop(native_id, None)
@@ -299,7 +307,7 @@ class TranscriptMapper:
             native = response.context | fields | {"partOf": key}
             self._emit(rules.MESSAGE_COMPLETED, response.time, own_key, native, response.version)
 
-    def _tool_use(self, block: Block, response: _OpenMessage) -> None:
+    def _tool_use(self, block: ContentBlock, response: _OpenMessage) -> None:
         tool_id, kinds = checks.tool_use_id(block.id), self._keep.kinds
         if tool_id is None or len(response.tool_uses) >= rules.MAX_TOOLS_A_MESSAGE:
             return
@@ -326,7 +334,7 @@ class TranscriptMapper:
         remember(self.state.tool_uses, tool_id, [*waiting, use], _TOOLS_REMEMBERED)
         response.tool_uses[distinct] = (tool_id, name)
 
-    def _tool_result(self, line: Line, block: Block, thread: Thread, time: int) -> None:
+    def _tool_result(self, line: Line, block: ContentBlock, thread: Lineage, time: int) -> None:
         tool_id = checks.tool_use_id(block.tool_use_id)
         if tool_id is None:
             return
@@ -347,7 +355,7 @@ class TranscriptMapper:
             native["toolUseResult.agentId"] = launch.agentId
         self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, line), native, self.state.version)
 
-    def _side_request(self, line: Line, thread: Thread, time: int) -> Thread:
+    def _side_request(self, line: Line, thread: Lineage, time: int) -> Lineage:
         model, fields = side_request_fields(line)
         if fields is not None:
             native = self._file_fields(line) | fields | {"requestedModel": thread.model}
@@ -379,7 +387,7 @@ class TranscriptMapper:
             fields["gitBranch"] = None if line.gitBranch == "HEAD" else line.gitBranch
         return fields
 
-    def _turn_fields(self, line: Line, thread: Thread) -> dict[str, Any]:
+    def _turn_fields(self, line: Line, thread: Lineage) -> dict[str, Any]:
         fields = self._file_fields(line)
         fields["turn"], fields["turnKind"] = thread.turn, thread.turn_kind
         if thread.agent:
@@ -406,7 +414,7 @@ class TranscriptMapper:
         self.batch.records.append(Record(rule.type, "history_record", time, values, version, absent))
 
 
-def _query_source(line: Line, thread: Thread, agent_type: object) -> str | None:
+def _query_source(line: Line, thread: Lineage, agent_type: object) -> str | None:
     if thread.agent:
         listed = vocabulary.agent_type(agent_type)
         return None if listed is None else "agent.custom" if listed == "custom" else f"agent.builtin.{listed}"

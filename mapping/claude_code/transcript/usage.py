@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from mapping.claude_code.transcript.lines import Block, Line, texts
+from mapping.claude_code.transcript.lines import ContentBlock, Line, texts
 from mapping.claude_code.vocabulary import named_limit
 from mapping.filter import checks
 from mapping.lenient_json import try_decode
@@ -170,7 +170,7 @@ def _usage_fields(usage: object) -> dict[str, Any]:
     }
 
 
-def tool_outcome(line: Line, result: Block) -> str:
+def tool_outcome(line: Line, result: ContentBlock) -> str:
     if line.toolCallEnded == "stopped_during_run":
         return "cancelled"
     if line.toolDenialKind:
@@ -183,7 +183,7 @@ def tool_outcome(line: Line, result: Block) -> str:
     return "cancelled" if _CANCELLED.match(text) else "failure"
 
 
-def result_size(result: Block) -> int:
+def result_size(result: ContentBlock) -> int:
     size = len(result.content)
     return _IMAGE_BYTES if size > _IMAGE_BYTES and b'"image"' in bytes(memoryview(result.content)[:32]) else size
 

@@ -13,8 +13,7 @@ from storage.ledger.causes.context import FIVE_MINUTES, LARGE_RESULT_TOKENS, ONE
 from storage.ledger.causes.steps import Step
 from storage.ledger.evidence import StoredRecord
 from storage.ledger.intervals import MILLISECOND
-from storage.ledger.tool_calls import AUTOMATIC, ToolCall
-from storage.ledger.tool_times import SHORTEST_WAIT, was_asked
+from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, was_asked
 
 LARGE_CONTEXT_TOKENS: Final = 50_000
 LONG_CONTEXT_TOKENS: Final = 150_000

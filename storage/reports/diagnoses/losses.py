@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
-from mapping.model.batch import Drop
+from mapping.model.record import Drop
 from storage.delivery import NO_REALM
 from storage.records.ingest_counts import IngestCount
 from storage.reports.diagnoses.diagnosis import Diagnosis, Explanation, is_recent

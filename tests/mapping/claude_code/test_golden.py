@@ -7,7 +7,7 @@ import pytest
 
 from mapping.canonical import to_json
 from mapping.filter.names import Keep
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from mapping.reimport import read_json
 from tests.support.captures import Capture
 

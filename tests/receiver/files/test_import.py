@@ -4,7 +4,7 @@ import json
 import pytest
 
 from mapping.filter.names import Keep
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from mapping.reimport import read_json
 from receiver.files import documents
 from receiver.pacing import ImportWriter

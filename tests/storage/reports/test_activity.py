@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from mapping.filter.people import digest_of
+from mapping.filter.names import digest_of
 from storage.reports.parameters import ParameterError
 from tests.support import otlp
 from tests.support.captures import BASIC

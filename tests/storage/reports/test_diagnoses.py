@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from looptally.asking.local import LocalReader
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from receiver.refusals import Refusal
 from storage.delivery import NO_REALM, OF_A_READER, Delivery
 from storage.reports import table as reports

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from receiver.commits import CommitQueue
 from storage.delivery import DEFAULT_REALM, Delivery
 from storage.errors import StoreError

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
 from mapping.model import keys
-from mapping.model.batch import Batch
+from mapping.model.record import Batch
 from receiver.otlp.from_json import JsonRequest
 from storage.delivery import Delivery
 from tests.support import otlp

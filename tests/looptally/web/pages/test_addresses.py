@@ -6,7 +6,7 @@ import re
 import pytest
 
 from looptally.display import wording
-from mapping.model.batch import Drop
+from mapping.model.record import Drop
 from storage.ledger.measures import GAPS
 from storage.reports.parameters import GROUPINGS
 from tests.looptally.web.pages.turns import DAY_MS, plain_turn, send, waiting_turn
