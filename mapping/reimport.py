@@ -38,6 +38,8 @@ def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
     elif kind == "counter":
         _read_point(document, name, attributes, keep, batch)
     else:
+        if name == f"{record.INTERACTION} {AGENT}" and attributes.get(keys.AGENT_NAME) == AGENT:
+            del attributes[keys.AGENT_NAME]  # the export adds this name, which the record itself does not hold
         _read_record(document, name.partition(" ")[0], attributes, keep, batch)
 
 
@@ -53,9 +55,6 @@ def read_erasure(document: Mapping[str, Any]) -> Erasure | None:
 
 def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any], keep: Keep, batch: Batch) -> None:
     is_span = document.get("record_kind") == "span"
-    if type == record.INTERACTION and native.get(keys.AGENT_NAME) == AGENT:
-        # The export adds this name, which the record itself does not hold.
-        native = {key: value for key, value in native.items() if key != keys.AGENT_NAME}
     allowed = _checks_by_type(is_span).get(type)
     time = _nanoseconds(document.get("start_time" if is_span else "time"))
     end = _nanoseconds(document.get("end_time")) if is_span else 0

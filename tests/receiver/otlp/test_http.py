@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import socket
 import zlib
 from contextlib import closing
 
@@ -236,8 +237,11 @@ def test_a_connection_goes_on_after_a_refusal(sender):
 
 def test_a_sender_that_hangs_up_halfway_stores_nothing(sender):
     body = sender.protobuf()
-    with sender.server.counting("refusals", too_slow=1):
-        wire.connect(sender.server.http_port, wire.head(content_length=2 * len(body)) + body).close()
+    half = wire.head(content_length=2 * len(body)) + body
+    with sender.server.counting("refusals", too_slow=1), wire.connect(sender.server.http_port, half) as connection:
+        # A socket that is closed outright has no owner, and would be refused for that.
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(1)
     assert sender.records() == []
 
 
