@@ -1,14 +1,16 @@
 """A plan's limits: the windows that the status line passed on, and spend by five-hour block."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
+from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import SECOND, Interval
 from storage.ledger.measures import AT, MEASURES, total
 from storage.reports.answers import Timestamp
@@ -80,16 +82,20 @@ def limits(view: View, query: LimitsQuery) -> Limits:
 
 
 def _open_windows(view: View, now: int) -> Iterator[Window]:
-    for realm, (name, seconds) in product(view.realms, WINDOW_SECONDS.items()):
+    for name, seconds in WINDOW_SECONDS.items():
         opened_after = now - seconds * SECOND
-        rows = view.tx.rows(
+        rows = view.tx.rows_of_each(
+            view.realms,
             "SELECT p.time, p.value, p.start FROM series s CROSS JOIN points p"
             " WHERE s.realm = ? AND s.session = '' AND s.name = ? AND jsonb(s.attributes) ->> CAST(? AS TEXT) = ?"
             " AND p.realm = s.realm AND p.series = s.id AND p.time > ? AND p.time <= ?"
             " AND p.start > ? AND p.start <= ?",
-            [realm, METRIC, "window", name, opened_after, now, opened_after, now + _CLOCK_SKEW],
+            [EACH_REALM, METRIC, "window", name, opened_after, now, opened_after, now + _CLOCK_SKEW],
         )
-        if readings := sorted(_Reading(*row) for row in rows):
+        by_realm: defaultdict[str, list[_Reading]] = defaultdict(list)
+        for realm, *reading in sorted(rows):
+            by_realm[realm].append(_Reading(*reading))
+        for realm, readings in by_realm.items():
             of_latest = [each for each in readings if each.window_start == readings[-1].window_start]
             yield _window(view._replace(realms=[realm]), name, of_latest, now)
 
