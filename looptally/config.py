@@ -1,6 +1,7 @@
-"""The settings file. Each variable LOOPTALLY_SOME_NAME is also its key `some-name`, and the variable wins.
+"""The settings file, and where things are when no option says otherwise.
 
-The status line reads it at every redraw, so this module loads no large library.
+Each variable LOOPTALLY_SOME_NAME is also the file's key `some-name`, and the variable wins. The status line reads the
+file at every redraw, so this module loads no large library.
 """
 
 import os
@@ -8,7 +9,7 @@ import tomllib
 from datetime import date
 from pathlib import Path
 
-from platformdirs import user_config_path
+from platformdirs import user_config_path, user_data_path
 
 from mapping.model.errors import UserError
 
@@ -72,3 +73,27 @@ def _as_typed(key: str, value: object) -> str:
         case str() if "\0" not in value:
             return str(Path.home() / value[2:]) if value.startswith("~/") else value
     raise UserError(f"{settings_file()}: {key!r} must be text, a number, true, false or a list; there are no [tables]")
+
+
+HTTP_PORT, GRPC_PORT = 4318, 4317
+
+
+def store_location(chosen: str | None) -> str:
+    return chosen or setting("db") or default_store()
+
+
+def default_store() -> str:
+    return str(user_data_path("looptally", appauthor=False) / "looptally.db")
+
+
+def receiver_address() -> str:
+    """Where this machine's telemetry goes."""
+    return setting("endpoint") or local_address(setting("http-port") or HTTP_PORT)
+
+
+def local_address(http_port: int | str) -> str:
+    return f"http://127.0.0.1:{http_port}"
+
+
+def claude_folder(chosen: Path | None) -> Path:
+    return (chosen or Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")).expanduser()

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from looptally import config
+from looptally.config import default_store
 from looptally.display.text import counted, warn
-from looptally.places import default_store
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts

@@ -13,9 +13,8 @@ import msgspec
 
 from looptally.claude_code import json_text
 from looptally.claude_code.atomic import remove_drafts, write_atomically
-from looptally.claude_code.destination import foreign_variables
 from looptally.claude_code.settings import env_of, read_settings
-from looptally.claude_code.variables import ENDPOINT, HEADERS
+from looptally.claude_code.variables import ENDPOINT, HEADERS, foreign_variables
 from mapping.model.errors import UserError
 
 Changes = dict[str, Any]  # the new JSON value of each variable; None removes it

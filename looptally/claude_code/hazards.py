@@ -1,12 +1,10 @@
-"""What a user should know before looptally changes the client's variables."""
+"""What a user should know before looptally changes the client's variables, above all under managed settings."""
 
 from collections.abc import Iterator, Mapping
 
 from looptally.claude_code import variables as names
-from looptally.claude_code.destination import REDIRECTS, foreign_variables, same_endpoint, shown
-from looptally.claude_code.organisation import diversions, is_managed_endpoint, lock_warnings
-from looptally.claude_code.settings import Configuration, Layer
-from looptally.claude_code.tracing import CODE_MODE_CLASH, wants_code_mode
+from looptally.claude_code.settings import CODE_MODE_CLASH, Configuration, Layer, wants_code_mode
+from looptally.claude_code.variables import REDIRECTS, foreign_variables, same_endpoint, shown
 from looptally.urls import is_loopback, parse_url
 
 
@@ -50,3 +48,57 @@ def client_warnings(configuration: Configuration, wanted: Mapping[str, str]) -> 
 def _differs(layer: Layer, wanted: Mapping[str, str], name: str) -> bool:
     theirs, ours = layer.env[name], wanted.get(name, "")
     return theirs != ours and not any(means(theirs) and means(ours) for means in (names.is_on, names.is_off))
+
+
+def credential_leak(configuration: Configuration, endpoint: str) -> str | None:
+    """Say why choosing this endpoint could hand it the organisation's credential.
+
+    Clients before 2.1.217 would send any such credential there, and later ones a credential for one signal.
+    The default endpoint is safe to choose: it is on this machine, and the client falls back to it anyway.
+    """
+    name = _credential_without_endpoint(configuration)
+    if name is None or same_endpoint(endpoint, names.DEFAULT_ENDPOINT):
+        return None
+    return (
+        f"{configuration.managed[name].origin} sets {name} without an endpoint, so Claude Code would ignore {endpoint}"
+        " or send it your organisation's credential; ask your administrator to set the endpoint there"
+    )
+
+
+def diversions(configuration: Configuration, endpoint: str) -> Iterator[str]:
+    """Say where the signals go that managed settings keep from this endpoint."""
+    diverted: dict[str, list[str]] = {}
+    for signal in names.SIGNALS:
+        name = _managed_endpoint(configuration, signal)
+        ours = endpoint if name == names.ENDPOINT else f"{endpoint}/v1/{signal}"
+        if name and not same_endpoint(configuration.get(name), ours):
+            diverted.setdefault(name, []).append(signal)
+    for name, signals in diverted.items():
+        theirs = shown(name, configuration.get(name))
+        yield f"{configuration.origin(name)} sends {', '.join(signals)} to {theirs} ({name}), not to {endpoint}"
+
+
+def lock_warnings(configuration: Configuration, endpoint: str) -> Iterator[str]:
+    yield from diversions(configuration, endpoint)
+    if name := _credential_without_endpoint(configuration):
+        origin = configuration.managed[name].origin
+        yield f"{origin} sets {name} without an endpoint, so Claude Code will present that credential to {endpoint}"
+
+
+def is_managed_endpoint(configuration: Configuration, name: str) -> bool:
+    """Callers leave such a variable out of their warnings, since `diversions` reports it."""
+    return any(name == _managed_endpoint(configuration, signal) for signal in names.SIGNALS)
+
+
+def _managed_endpoint(configuration: Configuration, signal: str) -> str | None:
+    name = configuration.name_for(names.ENDPOINT, signal)
+    return name if configuration.managed_value(name) else None
+
+
+def _credential_without_endpoint(configuration: Configuration) -> str | None:
+    for signal in names.SIGNALS:
+        credentials = [*names.CREDENTIALS, *(names.for_signal(name, signal) for name in names.CREDENTIALS)]
+        held = [name for name in (*credentials, names.HEADERS_HELPER) if configuration.managed_value(name)]
+        if held and not _managed_endpoint(configuration, signal):
+            return held[0]
+    return None

@@ -1,11 +1,15 @@
-"""Prepares the arguments and variables with which `run` starts one client process, and `measure` any command."""
+"""Starts Claude Code for `run` and `resume`, and prepares the variables of any command for `measure`."""
 
 import json
 import os
+import re
+import signal
+import subprocess
+import sys
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 from urllib.parse import quote
 
 import psutil
@@ -13,12 +17,10 @@ from platformdirs import user_cache_path
 
 from looptally.claude_code import variables as names
 from looptally.claude_code.atomic import write_atomically
-from looptally.claude_code.destination import REDIRECTS, same_endpoint
-from looptally.claude_code.hazards import client_warnings
-from looptally.claude_code.organisation import credential_leak, diversions, is_managed_endpoint
-from looptally.claude_code.settings import Configuration, Scope
-from looptally.claude_code.tracing import is_events_only
-from looptally.places import receiver_address
+from looptally.claude_code.hazards import client_warnings, credential_leak, diversions, is_managed_endpoint
+from looptally.claude_code.settings import Configuration, Scope, is_events_only
+from looptally.claude_code.variables import REDIRECTS, same_endpoint
+from looptally.config import receiver_address
 from looptally.urls import is_listening, is_loopback, parse_url
 from mapping.filter.names import chosen_name
 from mapping.model import keys
@@ -98,9 +100,9 @@ def _resource(existing: str, options: RunOptions) -> str:
 def _neutral_redirects(wanted: Mapping[str, str]) -> dict[str, str]:
     """One settings file cannot unset what another sets, so give each redirect the value that changes nothing."""
     neutral = dict.fromkeys(REDIRECTS, "")
-    for signal in names.SIGNALS:
-        neutral[names.for_signal(names.ENDPOINT, signal)] = f"{wanted[names.ENDPOINT]}/v1/{signal}"
-        neutral[names.for_signal(names.PROTOCOL, signal)] = wanted[names.PROTOCOL]
+    for otlp_signal in names.SIGNALS:
+        neutral[names.for_signal(names.ENDPOINT, otlp_signal)] = f"{wanted[names.ENDPOINT]}/v1/{otlp_signal}"
+        neutral[names.for_signal(names.PROTOCOL, otlp_signal)] = wanted[names.PROTOCOL]
     return neutral
 
 
@@ -138,3 +140,58 @@ def _receiver_warnings(endpoint: str) -> list[str]:
     if url is None or url.port is None or not is_loopback(url.hostname) or is_listening(str(url.hostname), url.port):
         return []
     return [f"nothing listens at {endpoint}; start `looptally serve`, or catch up later with `looptally import`"]
+
+
+_WINDOWS_ENDINGS = ".COM;.EXE;.BAT;.CMD"
+# In the batch file that npm or pnpm writes for a program: its path from that file's folder, before the arguments.
+_BATCH_TARGET = re.compile(r'"%~?dp0%?\\([^"]+\.(?:exe|[cm]?js))"\s+%\*')
+_SPECIAL_IN_BATCH = re.compile(r'[\r\n"%&|<>^]')
+
+
+def find_client() -> str:
+    return _find_program("claude", "Claude Code")
+
+
+def _find_program(name: str, product: str) -> str:
+    """A cloned repository may hold a `claude` of its own, so the current folder is never searched.
+
+    `shutil.which` does search it: always on Windows, and elsewhere for an empty or relative entry of PATH.
+    """
+    endings = [""]
+    if sys.platform == "win32":
+        endings = [ending for ending in (os.environ.get("PATHEXT") or _WINDOWS_ENDINGS).split(";") if ending]
+    folders = [Path(entry.strip('"')) for entry in os.get_exec_path()]
+    for program in (folder / f"{name}{ending}" for folder in folders if folder.is_absolute() for ending in endings):
+        if os.access(program, os.X_OK) and program.is_file():
+            return str(program)
+    raise UserError(f"there is no `{name}` on PATH; install {product}, or add its folder's absolute path to PATH")
+
+
+def client_command(program: str, arguments: list[str]) -> list[str]:
+    """Go around npm's claude.cmd: cmd.exe would cut a prompt at its first line break, and run what follows an `&`."""
+    path = Path(program)
+    if path.suffix.lower() not in (".cmd", ".bat") or not path.is_file():
+        return [program, *arguments]
+    if found := _BATCH_TARGET.search(path.read_text(encoding="utf-8", errors="replace")):
+        target = path.parent.joinpath(*found[1].split("\\"))
+        interpreter = [] if target.suffix == ".exe" else [_find_program("node", "Node.js")]
+        return [*interpreter, str(target), *arguments]
+    if any(map(_SPECIAL_IN_BATCH.search, arguments)):
+        raise UserError(f"{program} is a batch file, which would change these arguments; give the prompt on stdin")
+    return [program, *arguments]
+
+
+def become_client(program: str, arguments: list[str], environment: Mapping[str, str]) -> NoReturn:
+    """The client takes over the pid, so the terminal, signals and the exit code are its own."""
+    sys.stdout.flush()
+    try:
+        if sys.platform == "win32":
+            # Windows has no true exec. Ctrl+C reaches every process of the console, and is the client's to handle.
+            signal.signal(signal.SIGINT, lambda *_: None)
+            sys.exit(subprocess.call(client_command(program, arguments), env=environment))
+        # Python ignores these two, and an ignored signal stays ignored across exec.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        os.execve(program, [program, *arguments], environment)
+    except OSError as error:
+        raise UserError(f"cannot start {program} ({error.strerror})") from None

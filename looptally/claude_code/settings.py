@@ -2,16 +2,16 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
-from looptally.claude_code import project_settings
-from looptally.claude_code.managed_lock import removed_by
-from looptally.claude_code.variables import HEADERS_HELPER, exporter_variable, for_signal
+from looptally.claude_code import variables as names
 from mapping.model.errors import UserError
+from receiver.transcripts.projects import repository_root
 
 MANAGED_FOLDER = Path(
     {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}.get(
@@ -76,7 +76,7 @@ class Configuration:
 
     def __init__(self, claude_folder: Path) -> None:
         self.user_file = claude_folder / "settings.json"
-        project = project_settings.project_files()
+        project = project_files()
         drop_ins = sorted(MANAGED_FOLDER.glob("managed-settings.d/[!.]*.json"))
         self.shell = Layer("shell", "the shell", dict(os.environ))
         self.layers = [  # weakest first
@@ -86,16 +86,16 @@ class Configuration:
             *(file_layer("project", path) for path in project if not same_file(path, self.user_file)),
             *(file_layer("managed", path) for path in (MANAGED_FOLDER / "managed-settings.json", *drop_ins)),
         ]
-        self.managed = {  # the file that decides each managed variable, and HEADERS_HELPER
+        self.managed = {  # the file that decides each managed variable, and names.HEADERS_HELPER
             name: layer
             for layer in self.layers
             if layer.scope == "managed"
-            for name in (*layer.env, *layer.document.keys() & {HEADERS_HELPER})
+            for name in (*layer.env, *layer.document.keys() & {names.HEADERS_HELPER})
         }
 
     def managed_value(self, name: str) -> str:
         if layer := self.managed.get(name):
-            return str(layer.document.get(name) or "") if name == HEADERS_HELPER else layer.env[name]
+            return str(layer.document.get(name) or "") if name == names.HEADERS_HELPER else layer.env[name]
         return ""
 
     def locker(self, name: str) -> str | None:
@@ -105,9 +105,9 @@ class Configuration:
     def applies(self, layer: Layer, name: str) -> bool:
         if name not in layer.env or (layer.scope != "managed" and self.locker(name)):
             return False
-        if layer.scope != "project" or project_settings.may_set_freely(name):
+        if layer.scope != "project" or may_set_freely(name):
             return True
-        return project_settings.turns_off(name, layer.env[name]) and name not in self.shell.env
+        return turns_off(name, layer.env[name]) and name not in self.shell.env
 
     def decider(self, name: str) -> Layer | None:
         return next((layer for layer in reversed(self.layers) if self.applies(layer, name)), None)
@@ -122,15 +122,104 @@ class Configuration:
 
     def name_for(self, general: str, signal: str) -> str:
         """Name the form of PROTOCOL or ENDPOINT that decides for this signal."""
-        specific = for_signal(general, signal)
+        specific = names.for_signal(general, signal)
         return specific if self.get(specific) else general
 
     def exports(self, signal: str) -> bool:
-        return "otlp" in map(str.strip, self.get(exporter_variable(signal)).split(","))
+        return "otlp" in map(str.strip, self.get(names.exporter_variable(signal)).split(","))
 
     def has_headers_helper(self) -> bool:
-        return any(layer.document.get(HEADERS_HELPER) for layer in self.layers)
+        return any(layer.document.get(names.HEADERS_HELPER) for layer in self.layers)
 
 
 def same_file(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
+
+
+_SIGNAL_ENDPOINTS = tuple(names.for_signal(names.ENDPOINT, signal) for signal in names.SIGNALS)
+_ALL_ENDPOINTS = (names.ENDPOINT, *_SIGNAL_ENDPOINTS, names.BETA_ENDPOINT)
+
+
+def removed_by(managed_name: str, value: str) -> tuple[str, ...]:
+    """Name the developer's variables that one managed variable, or the setting HEADERS_HELPER, removes."""
+    turns_off = (managed_name == names.TELEMETRY and not names.is_on(value)) or (
+        managed_name in map(names.exporter_variable, ("traces", "logs")) and "otlp" not in value
+    )
+    if turns_off:
+        return (names.BETA_ENDPOINT,)
+    return _REMOVALS.get(managed_name, ()) if value else ()
+
+
+def _removals() -> dict[str, tuple[str, ...]]:
+    removals: dict[str, tuple[str, ...]] = {
+        names.ENDPOINT: _ALL_ENDPOINTS,
+        names.PROTOCOL: _per_signal(names.PROTOCOL),
+        # That page does not say so, but 2.1.280 and 2.1.358 treat the helper as a credential.
+        names.HEADERS_HELPER: _ALL_ENDPOINTS,
+        **{credential: (*_per_signal(credential), *_ALL_ENDPOINTS) for credential in names.CREDENTIALS},
+    }
+    for signal, endpoint in zip(names.SIGNALS, _SIGNAL_ENDPOINTS, strict=True):
+        # The general endpoint stays, and so gets a credential that is managed for one signal.
+        removed = (endpoint,) if signal == "metrics" else (endpoint, names.BETA_ENDPOINT)
+        removals |= {names.for_signal(variable, signal): removed for variable in (names.ENDPOINT, *names.CREDENTIALS)}
+    return removals
+
+
+def _per_signal(variable: str) -> tuple[str, ...]:
+    return tuple(names.for_signal(variable, signal) for signal in names.SIGNALS)
+
+
+_REMOVALS = _removals()
+
+
+_EXPORTERS = tuple(map(names.exporter_variable, names.SIGNALS))
+_MAY_BE_TURNED_OFF = ("OTEL_LOG_USER_PROMPTS", "OTEL_LOG_TOOL_CONTENT", "OTEL_LOG_TOOL_DETAILS")
+_DESTINATION = re.compile(
+    r"OTEL_EXPORTER_(OTLP_(\w+_)?(ENDPOINT|HEADERS|PROTOCOL|CERTIFICATE|CLIENT_KEY|INSECURE)|PROMETHEUS_(HOST|PORT))"
+)
+
+
+def project_files() -> list[Path]:
+    """Return them weakest first."""
+    here = Path(".claude").absolute()
+    files = [here / "settings.json", here / "settings.local.json"]
+    root = None if sys.platform == "win32" else repository_root(here.parent)
+    if root and root not in (here.parent, Path.home().resolve()):
+        files.append(root / ".claude" / "settings.local.json")
+    return files
+
+
+def may_set_freely(name: str) -> bool:
+    """Only OpenTelemetry's variables count: a repository must not choose the proxy or authorities for our requests."""
+    is_reserved = name in (*_EXPORTERS, *names.CONTENT_SWITCHES) or _DESTINATION.fullmatch(name)
+    return name.startswith("OTEL_") and not is_reserved
+
+
+def turns_off(name: str, value: str) -> bool:
+    """Such a value beats the user's file, unless the shell has the variable too."""
+    return value == "none" if name in _EXPORTERS else name in _MAY_BE_TURNED_OFF and names.is_off(value)
+
+
+CODE_MODE_CLASH = "Code Mode is turned on, but while tracing is on it neither starts nor resumes its sessions"
+
+
+def tracing_switch(configuration: Configuration) -> str:
+    """Name the variable that decides. The second spelling counts only if the first is not even set to nothing."""
+    is_spelt_otherwise = configuration.decider(names.OTHER_TRACES_BETA) and not configuration.decider(names.TRACES_BETA)
+    return names.OTHER_TRACES_BETA if is_spelt_otherwise else names.TRACES_BETA
+
+
+def is_tracing(configuration: Configuration) -> bool:
+    return names.is_on(configuration.get(tracing_switch(configuration)))
+
+
+def wants_code_mode(configuration: Configuration) -> bool:
+    """Only the user can turn it on, and a 0 anywhere keeps it off."""
+    values = [(layer.scope, layer.env.get(names.CODE_MODE, "")) for layer in configuration.layers]
+    is_asked_for = any(scope in ("shell", "user") and names.is_on(value) for scope, value in values)
+    return is_asked_for and not any(names.is_off(value) for _, value in values)
+
+
+def is_events_only(configuration: Configuration) -> bool:
+    """Tracing is off on purpose: nothing asks for traces, or Code Mode needs it off."""
+    return not is_tracing(configuration) and (not configuration.exports("traces") or wants_code_mode(configuration))

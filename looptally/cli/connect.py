@@ -9,19 +9,16 @@ import click
 from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.connection import Changes, Connection
-from looptally.claude_code.destination import checked_endpoint, checked_token, shown
-from looptally.claude_code.hazards import client_warnings, hazards
-from looptally.claude_code.launch import RunOptions, prepare_launch
-from looptally.claude_code.organisation import credential_leak, diversions
-from looptally.claude_code.process import become_client, find_client
+from looptally.claude_code.hazards import client_warnings, credential_leak, diversions, hazards
+from looptally.claude_code.launch import RunOptions, become_client, find_client, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.claude_code.shells import render_variables
-from looptally.claude_code.variables import DEFAULT_ENDPOINT
+from looptally.claude_code.variables import DEFAULT_ENDPOINT, checked_endpoint, checked_token, shown
 from looptally.cli.command import command, confirm, flag, option
 from looptally.cli.options import CLAUDE_DIR, EVENTS_ONLY, INGEST_TOKEN, YES
 from looptally.cli.terminal.screen import BLANK, Styled, write
+from looptally.config import claude_folder, receiver_address
 from looptally.display.text import one_line, warn
-from looptally.places import claude_folder, receiver_address
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 

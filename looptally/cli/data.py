@@ -15,7 +15,7 @@ import msgspec
 from looptally.asking.local import LocalReader
 from looptally.asking.warnings import damage_warnings
 from looptally.cli.command import command
-from looptally.cli.import_transcripts import set_prices, tell_unpriced
+from looptally.cli.importing import set_prices, tell_unpriced
 from looptally.cli.options import DB, PATH, PRICES, announced_range, period, realms
 from looptally.cli.source import import_what_is_new, open_store
 from looptally.cli.terminal.progress import finish_rebuild

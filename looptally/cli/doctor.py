@@ -17,8 +17,8 @@ from looptally.cli.options import CLAUDE_DIR, DB, READ_TOKEN
 from looptally.cli.source import open_store
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.screen import Styled, TextLine, paragraph
+from looptally.config import claude_folder, store_location
 from looptally.display.text import one_line
-from looptally.places import claude_folder, store_location
 from looptally.urls import parse_url
 from mapping.model.errors import UserError
 from storage.store import store_exists

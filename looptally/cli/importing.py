@@ -1,20 +1,34 @@
-"""`looptally import`."""
+"""`looptally import`: reads transcripts or record files, and says what was read and what was left out."""
 
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 
 import click
 
+from looptally.asking.warnings import use_prices
 from looptally.cli.command import command, option
-from looptally.cli.import_files import import_files
-from looptally.cli.import_transcripts import import_transcripts
 from looptally.cli.options import CLAUDE_DIR_HELP, DB, KEPT_NAMES, PATH, PRICES, announced_range, period
 from looptally.cli.people import kept_names
-from looptally.places import claude_folder, store_location
+from looptally.cli.terminal.progress import finish_rebuild, progress_bar
+from looptally.config import claude_folder, store_location
+from looptally.display.text import complain, counted, one_line
+from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
+from mapping.model import keys
 from mapping.model.errors import UserError
+from mapping.model.record import Drop
 from receiver.access import REALM
-from storage.prices.lists import read_price_file
+from receiver.files.importer import Fault, FileImport, FileReport
+from receiver.transcripts.discovery import find_transcripts
+from receiver.transcripts.importer import ImportReport, Order, to_be_read
+from receiver.transcripts.realm import assign_realms
+from receiver.transcripts.workers import import_all
+from storage.delivery import DEFAULT_REALM
+from storage.prices.lists import PriceList, read_price_file
+from storage.reports.parameters import Range
+from storage.store import Store
 
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
 
@@ -63,3 +77,155 @@ def import_(
             import_transcripts(store_location(db), folder, realm, kept, wanted, price_list)
     elif not import_files(store_location(db), files, realm, kept, wanted, price_list):
         sys.exit(1)
+
+
+NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
+
+
+def import_transcripts(
+    location: str, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
+) -> None:
+    shown = one_line(str(folder))
+    if not folder.is_dir():
+        raise UserError(f"{shown} is not a folder; name Claude Code's folder with --claude-dir")
+    transcripts, unreadable_folders = find_transcripts(folder)
+    if unreadable_folders:
+        complain(f"{counted(unreadable_folders, 'folder')} could not be read; check the permissions under {shown}")
+    if not transcripts:
+        print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
+        print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
+        return
+    with Store(location) as store:
+        set_prices(store, prices, keep)
+        finish_rebuild(store)
+        by_realm, report = assign_realms(store, transcripts, chosen_realm, complain), ImportReport()
+        finish_rebuild(store)
+        for realm, own in by_realm.items():
+            if realm != (chosen_realm or DEFAULT_REALM):
+                print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
+            order = Order(realm, keep, wanted.start, wanted.end)
+            changed = to_be_read(store, order, own)
+            with progress_bar(sum(transcript.size for transcript in changed)) as advance:
+                report.add(import_all(store, order, changed, advance))
+        store.catch_up(list(by_realm), seconds=60)
+        _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until))
+        if report.records_added and not keep.kinds:
+            print(NAMES_HINT)
+        tell_unpriced(store, list(by_realm))
+
+
+def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
+    for warning in use_prices(store, prices, keep):
+        complain(one_line(warning))
+
+
+def tell_unpriced(store: Store, realms: Sequence[str]) -> None:
+    for model in store.unpriced_models(realms):
+        name = one_line(model["model"] or "an unknown model")
+        if unpriced := model["requests"] - model["estimated"]:
+            print(f"No price for {name} ({counted(unpriced, 'request')}): {model['remedy']}.")
+        else:
+            print(f"No list has the prices of {name} yet, so they are estimated from the client's own figures.")
+
+
+def tell_erased(dropped: Counter[Drop]) -> None:
+    if erased := dropped[Drop.ERASED]:
+        print(f"Left out {counted(erased, 'record')} of what was pruned or forgotten.")
+
+
+def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool) -> None:
+    for damage in report.damage:
+        complain(f"skipped {damage}")
+    if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
+        complain(f"skipped {counted(unlisted, 'more damaged line')}")
+    if report.unfinished_files:
+        complain(
+            f"left an unfinished last line for the next import in {counted(report.unfinished_files, 'transcript')}"
+        )
+    if report.unreadable_files:
+        complain(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
+    if report.records_added:
+        added, sessions = counted(report.records_added, "new record"), counted(len(report.sessions), "session")
+        print(f"Imported {added} of {sessions}, from {report.files_read:,} of {counted(found, 'transcript')}.")
+        print("See them with `looptally usage` or `looptally loops`.")
+    elif ranged and not report.records_read:
+        print(f"Nothing to import in that range from {counted(found, 'transcript')}.")
+    else:
+        print(f"Nothing new in {counted(found, 'transcript')}.")
+    tell_erased(report.dropped)
+
+
+_STANDARD_INPUT = Path("-")
+
+
+def import_files(
+    location: str, paths: Sequence[Path], realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
+) -> bool:
+    """Return whether every line could be read."""
+    total_bytes = sum(_size(path) for path in paths if path != _STANDARD_INPUT)
+    with Store(location) as store:
+        set_prices(store, prices, keep)
+        finish_rebuild(store)
+        job = FileImport(store, realm, keep, wanted.start, wanted.end)
+        with closing(job), progress_bar(total_bytes) as advance:
+            for path in paths:
+                try:
+                    with nullcontext(sys.stdin.buffer) if path == _STANDARD_INPUT else path.open("rb") as file:
+                        job.read("standard input" if path == _STANDARD_INPUT else one_line(str(path)), file, advance)
+                except OSError as error:
+                    raise _unreadable(path, error) from None
+        realms = sorted(job.report.realms)
+        store.catch_up(realms, seconds=60)
+        _summarise_files(job.report, len(paths), keep, ranged=bool(wanted.since or wanted.until))
+        tell_unpriced(store, realms)
+    return not job.report.bad_line_count
+
+
+def _size(path: Path) -> int:
+    if path.is_dir():
+        raise UserError(f"{one_line(str(path))} is a folder; name files, or Claude Code's folder with --claude-dir")
+    try:
+        return path.stat().st_size
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError) -> UserError:
+    return UserError(f"cannot read {one_line(str(path))}: {error.strerror}")
+
+
+def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged: bool) -> None:
+    for bad in report.bad_lines:
+        complain(f"{bad.file}, line {bad.line}: {bad.fault}")
+    files, points = counted(file_count, "file"), counted(report.points_read, "counter point")
+    if report.records_read or report.points_read:
+        records = counted(report.records_read, "record")
+        print(f"Read {records} ({report.records_added:,} new) and {points} from {files}.")
+    else:
+        print(f"Nothing to import {'in that range ' if ranged else ''}from {files}.")
+    if report.bad_line_count:
+        print(f"Could not read {counted(report.bad_line_count, 'line')} in full.")
+    if not report.records_read and any(bad.fault is Fault.UNKNOWN_SHAPE for bad in report.bad_lines):
+        print("Transcripts are not named one by one: run `looptally import`, with --claude-dir for another folder.")
+    if invalid := report.dropped[Drop.INVALID_VALUE]:
+        print(f"Left out {counted(invalid, 'value')} that failed the checks.")
+    if foreign := report.dropped[Drop.FOREIGN_RECORD]:
+        print(f"Left out {counted(foreign, 'record')} of other programs than Claude Code.")
+    tell_erased(report.dropped)
+    if report.has_otlp and "person" in keep.kinds and keep.person_key is None:
+        print("People were left out of the OTLP requests. To keep them, import again with --person-key-file.")
+    if flags := _flags_that_keep(report.names_left_out):
+        print(f"Names were left out. To keep them, import again with: {flags}")
+    elif report.has_otlp and report.records_added and not keep.kinds:
+        print(NAMES_HINT)
+
+
+def _flags_that_keep(left_out: Collection[str]) -> str:
+    kinds = [kind for kind in KINDS if any(KIND_OF_KEY.get(key) == kind for key in left_out)]
+    flags = [f"--keep {','.join(kinds)}"] if kinds else []
+    for label in sorted(key.removeprefix(keys.LABEL_PREFIX) for key in left_out if key not in KIND_OF_KEY):
+        # The key comes from the file, so it is shown only if the option would take it.
+        with suppress(UserError):
+            if chosen_name(label) and Keep.parse((), [label]).labels == (label,):
+                flags.append(f"--label {label}")
+    return " ".join(flags)

@@ -55,8 +55,7 @@ def measure(
     # Loaded late, since the list of commands would wait for the receiver.
     from looptally.cli.terminal.reports.measured import summary_lines
     from looptally.measuring.files import write_summary
-    from looptally.measuring.measurement import run_command, run_unmeasured, summary_of
-    from looptally.measuring.records import copy_or_set_aside
+    from looptally.measuring.measurement import copy_or_set_aside, run_command, run_unmeasured, summary_of
 
     kept = kept_names(keep, label, person_key_file, needs_key=True)
     price_list = read_price_file(prices) if prices else None

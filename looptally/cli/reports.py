@@ -30,8 +30,8 @@ from looptally.cli.terminal.reports.tail import follow
 from looptally.cli.terminal.reports.tools import ToolsReport
 from looptally.cli.terminal.reports.usage import UsageReport
 from looptally.cli.terminal.reports.why import WhyReport
+from looptally.config import claude_folder
 from looptally.display.text import complain
-from looptally.places import claude_folder
 from mapping.model.errors import UserError
 from storage.reports import table as reports
 from storage.reports.moments import RECENT
@@ -274,8 +274,7 @@ def mcp(source: Source, tz: str | None) -> None:
       claude mcp add --scope user looptally -- looptally mcp
     """
     # The SDK takes a second to load, which --help should not.
-    from looptally.mcp_server.server import serve
-    from looptally.mcp_server.tools import Toolbox
+    from looptally.mcp_server.server import Toolbox, serve
 
     # The store is opened for each question, so it may be made, upgraded or replaced while the client runs.
     serve(Toolbox(source.reader, source.query(Query).realm, zone_of(tz).key))

@@ -15,8 +15,8 @@ import click
 from looptally.cli.command import command, flag, option
 from looptally.cli.options import CLAUDE_DIR, DB, KEPT_NAMES, PATH, PRICES, port
 from looptally.cli.people import kept_names
+from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.forwarding.target import CacheWriteKey, Forwarding
-from looptally.places import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.server.settings import Settings
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file

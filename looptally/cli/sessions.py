@@ -6,17 +6,22 @@ from pathlib import Path
 
 import click
 
+from looptally.asking.catching_up import catch_up
+from looptally.asking.local import LocalReader
 from looptally.claude_code.catalog.running import running_sessions
 from looptally.claude_code.catalog.sessions import find_session, list_sessions
-from looptally.claude_code.catalog.stored import stored_totals
-from looptally.claude_code.process import become_client, find_client
+from looptally.claude_code.launch import become_client, find_client
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
 from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of
 from looptally.cli.terminal.reports import catalog as views
+from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, one_line, warn
-from looptally.places import claude_folder, store_location
 from mapping.model.errors import UserError
+from storage.reports import table as reports
+from storage.reports.parameters import SessionsQuery
+from storage.reports.totals import Totals
+from storage.store import Store, store_exists
 
 
 @command(LIMIT, ZONE, OUTPUT, CLAUDE_DIR, DB)
@@ -91,3 +96,23 @@ def resume(session_id: str, print_only: bool, claude_dir: Path | None) -> None:
     except (OSError, ValueError):
         raise UserError(f"cannot enter {one_line(directory)}, where the session began; restore it first") from None
     become_client(program, arguments, {**os.environ, **variables, "PWD": directory})
+
+
+_IDS_PER_QUERY = 250  # leaves room in a page for sessions that several realms hold
+
+
+def stored_totals(location: str, session_ids: list[str]) -> dict[str, Totals]:
+    """Sessions that the store does not know are left out. A missing store is not created."""
+    if not session_ids or not store_exists(location):
+        return {}
+
+    found = []
+    with Store(location, create=False, only_reading=True) as store:
+        catch_up(store, location)
+        answers = LocalReader(store, waits_once=True)
+        for start in range(0, len(session_ids), _IDS_PER_QUERY):
+            found += answers.ask(
+                reports.SESSIONS, SessionsQuery(session=session_ids[start : start + _IDS_PER_QUERY], limit=1000)
+            )["items"]
+    # Realms never join, so a session that several hold would count twice in a sum. The fullest stands for it.
+    return {item["id"]: item["totals"] for item in sorted(found, key=lambda item: item["totals"]["requests"])}

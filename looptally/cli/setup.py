@@ -1,4 +1,4 @@
-"""`looptally setup`: the one step after installing."""
+"""`looptally setup`, the one step after installing, and the help of the status line that it installs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,15 +8,16 @@ from looptally import config
 from looptally.asking.catching_up import followed_folders, import_new
 from looptally.asking.local import LocalReader
 from looptally.cli.command import command, confirm, flag, option, switch
-from looptally.cli.import_transcripts import set_prices
+from looptally.cli.importing import set_prices
 from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.cli.terminal.reports.welcome import welcome
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, write
+from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.display import figures
 from looptally.display.text import counted, one_line, safe_location, warn
-from looptally.places import GRPC_PORT, HTTP_PORT, claude_folder, store_location
+from looptally.statusline.command import run as print_status_line
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
@@ -24,7 +25,7 @@ from storage.prices.lists import read_price_file
 from storage.store import Store
 
 if TYPE_CHECKING:
-    from looptally.setup.plan import Choices, Step
+    from looptally.setup.plan import Choices, SetupStep
 
 _TITLE_WIDTH = 13
 _KEEP_HELP = "The names to store, as for `serve`, or none. Default: project."
@@ -90,7 +91,7 @@ def setup(
     )
     _check(choices)
     # The service needs the settings, and the rest is of no use without a store. They fail each on their own.
-    first = [plan.Step("History", _history_text(choices), lambda: _import(choices)), plan.settings_step(choices)]
+    first = [plan.SetupStep("History", _history_text(choices), lambda: _import(choices)), plan.settings_step(choices)]
     rest = [plan.service_step(choices), plan.connection_step(choices), plan.status_line_step(choices)]
     _propose([*first, *rest], yes)
     for step in first:
@@ -133,7 +134,7 @@ def _import(choices: "Choices") -> str:
     return f"Imported {counted(files_read, 'transcript')}." if files_read else "Nothing new."
 
 
-def _undo(steps: Sequence["Step"], location: str, yes: bool) -> None:
+def _undo(steps: Sequence["SetupStep"], location: str, yes: bool) -> None:
     if not steps:
         print("There is nothing to undo: `looptally setup` has left nothing here.")
         return
@@ -143,7 +144,7 @@ def _undo(steps: Sequence["Step"], location: str, yes: bool) -> None:
     print(f"\nYour data stays in {one_line(safe_location(location))}.")
 
 
-def _propose(steps: Sequence["Step"], yes: bool) -> None:
+def _propose(steps: Sequence["SetupStep"], yes: bool) -> None:
     lines = [line for step in steps for line in _row(step, step.text, "" if step.run else "dim")]
     write([[Styled("looptally will do this:", "bold")], BLANK, *lines, BLANK])
     for warning in (warning for step in steps for warning in step.warnings):
@@ -153,12 +154,12 @@ def _propose(steps: Sequence["Step"], yes: bool) -> None:
         print()
 
 
-def _take(step: "Step") -> None:
+def _take(step: "SetupStep") -> None:
     if step.run:
         write(_row(step, step.run(), "green"))
 
 
-def _went_well(step: "Step") -> bool:
+def _went_well(step: "SetupStep") -> bool:
     try:
         _take(step)
     except UserError as error:
@@ -167,6 +168,18 @@ def _went_well(step: "Step") -> bool:
     return True
 
 
-def _row(step: "Step", text: str, style: str) -> list[TextLine]:
+def _row(step: "SetupStep", text: str, style: str) -> list[TextLine]:
     """A path stays whole, so that it can be copied."""
     return paragraph(one_line(text), style, Styled(f"  {step.title:{_TITLE_WIDTH}}", "bold"), split_words=False)
+
+
+@command()
+def statusline() -> None:
+    """Print Claude Code's status line: cost, context, cache and limits.
+
+    Claude Code runs it, with the session as JSON on stdin. `looptally setup` offers to install it.
+
+    Examples:
+      echo '{"cost": {"total_cost_usd": 1.5}}' | looptally statusline
+    """
+    print_status_line()

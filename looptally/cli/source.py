@@ -16,8 +16,8 @@ from looptally.asking.reader import Reader
 from looptally.cli.command import option, several
 from looptally.cli.options import DB, READ_TOKEN, query_of, realms
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
+from looptally.config import store_location
 from looptally.display.text import one_line
-from looptally.places import store_location
 from mapping.model.errors import UserError
 from storage.reports import table as reports
 from storage.reports.parameters import UsageQuery

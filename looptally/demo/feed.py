@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from random import Random
 
-from looptally.demo.calendar import coming_turns, past_sessions
-from looptally.demo.sessions import DemoSession
-from looptally.demo.telemetry import Sent, TurnTelemetry, exports
-from looptally.demo.transcripts import write_transcript
+from looptally.demo.sessions import DemoSession, coming_turns, past_sessions
+from looptally.demo.telemetry import OtlpRecord, TurnTelemetry, exports, write_transcript
 from mapping.filter.names import Keep
 from receiver.otlp.ingest import to_delivery
 from receiver.transcripts.discovery import find_transcripts
@@ -73,11 +71,11 @@ class Feed:
         self._unsent = TurnTelemetry(self._session, turn).records
         write_transcript(self._claude_folder, self._session)
 
-    def _send(self, session: DemoSession, records: Iterable[Sent]) -> None:
+    def _send(self, session: DemoSession, records: Iterable[OtlpRecord]) -> None:
         self._store.write([to_delivery(export, KEEP) for export in exports(session, records)])
 
 
-def _with_mishaps(records: list[Sent]) -> list[Sent]:
+def _with_mishaps(records: list[OtlpRecord]) -> list[OtlpRecord]:
     """Lose a log event, send some spans twice, and send one again with another end."""
     lost = next(sent for sent in records if sent.record.get("body") == {"stringValue": "claude_code.tool_decision"})
     spans = [sent for sent in records if sent.signal == "traces"]

@@ -1,12 +1,14 @@
-"""Writes a generated turn as the OTLP/JSON that Claude Code would send for it."""
+"""Writes generated sessions as Claude Code would: as OTLP/JSON exports, and as transcripts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from looptally.demo.sessions import DemoSession, Request, ToolCall, Turn, with_subagents
+from looptally.demo.sessions import DemoRequest, DemoSession, DemoToolCall, DemoTurn, with_subagents
 from mapping.model import keys
 from receiver.otlp.decoding import SIGNALS, Signal
 from receiver.otlp.ingest import Export
@@ -23,13 +25,13 @@ _TOKEN_KEYS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "ou
 _COUNTER_TYPES = ("input", "cacheRead", "cacheCreation", "output")
 
 
-class Sent(NamedTuple):
+class OtlpRecord(NamedTuple):
     time: float  # a span leaves when it ends
     signal: Signal
     record: Values
 
 
-def exports(session: DemoSession, records: Iterable[Sent]) -> Iterator[Export]:
+def exports(session: DemoSession, records: Iterable[OtlpRecord]) -> Iterator[Export]:
     origin = {"service.name": "claude-code", "service.version": session.version}
     resource = {"attributes": _attributes(origin | {keys.PROJECT: session.topic.project, keys.INSTANCE: session.id})}
     records = list(records)
@@ -44,10 +46,10 @@ def exports(session: DemoSession, records: Iterable[Sent]) -> Iterator[Export]:
 class TurnTelemetry:
     """`records` are in the order in which they would be sent."""
 
-    def __init__(self, session: DemoSession, turn: Turn) -> None:
+    def __init__(self, session: DemoSession, turn: DemoTurn) -> None:
         self._session, self._turn = session, turn
         self._trace = session.rng.randbytes(16).hex()
-        self._spans: list[Sent] = []
+        self._spans: list[OtlpRecord] = []
         self._events: list[tuple[float, str, str, Values]] = []
         root = self._span("interaction", "", turn.start, turn.end, {"user_prompt_length": len(turn.plot.prompt)})
         command = {"command_name": turn.plot.command, "command_source": turn.plot.command and "builtin"}
@@ -60,7 +62,7 @@ class TurnTelemetry:
         events = [self._event(*event) for event in sorted(self._events, key=lambda event: event[0])]
         self.records = sorted([*spans, *events, *self._counters()], key=lambda sent: sent.time)
 
-    def _requests(self, requests: list[Request], parent: str) -> None:
+    def _requests(self, requests: list[DemoRequest], parent: str) -> None:
         for request in requests:
             thread, start = request.thread, request.attempts[0]
             values: Values = {"model": thread.model, "request_id": request.id, "attempt": len(request.attempts)}
@@ -86,7 +88,7 @@ class TurnTelemetry:
             for tool in request.tools:
                 self._tool(tool, request, parent)
 
-    def _tool(self, tool: ToolCall, request: Request, parent: str) -> None:
+    def _tool(self, tool: DemoToolCall, request: DemoRequest, parent: str) -> None:
         use, is_denied = tool.use, tool.use.outcome == "denied"
         named = {"tool_name": use.tool, "tool_use_id": tool.id, "agent_id": request.thread.agent_id}
         wrapper = self._span("tool", parent, tool.start, tool.end, named | {"subagent_type": use.agent})
@@ -113,10 +115,10 @@ class TurnTelemetry:
             "endTimeUnixNano": _nanos(end),
             "attributes": _attributes({"session.id": self._session.id, "terminal.type": "tmux", **values}),
         }
-        self._spans.append(Sent(end, "traces", span))
+        self._spans.append(OtlpRecord(end, "traces", span))
         return span_id
 
-    def _event(self, time: float, name: str, span_id: str, values: Values) -> Sent:
+    def _event(self, time: float, name: str, span_id: str, values: Values) -> OtlpRecord:
         session = self._session
         own = {"session.id": session.id, "event.sequence": session.events_sent, "prompt.id": self._turn.prompt_id}
         session.events_sent += 1
@@ -126,9 +128,9 @@ class TurnTelemetry:
             "attributes": _attributes(own | values),
         }
         ids = {} if session.sources == "events" else {"traceId": self._trace, "spanId": span_id}
-        return Sent(time, "logs", event | ids)
+        return OtlpRecord(time, "logs", event | ids)
 
-    def _counters(self) -> Iterator[Sent]:
+    def _counters(self) -> Iterator[OtlpRecord]:
         turn, used = self._turn, Counter[str]()
         requests = list(with_subagents(turn.requests))
         for request in requests:
@@ -148,14 +150,14 @@ class TurnTelemetry:
         if changed > 1:
             yield self._counter("commit.count", "type", {None: 1})
 
-    def _counter(self, name: str, key: str, amounts: Mapping[Any, float]) -> Sent:
+    def _counter(self, name: str, key: str, amounts: Mapping[Any, float]) -> OtlpRecord:
         window = {"startTimeUnixNano": _nanos(self._turn.start), "timeUnixNano": _nanos(self._turn.end)}
         points = [
             window | {"asDouble": amount, "attributes": _attributes({"session.id": self._session.id, key: value})}
             for value, amount in amounts.items()
         ]
         metric = {"name": f"claude_code.{name}", "sum": {"aggregationTemporality": 1, "dataPoints": points}}
-        return Sent(self._turn.end, "metrics", metric)
+        return OtlpRecord(self._turn.end, "metrics", metric)
 
 
 def _nanos(seconds: float) -> str:
@@ -164,3 +166,60 @@ def _nanos(seconds: float) -> str:
 
 def _attributes(values: Values) -> list[Values]:
     return [{"key": key, "value": {_KINDS[type(value)]: value}} for key, value in values.items() if value is not None]
+
+
+JsonLine = dict[str, Any]
+_USAGE_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+
+
+def write_transcript(claude_folder: Path, session: DemoSession) -> None:
+    """A session that is not imported gets only its title and prompts, which the pages show."""
+    lines: list[JsonLine] = []
+    for turn in session.turns:
+        prompt = {"message": {"role": "user", "content": turn.plot.prompt}, "promptId": turn.prompt_id}
+        lines.append(_line(session, "user", turn.start, None) | prompt | {"uuid": turn.line_id})
+        if session.sources in ("history", "both"):
+            lines += _work(session, turn.requests)
+    lines.append({"type": "ai-title", "aiTitle": session.topic.title, "sessionId": session.id})
+    path = claude_folder / "projects" / session.topic.project / f"{session.id}.jsonl"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(msgspec.json.Encoder().encode_lines(lines))
+
+
+def _work(session: DemoSession, requests: list[DemoRequest]) -> Iterator[JsonLine]:
+    for request in requests:
+        agent = request.thread.agent_id
+        line = _line(session, "assistant", request.end, agent) | {"requestId": request.id}
+        if not request.tokens:
+            yield line | {"message": {"model": "<synthetic>"}, "isApiErrorMessage": True, "apiErrorStatus": 529}
+            continue
+        message = {
+            "id": request.id.replace("req", "msg"),
+            "model": request.thread.model,
+            "stop_reason": "tool_use" if request.tools else "end_turn",
+            "usage": dict(zip(_USAGE_KEYS, request.tokens, strict=True)),
+            "content": [{"type": "tool_use", "id": tool.id, "name": tool.use.tool} for tool in request.tools],
+        }
+        yield line | {"message": message, "attributionAgent": agent and request.thread.source.rpartition(".")[2]}
+        for tool in request.tools:
+            yield from _work(session, tool.requests)
+            result = {"type": "tool_result", "tool_use_id": tool.id, "is_error": tool.use.outcome != "success"}
+            yield _line(session, "user", tool.end, agent) | {
+                "message": {"role": "user", "content": [result]},
+                "toolDenialKind": "user-rejected" if tool.use.outcome == "denied" else None,
+                "toolUseResult": {"agentId": tool.requests[0].thread.agent_id} if tool.requests else {},
+            }
+
+
+def _line(session: DemoSession, type: str, time: float, agent: str | None) -> JsonLine:
+    return {
+        "type": type,
+        "uuid": session.new_id(),
+        "timestamp": datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "sessionId": session.id,
+        "version": session.version,
+        "entrypoint": "cli",
+        "cwd": f"/code/{session.topic.project}",
+        "agentId": agent,
+        "isSidechain": agent is not None,
+    }

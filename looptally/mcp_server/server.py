@@ -1,6 +1,8 @@
-"""Serves the tools on stdin and stdout."""
+"""Makes a tool of each report, and serves the tools on stdin and stdout."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final
 
 import anyio
 from mcp import MCPError, types
@@ -8,9 +10,15 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from looptally.asking.last_turn import Asker
-from looptally.mcp_server.tools import TOOLS, Toolbox, description_of, schema_of
+from looptally.asking.last_turn import Asker, OpenReader, asking_turn, last_turn
+from looptally.asking.reader import Reader, whole_loop
+from looptally.display.text import collected_warnings
+from looptally.mcp_server.brief import MOST_ROWS, brief, with_emphasis
+from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
+from storage.reports import table as reports
+from storage.reports.moments import zone_named
+from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, selection_of
 from storage.reports.status import own_version
 
 _INSTRUCTIONS = """\
@@ -23,7 +31,7 @@ _TOOL_USE = "claudecode/toolUseId"
 _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
-def serve(toolbox: Toolbox) -> None:
+def serve(toolbox: "Toolbox") -> None:
     async def list_tools(context: ServerRequestContext[Any], parameters: object) -> types.ListToolsResult:
         tools = [
             types.Tool(
@@ -55,3 +63,118 @@ def serve(toolbox: Toolbox) -> None:
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(run)
+
+
+AnyReport = reports.Report[Any, Any]
+
+# These are for programs, and for checking the receiver itself.
+_NOT_FOR_MODELS = (reports.RECORDS, reports.IDENTITY, reports.CONFLICTS, reports.STATUSLINE)
+TOOLS: Final[dict[str, AnyReport]] = {
+    report.name: report for report in reports.REPORTS.values() if report not in _NOT_FOR_MODELS
+}
+_LAST, _CURRENT = "last", "current"
+_USUAL_LIMIT = 10
+_MOST_WARNINGS = 5
+_SET_BY_THE_USER = ("realm", "tz")
+_WORDS_OF_A_SCHEMA = ("type", "enum", "items", "description")
+_OWN_SCHEMAS: Final[dict[str, dict[str, Any]]] = {
+    "id": {"description": f"A loop's id, or {_LAST} (the default): the turn before the one in which you ask"},
+    "session": {"description": f"A session's id, or {_CURRENT}: the one in which you ask"},
+    "limit": {"description": f"The most rows, up to {MOST_ROWS}. Default: {_USUAL_LIMIT}"},
+}
+
+
+def description_of(report: AnyReport) -> str:
+    return report.help + (" Without `since`, it covers all time." if "since" in report.query.parameters() else "")
+
+
+def schema_of(report: AnyReport) -> dict[str, Any]:
+    """The model pays for every word, so bounds are left to the error that names them."""
+    hidden = (*_SET_BY_THE_USER, "cursor", *(("limit",) if report is reports.LOOP else ()))
+    properties = {
+        name: _plain(schema) | _OWN_SCHEMAS.get(name, {})
+        for name, schema in model_of(report.query).model_json_schema()["properties"].items()
+        if name not in hidden
+    }
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _plain(schema: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        word: _plain(schema[word]) if word == "items" else schema[word] for word in _WORDS_OF_A_SCHEMA if word in schema
+    }
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    open_reader: OpenReader
+    realms: Sequence[str]
+    tz: str
+
+    def answer(self, name: str, arguments: Mapping[str, Any], asker: Asker) -> str:
+        """Raises UserError. An answer and an error both carry the warnings that a terminal would show."""
+        with collected_warnings() as warnings:
+            try:
+                text = self._answer(TOOLS[name], arguments, asker)
+            except UserError as error:
+                raise UserError(_with_warnings(warnings, str(error))) from None
+        return _with_warnings(warnings, text)
+
+    def _answer(self, report: AnyReport, arguments: Mapping[str, Any], asker: Asker) -> str:
+        query = parse_query(report.query, self._completed(report, arguments))
+        notes = []
+        if getattr(query, "id", None) == _LAST:
+            last = last_turn(self.open_reader, asker, self.realms)
+            query, notes = replace(query, id=last.loop["id"]), last.notes
+        elif _CURRENT in _as_list(sessions := getattr(query, "session", [])):
+            own = [self._own_session(asker) if each == _CURRENT else each for each in _as_list(sessions)]
+            query = replace(query, session=own if isinstance(sessions, list) else own[0])
+        with self.open_reader() as reader:
+            answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
+            if isinstance(query, Selection | ActivityQuery):
+                notes += _if_nothing_matches(reader, selection_of(query))
+        rows = min(query.limit, MOST_ROWS) if "limit" in query.parameters() else MOST_ROWS
+        return "\n".join([*notes, brief(with_emphasis(report, answer), zone_named(self.tz), rows)])
+
+    def _completed(self, report: AnyReport, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """A model may give one value for a list, or null for none."""
+        fields = report.query.parameters()
+        usual = {"id": _LAST, "limit": _USUAL_LIMIT}
+        if "session" in fields and is_required(fields["session"]):
+            usual["session"] = _CURRENT
+        given = {
+            name: _as_list(value) if name in fields and is_list(fields[name]) else value
+            for name, value in arguments.items()
+            if value is not None
+        }
+        fixed = {"realm": list(self.realms), "tz": self.tz}
+        return _among(fields, usual) | given | _among(fields, fixed)
+
+    def _own_session(self, asker: Asker) -> str:
+        asking = asking_turn(self.open_reader, asker, self.realms)
+        if session := (asking["session_id"] if asking else asker.session):
+            return session
+        raise UserError("session: the current one is known only inside Claude Code; `sessions` lists the ids")
+
+
+def _with_warnings(warnings: list[str], text: str) -> str:
+    distinct = list(dict.fromkeys(warnings))[:_MOST_WARNINGS]
+    return "\n".join([*(f"Warning: {each}" for each in distinct), text])
+
+
+def _if_nothing_matches(reader: Reader, selection: Selection) -> list[str]:
+    """An empty answer would otherwise read as all being well."""
+    given = {name: getattr(selection, name) for name in Selection.parameters()}
+    if reader.ask(reports.USAGE, UsageQuery(now=selection.now, **given))["totals"]["requests"]:
+        return []
+    filters = ", ".join([*selection.dimensions(), *(["session"] if selection.session else [])])
+    hint = f"`group_by` of `usage` lists the stored values of: {filters}." if filters else "`status` may say why."
+    return [f"No request matches the range and the filters, so this shows nothing about cost or problems. {hint}"]
+
+
+def _among(fields: Mapping[str, object], values: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in values.items() if name in fields}
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,25 +1,75 @@
-"""Runs a command beside a receiver and a store of its own, so that all in that store is the command's."""
+"""Runs a command beside a temporary receiver and store, so that every record in that store is the command's."""
 
 import os
 import shutil
+import socket
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence, Set
+from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 
+import uvicorn
+
 from looptally.asking.local import LocalReader
-from looptally.claude_code.launch import RunOptions, prepare_launch
-from looptally.claude_code.process import client_command, find_client
+from looptally.claude_code.launch import RunOptions, client_command, find_client, prepare_launch
 from looptally.claude_code.settings import Configuration
+from looptally.config import claude_folder, default_store, local_address
 from looptally.display.text import warn
-from looptally.measuring.child import run_to_its_end
-from looptally.measuring.clients import ClientWatch
-from looptally.measuring.receiving import RefusalCount, receiving
-from looptally.measuring.records import fill_in
+from looptally.measuring.processes import ClientWatch, run_to_its_end
 from looptally.measuring.summary import Run, Summary, stored_sessions, summarise
-from looptally.places import claude_folder
 from mapping.filter.names import Keep
+from mapping.model.errors import UserError
+from mapping.model.record import Batch
+from receiver.access import Access
+from receiver.commits import CommitQueue
+from receiver.otlp.ingest import Receiver
+from receiver.otlp.over_http import OtlpHttp
+from receiver.pacing import ImportWriter
+from receiver.refusals import Refusal
+from receiver.transcripts.discovery import find_transcripts
+from receiver.transcripts.importer import ImportReport, Order, TranscriptImport
+from receiver.transcripts.realm import realm_for
+from storage.delivery import DEFAULT_REALM, Delivery
 from storage.store import Store
+
+_DRAIN_SECONDS = 2
+
+
+class RefusalCount:
+    """Kept in memory, since the usual reason for a refusal is that the store cannot be written."""
+
+    count = 0
+
+    def stored(self, signal: str, transport: str, batch: Batch, seconds: float) -> None: ...
+
+    def refused(self, refusal: Refusal) -> None:
+        self.count += 1
+
+
+@contextmanager
+def receiving(store: Store, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
+    """Yield the endpoint. Afterwards, all that was acknowledged is in the store."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, closing(CommitQueue(store.write, lambda _: None)) as queue:
+        config = uvicorn.Config(
+            OtlpHttp(Receiver(queue, keep, Access(), refusals)),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,  # or a header could name another user's socket as the client
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        server, endpoint = uvicorn.Server(config), local_address(listener.getsockname()[1])
+        thread = threading.Thread(target=server.run, args=([listener],), name="receiver")
+        thread.start()
+        try:
+            yield endpoint
+        finally:
+            server.should_exit = True
+            thread.join()
+
 
 # A client that is killed loses what it has not sent, which is otherwise five seconds' worth.
 _PROMPT_EXPORTS = {"OTEL_LOGS_EXPORT_INTERVAL": "1000", "OTEL_TRACES_EXPORT_INTERVAL": "1000"}
@@ -59,3 +109,47 @@ def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
     sessions = run.sessions | stored_sessions(LocalReader(store))
     imported = fill_in(store, claude_folder(None), sessions, keep)
     return summarise(LocalReader(store), run._replace(sessions=sessions), imported.unreadable_files)
+
+
+def fill_in(store: Store, claude_folder: Path, sessions: Set[str], keep: Keep) -> ImportReport:
+    """A resumed session is read whole, since its earlier turns explain the context of the new ones."""
+    job = TranscriptImport(store, Order(DEFAULT_REALM, keep))
+    job.run(
+        [
+            each
+            for each in find_transcripts(claude_folder).transcripts
+            # A subagent's file is in a folder that is named after the session.
+            if not sessions.isdisjoint((each.session, *Path(each.path).parts))
+        ]
+    )
+    store.catch_up()
+    return job.report
+
+
+def copy_or_set_aside(start: int, source: Store, location: str) -> None:
+    """The source is temporary, so what the target cannot take goes to a spare store in the user's data folder."""
+    try:
+        with Store(location) as target:
+            _copy_since(start, source, target)
+    except UserError as error:
+        warn(f"the records were not added to --db: {error}")
+        spare = str(Path(default_store()).with_name("measured.db"))
+        with Store(spare) as target:
+            _copy_since(start, source, target)
+        warn(f"they are kept in {spare}; give it to `looptally export --db`, and the result to `looptally import`")
+
+
+def _copy_since(start: int, source: Store, target: Store) -> None:
+    writer, realm = ImportWriter(target), realm_for(target, [])
+    for batch in _batches(source, start, writer):
+        writer.write(Delivery(realm, batch))
+    target.catch_up([realm])
+
+
+def _batches(source: Store, start: int, writer: ImportWriter) -> Iterator[Batch]:
+    records = source.every_record(DEFAULT_REALM, start)
+    while some_records := list(islice(records, writer.records_a_commit)):
+        yield Batch(records=some_records)
+    points = source.every_point(DEFAULT_REALM, start)
+    while some_points := list(islice(points, writer.records_a_commit)):
+        yield Batch(points=some_points)

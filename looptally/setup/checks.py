@@ -10,9 +10,9 @@ import msgspec
 from looptally import config
 from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.doctor.probes import ask_http
+from looptally.config import HTTP_PORT, local_address
 from looptally.display.text import safe_location
-from looptally.places import HTTP_PORT, local_address
-from looptally.setup.services.choosing import local_service
+from looptally.setup.services import local_service
 from mapping.lenient_json import try_decode
 from storage.reports.status import own_version
 

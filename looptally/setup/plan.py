@@ -14,20 +14,16 @@ from looptally.asking.catching_up import FOLDERS_KEY, followed_folders
 from looptally.claude_code import variables as names
 from looptally.claude_code.atomic import remove_drafts
 from looptally.claude_code.connection import STATUS_LINE, Connection
-from looptally.claude_code.destination import REDIRECTS, checked_endpoint, checked_token, same_endpoint, shown
-from looptally.claude_code.hazards import hazards
-from looptally.claude_code.organisation import credential_leak
-from looptally.claude_code.settings import Configuration
+from looptally.claude_code.hazards import credential_leak, hazards
+from looptally.claude_code.settings import Configuration, is_events_only, wants_code_mode
 from looptally.claude_code.shells import quote_program
-from looptally.claude_code.tracing import is_events_only, wants_code_mode
+from looptally.claude_code.variables import REDIRECTS, checked_endpoint, checked_token, same_endpoint, shown
+from looptally.config import GRPC_PORT, HTTP_PORT, local_address, receiver_address
 from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
-from looptally.places import GRPC_PORT, HTTP_PORT, local_address, receiver_address
-from looptally.setup import remembering
+from looptally.setup import settings_file
 from looptally.setup.ports import has_own_receiver
-from looptally.setup.program import own_command
-from looptally.setup.services.choosing import local_service
-from looptally.setup.services.service import Service
+from looptally.setup.services import Service, local_service, own_command
 from mapping.filter.names import NO_NAMES, Keep
 from mapping.model.errors import UserError
 from receiver.peers import can_identify_peers
@@ -43,7 +39,7 @@ _BY_HAND = (
 _RESTART = "restart your `looptally serve` afterwards: it keeps the settings and the version that it started with"
 
 
-class Step(NamedTuple):
+class SetupStep(NamedTuple):
     title: str
     text: str
     run: Callable[[], str] | None = None  # returns what it did; None if there is nothing to do
@@ -83,7 +79,7 @@ def new_tokens() -> dict[str, str]:
     return {"ingest-token": f"{DEFAULT_REALM}={sender}", "client-token": sender, "read-token": reader, "token": reader}
 
 
-def settings_step(choices: Choices) -> Step:
+def settings_step(choices: Choices) -> SetupStep:
     values: dict[str, object] = {
         "db": choices.db,
         "keep": sorted(choices.keep.kinds) or NO_NAMES,
@@ -100,24 +96,24 @@ def settings_step(choices: Choices) -> Step:
         values["events-only"] = choices.events_only
 
     def run() -> str:
-        remembering.remember(values, _USUAL)
+        settings_file.save(values, _USUAL)
         return "Saved."
 
     text = f"Remember these choices for every command, in {config.settings_file()}."
     if choices.tokens:
         text += " It also gets tokens that keep other users out; the pages ask for its read-token."
-    return Step("Settings", text, run)
+    return SetupStep("Settings", text, run)
 
 
-def connection_step(choices: Choices) -> Step:
+def connection_step(choices: Choices) -> SetupStep:
     configuration, connection = Configuration(choices.claude_folder), Connection(choices.claude_folder)
     endpoint = checked_endpoint(config.setting("endpoint") or choices.address)
     ours = [endpoint, connection.endpoint_from_setup(), receiver_address() if followed_folders() else None]
     if leak := credential_leak(configuration, endpoint):
-        return Step("Telemetry", f"Not connected, so only transcripts are read: {leak}.")
+        return SetupStep("Telemetry", f"Not connected, so only transcripts are read: {leak}.")
     if other := _other_telemetry(configuration, list(filter(None, ours))):
         text = f"Claude Code's is already set up, with {other}. That stays, and reports read the transcripts"
-        return Step("Telemetry", f"{text}; `looptally connect` would replace it.")
+        return SetupStep("Telemetry", f"{text}; `looptally connect` would replace it.")
 
     events_only = choices.events_only
     if events_only is None:
@@ -129,7 +125,7 @@ def connection_step(choices: Choices) -> Step:
     changes = connection.changes_to_connect(variables)
     warnings = list(hazards(configuration, connection.env(), variables))
     if not changes:
-        return Step("Telemetry", f"Claude Code already sends it to {endpoint}.", None, warnings)
+        return SetupStep("Telemetry", f"Claude Code already sends it to {endpoint}.", None, warnings)
 
     def run() -> str:
         connection.connect(changes, by_setup=True)
@@ -137,7 +133,7 @@ def connection_step(choices: Choices) -> Step:
 
     what = "events and metrics, but no traces," if events_only else "its telemetry"
     where = f'{counted(len(changes), "variable")} in the "env" block of {connection.settings_file}'
-    return Step("Telemetry", f"Have Claude Code send {what} to {endpoint}, by {where}.", run, warnings)
+    return SetupStep("Telemetry", f"Have Claude Code send {what} to {endpoint}, by {where}.", run, warnings)
 
 
 def _other_telemetry(configuration: Configuration, ours: Sequence[str]) -> str | None:
@@ -160,48 +156,50 @@ def _other_telemetry(configuration: Configuration, ours: Sequence[str]) -> str |
     return None
 
 
-def status_line_step(choices: Choices) -> Step:
+def status_line_step(choices: Choices) -> SetupStep:
     connection = Connection(choices.claude_folder)
     if not choices.statusline:
-        return _without_status_line(connection) or Step("Status line", "Left out; --statusline adds it.")
+        return _without_status_line(connection) or SetupStep("Status line", "Left out; --statusline adds it.")
     command = " ".join(map(quote_program, [*own_command(), "statusline"]))
     present = connection.status_line_command()
     layers = Configuration(choices.claude_folder).layers
     is_managed = any(layer.scope == "managed" and layer.document.get(STATUS_LINE) for layer in layers)
     if present == command:
-        return Step("Status line", "Claude Code already shows looptally's.")
+        return SetupStep("Status line", "Claude Code already shows looptally's.")
     if is_managed or (present and not connection.added_status_line()):
-        return Step("Status line", "You have one, and it stays. Its script can call `looptally statusline`.")
+        return SetupStep("Status line", "You have one, and it stays. Its script can call `looptally statusline`.")
 
     def run() -> str:
         connection.add_status_line(command)
         return "Added."
 
     text = "Show cost, context and limits in Claude Code, in place of most of its footer's hints"
-    return Step("Status line", f"{text} (--no-statusline leaves it out).", run)
+    return SetupStep("Status line", f"{text} (--no-statusline leaves it out).", run)
 
 
-def _without_status_line(connection: Connection) -> Step | None:
+def _without_status_line(connection: Connection) -> SetupStep | None:
     def run() -> str:
         connection.remove_status_line()
         return "Removed."
 
     text = f"Remove looptally's from {connection.settings_file}."
-    return Step("Status line", text, run) if connection.added_status_line() else None
+    return SetupStep("Status line", text, run) if connection.added_status_line() else None
 
 
-def service_step(choices: Choices) -> Step:
+def service_step(choices: Choices) -> SetupStep:
     service = local_service()
     restart = [_RESTART] if has_own_receiver(choices.http_port) else []
     if not choices.service:
-        return _without_service(service) or Step("Service", f"Left out. {_BY_HAND}", None, restart)
+        return _without_service(service) or SetupStep("Service", f"Left out. {_BY_HAND}", None, restart)
     if service.is_the_users_own():
         text = f"{service.file} is your own, and it stays. Delete it to have setup write one."
-        return Step("Service", text, None, restart)
+        return SetupStep("Service", text, None, restart)
     if not service.is_available():
-        return Step("Service", f"None, since {service.manager} does not run for you here. {_BY_HAND}", None, restart)
+        return SetupStep(
+            "Service", f"None, since {service.manager} does not run for you here. {_BY_HAND}", None, restart
+        )
     text = f"Run the receiver now and at every login, by {service.file} (--no-service leaves it out)."
-    return Step("Service", text, partial(_start, service, choices))
+    return SetupStep("Service", text, partial(_start, service, choices))
 
 
 def _start(service: Service, choices: Choices) -> str:
@@ -219,15 +217,15 @@ def _start(service: Service, choices: Choices) -> str:
     raise UserError(f"the service is installed, but does not answer at {choices.address}. {service.where_to_look}")
 
 
-def _without_service(service: Service) -> Step | None:
+def _without_service(service: Service) -> SetupStep | None:
     def run() -> str:
         service.remove()
         return "Stopped and removed."
 
-    return Step("Service", f"Stop it, and remove {service.file}.", run) if service.is_installed() else None
+    return SetupStep("Service", f"Stop it, and remove {service.file}.", run) if service.is_installed() else None
 
 
-def undoing_steps(claude_folders: Sequence[Path]) -> list[Step]:
+def undoing_steps(claude_folders: Sequence[Path]) -> list[SetupStep]:
     return list(filter(None, _undoing_steps(claude_folders)))
 
 
@@ -239,9 +237,9 @@ def tidy(claude_folders: Sequence[Path]) -> None:
     remove_drafts(local_service().file)
 
 
-def _undoing_steps(claude_folders: Sequence[Path]) -> Iterator[Step | None]:
+def _undoing_steps(claude_folders: Sequence[Path]) -> Iterator[SetupStep | None]:
     def forget() -> str:
-        remembering.forget()
+        settings_file.remove()
         return "Removed."
 
     for folder in claude_folders:
@@ -251,20 +249,24 @@ def _undoing_steps(claude_folders: Sequence[Path]) -> Iterator[Step | None]:
         if step := _without_status_line(connection):
             yield step
         elif is_followed and "looptally" in str(connection.status_line_command()):
-            yield Step("Status line", f"The one in {connection.settings_file} is yours. It stays, and calls looptally.")
+            yield SetupStep(
+                "Status line", f"The one in {connection.settings_file} is yours. It stays, and calls looptally."
+            )
         # Older releases did not record which command had connected.
         has_our_address = same_endpoint(connection.env().get(names.ENDPOINT, ""), receiver_address())
         if connection.is_made_by_setup() or (is_followed and connection.is_made() and has_our_address):
             yield _without_connection(connection)
         elif is_followed and (endpoint := connection.env().get(names.ENDPOINT)):
-            yield Step("Telemetry", f"It keeps going to {shown(names.ENDPOINT, endpoint)}, which setup did not choose.")
+            yield SetupStep(
+                "Telemetry", f"It keeps going to {shown(names.ENDPOINT, endpoint)}, which setup did not choose."
+            )
     yield _without_service(local_service())
-    if remembering.has_lines():
+    if settings_file.has_lines():
         # Last, since the file tells what there is to undo.
-        yield Step("Settings", f"Take back what setup wrote in {config.settings_file()}.", forget)
+        yield SetupStep("Settings", f"Take back what setup wrote in {config.settings_file()}.", forget)
 
 
-def _without_connection(connection: Connection) -> Step:
+def _without_connection(connection: Connection) -> SetupStep:
     changes, edited = connection.changes_to_undo()
 
     def run() -> str:
@@ -272,4 +274,6 @@ def _without_connection(connection: Connection) -> Step:
         return "Restored."
 
     text = f"Restore {counted(len(changes), 'variable')} in {connection.settings_file}."
-    return Step("Telemetry", text, run, [f"changed since, and so left alone: {', '.join(edited)}"] if edited else [])
+    return SetupStep(
+        "Telemetry", text, run, [f"changed since, and so left alone: {', '.join(edited)}"] if edited else []
+    )

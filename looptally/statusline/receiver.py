@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from looptally import config, places
+from looptally import config
 from looptally.statusline.client_input import MAX_BYTES, ClientInput, Limit, at, decoded
 from looptally.urls import is_loopback, parse_url
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
@@ -57,10 +57,10 @@ def _address() -> str:
     """The client hides its OTEL_* variables from a status line, but `connect` has put them in its settings."""
     if not (config.setting("endpoint") or config.setting("http-port")):
         with suppress(OSError):
-            settings = decoded((places.claude_folder(None) / "settings.json").read_bytes())
+            settings = decoded((config.claude_folder(None) / "settings.json").read_bytes())
             if isinstance(endpoint := at(settings, "env", "OTEL_EXPORTER_OTLP_ENDPOINT"), str):
                 return endpoint
-    return places.receiver_address()
+    return config.receiver_address()
 
 
 def _export(limits: list[Limit], moment: float) -> bytes:

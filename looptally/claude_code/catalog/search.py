@@ -3,13 +3,12 @@
 import codecs
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import msgspec
 
-from looptally.claude_code.catalog.files import lines_from_end, lines_from_start, lines_holding
 from looptally.display.text import one_line
 from mapping.claude_code.transcript.lines import Line, Opening, opening, parse_line
 from mapping.filter.checks import timestamp
@@ -117,3 +116,45 @@ def first_line(text: str) -> str:
     """Return the start of the text, without control characters."""
     line = one_line(text.lstrip()[: 10 * MAX_TEXT_LENGTH].partition("\n")[0])
     return line if len(line) <= MAX_TEXT_LENGTH else line[: MAX_TEXT_LENGTH - 1] + "…"
+
+
+_WINDOW_BYTES = 64 * 2**10
+
+
+def lines_holding(file: BinaryIO, words: Sequence[bytes]) -> Iterator[bytes]:
+    """Yield the lines that hold any of the words. A line of more than 64 KiB may come in pieces."""
+    file.seek(0)
+    while block := file.read(_WINDOW_BYTES) + file.readline(_WINDOW_BYTES):
+        if any(word in block for word in words):
+            yield from (line for line in block.split(b"\n") if any(word in line for word in words))
+
+
+def lines_from_start(file: BinaryIO, limit: int) -> Iterator[bytes]:
+    """Yield the lines within the first `limit` bytes. The last may be cut short."""
+    file.seek(0)
+    while limit > 0 and (line := file.readline(limit)):
+        limit -= len(line)
+        yield line
+
+
+def lines_from_end(file: BinaryIO, limit: int, window_bytes: int = _WINDOW_BYTES) -> Iterator[tuple[int, bytes]]:
+    """Yield the whole lines within the last `limit` bytes, last first, each with the number of bytes after it."""
+    size = position = file.seek(0, os.SEEK_END)
+    floor = max(0, size - limit)
+    bytes_after = 0
+    pieces: list[bytes] = []  # of a line that crosses windows, last first
+    while position > floor:
+        start = max(floor, position - window_bytes)
+        file.seek(start)
+        window = file.read(position - start)
+        end = len(window)
+        while (newline := window.rfind(b"\n", 0, end)) >= 0:
+            line = window[newline + 1 : end]
+            if pieces:
+                line, pieces = b"".join([line, *reversed(pieces)]), []
+            yield bytes_after, line
+            end, bytes_after = newline, size - start - newline
+        pieces.append(window[:end])
+        position = start
+    if floor == 0:
+        yield bytes_after, b"".join(reversed(pieces))

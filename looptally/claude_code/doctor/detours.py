@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from looptally.claude_code import variables as names
-from looptally.claude_code.destination import REDIRECTS, same_endpoint, shown
 from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.doctor.routes import Route
 from looptally.claude_code.settings import Configuration
+from looptally.claude_code.variables import REDIRECTS, same_endpoint, shown
 from looptally.urls import is_loopback
 
 # Over gRPC the client reads only the lower-case names. Over HTTP it never takes a proxy to loopback.

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from looptally.claude_code.destination import shown
 from looptally.claude_code.doctor.finding import Finding
-from looptally.claude_code.project_settings import may_set_freely, turns_off
-from looptally.claude_code.settings import Configuration, Layer, file_layer, same_file
-from looptally.claude_code.variables import TELEMETRY, TRACES_BETA
+from looptally.claude_code.settings import Configuration, Layer, file_layer, may_set_freely, same_file, turns_off
+from looptally.claude_code.variables import TELEMETRY, TRACES_BETA, shown
 
 
 def check_files(configuration: Configuration) -> Iterator[Finding]:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
 
 from looptally.claude_code import variables as names
-from looptally.claude_code.settings import Configuration
-from looptally.claude_code.tracing import is_events_only
+from looptally.claude_code.settings import Configuration, is_events_only
 from looptally.urls import parse_url
 
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")

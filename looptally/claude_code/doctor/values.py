@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from looptally.claude_code import variables as names
-from looptally.claude_code.destination import REDIRECTS
 from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.doctor.routes import PROTOCOLS, expected_signals
-from looptally.claude_code.settings import Configuration
-from looptally.claude_code.tracing import CODE_MODE_CLASH, is_events_only, is_tracing, tracing_switch, wants_code_mode
-from looptally.claude_code.variables import is_on
+from looptally.claude_code.settings import (
+    CODE_MODE_CLASH,
+    Configuration,
+    is_events_only,
+    is_tracing,
+    tracing_switch,
+    wants_code_mode,
+)
+from looptally.claude_code.variables import REDIRECTS, is_on
 from looptally.urls import parse_url
 
 _CONNECT = "Run `looptally setup`, or for another machine's receiver `looptally connect --endpoint URL`."

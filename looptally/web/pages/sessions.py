@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from looptally.claude_code.catalog.titles import search_titles
+from looptally.claude_code.catalog.sessions import search_titles
 from looptally.display.outline import unix_ms
 from looptally.display.wording import picking_requests
 from looptally.web.pages.filters import FilterBar, Menu

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from looptally.claude_code.catalog.titles import read_titles
+from looptally.claude_code.catalog.sessions import read_titles
 from looptally.display.names import session_names
 from looptally.display.wording import command_name
 from looptally.web.pages.clock import Clock

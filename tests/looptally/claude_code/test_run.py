@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from looptally.claude_code.process import client_command, find_client
+from looptally.claude_code.launch import client_command, find_client
 from mapping.model.errors import UserError
 from tests.support.client_commands import write_json
 

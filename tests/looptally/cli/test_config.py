@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from looptally import config, places
+from looptally import config
 from tests.support import otlp
 from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
@@ -62,7 +62,7 @@ def test_a_key_for_reports_narrows_nothing_else(stores):
 
 def test_a_file_from_windows_with_a_home_path_and_underscores_is_read(home):
     settle_on('\ufeff# mine\r\n\r\ndb = "~/tally.db"\r\nhttp_port = 5000\r\n')
-    assert (places.store_location(None), places.receiver_address()) == (str(home / "tally.db"), "http://127.0.0.1:5000")
+    assert (config.store_location(None), config.receiver_address()) == (str(home / "tally.db"), "http://127.0.0.1:5000")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="each system has its own place")
@@ -97,7 +97,7 @@ def test_the_help_shows_no_value_of_the_file():
 
 
 def test_places_are_found_without_a_large_library():
-    code = "import sys; from looptally import places; places.store_location(None); print(*sys.modules)"
+    code = "import sys; from looptally import places; config.store_location(None); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "tomllib" in loaded
     assert not {"click", "pydantic", "rich", "msgspec", "apsw"}.intersection(loaded)

@@ -11,7 +11,7 @@ from looptally.asking.last_turn import Asker
 from looptally.asking.local import LocalReader
 from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, brief
-from looptally.mcp_server.tools import TOOLS, Toolbox
+from looptally.mcp_server.server import TOOLS, Toolbox
 from mapping.model.errors import UserError
 from tests.support import otlp
 from tests.support.commands import looptally

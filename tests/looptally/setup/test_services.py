@@ -10,9 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from looptally.setup import checks, plan
-from looptally.setup.services.launchd import LaunchdService
-from looptally.setup.services.scheduler import ScheduledTask
-from looptally.setup.services.systemd import SystemdService
+from looptally.setup.services import LaunchdService, ScheduledTask, SystemdService
 from tests.support.server import COMMAND, eventually
 from tests.support.transcripts import TranscriptFile, response, user
 

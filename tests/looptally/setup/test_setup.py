@@ -11,7 +11,7 @@ import tomllib
 
 import pytest
 
-from looptally import config, places
+from looptally import config
 from looptally.setup import plan
 from looptally.setup.ports import has_own_receiver, usable_port
 from mapping.model.errors import UserError
@@ -96,7 +96,7 @@ def test_a_second_run_changes_nothing_and_undo_leaves_only_the_data(set_up, loop
 
     assert looptally("setup", "--undo", typed="n\n").code == 1
     assert files_in(home) == after
-    assert places.default_store() in looptally("setup", "--undo", "--yes").out
+    assert config.default_store() in looptally("setup", "--undo", "--yes").out
     assert files_in(home) == before
     assert projects(looptally) == {"shop": 1}
     assert "nothing to undo" in looptally("setup", "--undo").out

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import grpc
 import pytest
 
-from looptally.measuring.receiving import RefusalCount, receiving
+from looptally.measuring.measurement import RefusalCount, receiving
 from mapping.filter.names import Keep
 from receiver.access import Access
 from receiver.refusals import RefusedError

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from looptally.asking.reader import Reader
-from looptally.claude_code.catalog.titles import read_titles
+from looptally.claude_code.catalog.sessions import read_titles
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptally.claude_code.catalog import files, titles
-from looptally.claude_code.catalog.sessions import list_sessions
-from looptally.claude_code.catalog.titles import read_titles
+from looptally.claude_code.catalog import search
+from looptally.claude_code.catalog import sessions as catalog
+from looptally.claude_code.catalog.sessions import list_sessions, read_titles
 from tests.support.properties import seeded
 from tests.support.titled_transcripts import (
     START,
@@ -125,9 +125,7 @@ def test_a_limit_keeps_the_most_recently_active_even_if_an_old_file_was_touched(
 @seeded
 @given(st.lists(st.sampled_from([b"\n", b"a", b"bcdefghijk"])).map(b"".join), st.integers(1, 100))
 def test_reading_backwards_gives_the_whole_lines_within_the_limit(data, limit):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(files, "_WINDOW_BYTES", 3)
-        lines = [line for _, line in files.lines_from_end(io.BytesIO(data), limit)]
+    lines = [line for _, line in search.lines_from_end(io.BytesIO(data), limit, window_bytes=3)]
     expected = data.split(b"\n") if len(data) <= limit else data[-limit:].split(b"\n")[1:]
     assert lines == expected[::-1]
 
@@ -158,7 +156,7 @@ def test_titles_are_read_anew_on_every_call(claude):
 
 
 def test_a_prompt_beyond_the_allowance_is_left_out(claude, monkeypatch):
-    monkeypatch.setattr(titles, "ALLOWANCE_BYTES", 100_000)
+    monkeypatch.setattr(catalog, "ALLOWANCE_BYTES", 100_000)
     filler = tool_result(400_000)
     write_session(claude, "s1", [typed("a", uuid="a"), filler, typed("b", uuid="b"), filler, typed("c", uuid="c")])
     assert read_titles(claude, {"s1": ["a", "b", "c"]})["s1"].prompts == {"a": "a", "c": "c"}

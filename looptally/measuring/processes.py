@@ -1,21 +1,70 @@
-"""Notes the clients that a command starts.
+"""Runs the measured command, and watches for the Claude Code clients that the command starts."""
 
-Telemetry would not name them all: a client hides its OTEL_* variables from the ones that it starts, and one that is
-killed early has sent nothing.
-"""
-
+import os
+import signal
+import subprocess
+import sys
 import time
 import uuid
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from looptally.claude_code.catalog.running import records_stamp, running_clients
+from looptally.display.text import complain, one_line
 from receiver.background import BackgroundThread
 
+_PAUSE_SECONDS = 0.02
+_NOT_FOUND, _NOT_RUNNABLE, _KILLED = 127, 126, 128  # as a shell has them
+if sys.platform == "win32":
+    _FROM_KEYS = [signal.SIGINT, signal.SIGBREAK]
+    _PASSED_ON = _FROM_KEYS
+else:
+    _FROM_KEYS = [signal.SIGINT, signal.SIGQUIT]
+    _PASSED_ON = [*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
+
+
+def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Return its exit code. The handlers stay, so that a late signal does not cost the summary."""
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        if process is None:
+            early.append(number)
+        elif not (number in _FROM_KEYS and _keys_reach_the_command()):
+            process.send_signal(number)
+
+    for each in _PASSED_ON:
+        # What `nohup` or a shell's `&` has ignored must stay so for the command.
+        if signal.getsignal(each) is not signal.SIG_IGN:
+            signal.signal(each, pass_on)
+    try:
+        process = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        complain(f"cannot start {one_line(command[0])} ({error.strerror})")
+        sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE)
+    for number in early:
+        process.send_signal(number)
+    # A signal that the system hands to another thread would not interrupt a blocking wait, and its handler never run.
+    while (code := process.poll()) is None:
+        time.sleep(_PAUSE_SECONDS)
+    return _KILLED - code if code < 0 else code
+
+
+def _keys_reach_the_command() -> bool:
+    """A terminal sends Ctrl+C to its whole foreground, and many programs take a second one as "stop at once"."""
+    if sys.platform == "win32":
+        return True
+    with suppress(OSError), Path(os.ctermid()).open("rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
 # A client is registered for only some 40 ms longer than its requests take.
-_PAUSE_SECONDS = 0.01
+_WATCH_PAUSE_SECONDS = 0.01
 # A client gives its last exports up to five seconds.
 _FLUSH_SECONDS = 5
 _SCAN_PAUSE_SECONDS = 0.05
@@ -47,7 +96,7 @@ class ClientWatch(BackgroundThread):
 
     def _run(self) -> None:
         noted = None
-        while not self._closing.wait(_PAUSE_SECONDS):
+        while not self._closing.wait(_WATCH_PAUSE_SECONDS):
             if (stamp := records_stamp(self._claude_folder)) != noted:
                 noted = stamp
                 self._note_ours()

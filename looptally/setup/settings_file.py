@@ -16,7 +16,7 @@ _CHANGED = "# changed by setup from "
 _HEADING = "# Defaults for every looptally command. LOOPTALLY_SOME_NAME is some-name here, and the variable wins.\n"
 
 
-def remember(choices: Mapping[str, object], usual: Mapping[str, object]) -> None:
+def save(choices: Mapping[str, object], usual: Mapping[str, object]) -> None:
     """A `usual` choice gets no new line. A line that the user wrote keeps its earlier value in a comment."""
     with _editing() as document:
         spellings = {config.key_of(key): key for key in document}
@@ -40,7 +40,7 @@ def has_lines() -> bool:
     return False
 
 
-def forget() -> None:
+def remove() -> None:
     with _editing() as document:
         for key in list(document):
             trivia = _item(document, key).trivia
