@@ -8,8 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from mapping.model.errors import UserError
+from receiver.limits import Refusal, RefusedError
 from receiver.peers import Address, can_identify_peers, is_trusted, socket_user
-from receiver.refusals import Refusal, RefusedError
 from storage.delivery import DEFAULT_REALM
 
 MIN_TOKEN_LENGTH = 16
@@ -22,7 +22,7 @@ _MAX_FILE_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True, repr=False)
-class Entry:
+class TokenEntry:
     text: str
     origin: str = ""  # its file and line, as the start of a message
 
@@ -42,12 +42,12 @@ class Access:
 
     def __init__(
         self,
-        ingest_entries: Iterable[str | Entry] = (),
-        read_entries: Iterable[str | Entry] = (),
+        ingest_entries: Iterable[str | TokenEntry] = (),
+        read_entries: Iterable[str | TokenEntry] = (),
         *,
         any_user: bool = False,
     ) -> None:
-        given: list[tuple[Entry, Grant]] = []
+        given: list[tuple[TokenEntry, Grant]] = []
         for entry in _entries(ingest_entries):
             names, digest = _parse(entry, "an ingest token", "NAME=TOKEN")
             if len(names) != 1:
@@ -108,7 +108,7 @@ def bearer_token(authorization: str | None) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def entries_in_file(path: Path) -> list[Entry]:
+def entries_in_file(path: Path) -> list[TokenEntry]:
     """One entry a line; `#` starts a comment."""
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -118,23 +118,23 @@ def entries_in_file(path: Path) -> list[Entry]:
     if len(text) > _MAX_FILE_CHARACTERS:
         raise UserError(f"the token file {path} is larger than 1 MiB")
     lines = enumerate((line.partition("#")[0].strip() for line in text.splitlines()), 1)
-    entries = [Entry(line, f"{path}, line {number}: ") for number, line in lines if line]
+    entries = [TokenEntry(line, f"{path}, line {number}: ") for number, line in lines if line]
     if not entries:
         raise UserError(f"the token file {path} holds no token")
     return entries
 
 
-def _entries(values: Iterable[str | Entry]) -> Iterator[Entry]:
+def _entries(values: Iterable[str | TokenEntry]) -> Iterator[TokenEntry]:
     for value in values:
-        if isinstance(value, Entry):
+        if isinstance(value, TokenEntry):
             yield value
         elif value.strip():
-            yield from map(Entry, value.split())
+            yield from map(TokenEntry, value.split())
         else:
             raise UserError("a token is empty; is its variable set?")
 
 
-def _parse(entry: Entry, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
+def _parse(entry: TokenEntry, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
     # Neither a quote nor a space can be part of a name or token, so those around the parts are dropped.
     text = "".join(part.strip() for part in re.split("([=,])", _QUOTED.sub(r"\2", entry.text)))
     if text.endswith("=") and text.count("=") == 1 and len(text) != _BASE64_OF_32_BYTES:

@@ -11,8 +11,7 @@ from looptally.display.text import counted, warn
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.realm import assign_realms
-from receiver.transcripts.stamps import unread
+from receiver.transcripts.selection import assign_realms, unread
 from storage.store import Store
 
 FOLDERS_KEY = "import-first"
@@ -52,11 +51,11 @@ def import_new(store: Store, folder: Path, keep: Keep, progress: Progress) -> in
     for realm, own in assign_realms(store, transcripts, config.setting("history-realm")).items():
         if new := list(unread(own, store.file_stamps(realm), keep)):
             # Loaded late, since mostly there is nothing to read.
-            from receiver.transcripts.importer import Order, newest_first
-            from receiver.transcripts.workers import import_all
+            from receiver.transcripts.importer import ImportOptions, newest_first
+            from receiver.transcripts.parallel import import_all
 
             with progress(sum(transcript.size for transcript in new)) as advance:
-                report = import_all(store, Order(realm, keep), newest_first(new), advance)
+                report = import_all(store, ImportOptions(realm, keep), newest_first(new), advance)
             store.catch_up([realm])
             files_read += len(new)
             unreadable += report.unreadable_files

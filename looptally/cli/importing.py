@@ -20,11 +20,11 @@ from mapping.model import keys
 from mapping.model.errors import UserError
 from mapping.model.record import Drop
 from receiver.access import REALM
-from receiver.files.importer import Fault, FileImport, FileReport
+from receiver.files.importer import FileFault, FileImport, FileReport
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportReport, Order, to_be_read
-from receiver.transcripts.realm import assign_realms
-from receiver.transcripts.workers import import_all
+from receiver.transcripts.importer import ImportOptions, ImportReport, to_be_read
+from receiver.transcripts.parallel import import_all
+from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
 from storage.prices.lists import PriceList, read_price_file
 from storage.reports.parameters import Range
@@ -103,7 +103,7 @@ def import_transcripts(
         for realm, own in by_realm.items():
             if realm != (chosen_realm or DEFAULT_REALM):
                 print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
-            order = Order(realm, keep, wanted.start, wanted.end)
+            order = ImportOptions(realm, keep, wanted.start, wanted.end)
             changed = to_be_read(store, order, own)
             with progress_bar(sum(transcript.size for transcript in changed)) as advance:
                 report.add(import_all(store, order, changed, advance))
@@ -205,7 +205,7 @@ def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged:
         print(f"Nothing to import {'in that range ' if ranged else ''}from {files}.")
     if report.bad_line_count:
         print(f"Could not read {counted(report.bad_line_count, 'line')} in full.")
-    if not report.records_read and any(bad.fault is Fault.UNKNOWN_SHAPE for bad in report.bad_lines):
+    if not report.records_read and any(bad.fault is FileFault.UNKNOWN_SHAPE for bad in report.bad_lines):
         print("Transcripts are not named one by one: run `looptally import`, with --claude-dir for another folder.")
     if invalid := report.dropped[Drop.INVALID_VALUE]:
         print(f"Left out {counted(invalid, 'value')} that failed the checks.")

@@ -71,7 +71,8 @@ def serve(**options: Any) -> None:
       looptally serve --host 0.0.0.0 --ingest-token-file senders.txt
     """
     # Loaded late, since the list of commands would wait for it.
-    from looptally.server import allocator, running
+    from looptally.server import running
+    from receiver import tuning
 
     given = SimpleNamespace(**options)
     if given.forward_header and not given.forward:
@@ -99,7 +100,7 @@ def serve(**options: Any) -> None:
         forwarding=Forwarding(given.forward, headers, given.forward_cache_write_key) if given.forward else None,
         json_logs=given.log_format == "json",
     )
-    allocator.share_one_heap()
+    tuning.share_one_heap()
     running.serve(settings)
 
 

@@ -11,7 +11,7 @@ from looptally.demo.telemetry import OtlpRecord, TurnTelemetry, exports, write_t
 from mapping.filter.names import Keep
 from receiver.otlp.ingest import to_delivery
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import Order, TranscriptImport
+from receiver.transcripts.importer import ImportOptions, TranscriptImport
 from storage.delivery import DEFAULT_REALM
 from storage.store import Store
 
@@ -40,7 +40,7 @@ class Feed:
             write_transcript(self._claude_folder, session)
         wanted = {session.id for session in sessions if session.sources in ("history", "both")}
         transcripts = [found for found in find_transcripts(self._claude_folder).transcripts if found.stem in wanted]
-        TranscriptImport(self._store, Order(DEFAULT_REALM, KEEP)).run(transcripts)
+        TranscriptImport(self._store, ImportOptions(DEFAULT_REALM, KEEP)).run(transcripts)
         self.send_until(self._now)
         return sessions
 

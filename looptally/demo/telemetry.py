@@ -10,7 +10,7 @@ import msgspec
 
 from looptally.demo.sessions import DemoRequest, DemoSession, DemoToolCall, DemoTurn, with_subagents
 from mapping.model import keys
-from receiver.otlp.decoding import SIGNALS, Signal
+from receiver.otlp.encoding import SIGNALS, Signal
 from receiver.otlp.ingest import Export
 from storage.delivery import DEFAULT_REALM
 

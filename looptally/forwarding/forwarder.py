@@ -3,17 +3,88 @@
 import logging
 import random
 import time
-from collections.abc import Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
-from looptally.forwarding.backlog import Backlog
 from looptally.forwarding.destination import Destination, NotDeliveredError
 from looptally.forwarding.spans import encode
 from looptally.forwarding.target import CacheWriteKey
 from mapping.canonical import rfc3339
+from mapping.model.record import Record
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
 from storage.reports.view import ForwardStatus, Rejections
 from storage.store import SpanBatch, Store
+
+_SPANS_A_REQUEST = 512
+_STRIKES_TO_BLAME = 3
+
+
+@dataclass(frozen=True)
+class _Part:
+    spans: list[Record]
+    taken_at_failure: int | None = None  # how many parts had been taken when these spans last failed
+    strikes: int = 0  # failures with other spans taken in between, which an outage does not explain
+
+
+class SendQueue:
+    """A queue of parts. It lives in memory, so after a restart the batch is sent from its start."""
+
+    def __init__(self) -> None:
+        self.room = _SPANS_A_REQUEST  # how large a batch to ask for
+        self._spans: list[Record] = []
+        self._parts: deque[_Part] = deque()
+        self._taken = 0
+
+    def follow(self, batch: SpanBatch) -> None:
+        """Keep the progress made, though the batch grows as spans arrive and shrinks when a session is forgotten."""
+        is_wanted, is_known = _among(batch.spans), _among(self._spans)
+        kept = (replace(part, spans=list(filter(is_wanted, part.spans))) for part in self._parts)
+        self._parts = deque(part for part in kept if part.spans)
+        new = [span for span in batch.spans if not is_known(span)]
+        self._parts += (_Part(new[at : at + _SPANS_A_REQUEST]) for at in range(0, len(new), _SPANS_A_REQUEST))
+        self._spans = batch.spans
+
+    def reach_past_suspects(self, waiting_spans: int) -> None:
+        """Make room for later spans once only single spans that have failed are left."""
+        suspects = [len(part.spans) == 1 and part.taken_at_failure is not None for part in self._parts]
+        if suspects and all(suspects) and waiting_spans > self.room:
+            self.room *= 2
+
+    def first(self) -> list[Record]:
+        return self._parts[0].spans if self._parts else []
+
+    def remove_first(self, *, was_taken: bool) -> None:
+        self._parts.popleft()
+        self._taken += was_taken
+
+    def halve_first(self) -> None:
+        self._parts.extendleft(reversed(_halves(self._parts.popleft())))
+
+    def blame_or_postpone_first(self) -> bool:
+        """Note a failure. Return True if it is one span's fault; else the part goes to the back, in halves."""
+        part = self._parts[0]
+        strikes = part.strikes + (part.taken_at_failure not in (None, self._taken))
+        if len(part.spans) == 1 and strikes > part.strikes and strikes >= _STRIKES_TO_BLAME:
+            return True
+        self._parts.popleft()
+        self._parts += _halves(_Part(part.spans, self._taken, strikes))
+        return False
+
+
+def _halves(part: _Part) -> list[_Part]:
+    middle = len(part.spans) // 2
+    return [replace(part, spans=spans) for spans in (part.spans[:middle], part.spans[middle:]) if spans]
+
+
+def _among(spans: list[Record]) -> Callable[[Record], bool]:
+    """A record cannot be hashed, and conflicting variants share an id."""
+    by_id = defaultdict(list)
+    for span in spans:
+        by_id[span.trace_id, span.span_id].append(span)
+    return lambda span: span in by_id.get((span.trace_id, span.span_id), ())
+
 
 _POLL_SECONDS = 0.5
 _MAX_BACKOFF_SECONDS = 30.0
@@ -34,7 +105,7 @@ class Forwarder(BackgroundThread):
         self._destination = Destination(url, headers)
         self._store, self._cache_write_key = store, cache_write_key
         self._outbox = store.outbox(self._destination.id)
-        self._backlogs: dict[str, Backlog] = {}
+        self._backlogs: dict[str, SendQueue] = {}
         self._sent, self._started = 0, time.time_ns()
         self.rejections: dict[str, Rejections] = {}
         self.failures = FailureLog("forwarding is behind, and spans wait in the store: %s", "forwarding works again")
@@ -94,7 +165,7 @@ class Forwarder(BackgroundThread):
         """Give each realm one turn, and return whether anything was sent."""
         progressed = False
         waiting = self._outbox.waiting()
-        self._backlogs = {realm: self._backlogs.get(realm) or Backlog() for realm in waiting}
+        self._backlogs = {realm: self._backlogs.get(realm) or SendQueue() for realm in waiting}
         # In random order, so that a realm that always fails does not starve those behind it.
         for realm in random.sample(list(waiting), len(waiting)):
             backlog = self._backlogs[realm]
@@ -105,7 +176,7 @@ class Forwarder(BackgroundThread):
                     progressed = True
         return progressed
 
-    def _deliver(self, batch: SpanBatch, backlog: Backlog) -> None:
+    def _deliver(self, batch: SpanBatch, backlog: SendQueue) -> None:
         backlog.follow(batch)
         while backlog.first():
             try:
@@ -120,7 +191,7 @@ class Forwarder(BackgroundThread):
         self._outbox.mark_done(batch)
         del self._backlogs[batch.realm]
 
-    def _send_first(self, realm: str, backlog: Backlog) -> None:
+    def _send_first(self, realm: str, backlog: SendQueue) -> None:
         spans = backlog.first()
         try:
             rejected = min(len(spans), self._destination.send(encode(realm, spans, self._cache_write_key)))
@@ -136,7 +207,7 @@ class Forwarder(BackgroundThread):
         else:
             self._settle_first(backlog, rejected)
 
-    def _settle_first(self, backlog: Backlog, rejected: int, status: int | None = None) -> None:
+    def _settle_first(self, backlog: SendQueue, rejected: int, status: int | None = None) -> None:
         sent = len(backlog.first()) - rejected
         backlog.remove_first(was_taken=sent > 0)
         self._sent += sent

@@ -24,13 +24,13 @@ from mapping.model.errors import UserError
 from mapping.model.record import Batch
 from receiver.access import Access
 from receiver.commits import CommitQueue
+from receiver.import_writer import ImportWriter
+from receiver.limits import Refusal
+from receiver.otlp.http import OtlpHttp
 from receiver.otlp.ingest import Receiver
-from receiver.otlp.over_http import OtlpHttp
-from receiver.pacing import ImportWriter
-from receiver.refusals import Refusal
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportReport, Order, TranscriptImport
-from receiver.transcripts.realm import realm_for
+from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
+from receiver.transcripts.selection import realm_for
 from storage.delivery import DEFAULT_REALM, Delivery
 from storage.store import Store
 
@@ -113,7 +113,7 @@ def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
 
 def fill_in(store: Store, claude_folder: Path, sessions: Set[str], keep: Keep) -> ImportReport:
     """A resumed session is read whole, since its earlier turns explain the context of the new ones."""
-    job = TranscriptImport(store, Order(DEFAULT_REALM, keep))
+    job = TranscriptImport(store, ImportOptions(DEFAULT_REALM, keep))
     job.run(
         [
             each

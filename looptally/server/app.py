@@ -1,19 +1,47 @@
 """Puts the routes together behind the access check."""
 
+import asyncio
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
 
-from looptally.web import api, probes
+from looptally.web import api
 from looptally.web.access import AccessMiddleware
+from looptally.web.api import problem_response
 from looptally.web.pages import routes as pages
-from looptally.web.problems import problem_response
-from looptally.web.state import AppState
+from looptally.web.state import AppState, state_of
 from storage.errors import StoreError
 from storage.reports.parameters import NotFoundError, ParameterError
 from storage.reports.status import own_version
+
+_probes = APIRouter()
+
+
+@_probes.get("/healthz")
+async def healthz(request: Request) -> Response:
+    return PlainTextResponse("ok\n")
+
+
+@_probes.get("/readyz")
+async def readyz(request: Request) -> Response:
+    state = state_of(request)
+    try:
+        # On the loop's own threads, so that slow queries cannot make the server look down.
+        await asyncio.to_thread(state.store.realms)
+    except StoreError:
+        return PlainTextResponse("the store cannot be read\n", 503)
+    if state.commits.failure:
+        return PlainTextResponse("the store cannot be written\n", 503)
+    return PlainTextResponse("ok\n")
+
+
+@_probes.get("/metrics")
+def metrics(request: Request) -> Response:
+    return Response(state_of(request).render_metrics(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 class _App(FastAPI):
@@ -32,7 +60,7 @@ def create_app(state: AppState) -> AccessMiddleware:
         redirect_slashes=False,
     )
     app.include_router(api.router())
-    for router in (probes.router, pages.router):
+    for router in (_probes, pages.router):
         app.include_router(router, include_in_schema=False)
     app.mount("/static", pages.STATIC_FILES)
     app.state.shared = state

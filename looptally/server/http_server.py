@@ -3,14 +3,112 @@
 import asyncio
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any, Final
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from looptally.server.connections import FIRST_HEAD_SECONDS
-from receiver.refusals import Refusal
+from receiver.limits import Refusal
+
+IDLE_SECONDS: Final = 75
+DRAIN_SECONDS: Final = 8
+FIRST_HEAD_SECONDS: Final = 10
+_REQUEST_SECONDS = 120
+_MAX_HEAD_BYTES = 2**17
+_MAX_ADDRESS_BYTES = 2**16 - 1  # what the parser takes
+_MAX_CONNECTIONS = 4096
+_HTTP2_PREFACE = b"PRI * HTTP/2"
+
+
+def connection_limit() -> int:
+    """Raise the limit on open files, and return how many connections each port may have."""
+    if sys.platform == "win32":
+        return 400
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * _MAX_CONNECTIONS + 2048
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return soft * 2 // 5
+    return _MAX_CONNECTIONS
+
+
+def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], None]) -> type[asyncio.Protocol]:
+    # Those that wait for their peer, the longest first. The others wait for us.
+    waiting: dict[HttpToolsProtocol, None] = {}
+
+    class GuardedProtocol(HttpToolsProtocol):
+        _timer: asyncio.TimerHandle | None = None
+        _head_bytes = 0  # since the last byte of a body: a chunked body's own lines and trailers count too
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._wait_for_peer(FIRST_HEAD_SECONDS)
+            if len(self.connections) > max_connections:
+                # Making room beats refusing: a newcomer may be an export, and the longest silent is not.
+                longest = next(iter(waiting))
+                del waiting[longest]
+                longest.transport.abort()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            waiting.pop(self, None)
+            if self._timer:
+                self._timer.cancel()
+            super().connection_lost(exc)
+
+        def data_received(self, data: bytes) -> None:
+            if self.cycle is None and data.startswith(_HTTP2_PREFACE):
+                count_refusal(Refusal.WRONG_PORT)
+                self.send_400_response(Refusal.WRONG_PORT.message)
+                return
+            self._head_bytes += len(data)
+            super().data_received(data)
+            if self._head_bytes > _MAX_HEAD_BYTES and not self.transport.is_closing():
+                self.send_400_response("the request's head is too large")
+
+        def on_headers_complete(self) -> None:
+            self._head_bytes = 0
+            self._wait_for_peer(_REQUEST_SECONDS)
+            super().on_headers_complete()
+
+        def on_body(self, body: bytes) -> None:
+            self._head_bytes = 0
+            super().on_body(body)
+
+        def on_message_complete(self) -> None:
+            if not self.cycle.response_complete:
+                waiting.pop(self, None)
+            super().on_message_complete()
+
+        def on_response_complete(self) -> None:
+            if self in self.connections:
+                self._wait_for_peer(IDLE_SECONDS + FIRST_HEAD_SECONDS)
+            super().on_response_complete()
+
+        def send_400_response(self, msg: str) -> None:
+            is_long = len(getattr(self, "url", b"")) > _MAX_ADDRESS_BYTES
+            super().send_400_response("the address exceeds 64 KiB; ask with fewer values" if is_long else msg)
+
+        def shutdown(self) -> None:
+            # A sender tries again after a broken connection, but not after the 500 that uvicorn would end with.
+            self.loop.call_later(DRAIN_SECONDS, self.transport.abort)
+            super().shutdown()
+
+        def _wait_for_peer(self, seconds: float) -> None:
+            waiting.pop(self, None)
+            waiting[self] = None
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self.loop.call_later(seconds, self.transport.abort)
+
+    return GuardedProtocol
+
 
 _RETRY_SECONDS = 0.1
 

@@ -11,11 +11,11 @@ import anyio.to_thread
 import uvicorn
 
 from looptally.asking.warnings import damage_warnings, use_prices
+from looptally.claude_code.variables import connection_advice
 from looptally.server import listeners
 from looptally.server.app import create_app
-from looptally.server.connections import DRAIN_SECONDS, IDLE_SECONDS, connection_limit, guarded_protocol
-from looptally.server.greeting import greet
-from looptally.server.http_server import HttpServer
+from looptally.server.http_server import DRAIN_SECONDS, IDLE_SECONDS, HttpServer, connection_limit, guarded_protocol
+from looptally.server.listeners import bracketed
 from looptally.server.logs import configure_logs
 from looptally.server.metrics import Metrics
 from looptally.server.retention import Retention
@@ -24,9 +24,9 @@ from looptally.server.updating import BackgroundUpdater
 from looptally.web.state import AppState
 from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
-from receiver.otlp import over_grpc
+from receiver.otlp.grpc import add_services, create_server
 from receiver.otlp.ingest import Receiver
-from receiver.transcripts.follower import TranscriptFollower
+from receiver.transcripts.importer import TranscriptFollower
 from storage.delivery import DEFAULT_REALM
 from storage.store import Store
 
@@ -98,9 +98,9 @@ async def _listen(
 ) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = _QUERY_THREADS
     address, http_port = http_socket.getsockname()[:2]
-    grpc_server = over_grpc.create_server(limit)
+    grpc_server = create_server(limit)
     grpc_port = listeners.add_grpc_port(grpc_server, settings, address)
-    over_grpc.add_services(grpc_server, state.receiver, (address, grpc_port))
+    add_services(grpc_server, state.receiver, (address, grpc_port))
     await grpc_server.start()
     # These change the store, so they start only once it is sure that this server will run.
     _start_upkeep(settings, state, opened)
@@ -123,3 +123,46 @@ def _start_upkeep(settings: Settings, state: AppState, opened: ExitStack) -> Non
     if settings.transcripts_folder:
         follower = TranscriptFollower(store, settings.transcripts_folder, realm, settings.keep)
         state.failures["transcripts_failing"] = opened.enter_context(closing(follower)).failures
+
+
+def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> None:
+    host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else bracketed(settings.host)
+    endpoint = f"{'https' if settings.tls_cert else 'http'}://{host}:{http_port}"
+    if settings.json_logs:
+        fields = {"host": settings.host, "http_port": http_port, "grpc_port": grpc_port, "store": location}
+        log.info("listening", extra={"fields": fields})
+    elif settings.is_demo:
+        print(
+            f"looptally is serving generated demo data on {endpoint}\nPress Ctrl+C to stop and remove it.", flush=True
+        )
+    else:
+        print("\n".join(_lines(settings, location, endpoint, f"{host}:{grpc_port}")), flush=True)
+    access = settings.access
+    if not access.is_open and all(grant.writes_to for grant in access.grants):
+        log.warning("nobody can read the pages or the API, since there is no --read-token")
+    elif not access.ingest_realms:
+        log.warning("nobody can send telemetry, since there is no --ingest-token")
+    if access.is_exposed and not settings.is_demo:
+        log.warning("every user of this machine may read and write; `looptally setup` makes tokens against that")
+    elif not settings.on_loopback and settings.no_auth:
+        log.warning("anyone who can reach %s may read and write", settings.host)
+    elif not settings.on_loopback and not settings.tls_cert:
+        log.warning("tokens travel in the clear unless a proxy adds TLS; see --tls-cert")
+
+
+def _lines(settings: Settings, location: str, endpoint: str, grpc_target: str) -> list[str]:
+    connect, exports = connection_advice(
+        endpoint, needs_token=not settings.access.is_open, keeps_projects="project" in settings.keep.kinds
+    )
+    kept = [*sorted(settings.keep.kinds), *settings.keep.labels]
+    return [
+        "looptally is listening",
+        f"  Pages, API, OTLP/HTTP  {endpoint}",
+        f"  OTLP/gRPC              {grpc_target}",
+        f"  Data                   {location}",
+        *([f"  Names kept             {', '.join(kept)}"] if kept else []),
+        *([f"  Transcripts            {settings.transcripts_folder}"] if settings.transcripts_folder else []),
+        "",
+        f"If Claude Code is not connected yet, run `{connect}` once, or start it with:",
+        *(f"  {line}" for line in exports),
+    ]

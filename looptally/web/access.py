@@ -11,8 +11,8 @@ from looptally.urls import is_loopback
 from looptally.web import cookie
 from looptally.web.state import AppState
 from receiver.access import bearer_token
-from receiver.otlp.over_http import OtlpHttp, is_export, refusal_response
-from receiver.refusals import Refusal, RefusedError
+from receiver.limits import Refusal, RefusedError
+from receiver.otlp.http import OtlpHttp, is_export, refusal_response
 
 _OPEN_PATHS = ("/healthz", "/readyz", "/sign-in", "/sign-out")
 _OPEN_PREFIX = "/static/"

@@ -2,19 +2,50 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import fastapi
 import msgspec
 from fastapi import APIRouter, Request, Response, Security
+from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from typing_extensions import TypedDict
 
 from looptally.web.health import server_status
-from looptally.web.problems import Problem, Refused
-from looptally.web.queries import model_of, only_value
+from looptally.web.queries import model_of, only_value, parameter_error
 from looptally.web.state import reader_for
 from storage.reports import table as reports
-from storage.reports.parameters import LoopLookup, is_list
+from storage.reports.parameters import LoopLookup, NotFoundError, ParameterError, is_list
+
+
+class Problem(TypedDict):
+    message: str
+    parameter: NotRequired[str]
+
+
+class Refused(TypedDict):
+    """The access check answers as OTLP does, for exports and queries alike."""
+
+    code: int
+    message: str
+
+
+async def problem_response(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        _, name, *_ = first["loc"]
+        error = parameter_error(name, first)
+    if isinstance(error, ParameterError):
+        return JSONResponse(Problem(message=str(error), parameter=error.parameter), 422)
+    if isinstance(error, HTTPException):
+        return JSONResponse(Problem(message=error.detail), error.status_code, error.headers)
+    if isinstance(error, NotFoundError):
+        return JSONResponse(Problem(message=str(error)), 404)
+    # The error's own text names the store's location, which is for the operator.
+    return JSONResponse(Problem(message="the store cannot be read just now; try again"), 503, {"retry-after": "1"})
+
 
 _ERRORS: dict[int | str, dict[str, Any]] = {
     400: {"description": "An address of more than 64 KiB", "content": {"text/plain": {}}},

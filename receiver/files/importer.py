@@ -17,11 +17,9 @@ from mapping.model.record import Batch, Drop, Erasure
 from mapping.reimport import read_erasure, read_json
 from receiver.access import REALM
 from receiver.files.documents import Unreadable, documents
-from receiver.limits import MAX_BODY_BYTES
-from receiver.otlp.from_json import JsonRequest
-from receiver.otlp.json_texts import without_long_texts
-from receiver.pacing import ImportWriter
-from receiver.refusals import Refusal, RefusedError
+from receiver.import_writer import ImportWriter
+from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
+from receiver.otlp.json import JsonRequest, without_long_texts
 from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
 from storage.store import Store
 
@@ -30,7 +28,7 @@ _FAULTS_LISTED = 20
 _NAME_KEYS_LISTED = 64
 
 
-class Fault(StrEnum):
+class FileFault(StrEnum):
     NOT_JSON = "not a JSON object in UTF-8, uncompressed"
     UNKNOWN_SHAPE = "neither an exported record nor an OTLP/JSON request"
     TOO_LONG = f"longer than {MAX_BODY_BYTES >> 20} MiB"
@@ -42,7 +40,7 @@ class Fault(StrEnum):
 class BadLine(NamedTuple):
     file: str
     line: int
-    fault: Fault
+    fault: FileFault
 
 
 @dataclass
@@ -94,22 +92,22 @@ class FileImport:
         for realm, horizon in self._horizons.items():
             self._store.remember_erasure(realm, Erasure(horizon=horizon))
 
-    def _read_document(self, document: bytes | Unreadable) -> Fault | None:
+    def _read_document(self, document: bytes | Unreadable) -> FileFault | None:
         if isinstance(document, Unreadable):
-            return Fault.TOO_LONG if document is Unreadable.TOO_LONG else Fault.NOT_JSON
+            return FileFault.TOO_LONG if document is Unreadable.TOO_LONG else FileFault.NOT_JSON
         outline = decode_document(_decode_outline, document)
         if outline is None:
-            return Fault.NOT_JSON
+            return FileFault.NOT_JSON
         return self._read_exported(document) if len(outline.record_kind) else self._read_request(document)
 
-    def _read_exported(self, document: bytes) -> Fault | None:
+    def _read_exported(self, document: bytes) -> FileFault | None:
         exported = decode_document(_decode_record, document) if len(document) <= _MAX_RECORD_BYTES else None
         if exported is None:
-            return Fault.BAD_RECORD
+            return FileFault.BAD_RECORD
         is_erasure = exported.get("record_kind") == "erasure"
         realm = self._realm or exported.get("realm", DEFAULT_REALM)
         if not isinstance(realm, str) or not (REALM.fullmatch(realm) or (is_erasure and realm == NO_REALM)):
-            return Fault.BAD_REALM
+            return FileFault.BAD_REALM
         if is_erasure:
             return self._add_erasure(realm, read_erasure(exported))
         batch = Batch()
@@ -119,27 +117,27 @@ class FileImport:
             left_out.update(key for key in exported["attributes"] if names.is_name(key) and not self._keep.allows(key))
         return self._add(realm, batch)
 
-    def _add_erasure(self, realm: str, erasure: Erasure | None) -> Fault | None:
+    def _add_erasure(self, realm: str, erasure: Erasure | None) -> FileFault | None:
         if erasure is None:
-            return Fault.BAD_RECORD
+            return FileFault.BAD_RECORD
         self._store.remember_erasure(self._moved.get(realm, realm), Erasure(erasure.tombstones))
         # In a store that has other data, another store's prune would keep everyone's old history out.
         if self._is_new_store:
             self._horizons[realm] = max(erasure.horizon, self._horizons.get(realm, 0))
         return None
 
-    def _read_request(self, document: bytes) -> Fault | None:
+    def _read_request(self, document: bytes) -> FileFault | None:
         try:
             request = JsonRequest(None, without_long_texts(document))
             batch = to_canonical(request, self._keep)
         except RefusedError as error:
-            return Fault.UNKNOWN_SHAPE if error.refusal is Refusal.NOT_JSON else Fault.TOO_MUCH
+            return FileFault.UNKNOWN_SHAPE if error.refusal is Refusal.NOT_JSON else FileFault.TOO_MUCH
         if not request.signals:
-            return Fault.UNKNOWN_SHAPE
+            return FileFault.UNKNOWN_SHAPE
         self.report.has_otlp = True
         return self._add(self._realm or DEFAULT_REALM, batch)
 
-    def _add(self, realm: str, batch: Batch) -> Fault | None:
+    def _add(self, realm: str, batch: Batch) -> FileFault | None:
         realm = self._moved.get(realm, realm)
         self.report.dropped.update(batch.dropped)
         for item in batch.records:
@@ -148,7 +146,7 @@ class FileImport:
         for point in batch.points:
             if self._since <= point.time < self._until:
                 self._batch_with_room(realm).points.append(point)
-        return Fault.BAD_RECORD if batch.rejected else None
+        return FileFault.BAD_RECORD if batch.rejected else None
 
     def _batch_with_room(self, realm: str) -> Batch:
         if self._waiting_items >= self._writer.records_a_commit:

@@ -1,24 +1,24 @@
 """The pipeline that every export goes through: decode, filter, map, commit."""
 
 import asyncio
+import io
 import logging
 import time
+import zlib
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Protocol
+from typing import Final, Literal, Protocol
 
 from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
 from mapping.model.record import Batch, Drop
 from receiver.access import Access
 from receiver.commits import CommitQueue
+from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
 from receiver.otlp.admission import Admission
-from receiver.otlp.compression import inflate
-from receiver.otlp.decoding import Signal
-from receiver.otlp.from_json import JsonRequest
-from receiver.otlp.from_protobuf import ProtobufRequest
-from receiver.otlp.json_texts import without_long_texts
-from receiver.refusals import Refusal, RefusedError
+from receiver.otlp.encoding import Signal
+from receiver.otlp.json import JsonRequest, without_long_texts
+from receiver.otlp.protobuf import ProtobufRequest
 from storage.delivery import NO_REALM, OF_A_READER, Delivery
 from storage.errors import StoreError
 
@@ -93,3 +93,36 @@ class Receiver:
     def count_refused_reader(self, refusal: Refusal) -> None:
         self._commits.count_refusal(NO_REALM, refusal.reason + OF_A_READER)
         self.observer.refused(refusal)
+
+
+# The value that zlib needs for each Content-Encoding; 0 for none.
+WINDOW_BITS: Final = {"": 0, "none": 0, "identity": 0, "gzip": 31, "deflate": 15}
+_MAX_MEMBERS = 64
+_STEP_BYTES = 2**20
+
+
+def inflate(body: bytes, window_bits: int) -> bytes:
+    if not window_bits:
+        return body
+    # Unlike a join of parts, this never holds the result twice.
+    inflated, rest = io.BytesIO(), memoryview(body)
+    # A gzip body may be several streams in a row.
+    for _ in range(_MAX_MEMBERS):
+        if not rest:
+            return inflated.getvalue()
+        stream = zlib.decompressobj(window_bits)
+        while not stream.eof:
+            # zlib copies the input that it leaves, so it gets only a step of that too.
+            given = rest[:_STEP_BYTES]
+            try:
+                written = inflated.write(stream.decompress(given, _STEP_BYTES))
+            except zlib.error:
+                break
+            rest = rest[len(given) - len(stream.unused_data if stream.eof else stream.unconsumed_tail) :]
+            if inflated.tell() > MAX_BODY_BYTES:
+                raise RefusedError(Refusal.TOO_LARGE)
+            if not rest and not written:
+                break
+        if not stream.eof:
+            break
+    raise RefusedError(Refusal.BAD_COMPRESSION)

@@ -5,9 +5,9 @@ from typing import Final
 import msgspec
 
 from mapping.model.record import REJECTIONS, Batch
+from receiver.limits import Refusal
 from receiver.otlp import messages_pb2 as messages
-from receiver.otlp.decoding import Signal
-from receiver.refusals import Refusal
+from receiver.otlp.encoding import Signal
 
 JSON: Final = "application/json"
 PROTOBUF: Final = "application/x-protobuf"

@@ -41,15 +41,17 @@ class Transcript(NamedTuple):
         return Path(self.path).with_name(self.stem + _SIDECAR)
 
 
-class Found(NamedTuple):
+class FoundTranscripts(NamedTuple):
     transcripts: list[Transcript]  # the oldest first
     unreadable_folders: int
 
 
-def find_transcripts(claude_folder: Path) -> Found:
+def find_transcripts(claude_folder: Path) -> FoundTranscripts:
     walk = _Walk(_MAX_DEPTH)
     found = [each for folder in _project_folders(claude_folder) for each in walk.below(str(folder.resolve()))]
-    return Found(sorted(found, key=lambda transcript: (transcript.modified, transcript.path)), len(walk.unreadable))
+    return FoundTranscripts(
+        sorted(found, key=lambda transcript: (transcript.modified, transcript.path)), len(walk.unreadable)
+    )
 
 
 def session_transcripts(claude_folder: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Transcript]:

@@ -1,18 +1,23 @@
 """Imports the transcripts that are new or have grown."""
 
+import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
 from mapping.model import keys
+from mapping.model.errors import UserError
 from mapping.model.record import Batch, Drop
-from receiver.pacing import ImportWriter, Turn
-from receiver.transcripts.discovery import Transcript
+from receiver.background import BackgroundThread, FailureLog
+from receiver.import_writer import ImportWriter, WriteLock
+from receiver.transcripts.discovery import Transcript, find_transcripts
 from receiver.transcripts.reading import Chunk, DamagedLine, last_activity, read_transcript
-from receiver.transcripts.stamps import file_id, unread
+from receiver.transcripts.selection import assign_realms, file_id, unread
 from storage.delivery import Delivery
 from storage.store import Store
 
@@ -42,7 +47,7 @@ class ImportReport:
         self.damage = (self.damage + other.damage)[:_DAMAGE_LISTED]
 
 
-class Order(NamedTuple):
+class ImportOptions(NamedTuple):
     """What to import, and where to."""
 
     realm: str
@@ -51,9 +56,9 @@ class Order(NamedTuple):
     until: int = MAX_TIME + 1
 
 
-def to_be_read(store: Store, order: Order, transcripts: Iterable[Transcript]) -> list[Transcript]:
-    in_range = (transcript for transcript in transcripts if transcript.modified >= order.since)
-    return newest_first(unread(in_range, store.file_stamps(order.realm), order.keep))
+def to_be_read(store: Store, options: ImportOptions, transcripts: Iterable[Transcript]) -> list[Transcript]:
+    in_range = (transcript for transcript in transcripts if transcript.modified >= options.since)
+    return newest_first(unread(in_range, store.file_stamps(options.realm), options.keep))
 
 
 def newest_first(transcripts: Iterable[Transcript]) -> list[Transcript]:
@@ -64,10 +69,10 @@ def newest_first(transcripts: Iterable[Transcript]) -> list[Transcript]:
 class TranscriptImport:
     """One pass. Any method may raise StoreError, and nothing is lost by that or by an interruption."""
 
-    def __init__(self, store: Store, order: Order, turn: Turn | None = None) -> None:
+    def __init__(self, store: Store, options: ImportOptions, turn: WriteLock | None = None) -> None:
         self.report = ImportReport()
-        self._store, (self._realm, self._keep, self._since, self._until) = store, order
-        self._delivery = Delivery(order.realm, Batch(), "history")
+        self._store, (self._realm, self._keep, self._since, self._until) = store, options
+        self._delivery = Delivery(options.realm, Batch(), "history")
         self._writer = ImportWriter(store, turn)
 
     def run(
@@ -117,3 +122,50 @@ class TranscriptImport:
         report.records_added += self._writer.write(delivery)
         report.dropped += delivery.batch.dropped
         report.sessions.update(filter(None, (item.attributes.get(keys.SESSION) for item in delivery.batch.records)))
+
+
+_MIN_PAUSE_SECONDS = 2.0
+_MAX_PAUSE_SECONDS = 30.0
+# Looking through a large folder is done less often, so that it takes about this share of a core.
+_IDLE_SHARE = 0.003
+
+log = logging.getLogger("looptally")
+
+
+class TranscriptFollower(BackgroundThread):
+    def __init__(self, store: Store, claude_folder: Path, realm: str, keep: Keep) -> None:
+        self._store, self._claude_folder, self._realm, self._keep = store, claude_folder, realm, keep
+        self.failures = FailureLog("transcripts are not imported just now: %s")
+        super().__init__("transcripts")
+
+    def _run(self) -> None:
+        imported: list[Transcript] = []
+        is_first_look = True
+        while not self._closing.is_set():
+            started = time.thread_time()
+            transcripts, unreadable_folders = find_transcripts(self._claude_folder)
+            pause = (time.thread_time() - started) / _IDLE_SHARE
+            if is_first_look and not transcripts:
+                log.warning("no transcripts are in %s yet; --claude-dir names another folder", self._claude_folder)
+            is_first_look = False
+            try:
+                if transcripts != imported and self._import(transcripts):
+                    imported = transcripts
+                if unreadable_folders or transcripts != imported:
+                    raise UserError("some files or folders cannot be read; check their permissions")
+                self.failures.worked()
+            except Exception as error:
+                self.failures.failed(error)
+            self._closing.wait(min(max(pause, _MIN_PAUSE_SECONDS), _MAX_PAUSE_SECONDS))
+
+    def _import(self, transcripts: list[Transcript]) -> bool:
+        """Return whether every file could be read."""
+        unreadable_files = 0
+        for realm, own in assign_realms(self._store, transcripts, self._realm, log.info).items():
+            options = ImportOptions(realm, self._keep)
+            job = TranscriptImport(self._store, options)
+            job.run(to_be_read(self._store, options, own), stopping=self._closing.is_set)
+            for damage in job.report.damage:
+                log.warning("skipped %s", damage)
+            unreadable_files += job.report.unreadable_files
+        return not unreadable_files

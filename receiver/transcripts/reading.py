@@ -16,10 +16,9 @@ from mapping.filter import checks
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document, try_decode
 from mapping.model.record import Batch, Drop
-from receiver.lines import lines
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.projects import project_of
-from receiver.transcripts.stamps import file_id, reading_rules, stamp
+from receiver.transcripts.selection import file_id, reading_rules, stamp
 from storage.delivery import FileProgress
 from storage.hashing import hash64
 
@@ -149,3 +148,19 @@ def _sidecar(transcript: Transcript) -> Sidecar:
             return decode_document(_decode_sidecar, file.read(_MAX_SIDECAR_BYTES).encode()) or Sidecar()
     except OSError:
         return Sidecar()
+
+
+_SKIP_BYTES = 2**20
+
+
+def lines(file: BinaryIO, limit: int) -> Iterator[tuple[bytes | None, int, bool]]:
+    """Yield each line (None if it is too long), its size, and whether a line break ended it."""
+    while data := file.readline(limit + 1):
+        size = len(data)
+        if size <= limit:
+            yield data, size, data.endswith(b"\n")
+            continue
+        while not data.endswith(b"\n") and (data := file.readline(_SKIP_BYTES)):
+            size += len(data)
+        complete, data = bool(data), b""
+        yield None, size, complete

@@ -10,7 +10,7 @@ from looptally.asking.local import LocalReader
 from mapping.filter.names import Keep
 from receiver.otlp.ingest import Export, to_delivery
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import Order, TranscriptImport, to_be_read
+from receiver.transcripts.importer import ImportOptions, TranscriptImport, to_be_read
 from storage.delivery import DEFAULT_REALM
 from storage.reports import parameters
 from storage.reports import table as reports
@@ -59,7 +59,7 @@ class Pipeline:
     def import_history(self, claude_folder, *, stopping=lambda: False, **when):
         """Run one pass, and return its report. `when` is `since` and `until`."""
         wanted = parameters.Range(**when)
-        order = Order(DEFAULT_REALM, self.keep, wanted.start, wanted.end)
+        order = ImportOptions(DEFAULT_REALM, self.keep, wanted.start, wanted.end)
         job = TranscriptImport(self.store, order)
         job.run(to_be_read(self.store, order, find_transcripts(claude_folder).transcripts), stopping=stopping)
         self.store.catch_up()

@@ -8,7 +8,7 @@ from urllib.parse import SplitResult
 
 from looptally.http_client import Fault, HttpClient, NoReplyError
 from looptally.urls import is_loopback
-from receiver.otlp.decoding import GRPC_SERVICES
+from receiver.otlp.encoding import GRPC_SERVICES
 
 TIMEOUT_SECONDS = 3
 _LARGEST_REPLY_BYTES = 2**20

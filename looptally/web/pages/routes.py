@@ -11,6 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from looptally.web.access import wants_page
+from looptally.web.api import problem_response
 from looptally.web.pages import (
     activity,
     loop,
@@ -26,7 +27,6 @@ from looptally.web.pages import (
     why,
 )
 from looptally.web.pages.request import PageRequest
-from looptally.web.problems import problem_response
 from storage.errors import StoreError
 from storage.reports.parameters import NotFoundError, ParameterError
 

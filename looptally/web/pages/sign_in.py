@@ -9,7 +9,7 @@ from starlette.responses import RedirectResponse, Response
 from looptally.web import cookie
 from looptally.web.pages.request import PageRequest
 from looptally.web.state import state_of
-from receiver.refusals import Refusal, RefusedError
+from receiver.limits import Refusal, RefusedError
 
 _MAX_FORM_BYTES = 8192
 # A browser reads a second slash or a backslash as the start of another host, and skips tabs to find one.

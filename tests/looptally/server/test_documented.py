@@ -2,7 +2,7 @@
 
 import re
 
-from receiver.refusals import Refusal
+from receiver.limits import Refusal
 from tests.support.commands import looptally
 from tests.support.paths import DOCS
 

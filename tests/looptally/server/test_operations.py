@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from looptally.server.logs import Formatter, is_worth_a_line
 from mapping.model.record import Drop
-from receiver.refusals import Refusal
+from receiver.limits import Refusal
 from tests.support import otlp, wire
 from tests.support.captures import Capture
 from tests.support.server import JSON

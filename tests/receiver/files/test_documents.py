@@ -6,7 +6,7 @@ import json
 import pytest
 
 from receiver.files import documents
-from receiver.files import window as file_window
+from receiver.files import documents as file_window
 from receiver.files.documents import Unreadable
 
 OBJECTS = [{"n": n, "text": 'a "}{" \\', "inner": [{"a": {}}, {"b": "\u00e9"}]} for n in range(3)]

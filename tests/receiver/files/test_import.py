@@ -7,7 +7,7 @@ from mapping.filter.names import Keep
 from mapping.model.record import Batch
 from mapping.reimport import read_json
 from receiver.files import documents
-from receiver.pacing import ImportWriter
+from receiver.import_writer import ImportWriter
 from storage.delivery import Delivery
 from tests.support import otlp
 from tests.support.captures import BASIC, Capture

@@ -5,7 +5,7 @@ import pytest
 
 from looptally.asking.local import LocalReader
 from mapping.model.record import Batch
-from receiver.refusals import Refusal
+from receiver.limits import Refusal
 from storage.delivery import NO_REALM, OF_A_READER, Delivery
 from storage.reports import table as reports
 from storage.reports.parameters import Query

@@ -16,7 +16,7 @@ from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
 from mapping.model import keys
 from mapping.model.record import Batch
-from receiver.otlp.from_json import JsonRequest
+from receiver.otlp.json import JsonRequest
 from storage.delivery import Delivery
 from tests.support import otlp
 from tests.support.captures import CAPTURES

@@ -16,7 +16,7 @@ import pytest
 from looptally.measuring.measurement import RefusalCount, receiving
 from mapping.filter.names import Keep
 from receiver.access import Access
-from receiver.refusals import RefusedError
+from receiver.limits import RefusedError
 from storage.store import Store
 from tests.support import otlp
 from tests.support.commands import looptally

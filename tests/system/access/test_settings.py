@@ -6,7 +6,7 @@ from looptally.server.listeners import tls_context
 from looptally.server.settings import Settings
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file
-from receiver.refusals import RefusedError
+from receiver.limits import RefusedError
 from tests.support.server import Server
 from tests.system.access import team
 

@@ -5,7 +5,7 @@ import json
 
 from google.protobuf import json_format
 
-from receiver.otlp.decoding import SIGNALS
+from receiver.otlp.encoding import SIGNALS
 from tests.support.captures import CAPTURES
 from tests.support.otlp import REQUESTS
 from tests.system.fuzzing.targets import PLANTED

@@ -14,11 +14,11 @@ from mapping.claude_code.transcript.lines import MAX_LINE_BYTES, parse_line
 from mapping.claude_code.transcript.mapper import TranscriptMapper
 from mapping.claude_code.transcript.state import FileState, Sidecar
 from mapping.filter.names import KINDS, Keep
-from receiver.lines import lines
-from receiver.otlp.decoding import SIGNALS
+from receiver.limits import RefusedError
+from receiver.otlp.encoding import SIGNALS
 from receiver.otlp.ingest import Export, to_delivery
-from receiver.refusals import RefusedError
 from receiver.transcripts.projects import project_of
+from receiver.transcripts.reading import lines
 from storage.delivery import Delivery
 from storage.ledger.evidence import stored_record
 from storage.ledger.fold import fold

@@ -9,7 +9,7 @@ from storage.delivery import Delivery
 from storage.store import BULK_RECORDS_A_STEP, Store
 
 # Waits until no other process of the same import is writing.
-Turn = Callable[[], AbstractContextManager[object]]
+WriteLock = Callable[[], AbstractContextManager[object]]
 _RECENT = 300 * 10**9
 
 
@@ -29,7 +29,7 @@ def is_beside_a_receiver(store: Store) -> bool:
 
 
 class ImportWriter:
-    def __init__(self, store: Store, turn: Turn | None = None) -> None:
+    def __init__(self, store: Store, turn: WriteLock | None = None) -> None:
         self._store, self._turn = store, turn
         self._pace = _BESIDE_A_RECEIVER
         self._unfolded = 0

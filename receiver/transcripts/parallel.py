@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from mapping.model.errors import UserError
-from receiver.pacing import is_beside_a_receiver
+from receiver.import_writer import is_beside_a_receiver
 from receiver.transcripts.discovery import Transcript
-from receiver.transcripts.importer import ImportReport, Order, TranscriptImport
+from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
 from storage.store import Store
 
 # A process takes half a second to start, in which it could have read half of this.
@@ -30,25 +30,29 @@ _START_FOLDER = sysconfig.get_path("stdlib")
 
 
 def import_all(
-    store: Store, order: Order, transcripts: Sequence[Transcript], advance: Callable[[int], object]
+    store: Store, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
 ) -> ImportReport:
     """Raises UserError. Nothing is lost by that or by an interruption."""
     processes = min(os.cpu_count() or 1, _MOST_PROCESSES, sum(each.size for each in transcripts) // _BYTES_A_PROCESS)
     if processes > 1 and store.location_for_writers and not is_beside_a_receiver(store):
-        return import_together(store, order, transcripts, advance, processes)
-    return _import_alone(store, order, transcripts, advance)
+        return import_together(store, options, transcripts, advance, processes)
+    return _import_alone(store, options, transcripts, advance)
 
 
 def _import_alone(
-    store: Store, order: Order, transcripts: Sequence[Transcript], advance: Callable[[int], object]
+    store: Store, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
 ) -> ImportReport:
-    job = TranscriptImport(store, order)
+    job = TranscriptImport(store, options)
     job.run(transcripts, advance)
     return job.report
 
 
 def import_together(
-    store: Store, order: Order, transcripts: Sequence[Transcript], advance: Callable[[int], object], processes: int
+    store: Store,
+    options: ImportOptions,
+    transcripts: Sequence[Transcript],
+    advance: Callable[[int], object],
+    processes: int,
 ) -> ImportReport:
     """This process is one of them."""
     try:
@@ -56,7 +60,7 @@ def import_together(
         with chdir(_START_FOLDER):  # the first lock starts a process that cleans up
             work = _SharedWork(transcripts)
     except OSError:  # such as a read-only /dev/shm, where locks live
-        return _import_alone(store, order, transcripts, advance)
+        return _import_alone(store, options, transcripts, advance)
     shown = 0
 
     def show_progress(own_bytes: int = 0) -> None:
@@ -70,13 +74,15 @@ def import_together(
     try:
         for _ in range(processes - 1):
             from_worker, to_parent = _spawning.Pipe(duplex=False)
-            worker = _spawning.Process(target=_work, args=(folder, store.location_for_writers, order, work, to_parent))
+            worker = _spawning.Process(
+                target=_work, args=(folder, store.location_for_writers, options, work, to_parent)
+            )
             with chdir(_START_FOLDER):
                 worker.start()
             to_parent.close()
             pipes.append(from_worker)
             workers.append(worker)
-        report = work.do(store, order, show_progress, stopping=lambda: any(worker.exitcode for worker in workers))
+        report = work.do(store, options, show_progress, stopping=lambda: any(worker.exitcode for worker in workers))
         while pipes:
             for pipe in wait(pipes, _PROGRESS_SECONDS):
                 report.add(_report_from(pipes.pop(pipes.index(pipe))))
@@ -95,9 +101,9 @@ class _SharedWork:
         self._writing = _spawning.Lock()
 
     def do(
-        self, store: Store, order: Order, advance: Callable[[int], object], stopping: Callable[[], bool]
+        self, store: Store, options: ImportOptions, advance: Callable[[int], object], stopping: Callable[[], bool]
     ) -> ImportReport:
-        job = TranscriptImport(store, order, self._turn)
+        job = TranscriptImport(store, options, self._turn)
         job.run(self._untaken(), advance, stopping)
         return job.report
 
@@ -126,7 +132,7 @@ class _SharedWork:
                 self._writing.release()
 
 
-def _work(folder: Path, location: str, order: Order, work: _SharedWork, to_parent: Connection) -> None:
+def _work(folder: Path, location: str, options: ImportOptions, work: _SharedWork, to_parent: Connection) -> None:
     os.chdir(folder)  # the store's path may be relative
     # Ctrl-C reaches the whole group, and the parent answers it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -137,7 +143,7 @@ def _work(folder: Path, location: str, order: Order, work: _SharedWork, to_paren
     outcome: ImportReport | str
     try:
         with Store(location) as store:
-            outcome = work.do(store, order, work.advance, stopping=lambda: not parent.is_alive())
+            outcome = work.do(store, options, work.advance, stopping=lambda: not parent.is_alive())
     except UserError as error:
         outcome = str(error)
     if parent.is_alive():

@@ -1,9 +1,12 @@
 """Decodes OTLP/JSON one record at a time. The protobuf library's parser misreads ids and quotes bad values."""
 
 import codecs
+import io
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Raw
 
 from mapping.lenient_json import decode_document, try_decode, whole_as_int
@@ -18,11 +21,10 @@ from mapping.model.native import (
     NativeSpan,
     NativeSpanEvent,
 )
-from receiver.limits import MAX_ATTRIBUTES, MAX_JSON_VALUES, MAX_RECORDS
+from receiver.limits import MAX_ATTRIBUTES, MAX_JSON_VALUES, MAX_RECORDS, MAX_TEXT_BYTES, Refusal, RefusedError
 from receiver.otlp import json_messages as messages
-from receiver.otlp.decoding import SIGNALS, UNREADABLE_EVENT, AttributeReader, RecordCount, Signal
+from receiver.otlp.encoding import LONG_TEXT, SIGNALS, UNREADABLE_EVENT, AttributeReader, RecordCount, Signal
 from receiver.otlp.json_messages import either
-from receiver.refusals import Refusal, RefusedError
 
 T = TypeVar("T")
 _BAD_ID, _BAD_TIME = b"?", -1
@@ -200,3 +202,27 @@ def _time(value: object) -> int:
         return 0
     number = _number(value)
     return int(number) if isinstance(number, int | float) else _BAD_TIME
+
+
+_LARGE_BODY_BYTES = 4 * 2**20
+_SHORT_TEXT = rb'"(?:[^"\\]{1,128}+|\\.){0,%d}+"' % (MAX_TEXT_BYTES // 128)
+_ANY_TEXT = rb'"(?:[^"\\]++|\\.)*+"?'
+# It always matches, also in a body that is cut off, so the search never starts again inside a text.
+# Other threads run only between matches, so one match skips a bounded number of short texts.
+_UP_TO_NEXT_CANDIDATE = re.compile(rb'(?:[^"]++|%b){0,4096}+(%b)?' % (_SHORT_TEXT, _ANY_TEXT), re.DOTALL)
+_STAND_IN = msgspec.json.encode(LONG_TEXT)
+
+
+def without_long_texts(body: bytes) -> bytes:
+    if len(body) < _LARGE_BODY_BYTES:
+        return body
+    shortened, view, copied = io.BytesIO(), memoryview(body), 0
+    for found in _UP_TO_NEXT_CANDIDATE.finditer(body):
+        start, end = found.span(1)
+        if end - start > MAX_TEXT_BYTES:
+            shortened.writelines((view[copied:start], _STAND_IN))
+            copied = end
+    if not copied:
+        return body
+    shortened.write(view[copied:])
+    return shortened.getvalue()

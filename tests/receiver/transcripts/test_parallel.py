@@ -10,8 +10,8 @@ import pytest
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import Order, to_be_read
-from receiver.transcripts.workers import import_together
+from receiver.transcripts.importer import ImportOptions, to_be_read
+from receiver.transcripts.parallel import import_together
 from storage.store import Store
 from tests.support.namespaces import isolated
 from tests.support.pipeline import Pipeline
@@ -21,16 +21,18 @@ from tests.support.transcripts import TranscriptFile, response, result, tool_use
 
 pytestmark = pytest.mark.slow
 
-ORDER = Order("default", Keep())
+ORDER = ImportOptions("default", Keep())
 DAY = 86_400_000
 SESSIONS, TURNS = 8, 10
 IMPORT = """
 import pathlib, sys
-from receiver.transcripts import discovery, workers
+from receiver.transcripts import discovery
+from receiver.transcripts import parallel
 from mapping.filter.names import Keep
-with workers.Store("relative.db") as store:
+with parallel.Store("relative.db") as store:
     found = discovery.find_transcripts(pathlib.Path(sys.argv[1])).transcripts
-    print(workers.import_together(store, workers.Order("default", Keep()), found, int, processes=2).files_read)
+    options = parallel.ImportOptions("default", Keep())
+    print(parallel.import_together(store, options, found, int, processes=2).files_read)
 """
 
 

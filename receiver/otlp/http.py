@@ -7,12 +7,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from receiver import limits
+from receiver.limits import Refusal, RefusedError
 from receiver.otlp import replies
 from receiver.otlp.admission import Reservation
-from receiver.otlp.compression import WINDOW_BITS
-from receiver.otlp.decoding import SIGNALS
-from receiver.otlp.ingest import Export, Receiver
-from receiver.refusals import Refusal, RefusedError
+from receiver.otlp.encoding import SIGNALS
+from receiver.otlp.ingest import WINDOW_BITS, Export, Receiver
 from storage.delivery import NO_REALM
 
 _SIGNAL_OF_PATH = {f"/v1/{signal}": signal for signal in SIGNALS}

@@ -10,12 +10,12 @@ import grpc
 
 from mapping.model.record import Batch
 from receiver import limits
+from receiver.limits import Refusal, RefusedError
 from receiver.otlp import replies
 from receiver.otlp.admission import Reservation
-from receiver.otlp.decoding import GRPC_SERVICES, SIGNALS, Signal
+from receiver.otlp.encoding import GRPC_SERVICES, SIGNALS, Signal
 from receiver.otlp.ingest import Export, Receiver
 from receiver.peers import Address
-from receiver.refusals import Refusal, RefusedError
 from storage.delivery import NO_REALM
 
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}

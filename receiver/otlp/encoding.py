@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Final, Literal
 
 from mapping.model.native import Attributes, NativeSpanEvent
-from receiver.limits import MAX_RECORDS
-from receiver.refusals import Refusal, RefusedError
+from receiver.limits import MAX_RECORDS, Refusal, RefusedError
 
 Signal = Literal["traces", "logs", "metrics"]
 SIGNALS: Final[tuple[Signal, ...]] = ("traces", "logs", "metrics")
