@@ -76,10 +76,10 @@ address_of: Final = attrgetter("address")
 @dataclass
 class Evidence:
     observations: list[StoredRecord] = field(default_factory=list)  # in order of time, then content
-    census: Counter[str] = field(default_factory=Counter)  # "<kind>.<count>", for the identity report
+    counts: Counter[str] = field(default_factory=Counter)  # "<kind>.<count>", for the identity report
     conflicts: list[list[StoredRecord]] = field(default_factory=list)
     outranked: list[StoredRecord] = field(default_factory=list)  # another reading stands for each
-    needless: list[StoredRecord] = field(default_factory=list)  # outranked for good, and not worth their room
+    redundant: list[StoredRecord] = field(default_factory=list)  # outranked for good, and not worth their room
 
 
 def deduplicate(members: Iterable[StoredRecord]) -> Evidence:
@@ -100,7 +100,7 @@ def deduplicate(members: Iterable[StoredRecord]) -> Evidence:
             _keep_keyless(group, evidence)
         else:
             _judge_key(group, evidence)
-    evidence.census.update(map(_CENSUS_OF_IDENTITY.__getitem__, alone))
+    evidence.counts.update(map(_CENSUS_OF_IDENTITY.__getitem__, alone))
     evidence.observations.sort(key=address_of)
     return evidence
 
@@ -136,21 +136,21 @@ def _judge_key(group: list[StoredRecord], evidence: Evidence) -> None:
     kind, copies = group[0].record.kind, sum(member.copies for member in group)
     readings = _by_profile(group)
     if conflicting := next((reading for reading in readings if len(_variants(reading)) > 1), None):
-        evidence.census[f"{kind}.conflicting_keys"] += 1
-        evidence.census[f"{kind}.conflicting"] += copies
+        evidence.counts[f"{kind}.conflicting_keys"] += 1
+        evidence.counts[f"{kind}.conflicting"] += copies
         for member in conflicting:
             member.conflicted, member.other_readings = True, ()
         evidence.observations += conflicting
         evidence.conflicts.append(sorted(conflicting, key=address_of))
         evidence.outranked += [member for member in group if not member.conflicted]
         return
-    evidence.census[f"{kind}.consistent"] += 1
-    evidence.census[f"{kind}.duplicate"] += copies - 1
+    evidence.counts[f"{kind}.consistent"] += 1
+    evidence.counts[f"{kind}.duplicate"] += copies - 1
     _stand_for(_variants(readings[0])[0], group, evidence)
 
 
 def _keep_keyless(group: list[StoredRecord], evidence: Evidence) -> None:
-    evidence.census["event.unavailable"] += sum(member.copies for member in group)
+    evidence.counts["event.unavailable"] += sum(member.copies for member in group)
     newest, *older = _by_profile(group)
     variants = _variants(newest)
     outranked = sorted((member for reading in older for member in reading), key=address_of)
@@ -162,11 +162,11 @@ def _keep_keyless(group: list[StoredRecord], evidence: Evidence) -> None:
 
 def _stand_for(best: StoredRecord, group: list[StoredRecord], evidence: Evidence) -> None:
     others = sorted((member for member in group if member is not best), key=address_of)
-    needless = {other for other in others if best.source == TRANSCRIPT and _adds_nothing(other, best)}
-    best.other_readings = [other for other in others if other not in needless]
+    redundant = {other for other in others if best.source == TRANSCRIPT and _adds_nothing(other, best)}
+    best.other_readings = [other for other in others if other not in redundant]
     evidence.observations.append(best)
     evidence.outranked += best.other_readings
-    evidence.needless += needless
+    evidence.redundant += redundant
 
 
 def _variants(group: list[StoredRecord]) -> list[StoredRecord]:
@@ -210,7 +210,7 @@ def _choose_readings(group: list[StoredRecord], evidence: Evidence) -> None:
         else:
             originals.append([member])
     for readings in originals:
-        evidence.census["history.records"] += 1
+        evidence.counts["history.records"] += 1
         files = set(map(_file_of, readings))
         older = [member for member in superseded if _file_of(member) in files]
         superseded = [member for member in superseded if _file_of(member) not in files]

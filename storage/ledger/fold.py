@@ -1,61 +1,39 @@
 """Derives the ledger of one unit. The result depends on the set of records alone, never on their order."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
-from typing import Final
-
-import msgspec
 
 from mapping.model import record
+from mapping.model.durations import MILLISECOND
 from storage.ledger import dimensions, measures
 from storage.ledger.calls import Call, join_calls
 from storage.ledger.causes.cutting import Cut, Cutter, Place
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import Evidence, StoredRecord, address_of, deduplicate
-from storage.ledger.intervals import MILLISECOND
 from storage.ledger.loops import (
     Loop,
     LoopSummary,
     Times,
     Work,
     find_askers,
-    mark_doubtful,
+    flag_possible_duplicates,
     missing_subagents,
     summarise,
     tag,
 )
-from storage.ledger.measures import AT, GAPS, TIME_PARTS, Vector
+from storage.ledger.measures import AT, GAPS, TIME_PARTS, UNKNOWN_WAIT, Fact, Vector
 from storage.ledger.membership import Group, Membership, SpanTree
 from storage.ledger.tool_calls import ToolCall, time_tools
 from storage.ledger.tool_joining import join_tool_calls, keep_best_source
 from storage.ledger.turns import TURN_PARTS, TurnAnalysis, hook_runs, measured_by_spans, split_time
 
-UNKNOWN_WAIT: Final = -1  # in place of a wait that the execution time may include
 # Sets the cost of each call that can be priced.
 Pricer = Callable[[Sequence[Call]], None]
 _BETWEEN_TURNS = (record.HOOK_COMPLETED, record.COMPACTION)
 _GAP_SLOTS = [(gap, AT[f"gap_{gap}"]) for gap in GAPS]
-
-
-class Fact(msgspec.Struct, gc=False):
-    """What one call, tool call or loop adds to the totals."""
-
-    time: int
-    session: str
-    dimensions: Dimensions
-    measures: Vector
-    tool: str | None = None
-    outcome: str | None = None
-    execution_ms: int | None = None
-    wait_ms: int | None = None
-    loop: int | None = None  # its link
-    turn_cost: int | None = None  # these two only for a loop that made a request
-    turn_ms: int | None = None
-    first_token_ms: int | None = None
 
 
 @dataclass
@@ -109,7 +87,7 @@ def _add_work(ledger: Ledger, membership: Membership, tools: list[ToolCall]) -> 
 
 def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     group.members.sort(key=address_of)
-    mark_doubtful(work.calls)
+    flag_possible_duplicates(work.calls)
     work.tools, unjoined = keep_best_source(work.tools)
     work.tools.sort(key=lambda tool: (tool.time, tool.id or ""))
     find_askers(work.calls, work.tools)
@@ -241,25 +219,3 @@ def _tags(work: Work, facts: list[Fact], summary: LoopSummary) -> set[str]:
 @lru_cache(maxsize=1024)
 def _dimension_tags(pairs: Dimensions) -> frozenset[str]:
     return frozenset(starmap(tag, pairs))
-
-
-REQUESTS: Final = "requests"
-LIVE_ONLY: Final = "requests.live_only"
-HISTORY_ONLY: Final = "requests.history_only"
-# Each is followed by the model, if that is known. No list has a price for either; the second have a cost all the same.
-UNPRICED: Final = "unpriced "
-IMPLIED: Final = "implied "
-_PLAIN = ((REQUESTS, AT["requests"]), (LIVE_ONLY, AT["live_only"]), (HISTORY_ONLY, AT["gap_history_only"]))
-_BY_MODEL = ((UNPRICED, AT["gap_unpriced"]), (IMPLIED, AT["cost_implied"]))
-
-
-def request_counts(facts: Iterable[Fact]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for fact in facts:
-        for name, at in _PLAIN:
-            if amount := fact.measures[at]:
-                counts[name] += amount
-        for prefix, at in _BY_MODEL:
-            if amount := fact.measures[at]:
-                counts[prefix + dict(fact.dimensions).get("model", "")] += amount
-    return counts

@@ -2,10 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Final, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-MILLISECOND: Final = 10**6
-SECOND: Final = 10**9
+from mapping.model.durations import MILLISECOND
 
 
 class Interval(NamedTuple):

@@ -13,6 +13,7 @@ import msgspec
 from mapping.filter.checks import is_global_id
 from mapping.model import record
 from mapping.model.fields import Fields
+from mapping.model.record import Record
 from storage.hashing import hash64
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
 
@@ -32,6 +33,10 @@ class Links(msgspec.Struct, gc=False):
     shared: list[int]
     offered: list[int] = []
     sought: list[int] = []
+
+
+def ref_of(item: Record) -> SpanRef:
+    return item.namespace, item.trace_id, item.span_id
 
 
 def scoped(native_id: str, session: str | None) -> str:

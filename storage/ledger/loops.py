@@ -70,7 +70,7 @@ def tag(name: str, value: str) -> str:
     return f"\x1f{name}={value}\x1f"
 
 
-def mark_doubtful(calls: list[Call]) -> None:
+def flag_possible_duplicates(calls: list[Call]) -> None:
     """Flag a call that may be the same request as one from a better source, where nothing proves it."""
     if len({frozenset(call.sources) for call in calls}) < 2:
         return

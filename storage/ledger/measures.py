@@ -1,10 +1,14 @@
 """Everything that is added up, as one vector of integers, so that a rollup can also subtract it."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Final, Literal, get_args
 
+import msgspec
+
 from storage.ledger.calls import IMPLIED, Call
+from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import TRANSCRIPT
 from storage.ledger.tool_calls import ToolCall
 from storage.ledger.turns import TURN_PARTS
@@ -60,6 +64,26 @@ _tokens_of = attrgetter(*TOKENS)
 _TOKEN_SLOTS = [(AT[f"{token}_tokens"], AT[f"{token}_known"]) for token in TOKENS]
 
 
+UNKNOWN_WAIT: Final = -1  # in place of a wait that the execution time may include
+
+
+class Fact(msgspec.Struct, gc=False):
+    """What one call, tool call or loop adds to the totals."""
+
+    time: int
+    session: str
+    dimensions: Dimensions
+    measures: Vector
+    tool: str | None = None
+    outcome: str | None = None
+    execution_ms: int | None = None
+    wait_ms: int | None = None
+    loop: int | None = None  # its link
+    turn_cost: int | None = None  # these two only for a loop that made a request
+    turn_ms: int | None = None
+    first_token_ms: int | None = None
+
+
 def one_fact() -> list[int]:
     return _ONE_FACT.copy()
 
@@ -110,3 +134,25 @@ def of_tool_call(tool: ToolCall, outcome: str | None) -> list[int]:
     if outcome:
         vector[AT[f"tool_{outcome}"]] = 1
     return vector
+
+
+REQUESTS: Final = "requests"
+LIVE_ONLY: Final = "requests.live_only"
+HISTORY_ONLY: Final = "requests.history_only"
+# Each is followed by the model, if that is known. No list has a price for either; the second have a cost all the same.
+UNPRICED_PREFIX: Final = "unpriced "
+IMPLIED_PREFIX: Final = "implied "
+_PLAIN = ((REQUESTS, AT["requests"]), (LIVE_ONLY, AT["live_only"]), (HISTORY_ONLY, AT["gap_history_only"]))
+_BY_MODEL = ((UNPRICED_PREFIX, AT["gap_unpriced"]), (IMPLIED_PREFIX, AT["cost_implied"]))
+
+
+def request_counts(facts: Iterable[Fact]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for fact in facts:
+        for name, at in _PLAIN:
+            if amount := fact.measures[at]:
+                counts[name] += amount
+        for prefix, at in _BY_MODEL:
+            if amount := fact.measures[at]:
+                counts[prefix + dict(fact.dimensions).get("model", "")] += amount
+    return counts

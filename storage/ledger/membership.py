@@ -14,12 +14,8 @@ from mapping.model import record
 from mapping.model.record import Record
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord
-from storage.ledger.links import CALL_TYPES, SpanRef, id_link, is_main_thread, prompt_names, scoped, span_link
+from storage.ledger.links import CALL_TYPES, SpanRef, id_link, is_main_thread, prompt_names, ref_of, scoped, span_link
 from storage.ledger.tool_calls import ToolCall
-
-
-def ref_of(item: Record) -> SpanRef:
-    return item.namespace, item.trace_id, item.span_id
 
 
 class SpanTree:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, QUESTION_TOOLS
 from mapping.filter.checks import OTHER
 from mapping.model import record
+from mapping.model.durations import MILLISECOND
 from mapping.model.fields import Fields, fields_of
 from storage.ledger.calls import Call
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import MILLISECOND, Interval
+from storage.ledger.intervals import Interval
 
 AUTOMATIC = ("config", "hook")  # deciders that ask nobody
 _WORST_FIRST = (

@@ -7,9 +7,10 @@ from typing import Final, Literal, NamedTuple, get_args
 from mapping.claude_code.vocabulary import FINAL_STOP_REASONS, outcome_of_failure
 from mapping.filter.checks import OTHER, version_numbers
 from mapping.model import record
+from mapping.model.durations import MILLISECOND, SECOND
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import MILLISECOND, SECOND, Interval, covered, partition
+from storage.ledger.intervals import Interval, covered, partition
 from storage.ledger.links import SAME_MOMENT
 from storage.ledger.tool_calls import AUTOMATIC, ToolCall, share_out_wait
 

@@ -10,9 +10,10 @@ from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import WINDOW_SECONDS
 from mapping.claude_code.vocabulary import LimitKind
 from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import SECOND
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.breakdown import Breakdown
-from storage.ledger.intervals import SECOND, Interval
+from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, Vector
 from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id

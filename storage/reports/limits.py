@@ -10,8 +10,9 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
+from mapping.model.durations import SECOND
 from storage.engines.protocol import EACH_REALM
-from storage.ledger.intervals import SECOND, Interval
+from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, MEASURES, total
 from storage.reports.answers import Timestamp
 from storage.reports.blocks import HOUR, Block, blocks_of, selection_of

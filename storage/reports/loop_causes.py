@@ -4,13 +4,13 @@ from collections import Counter
 
 from typing_extensions import TypedDict
 
+from mapping.model.durations import MILLISECOND
 from storage.engines.protocol import Transaction
 from storage.ledger.calls import Call
 from storage.ledger.causes.breakdown import Amount, Breakdown
 from storage.ledger.causes.context import Rebuild
 from storage.ledger.causes.cutting import own_causes
 from storage.ledger.causes.stretches import add_causes
-from storage.ledger.intervals import MILLISECOND
 from storage.ledger.tool_calls import ToolCall
 from storage.reports.carrying import Descendants
 from storage.reports.causes import Cause, causes_of

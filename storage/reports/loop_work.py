@@ -9,9 +9,9 @@ from storage.ledger import intervals, measures
 from storage.ledger.calls import Call
 from storage.ledger.dimensions import agent_of
 from storage.ledger.evidence import SOURCE_NAMES, StoredRecord
-from storage.ledger.links import SpanRef, text_link
+from storage.ledger.links import SpanRef, ref_of, text_link
 from storage.ledger.loops import Loop
-from storage.ledger.membership import SpanTree, ref_of
+from storage.ledger.membership import SpanTree
 from storage.ledger.tool_calls import ToolCall
 from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id, milliseconds

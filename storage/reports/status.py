@@ -11,7 +11,7 @@ from mapping.filter.checks import OTHER, version_numbers
 from storage.delivery import NO_REALM, OF_A_READER
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
-from storage.ledger.fold import HISTORY_ONLY, IMPLIED, LIVE_ONLY, REQUESTS, UNPRICED
+from storage.ledger.measures import HISTORY_ONLY, IMPLIED_PREFIX, LIVE_ONLY, REQUESTS, UNPRICED_PREFIX
 from storage.records.ingest_counts import IngestCount, ingest_counts_of
 from storage.reports.answers import Timestamp
 from storage.reports.diagnoses.diagnosis import Diagnosis, current_first
@@ -186,12 +186,17 @@ def unpriced_models(tx: Transaction, realms: Sequence[str]) -> list[UnpricedMode
 
 def _unpriced_in(counts: Counter[str]) -> list[UnpricedModel]:
     unpriced: list[UnpricedModel] = []
-    for model in {name.removeprefix(kind) for name in counts for kind in (UNPRICED, IMPLIED) if name.startswith(kind)}:
-        estimated = counts[IMPLIED + model]
+    for model in {
+        name.removeprefix(kind)
+        for name in counts
+        for kind in (UNPRICED_PREFIX, IMPLIED_PREFIX)
+        if name.startswith(kind)
+    }:
+        estimated = counts[IMPLIED_PREFIX + model]
         remedy = "upgrade genai-prices and run `looptally rebuild`, or give its prices with --prices FILE"
         if model in ("", OTHER):
             remedy = "keep its name with --keep model, and give its prices with --prices FILE"
-        requests = counts[UNPRICED + model] + estimated
+        requests = counts[UNPRICED_PREFIX + model] + estimated
         unpriced.append({"model": model or None, "requests": requests, "estimated": estimated, "remedy": remedy})
     return sorted(unpriced, key=lambda entry: (-entry["requests"], entry["model"] or ""))
 

@@ -8,8 +8,7 @@ from typing_extensions import TypedDict
 from mapping.claude_code.vocabulary import MCP_OTHER
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.bins import Bin, percentile
-from storage.ledger.fold import UNKNOWN_WAIT
-from storage.ledger.measures import OUTCOMES
+from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
 from storage.reports.conditions import DIMENSION, Conditions
 from storage.reports.parameters import ToolsQuery

@@ -14,9 +14,9 @@ from storage.engines.protocol import IGNORE, Row, Transaction
 from storage.hashing import hash64
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import SPAN, Address, StoredRecord, address_of
-from storage.ledger.fold import Ledger, request_counts
+from storage.ledger.fold import Ledger
 from storage.ledger.links import loop_id
-from storage.ledger.measures import AT
+from storage.ledger.measures import AT, request_counts
 from storage.ledger.presence import presences
 from storage.ledger.reach import reach_of
 from storage.records.reading import pack_refs
@@ -77,7 +77,7 @@ class LedgerChange:
     def _add(self, unit: Unit) -> None:
         assert unit.ledger is not None
         members, evidence = unit.members, unit.ledger.evidence
-        if needless := set(evidence.needless):
+        if needless := set(evidence.redundant):
             self._erased += map(address_of, needless)
             members = [member for member in members if member not in needless]
         unit_id = self._id_for(members)
@@ -86,7 +86,7 @@ class LedgerChange:
         hidden, outranked = {member for member in members if member.hidden}, set(evidence.outranked)
         self._newly_hidden += map(address_of, outranked - hidden)
         self._newly_shown += map(address_of, hidden - outranked)
-        census = {**evidence.census, **request_counts(unit.ledger.facts)}
+        census = {**evidence.counts, **request_counts(unit.ledger.facts)}
         self._census.update(census)
         addresses = list(map(address_of, members))
         first, _ = min(addresses)

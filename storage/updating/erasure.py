@@ -289,7 +289,7 @@ def _older_than(before: int, ledger: Ledger, members: list[StoredRecord]) -> _To
 def _records_of(forgotten: _Forgotten, ledger: Ledger, members: list[StoredRecord]) -> _ToErase:
     in_its_loops = [each for loop in ledger.loops if forgotten.owns_loop(loop) for each in loop.group.members]
     sessions = {member.fields.session for member in members} - {None}
-    if ledger.evidence.census[UNCOUNTED] and sessions and sessions.issubset(forgotten.sessions):
+    if ledger.evidence.counts[UNCOUNTED] and sessions and sessions.issubset(forgotten.sessions):
         in_its_loops = members
     own = {each for each in in_its_loops if each.fields.session is None}
     own.update(filter(forgotten.owns, members))

@@ -10,8 +10,7 @@ from msgspec.structs import astuple
 
 from storage.engines.protocol import Row, Transaction
 from storage.ledger.bins import bin_of
-from storage.ledger.fold import UNKNOWN_WAIT
-from storage.ledger.measures import MEASURES, Vector, total
+from storage.ledger.measures import MEASURES, UNKNOWN_WAIT, Vector, total
 from storage.ledger.spreads import SPREADS
 from storage.updating.spreads import REPLACING, UNCHANGED, SpreadChange
 

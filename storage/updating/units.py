@@ -9,9 +9,9 @@ from typing import NamedTuple
 from storage.engines.protocol import Transaction
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, Evidence, StoredRecord
-from storage.ledger.fold import Fact, Ledger, Pricer, fold
+from storage.ledger.fold import Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
-from storage.ledger.measures import AT, one_fact
+from storage.ledger.measures import AT, Fact, one_fact
 from storage.ledger.membership import DisjointSet, SpanTree
 from storage.ledger.reach import Reach, reach_of, touching
 from storage.records import reading as records
@@ -74,7 +74,7 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Ledge
     except Exception as error:
         log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
         ledger = Ledger(Evidence(members), SpanTree(()))
-        ledger.evidence.census[UNCOUNTED] = len(members)
+        ledger.evidence.counts[UNCOUNTED] = len(members)
         gap = one_fact()
         gap[AT["gap_uncounted"]] = 1
         ledger.facts = [Fact(member.time, member.fields.session or "", (), gap) for member in members]

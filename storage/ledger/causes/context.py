@@ -6,8 +6,8 @@ from typing import Final, Literal, NamedTuple, TypeVar
 import msgspec
 
 from mapping.claude_code.vocabulary import model_identity
+from mapping.model.durations import SECOND
 from storage.ledger.causes.steps import Result, Step
-from storage.ledger.intervals import SECOND
 
 Role = Literal["main", "subagent"]
 CAUSES: Final = (

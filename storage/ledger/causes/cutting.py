@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from mapping.model import record
+from mapping.model.durations import SECOND
 from storage.ledger.calls import Call
 from storage.ledger.causes.breakdown import Amount, Topic
 from storage.ledger.causes.signs import signs_of_calls, signs_of_tools
@@ -13,7 +14,6 @@ from storage.ledger.causes.stretches import Entry, Stretch
 from storage.ledger.causes.threads import Thread, thread_of, threads_of
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import SECOND
 from storage.ledger.links import text_link
 from storage.ledger.loops import Work
 from storage.ledger.tool_calls import ToolCall

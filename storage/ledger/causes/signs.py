@@ -6,13 +6,13 @@ from typing import Final, NamedTuple
 
 from mapping.claude_code.vocabulary import QUESTION_TOOLS, limit_kind
 from mapping.model import record
+from mapping.model.durations import MILLISECOND
 from storage.ledger.bins import bin_of
 from storage.ledger.calls import Call
 from storage.ledger.causes.breakdown import Amount, Breakdown
 from storage.ledger.causes.context import FIVE_MINUTES, LARGE_RESULT_TOKENS, ONE_HOUR, Role, Split
 from storage.ledger.causes.steps import Step
 from storage.ledger.evidence import StoredRecord
-from storage.ledger.intervals import MILLISECOND
 from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, was_asked
 
 LARGE_CONTEXT_TOKENS: Final = 50_000

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mapping.model.durations import MILLISECOND
 from storage.ledger.calls import Call
 from storage.ledger.causes.context import Role
 from storage.ledger.evidence import TRANSCRIPT
-from storage.ledger.intervals import MILLISECOND
 from storage.ledger.links import text_link
 from storage.ledger.loops import Work
 

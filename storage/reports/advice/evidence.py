@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from mapping.model.durations import SECOND
 from storage.ledger.causes.breakdown import Amount, Breakdown
-from storage.ledger.intervals import SECOND, Interval
+from storage.ledger.intervals import Interval
 from storage.reports.breakdowns import Breakdowns, Piece
 from storage.reports.parameters import Selection
 from storage.reports.view import View
