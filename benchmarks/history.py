@@ -20,8 +20,8 @@ import psutil
 
 from benchmarks.measure import report
 from benchmarks.transcripts import write_transcripts
+from looptally.reports import registry as reports
 from mapping.model.errors import UserError
-from storage.reports import table as reports
 from storage.reports.parameters import UsageQuery
 from storage.store import Store
 from tests.support.peers import Ccusage

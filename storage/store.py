@@ -25,9 +25,8 @@ from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, every_realm, reachable_realms
 from storage.records.tombstones import erasure_of, remember, session_key, tombstones_among
 from storage.records.writing import DeliveryWriter, PackedDeliveries
+from storage.reports.report import A, ForwardStatus, Q, ReadContext, Report, ServerInfo
 from storage.reports.status import Damage, UnpricedModel, damage, left_to_rebuild, unpriced_models
-from storage.reports.table import A, Q, Report
-from storage.reports.view import ForwardStatus, Server, View
 from storage.updating.erasure import Erased, Eraser, KeptName
 from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms
@@ -77,12 +76,13 @@ class Store:
         sees_all: bool,
         forwarding: Callable[[], ForwardStatus] | None,
     ) -> A:
-        server = Server(
+        server = ServerInfo(
             self.database.engine, self._size_if_known if sees_all else None, forwarding if sees_all else None
         )
         # A repair or another process may have started a rebuild since `pending` was counted.
         return self._read(
-            lambda tx: report.run(View(tx, realms, pending or left_to_rebuild(tx, realms), server), query), realms
+            lambda tx: report.run(ReadContext(tx, realms, pending or left_to_rebuild(tx, realms), server), query),
+            realms,
         )
 
     def size(self) -> int:

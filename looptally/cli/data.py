@@ -12,8 +12,6 @@ from typing import BinaryIO
 import click
 import msgspec
 
-from looptally.asking.local import LocalReader
-from looptally.asking.warnings import damage_warnings
 from looptally.cli.command import command
 from looptally.cli.importing import set_prices, tell_unpriced
 from looptally.cli.options import DB, PATH, PRICES, announced_range, period, realms
@@ -21,13 +19,15 @@ from looptally.cli.source import import_what_is_new, open_store
 from looptally.cli.terminal.progress import finish_rebuild
 from looptally.display import figures
 from looptally.display.text import complain, counted, one_line
+from looptally.readers.reader import LocalReader
+from looptally.readers.warnings import damage_warnings
+from looptally.reports import registry as reports
 from mapping.canonical import erasure_to_json, point_to_json, to_json
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
 from storage.prices.lists import read_price_file
-from storage.reports import table as reports
 from storage.reports.parameters import Range, UsageQuery
 from storage.store import Store
 

@@ -7,9 +7,7 @@ from typing import cast
 import click
 
 from looptally import config
-from looptally.asking.catching_up import FOLDERS_KEY
-from looptally.claude_code.doctor.damage import check_damage
-from looptally.claude_code.doctor.examination import examine
+from looptally.claude_code.doctor.examination import check_damage, examine
 from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.settings import Configuration
 from looptally.cli.command import Command, command, option
@@ -19,6 +17,7 @@ from looptally.cli.terminal import screen
 from looptally.cli.terminal.screen import Styled, TextLine, paragraph
 from looptally.config import claude_folder, store_location
 from looptally.display.text import one_line
+from looptally.readers.auto_import import FOLDERS_KEY
 from looptally.urls import parse_url
 from mapping.model.errors import UserError
 from storage.store import store_exists

@@ -22,7 +22,7 @@ from mapping.filter.names import person_digest
 from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.errors import StoreError
-from storage.reports.moments import age_in_seconds, moment
+from storage.reports.time_ranges import age_in_seconds, moment
 from storage.store import Erased, KeptName, Store
 
 _SCRUB_TRIES = 3

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 
-from looptally.asking.warnings import use_prices
 from looptally.cli.command import command, option
 from looptally.cli.options import CLAUDE_DIR_HELP, DB, KEPT_NAMES, PATH, PRICES, announced_range, period
 from looptally.cli.people import kept_names
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, counted, one_line
+from looptally.readers.warnings import use_prices
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError

@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from looptally.asking.warnings import use_prices
 from looptally.cli.command import command, option
 from looptally.cli.options import EVENTS_ONLY, KEPT_NAMES, PATH, PRICES
 from looptally.cli.people import kept_names
 from looptally.cli.terminal import screen
 from looptally.display.text import warn
+from looptally.readers.warnings import use_prices
 from looptally.server.logs import configure_logs
 from mapping.model.errors import UserError
 from storage.prices.lists import read_price_file

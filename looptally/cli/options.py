@@ -14,7 +14,7 @@ from looptally.cli.terminal.reports.parts import narrowings, scope
 from looptally.display.text import complain
 from mapping.model.errors import UserError
 from storage.reports.parameters import ParameterError, Range, Selection
-from storage.reports.table import Q
+from storage.reports.report import Q
 
 TABLE_LIMIT = 20
 PATH = click.Path(path_type=Path, readable=False)

@@ -6,8 +6,6 @@ from typing import Any, get_args
 
 import click
 
-from looptally.asking.last_turn import Asker, last_turn
-from looptally.asking.reader import whole_loop
 from looptally.cli.command import Decorator, command, flag, option, several, switch
 from looptally.cli.options import (
     CLAUDE_DIR,
@@ -32,9 +30,10 @@ from looptally.cli.terminal.reports.usage import UsageReport
 from looptally.cli.terminal.reports.why import WhyReport
 from looptally.config import claude_folder
 from looptally.display.text import complain
+from looptally.readers.last_turn import Asker, last_turn
+from looptally.readers.reader import whole_loop
+from looptally.reports import registry as reports
 from mapping.model.errors import UserError
-from storage.reports import table as reports
-from storage.reports.moments import RECENT
 from storage.reports.parameters import (
     ACTIVITY_GROUPINGS,
     GROUPINGS,
@@ -49,6 +48,7 @@ from storage.reports.parameters import (
     UsageQuery,
     is_list,
 )
+from storage.reports.time_ranges import RECENT
 
 _GROUPS_IN_A_TABLE = 31  # a month of days
 _GROUPS_HELP = f"List the N dearest groups, or the latest. Default: {_GROUPS_IN_A_TABLE} in a table, else all."

@@ -21,7 +21,7 @@ from looptally.server.settings import Settings
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file
 from storage.prices.lists import read_price_file
-from storage.reports.moments import age_in_seconds
+from storage.reports.time_ranges import age_in_seconds
 from storage.store import Store
 
 

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import click
 
-from looptally.asking.catching_up import catch_up
-from looptally.asking.local import LocalReader
 from looptally.claude_code.catalog.running import running_sessions
 from looptally.claude_code.catalog.sessions import find_session, list_sessions
 from looptally.claude_code.launch import become_client, find_client
@@ -17,8 +15,10 @@ from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZO
 from looptally.cli.terminal.reports import catalog as views
 from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, one_line, warn
+from looptally.readers.auto_import import catch_up
+from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from mapping.model.errors import UserError
-from storage.reports import table as reports
 from storage.reports.parameters import SessionsQuery
 from storage.reports.totals import Totals
 from storage.store import Store, store_exists

@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from looptally import config
-from looptally.asking.catching_up import followed_folders, import_new
-from looptally.asking.local import LocalReader
 from looptally.cli.command import command, confirm, flag, option, switch
 from looptally.cli.importing import set_prices
 from looptally.cli.options import CLAUDE_DIR, DB, YES, port
@@ -17,6 +15,8 @@ from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, wr
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.display import figures
 from looptally.display.text import counted, one_line, safe_location, warn
+from looptally.readers.auto_import import followed_folders, import_new
+from looptally.readers.reader import LocalReader
 from looptally.statusline.command import run as print_status_line
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError

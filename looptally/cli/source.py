@@ -10,18 +10,17 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from looptally.asking.catching_up import catch_up
-from looptally.asking.local import LocalReader
-from looptally.asking.reader import Reader
 from looptally.cli.command import option, several
 from looptally.cli.options import DB, READ_TOKEN, query_of, realms
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import store_location
 from looptally.display.text import one_line
+from looptally.readers.auto_import import catch_up
+from looptally.readers.reader import LocalReader, Reader
+from looptally.reports import registry as reports
 from mapping.model.errors import UserError
-from storage.reports import table as reports
 from storage.reports.parameters import UsageQuery
-from storage.reports.table import Q
+from storage.reports.report import Q
 from storage.store import Store
 
 
@@ -66,7 +65,7 @@ class Source:
     @contextmanager
     def reader(self) -> Iterator[Reader]:
         if self.url is not None:
-            from looptally.asking.remote import RemoteReader
+            from looptally.readers.remote import RemoteReader
 
             yield RemoteReader(self.url, self.token)
             return

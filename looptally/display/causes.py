@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Final, NamedTuple
 
 from looptally.display.figures import compact, dollars, duration
-from storage.reports.advice.report import Finding
+from looptally.reports.advice.report import Finding
 from storage.reports.causes import Cause, CausePart
 from storage.reports.loop_detail import CostlyResult
 

@@ -4,7 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from storage.reports.parameters import Range
-from storage.reports.periods import periods_over
+from storage.reports.time_ranges import periods_over
 
 SECOND = 10**9
 

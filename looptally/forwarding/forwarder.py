@@ -14,7 +14,7 @@ from mapping.canonical import rfc3339
 from mapping.model.record import Record
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
-from storage.reports.view import ForwardStatus, Rejections
+from storage.reports.report import ForwardStatus, Rejections
 from storage.store import SpanBatch, Store
 
 _SPANS_A_REQUEST = 512

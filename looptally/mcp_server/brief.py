@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 from looptally.display.explanation import explanation
 from looptally.display.text import one_line
+from looptally.reports import registry as reports
 from storage.ledger.dimensions import WITHIN_LOOPS
-from storage.reports import table as reports
 from storage.reports.limits import Limits
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.parameters import PERIODS

@@ -10,16 +10,16 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from looptally.asking.last_turn import Asker, OpenReader, asking_turn, last_turn
-from looptally.asking.reader import Reader, whole_loop
 from looptally.display.text import collected_warnings
 from looptally.mcp_server.brief import MOST_ROWS, brief, with_emphasis
+from looptally.readers.last_turn import Asker, OpenReader, asking_turn, last_turn
+from looptally.readers.reader import Reader, whole_loop
+from looptally.reports import registry as reports
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
-from storage.reports import table as reports
-from storage.reports.moments import zone_named
 from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, selection_of
 from storage.reports.status import own_version
+from storage.reports.time_ranges import zone_named
 
 _INSTRUCTIONS = """\
 looptally knows what the user's Claude Code sessions cost, where their time went, what failed, and how much of the \

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import uvicorn
 
-from looptally.asking.local import LocalReader
 from looptally.claude_code.launch import RunOptions, client_command, find_client, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.config import claude_folder, default_store, local_address
 from looptally.display.text import warn
 from looptally.measuring.processes import ClientWatch, run_to_its_end
 from looptally.measuring.summary import Run, Summary, stored_sessions, summarise
+from looptally.readers.reader import LocalReader
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from mapping.model.record import Batch

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from typing import Literal, NamedTuple, TypedDict
 
-from looptally.asking.reader import Reader, many_loops, whole_loop
+from looptally.readers.reader import Reader, many_loops, whole_loop
+from looptally.reports import registry as reports
+from looptally.reports.advice.report import Finding
 from mapping.canonical import rfc3339
-from storage.reports import table as reports
-from storage.reports.advice.report import Finding
 from storage.reports.causes import Cause
 from storage.reports.loops import Loop
 from storage.reports.parameters import LoopsQuery, Query, Selection, ToolsQuery, UsageQuery

@@ -15,15 +15,15 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from looptally.reports import registry as reports
 from mapping.model.record import Batch, Drop
 from receiver.commits import CommitQueue
 from receiver.limits import Refusal
 from receiver.otlp.encoding import SIGNALS, Signal
 from receiver.otlp.ingest import Transport
 from storage.errors import StoreError
-from storage.reports import table as reports
 from storage.reports.parameters import UsageQuery
-from storage.reports.view import ForwardStatus
+from storage.reports.report import ForwardStatus
 from storage.store import Store
 
 _REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)

@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing
 import anyio.to_thread
 import uvicorn
 
-from looptally.asking.warnings import damage_warnings, use_prices
 from looptally.claude_code.variables import connection_advice
+from looptally.readers.warnings import damage_warnings, use_prices
 from looptally.server import listeners
 from looptally.server.app import create_app
 from looptally.server.http_server import DRAIN_SECONDS, IDLE_SECONDS, HttpServer, connection_limit, guarded_protocol

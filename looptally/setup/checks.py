@@ -9,7 +9,7 @@ import msgspec
 
 from looptally import config
 from looptally.claude_code.doctor.finding import Finding
-from looptally.claude_code.doctor.probes import ask_http
+from looptally.claude_code.doctor.routes import ask_http
 from looptally.config import HTTP_PORT, local_address
 from looptally.display.text import safe_location
 from looptally.setup.services import local_service

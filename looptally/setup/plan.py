@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from looptally import config
-from looptally.asking.catching_up import FOLDERS_KEY, followed_folders
 from looptally.claude_code import variables as names
 from looptally.claude_code.atomic import remove_drafts
 from looptally.claude_code.connection import STATUS_LINE, Connection
@@ -21,6 +20,7 @@ from looptally.claude_code.variables import REDIRECTS, checked_endpoint, checked
 from looptally.config import GRPC_PORT, HTTP_PORT, local_address, receiver_address
 from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
+from looptally.readers.auto_import import FOLDERS_KEY, followed_folders
 from looptally.setup import settings_file
 from looptally.setup.ports import has_own_receiver
 from looptally.setup.services import Service, local_service, own_command

@@ -13,10 +13,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
+from looptally.reports import registry as reports
 from looptally.web.health import server_status
 from looptally.web.queries import model_of, only_value, parameter_error
 from looptally.web.state import reader_for
-from storage.reports import table as reports
 from storage.reports.parameters import LoopLookup, NotFoundError, ParameterError, is_list
 
 

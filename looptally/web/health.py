@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from starlette.requests import Request
 
-from looptally.asking.reader import Reader
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from looptally.web.state import state_of
 from storage.errors import StoreError
-from storage.reports import table as reports
 from storage.reports.diagnoses.diagnosis import Diagnosis, Explanation, current_first, is_recent
 from storage.reports.parameters import Query
 from storage.reports.status import Status

@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from storage.reports.parameters import Parameter, ParameterError, Query, is_list, is_required
-from storage.reports.table import Q
+from storage.reports.report import Q
 
 # By pydantic's type of error. Its own messages may quote the value.
 _PROBLEMS = {

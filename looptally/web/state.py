@@ -6,11 +6,11 @@ from pathlib import Path
 
 from starlette.requests import Request
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
 from receiver.background import FailureLog
 from receiver.commits import CommitQueue
 from receiver.otlp.ingest import Receiver
-from storage.reports.view import ForwardStatus, Rejections
+from storage.reports.report import ForwardStatus, Rejections
 from storage.store import Store
 
 

@@ -11,12 +11,12 @@ from typing_extensions import TypedDict
 from mapping.canonical import rfc3339
 from storage.ledger.measures import Vector, total
 from storage.records.packing import DAY
-from storage.reports.output import OUTPUTS, Growth, growths
+from storage.reports.counters import OUTPUTS, Growth, growths
 from storage.reports.parameters import PERIODS, ActivityQuery, Selection, selection_of
-from storage.reports.periods import period_keys
+from storage.reports.report import ReadContext, Report
+from storage.reports.time_ranges import period_keys
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import Key, grouped_rows, grouped_sums, in_order, whole_sums
-from storage.reports.view import View
 
 _Session = tuple[str, str]  # its realm and id
 
@@ -70,7 +70,7 @@ class _Tally:
         }
 
 
-def activity(view: View, query: ActivityQuery) -> Activity:
+def activity(view: ReadContext, query: ActivityQuery) -> Activity:
     names, selection, wanted = query.group_by, selection_of(query), selection_of(query).dimensions()
     whole, groups = _Tally(), defaultdict[Key, _Tally](_Tally)
 
@@ -120,7 +120,7 @@ def _lack_some(grown: Sequence[Growth], names: Sequence[str]) -> bool:
     return any(name not in each.names for name in names for each in grown)
 
 
-def _names_of_sessions(view: View, query: ActivityQuery, names: Sequence[str]) -> dict[_Session, dict[str, str]]:
+def _names_of_sessions(view: ReadContext, query: ActivityQuery, names: Sequence[str]) -> dict[_Session, dict[str, str]]:
     """A counter knows no branch, and often no project. It takes the one under which its session did most."""
     # Counters are sent after the work that they count. Whole days are also the quickest to read.
     around = Selection(since=rfc3339(max(query.start // DAY - 1, 0) * DAY), until=query.until, tz=query.tz)
@@ -134,3 +134,10 @@ def _names_of_sessions(view: View, query: ActivityQuery, names: Sequence[str]) -
     for owner, name, value in sorted(work, key=lambda key: (-work[key], key)):
         found[owner].setdefault(name, value)
     return found
+
+
+ACTIVITY = Report(
+    "activity",
+    activity,
+    "Active people and sessions, with their time, lines, commits, pull requests and edits, beside the cost.",
+)

@@ -15,12 +15,11 @@ from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, Vector
-from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id
 from storage.reports.parameters import LimitsQuery, Selection
+from storage.reports.report import ReadContext, Timestamp
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import whole_sums
-from storage.reports.view import View
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
 from storage.updating.stretch_rows import stretch_rows
 
@@ -67,7 +66,7 @@ class _Refusal(NamedTuple):
     kind: LimitKind
 
 
-def blocks_of(view: View, query: LimitsQuery) -> tuple[list[Block], list[Block]]:
+def blocks_of(view: ReadContext, query: LimitsQuery) -> tuple[list[Block], list[Block]]:
     """Return the latest blocks that overlap the range, and the latest of those that hit a limit. Each is whole."""
     found = sorted(_find(view, query), reverse=True)
     latest, hit = found[: query.limit], [block for block in found if block.is_hit][: query.limit]
@@ -78,7 +77,7 @@ def selection_of(interval: Interval) -> Selection:
     return Selection(since=rfc3339(interval.start), until=rfc3339(min(interval.end, MAX_TIME)))
 
 
-def _find(view: View, query: LimitsQuery) -> list[_Found]:
+def _find(view: ReadContext, query: LimitsQuery) -> list[_Found]:
     in_hours = "realm = ? AND width = ? AND start >= ? AND start <= ?"
     hours = [EACH_REALM, HOUR_WIDTH, query.start - _LOOK_BACK, min(query.end - 1 + _LENGTH, MAX_TIME)]
     signs = view.tx.rows_of_each(
@@ -103,7 +102,7 @@ def _kinds_in(packed: bytes) -> set[LimitKind]:
     return {_KIND_OF_SIGN[name] for name in signs if name in _KIND_OF_SIGN}
 
 
-def _described(view: View, block: _Found) -> Block:
+def _described(view: ReadContext, block: _Found) -> Block:
     def sums_until(end: int) -> Vector:
         return whole_sums(view.tx, [block.realm], selection_of(Interval(block.start, end)))
 
@@ -140,7 +139,7 @@ def _described(view: View, block: _Found) -> Block:
     }
 
 
-def _refusals(view: View, block: _Found) -> Iterator[_Refusal]:
+def _refusals(view: ReadContext, block: _Found) -> Iterator[_Refusal]:
     """A turn's outcome `limit` would not do, since --max-turns gives that too."""
     for hour in block.refusals_by_hour:
         within = "stretches s WHERE s.realm = ? AND s.start >= ? AND s.start < ?"

@@ -9,9 +9,9 @@ from storage.engines.protocol import EACH_REALM, Row
 from storage.ledger.causes.breakdown import Breakdown, Topic
 from storage.ledger.causes.cutting import QUARTER_HOUR
 from storage.ledger.intervals import Interval
-from storage.reports.conditions import Conditions
+from storage.reports.conditions import WhereClause
 from storage.reports.parameters import Selection
-from storage.reports.view import View
+from storage.reports.report import ReadContext
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
 from storage.updating.rollups import DAY_WIDTH, WIDTHS, block_of, cover
 from storage.updating.stretch_rows import STRETCH_COLUMNS, StretchRow, decode_context
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 class Breakdowns:
-    def __init__(self, view: View, selection: Selection, topic: Topic) -> None:
+    def __init__(self, view: ReadContext, selection: Selection, topic: Topic) -> None:
         self._view, self._selection, self._topic = view, selection, topic
 
     def by_day(self) -> dict[int, Breakdown]:
@@ -65,7 +65,7 @@ class Breakdowns:
             yield Piece(realm, row.thread, row.loop, row.start, getattr(outcome, self._topic).packed())
 
     def _stretches(self, columns: Sequence[str], within: Interval) -> list[Row]:
-        where, source = Conditions(), "stretches s"
+        where, source = WhereClause(), "stretches s"
         if sessions := self._selection.session:
             present = _in_each_realm()
             present.any_of("s.session", sessions)
@@ -91,7 +91,7 @@ class Breakdowns:
         return [row[1:] for row in self._view.tx.rows_of_each(self._view.realms, sql, where.parameters)]
 
 
-def _in_each_realm() -> Conditions:
-    where = Conditions()
+def _in_each_realm() -> WhereClause:
+    where = WhereClause()
     where.add("s.realm = ?", EACH_REALM)
     return where

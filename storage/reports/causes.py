@@ -3,13 +3,13 @@
 from typing_extensions import TypedDict
 
 from storage.ledger.causes.breakdown import Breakdown
-from storage.ledger.causes.context import CAUSES
+from storage.ledger.causes.context import CAUSES as CAUSE_NAMES
 from storage.ledger.causes.stretches import ROUGH, ROUGH_CAUSES
 from storage.reports.breakdowns import Breakdowns
 from storage.reports.parameters import Selection
+from storage.reports.report import ReadContext, Report
 from storage.reports.totals import Totals, totals_of, usd
 from storage.reports.usage import whole_sums
-from storage.reports.view import View
 
 # Where less than this share of them is in doubt, the causes that come from growth are not marked.
 _ROUGH_SHARE = 0.1
@@ -40,14 +40,14 @@ class Causes(TypedDict):
     pending: int
 
 
-def causes(view: View, query: Selection) -> Causes:
+def causes(view: ReadContext, query: Selection) -> Causes:
     paid = Breakdown.sum_of(Breakdowns(view, query, "causes").by_day().values())
     totals = totals_of(whole_sums(view.tx, view.realms, query))
     return {"causes": causes_of(paid), "totals": totals, "pending": view.pending}
 
 
 def causes_of(paid: Breakdown) -> list[Cause]:
-    parts = {cause: paid.under(cause) for cause in CAUSES}
+    parts = {cause: paid.under(cause) for cause in CAUSE_NAMES}
     costs = {cause: own.total().nanodollars for cause, own in parts.items()}
     is_rough = paid[ROUGH].nanodollars > _ROUGH_SHARE * sum(costs[cause] for cause in ROUGH_CAUSES)
     return [
@@ -60,3 +60,10 @@ def causes_of(paid: Breakdown) -> list[Cause]:
 def _listed(parts: Breakdown) -> list[CausePart]:
     ordered = sorted(parts.items(), key=lambda pair: (-pair[1].nanodollars, pair[0]))
     return [{"key": key, "usd": usd(amount.nanodollars), "requests": amount.count} for key, amount in ordered if key]
+
+
+CAUSES = Report(
+    "causes",
+    causes,
+    "The cost by cause: output, the starting context, what entered it later, and rebuilds of the cache.",
+)

@@ -13,7 +13,7 @@ def any_row(rest_of_select: str) -> str:
     return f"(SELECT 1 FROM {rest_of_select} LIMIT 1) = 1"
 
 
-class Conditions:
+class WhereClause:
     def __init__(self) -> None:
         self._clauses: list[str] = []
         self.parameters: list[object] = []

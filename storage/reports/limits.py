@@ -14,13 +14,12 @@ from mapping.model.durations import SECOND
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, MEASURES, total
-from storage.reports.answers import Timestamp
 from storage.reports.blocks import HOUR, Block, blocks_of, selection_of
 from storage.reports.loops import Loop, loop_in_unit
 from storage.reports.parameters import LimitsQuery
+from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import grouped_sums, whole_sums
-from storage.reports.view import View
 
 _LISTED: Final = 5
 _CLOCK_SKEW: Final = HOUR
@@ -71,7 +70,7 @@ class Limits(TypedDict):
     pending: int
 
 
-def limits(view: View, query: LimitsQuery) -> Limits:
+def limits(view: ReadContext, query: LimitsQuery) -> Limits:
     now = min(query.end - 1, time.time_ns())
     latest, hit = blocks_of(view, query)
     return {
@@ -82,7 +81,7 @@ def limits(view: View, query: LimitsQuery) -> Limits:
     }
 
 
-def _open_windows(view: View, now: int) -> Iterator[Window]:
+def _open_windows(view: ReadContext, now: int) -> Iterator[Window]:
     for name, seconds in WINDOW_SECONDS.items():
         opened_after = now - seconds * SECOND
         rows = view.tx.rows_of_each(
@@ -101,7 +100,7 @@ def _open_windows(view: View, now: int) -> Iterator[Window]:
             yield _window(view._replace(realms=[realm]), name, of_latest, now)
 
 
-def _window(view: View, name: str, readings: list[_Reading], now: int) -> Window:
+def _window(view: ReadContext, name: str, readings: list[_Reading], now: int) -> Window:
     reported, used, start = readings[-1]
     span = Interval(start, start + WINDOW_SECONDS[name] * SECOND)
     resets = [after for before, after in pairwise(readings) if before.percent - after.percent > _RESET_FALL_PERCENT]
@@ -138,7 +137,7 @@ def _window(view: View, name: str, readings: list[_Reading], now: int) -> Window
     }
 
 
-def _costliest_loops(view: View, span: Interval) -> Iterator[Loop]:
+def _costliest_loops(view: ReadContext, span: Interval) -> Iterator[Loop]:
     """Each has the totals of its work within the span, since a long turn may have begun before it."""
     realm, within = view.realms[0], "FROM facts WHERE realm = ? AND start >= ? AND start < ?"
     for unit, id in view.tx.rows(
@@ -149,3 +148,10 @@ def _costliest_loops(view: View, span: Interval) -> Iterator[Loop]:
         own = f"SELECT {', '.join(MEASURES)} {within} AND unit = ? AND loop = ?"
         sums = total(view.tx.rows(own, [realm, span.start, span.end, unit, id]))
         yield {**loop_in_unit(view.tx, realm, unit, id), "totals": totals_of(sums)}
+
+
+LIMITS = Report(
+    "limits",
+    limits,
+    "How much of the plan's five-hour and weekly limits is used and by what, spend by five-hour block, and limit hits.",
+)

@@ -13,13 +13,13 @@ from storage.ledger.fold import Ledger, fold
 from storage.ledger.links import links_of, loop_id
 from storage.prices.pricing import Pricing
 from storage.reports import cursors
-from storage.reports.answers import Event, Span
 from storage.reports.causes import Cause
 from storage.reports.loop_causes import CallCauses, LoopCauses, ResultCost
 from storage.reports.loop_work import CallDetail, LoopWork, Subagent, ToolCallDetail
 from storage.reports.loops import Loop, describe, hex_id
 from storage.reports.parameters import LoopLookup, NotFoundError
-from storage.reports.view import View
+from storage.reports.records import Event, Span
+from storage.reports.report import ReadContext, Report
 from storage.updating.units import load_units
 
 _ID = re.compile(r"[0-9a-f]{16}")
@@ -63,7 +63,7 @@ class LoopDetail(Loop):
     pending: int
 
 
-def loop_detail(view: View, query: LoopLookup) -> LoopDetail:
+def loop_detail(view: ReadContext, query: LoopLookup) -> LoopDetail:
     id = query.id
     start = cursors.offset(query)
     realm, unit, ledger, loop = _find(
@@ -140,3 +140,10 @@ def _find(tx: Transaction, realms: Sequence[str], id: str) -> _Found:
 def _has_link(loop: ledger_loops.Loop, link: int) -> bool:
     readings = (reading for member in loop.group.members for reading in (member, *member.other_readings))
     return any(link in links_of(reading).shared for reading in readings)
+
+
+LOOP = Report(
+    "loops/{id}",
+    loop_detail,
+    "One turn with its calls, tool calls, subagents and records. An id keeps resolving after loops merge.",
+)

@@ -13,8 +13,8 @@ from storage.ledger.links import SpanRef, ref_of, text_link
 from storage.ledger.loops import Loop
 from storage.ledger.membership import SpanTree
 from storage.ledger.tool_calls import ToolCall
-from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id, milliseconds
+from storage.reports.report import Timestamp
 from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
 
 

@@ -14,12 +14,11 @@ from storage.ledger.loops import LoopSummary, tag
 from storage.ledger.measures import AT, OUTCOMES
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
-from storage.reports.answers import Timestamp
-from storage.reports.conditions import Conditions, any_row
-from storage.reports.losses import Loss, losses, with_lost_events
+from storage.reports.conditions import WhereClause, any_row
+from storage.reports.lost_events import Loss, losses, with_lost_events
 from storage.reports.parameters import LoopsQuery, ParameterError, Selection
+from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
-from storage.reports.view import View
 
 State = Literal["running", "ended", "unknown"]
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
@@ -82,7 +81,7 @@ def hex_id(number: int) -> str:
     return number.to_bytes(8, signed=True).hex()
 
 
-def loops(view: View, query: LoopsQuery) -> Loops:
+def loops(view: ReadContext, query: LoopsQuery) -> Loops:
     column = _SORT_COLUMNS[query.sort]
     after = cursors.decode(query.cursor, tuple[str, cursors.Whole, cursors.Whole])
     if after and after[0] != query.sort:
@@ -103,8 +102,8 @@ def loops(view: View, query: LoopsQuery) -> Loops:
     }
 
 
-def _conditions(query: LoopsQuery, first_seen: str) -> Conditions:
-    where = Conditions()
+def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
+    where = WhereClause()
     where.add("realm = ?", EACH_REALM)
     if query.since or query.until:
         earliest = query.start - _LONGEST_TURN * bool(query.by_step)
@@ -137,9 +136,9 @@ def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
     return describe(tx, [(realm, _decode_summary(summary))])[0]
 
 
-def _with_matching_step(where: Conditions, query: LoopsQuery) -> None:
+def _with_matching_step(where: WhereClause, query: LoopsQuery) -> None:
     """Look among the very facts that the other reports count, so that a count leads to its loops."""
-    step = Conditions()
+    step = WhereClause()
     step.add("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
     # Adding zero keeps the planner off the index of time, since a unit's few facts are quicker.
     step.add("s.start + 0 >= ? AND s.start + 0 <= ?", query.start, query.end - 1)
@@ -226,3 +225,6 @@ def _state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
         [realm, text_link(summary.session), summary.last_seen, summary.last_seen],
     )
     return at_rest if followed else "running"
+
+
+LOOPS = Report("loops", loops, "Each turn with its cost, time split and tools. The range applies to `first_seen`.")

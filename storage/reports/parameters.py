@@ -16,7 +16,7 @@ from mapping.model.errors import UserError
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, NAMES, WITHIN_LOOPS
 from storage.ledger.measures import Gap, Outcome
 from storage.ledger.turns import TurnOutcome
-from storage.reports.moments import ALL_TIME, WAYS, moment, normalised, zone_named
+from storage.reports.time_ranges import ALL_TIME, WAYS, moment, normalised, zone_named
 
 MAX_LIMIT: Final = 1000
 PERIODS: Final = ("hour", "day", "week", "month")

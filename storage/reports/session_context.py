@@ -9,10 +9,9 @@ from typing_extensions import TypedDict
 from mapping.canonical import rfc3339
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.threads import main_thread
-from storage.reports.answers import Timestamp
 from storage.reports.loops import hex_id
 from storage.reports.parameters import ContextQuery
-from storage.reports.view import View
+from storage.reports.report import ReadContext, Report, Timestamp
 from storage.updating.stretch_rows import SELECT_STRETCHES, StretchRow, decode_context
 
 _MOST_POINTS = 500
@@ -37,7 +36,7 @@ class SessionContext(TypedDict):
     pending: int
 
 
-def session_context(view: View, query: ContextQuery) -> SessionContext:
+def session_context(view: ReadContext, query: ContextQuery) -> SessionContext:
     """A session that several realms have is read from the first."""
     select = f"{SELECT_STRETCHES} FROM stretches s WHERE s.realm = ? AND s.thread = ?"
     found = view.tx.rows_of_each(view.realms, select, [EACH_REALM, main_thread(query.session).id])
@@ -68,3 +67,10 @@ def _points(rows: Sequence[StretchRow]) -> Iterator[ContextPoint]:
                 "cache_rebuild": split.rebuild.reason if split.rebuild else None,
                 "compacted": split.is_restart and split.pause is not None,
             }
+
+
+CONTEXT = Report(
+    "context",
+    session_context,
+    "The context of a session's main thread over time, by origin, with its rebuilds and compactions.",
+)

@@ -12,14 +12,13 @@ from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.links import text_link
 from storage.ledger.measures import total
 from storage.reports import cursors
-from storage.reports.answers import Timestamp
-from storage.reports.conditions import Conditions, any_row
+from storage.reports.conditions import WhereClause, any_row
 from storage.reports.counters import increases
-from storage.reports.losses import with_lost_events
+from storage.reports.lost_events import with_lost_events
 from storage.reports.parameters import MAX_LIMIT, CountersQuery, SessionsQuery
+from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Figures, figures_of
 from storage.reports.usage import grouped_rows, grouped_sums
-from storage.reports.view import View
 from storage.updating.rollups import SESSION_WIDTHS, cover
 
 
@@ -51,7 +50,7 @@ class _Active(NamedTuple):
     first: int
 
 
-def sessions(view: View, query: SessionsQuery) -> Sessions:
+def sessions(view: ReadContext, query: SessionsQuery) -> Sessions:
     page, next_cursor = (_dearest if query.sort == "cost" else _latest)(view, query)
     return {
         "items": list(_described(view.tx, query, page)) if page else [],
@@ -60,20 +59,20 @@ def sessions(view: View, query: SessionsQuery) -> Sessions:
     }
 
 
-def _latest(view: View, query: SessionsQuery) -> tuple[list[_Active], str | None]:
+def _latest(view: ReadContext, query: SessionsQuery) -> tuple[list[_Active], str | None]:
     after = cursors.decode(query.cursor, tuple[cursors.Whole, cursors.Word, cursors.Word])
     rows = sorted(_active(view, query, after), reverse=True)
     page = rows[: query.limit]
     return page, cursors.encode(*page[-1][:3]) if len(rows) > len(page) else None
 
 
-def _active(view: View, query: SessionsQuery, after: Row | None) -> list[_Active]:
+def _active(view: ReadContext, query: SessionsQuery, after: Row | None) -> list[_Active]:
     """Walk the sessions from the latest, and stop at a full page."""
     if query.start >= query.end:
         return []
     # Adding zero keeps the planner off the sorted index, where a few named sessions are the shorter way.
     last = "a.last + 0" if query.session else "a.last"
-    where = Conditions()
+    where = WhereClause()
     where.add(f"a.realm = ? AND {last} >= ? AND a.first <= ?", EACH_REALM, query.start, query.end - 1)
     where.any_of("a.id", [text_link(session) for session in query.session])
     if after:
@@ -89,7 +88,7 @@ def _active(view: View, query: SessionsQuery, after: Row | None) -> list[_Active
     return [_Active(last, session, realm, first) for realm, last, session, first in rows]
 
 
-def _dearest(view: View, query: SessionsQuery) -> tuple[list[_Active], str | None]:
+def _dearest(view: ReadContext, query: SessionsQuery) -> tuple[list[_Active], str | None]:
     """Of the sessions with any work in the range. An unknown cost comes last."""
     parts = grouped_rows(view.tx, view.realms, query, ("realm", "session"), lambda table: "SUM(s.cost)")
     ranked = sorted(
@@ -101,10 +100,10 @@ def _dearest(view: View, query: SessionsQuery) -> tuple[list[_Active], str | Non
     return [each for _, session, realm in page if (each := found.get((session, realm or "")))], next_cursor
 
 
-def _with_matching_work(where: Conditions, query: SessionsQuery) -> None:
+def _with_matching_work(where: WhereClause, query: SessionsQuery) -> None:
     clauses, parameters = [], []
     for width, start, end in cover(query.start, query.end, SESSION_WIDTHS):
-        matching = Conditions()
+        matching = WhereClause()
         matching.add("s.realm = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, start, end - 1)
         joined = matching.select(query)
         if width:
@@ -147,7 +146,7 @@ def _described(tx: Transaction, query: SessionsQuery, page: Sequence[_Active]) -
 
 def _lost_events(tx: Transaction, realms: Sequence[str], sessions: Sequence[str]) -> dict[Row, int]:
     """The keys are a realm and a session. A session that sent no log events has no entry."""
-    where = Conditions()
+    where = WhereClause()
     where.add("a.realm = ?", EACH_REALM)
     where.any_of("a.id", [text_link(session) for session in sessions])
     where.add(any_row("presence p WHERE p.realm = ? AND p.session = a.session AND p.runs IS NOT NULL"), EACH_REALM)
@@ -155,3 +154,6 @@ def _lost_events(tx: Transaction, realms: Sequence[str], sessions: Sequence[str]
     select = f"SELECT a.session, ({lost}) FROM sessions a WHERE {where}"
     rows = tx.rows_of_each(realms, select, [EACH_REALM, *where.parameters])
     return {(realm, session): events or 0 for realm, session, events in rows}
+
+
+SESSIONS = Report("sessions", sessions, "Sessions that were active in the range, with their totals in it.")

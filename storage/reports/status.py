@@ -13,13 +13,12 @@ from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.measures import HISTORY_ONLY, IMPLIED_PREFIX, LIVE_ONLY, REQUESTS, UNPRICED_PREFIX
 from storage.records.ingest_counts import IngestCount, ingest_counts_of
-from storage.reports.answers import Timestamp
 from storage.reports.diagnoses.diagnosis import Diagnosis, current_first
 from storage.reports.diagnoses.losses import losses
 from storage.reports.diagnoses.signals import missing_signals
-from storage.reports.evidence import census, census_by_realm
 from storage.reports.parameters import Query
-from storage.reports.view import ForwardStatus, View
+from storage.reports.records import census, census_by_realm
+from storage.reports.report import ForwardStatus, ReadContext, Report, Timestamp
 from storage.updating.rebuilding import left_of_rebuilds
 from storage.updating.units import UNCOUNTED
 
@@ -105,7 +104,7 @@ def own_version() -> str:
     return version("looptally")
 
 
-def status(view: View, query: Query) -> Status:
+def status(view: ReadContext, query: Query) -> Status:
     tx, realms, server = view.tx, view.realms, view.server
     every_tally, sees_all = ingest_counts_of(tx, [*realms, NO_REALM]), server.size is not None
     tallies = _added_up(each for each in every_tally if each.realm or (sees_all and not query.realm))
@@ -208,3 +207,6 @@ def _added_up(of_realms: Iterable[IngestCount]) -> dict[str, dict[str, tuple[int
         earlier_count, earlier_last = tallies[kind].get(name, (0, 0))
         tallies[kind][name] = (earlier_count + count, max(earlier_last, last))
     return tallies
+
+
+STATUS = Report("status", status, "What arrives, what was dropped, and what the ledger lacks.")

@@ -9,9 +9,9 @@ from storage.engines.protocol import EACH_REALM
 from storage.ledger.causes.cutting import NO_THREAD
 from storage.ledger.causes.steps import Step
 from storage.reports.parameters import Selection, StatuslineQuery
+from storage.reports.report import ReadContext, Report
 from storage.reports.totals import Totals, totals_of, usd
 from storage.reports.usage import whole_sums
-from storage.reports.view import View
 from storage.updating.stretch_rows import SELECT_STRETCHES, StretchRow
 
 _STRETCHES_SEARCHED = 100
@@ -26,7 +26,7 @@ class Statusline(TypedDict):
     pending: int
 
 
-def statusline(view: View, query: StatuslineQuery) -> Statusline:
+def statusline(view: ReadContext, query: StatuslineQuery) -> Statusline:
     def totals(sessions: list[str]) -> Totals:
         selection = Selection(since=query.since, until=query.until, tz=query.tz, session=sessions)
         return totals_of(whole_sums(view.tx, view.realms, selection))
@@ -42,7 +42,7 @@ def statusline(view: View, query: StatuslineQuery) -> Statusline:
     }
 
 
-def _priced_steps(view: View, query: StatuslineQuery) -> Iterator[Step]:
+def _priced_steps(view: ReadContext, query: StatuslineQuery) -> Iterator[Step]:
     """Yield the recent requests of the model at the speed, the latest first."""
     if query.model is None:
         return
@@ -53,3 +53,10 @@ def _priced_steps(view: View, query: StatuslineQuery) -> Iterator[Step]:
         for step in reversed(row.stretch().steps):
             if step.cost and (model_identity(step.model or "") or step.model, step.speed == "fast") == wanted:
                 yield step
+
+
+STATUSLINE = Report(
+    "statusline",
+    statusline,
+    "What `looptally statusline` asks: the totals of a range and of one session in it, and the price of cache writes.",
+)

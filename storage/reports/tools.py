@@ -10,10 +10,10 @@ from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.bins import Bin, percentile
 from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
-from storage.reports.conditions import DIMENSION, Conditions
+from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import ToolsQuery
+from storage.reports.report import ReadContext, Report
 from storage.reports.totals import ToolCounts, tool_counts
-from storage.reports.view import View
 from storage.updating.rollups import DAY_WIDTH, MINUTE, WAIT, cover
 
 # Up to this many calls, every time is read and the percentiles are exact.
@@ -59,7 +59,7 @@ class _Tally:
         self.may_include_wait = 0
 
 
-def tools(view: View, query: ToolsQuery) -> Tools:
+def tools(view: ReadContext, query: ToolsQuery) -> Tools:
     # Bins know no session.
     is_exact = query.session or _calls_around(view.tx, view.realms, query.start, query.end) <= _EXACT_CALLS
     blocks = list(cover(query.start, query.end, () if is_exact else (DAY_WIDTH,)))
@@ -72,12 +72,14 @@ def tools(view: View, query: ToolsQuery) -> Tools:
     return {"items": page, "next_cursor": next_cursor, "pending": view.pending}
 
 
-def _has_server_names(view: View) -> bool:
+def _has_server_names(view: ReadContext) -> bool:
     select = "SELECT 1 FROM dimensions WHERE realm = ? AND instr(body, ?) > 0 LIMIT 1"
     return bool(view.tx.rows_of_each(view.realms, select, [EACH_REALM, '"mcp":']))
 
 
-def _tallied(view: View, query: ToolsQuery, blocks: Sequence[tuple[int, int, int]], *, by_server: bool) -> list[Tool]:
+def _tallied(
+    view: ReadContext, query: ToolsQuery, blocks: Sequence[tuple[int, int, int]], *, by_server: bool
+) -> list[Tool]:
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     for width, start, end in blocks:
         add = _add_bins if width else _add_facts
@@ -96,7 +98,14 @@ def _tallied(view: View, query: ToolsQuery, blocks: Sequence[tuple[int, int, int
 
 
 def _rows(
-    view: View, query: ToolsQuery, table: str, where: Conditions, keys: Sequence[str], sums: str, *, by_server: bool
+    view: ReadContext,
+    query: ToolsQuery,
+    table: str,
+    where: WhereClause,
+    keys: Sequence[str],
+    sums: str,
+    *,
+    by_server: bool,
 ) -> list[Row]:
     """Add up the rows `s` of a table by name, outcome and further keys."""
     name, parameters = (f"COALESCE({DIMENSION}, s.tool)", ["mcp"]) if by_server else ("s.tool", [])
@@ -120,9 +129,9 @@ def _calls_around(tx: Transaction, realms: Sequence[str], start: int, end: int) 
 
 
 def _add_bins(
-    view: View, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
+    view: ReadContext, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
 ) -> None:
-    where = Conditions()
+    where = WhereClause()
     where.add("s.realm = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, start, end - 1)
     table = "dimension_bins" if by_server or query.dimensions() else "tool_bins"
     for _, tool, outcome, bin, calls, total_ms in _rows(
@@ -138,9 +147,9 @@ def _add_bins(
 
 
 def _add_facts(
-    view: View, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
+    view: ReadContext, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
 ) -> None:
-    where = Conditions()
+    where = WhereClause()
     # Adding zero keeps the planner off the index of time, since a session's few units are quicker.
     time = "s.start + 0" if query.session else "s.start"
     where.add(f"s.realm = ? AND {time} >= ? AND {time} <= ? AND s.tool IS NOT NULL", EACH_REALM, start, end - 1)
@@ -168,3 +177,6 @@ def _times(bins: list[Bin]) -> Times:
         "p50": percentile(bins, 50),
         "p95": percentile(bins, 95),
     }
+
+
+TOOLS = Report("tools", tools, "Each tool's outcomes, and how long it ran and waited.")

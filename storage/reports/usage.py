@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 
+import msgspec
+from typing_extensions import TypedDict
+
 from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM, Row, Transaction
+from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import AT, MEASURES, Vector, total
 from storage.ledger.spreads import SPREADS
-from storage.reports.conditions import DIMENSION, Conditions
-from storage.reports.losses import losses, with_lost_events
+from storage.reports.conditions import DIMENSION, WhereClause
+from storage.reports.lost_events import losses, with_lost_events
 from storage.reports.medians import Typical, typical_of
-from storage.reports.parameters import PERIODS, Selection, UsageQuery
-from storage.reports.periods import Period, periods_over
+from storage.reports.parameters import PERIODS, Query, Selection, UsageQuery
+from storage.reports.report import ReadContext, Report
+from storage.reports.time_ranges import Period, periods_over
 from storage.reports.totals import Figures, figures_of
-from storage.reports.view import View
 from storage.updating.rollups import DAY_WIDTH, MINUTE, SESSION_WIDTHS, WIDTHS, cover
 
 Key = tuple[str | None, ...]
@@ -37,7 +41,7 @@ class Usage(Figures, Typical):
     pending: int
 
 
-def usage(view: View, query: UsageQuery) -> Usage:
+def usage(view: ReadContext, query: UsageQuery) -> Usage:
     names = query.group_by
     rows = grouped_rows(view.tx, view.realms, query, names, _sums_and_spreads)
     sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
@@ -155,7 +159,7 @@ def _sums_by_realm(
         if not own:
             continue
         wanted, wanted_parameters = tx.integers(("period", "width", "opens", "closes"), own)
-        where = Conditions()
+        where = WhereClause()
         where.add("s.realm = ? AND s.start >= w.opens AND s.start <= w.closes", EACH_REALM)
         if source != "facts":
             where.add("s.width = w.width")
@@ -175,7 +179,7 @@ def _periods(tx: Transaction, realms: Sequence[str], selection: Selection, units
     if not units:
         return [Period(selection.start, selection.end, {})]
     # Only days with data are cut into periods, so a stray record of 1970 costs one day.
-    where = Conditions()
+    where = WhereClause()
     first_day = selection.start // _DAY * _DAY
     where.add(
         "realm = ? AND width = ? AND start >= ? AND start <= ?", EACH_REALM, DAY_WIDTH, first_day, selection.end - 1
@@ -190,3 +194,25 @@ def _periods(tx: Transaction, realms: Sequence[str], selection: Selection, units
     )
     stretches = [(max(day, selection.start), min(day + _DAY, selection.end, MAX_TIME)) for day in days]
     return list(periods_over(stretches, units, selection.zone))
+
+
+_decode_dimensions = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Labels(TypedDict):
+    keys: list[str]
+    pending: int
+
+
+def labels(view: ReadContext, query: Query) -> Labels:
+    select = "SELECT body FROM dimensions WHERE realm = ? AND instr(body, ?) > 0"
+    rows = view.tx.rows_of_each(view.realms, select, [EACH_REALM, f'"{LABEL_PREFIX}'])
+    names = {name for _, body in rows for name in _decode_dimensions(body)}
+    keys = sorted(name.removeprefix(LABEL_PREFIX) for name in names if name.startswith(LABEL_PREFIX))
+    return {"keys": keys, "pending": view.pending}
+
+
+USAGE = Report("usage", usage, "Totals, whole and in groups.")
+
+
+LABELS = Report("labels", labels, "The keys of the labels that are stored.")

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from looptally.reports.registry import USAGE
 from storage.errors import StoreError
 from storage.records.realms import add_realms
 from storage.reports.parameters import UsageQuery
-from storage.reports.table import USAGE
 from storage.updating.rebuilding import RebuildPage
 from tests.support import otlp
 from tests.support.pipeline import Pipeline

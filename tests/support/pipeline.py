@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import msgspec
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from mapping.filter.names import Keep
 from receiver.otlp.ingest import Export, to_delivery
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportOptions, TranscriptImport, to_be_read
 from storage.delivery import DEFAULT_REALM
 from storage.reports import parameters
-from storage.reports import table as reports
 from storage.reports.parameters import is_list
 from storage.store import Store
 from storage.updating.rebuilding import start_rebuild

@@ -1,16 +1,30 @@
-"""Runs the checks in the order in which telemetry travels."""
+"""Runs the checks in the order in which telemetry travels: the variables, the routes, and what has arrived."""
 
 from collections.abc import Iterator
 from urllib.parse import SplitResult
 
-from looptally.claude_code.doctor.detours import check_lock, check_proxy
-from looptally.claude_code.doctor.files import check_files
-from looptally.claude_code.doctor.finding import Finding
-from looptally.claude_code.doctor.receiver import check_arrivals, check_routes, status_url
-from looptally.claude_code.doctor.routes import expected_signals, routes
-from looptally.claude_code.doctor.values import check_values
+import msgspec
+
+from looptally.claude_code import variables as names
+from looptally.claude_code.doctor.configuration import check_files, check_lock, check_proxy, check_values
+from looptally.claude_code.doctor.finding import Finding, moment
+from looptally.claude_code.doctor.routes import (
+    Answer,
+    Route,
+    address,
+    ask_http,
+    authorities_variable,
+    expected_signals,
+    export_over_grpc,
+    routes,
+)
 from looptally.claude_code.settings import Configuration
 from looptally.claude_code.variables import TELEMETRY
+from looptally.display import wording
+from looptally.urls import is_loopback
+from mapping.lenient_json import try_decode
+from receiver.peers import is_another_users_port
+from storage.reports.status import Damage
 
 
 def examine(configuration: Configuration, api_url: SplitResult | None, read_token: str | None) -> list[Finding]:
@@ -39,3 +53,166 @@ def _findings(configuration: Configuration, api_url: SplitResult | None, read_to
     if api_url:
         authorities = live_routes[0].authorities if live_routes else ""
         yield from check_arrivals(api_url, read_token, authorities, signals)
+
+
+_NEVER_SEEN = {
+    "traces": "A turn's spans leave about 5 s after it ends. An inbound TRACEPARENT that is not sampled stops them.",
+    "logs": "Logs leave about 5 s after a prompt.",
+    "metrics": "Metrics leave once a minute, and at exit.",
+}
+_RESTART = "Claude Code reads its variables when it starts: start a new session and send a prompt."
+
+
+class _Signal(msgspec.Struct):
+    last_arrival: str | None = None
+
+
+class _Switch(msgspec.Struct):
+    name: str
+    last_seen: str
+
+
+class _Status(msgspec.Struct):
+    signals: dict[str, _Signal]
+    content_switches: list[_Switch] = []
+    refusals: dict[str, int] = {}
+    damage: list[Damage] = []
+
+
+def check_routes(routes: list[Route], has_headers_helper: bool) -> list[Finding]:
+    findings: list[Finding] = []
+    silent = set()
+    for route in routes:
+        # Each try at a silent address can take the whole timeout.
+        if (route.protocol, route.url.netloc) not in silent:
+            answer = _export_nothing(route)
+            findings.append(_judge(route, answer, has_headers_helper))
+            if not isinstance(answer.status, int):
+                silent.add((route.protocol, route.url.netloc))
+    return findings
+
+
+def status_url(route: Route) -> SplitResult | None:
+    """The API shares the HTTP port, which a gRPC route gives away only if it uses the usual ports."""
+    if route.protocol != "grpc":
+        return route.url._replace(path=route.url.path.removesuffix(f"/v1/{route.signal}"), query="")
+    host, _, port = address(route.url).rpartition(":")
+    return route.url._replace(netloc=f"{host}:4318") if port == "4317" else None
+
+
+def check_arrivals(url: SplitResult, read_token: str | None, authorities: str, signals: list[str]) -> Iterator[Finding]:
+    headers = {"authorization": f"Bearer {read_token}"} if read_token else {}
+    answer = ask_http(url._replace(path=url.path.rstrip("/") + "/api/v1/status"), headers, authorities)
+    status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)
+    if answer.status in (401, 403):
+        fault = "refused the read token" if read_token else "tells what has arrived only to a read token"
+        yield Finding("warning", f"{address(url)} {fault}.", "Give one with --token.")
+    elif answer.status == 503:
+        mend = "If looptally was upgraded since it started, restart it; `looptally setup` restarts the service."
+        yield Finding("problem", f"{address(url)} cannot read its store.", f"{mend} Otherwise its log says why.")
+    elif status is None:
+        text = f"{address(url)} does not answer as looptally, so what has arrived is unknown."
+        yield Finding("warning", text, "Run `looptally connect`, or give --url if it passes the data on to looptally.")
+    else:
+        yield from _judge_status(status, signals)
+        yield from check_damage(status.damage)
+
+
+def _export_nothing(route: Route) -> Answer:
+    if not all(text.isascii() and text.isprintable() for pair in route.headers.items() for text in pair):
+        return Answer("unsendable")
+    if route.protocol == "grpc":
+        return export_over_grpc(route.url, route.headers, route.authorities, route.signal)
+    content_type, body = ("json", b"{}") if route.protocol == "http/json" else ("x-protobuf", b"")
+    headers = route.headers | {"content-type": f"application/{content_type}"}
+    return ask_http(route.url, headers, route.authorities, body)
+
+
+def _judge(route: Route, answer: Answer, has_headers_helper: bool) -> Finding:
+    where, is_grpc = address(route.url), route.protocol == "grpc"
+    match answer.status:
+        case 200 | 403 if _goes_to_another_user(route):
+            mend = "Run `looptally setup`, which starts a receiver of your own on a free port."
+            if answer.status == 200:
+                return Finding("warning", f"{where} belongs to another user, who gets your telemetry.", mend)
+            return Finding("problem", f"{where} belongs to another user, and refuses your telemetry.", mend)
+        case 200:
+            return Finding("ok", f"{where} accepts {route.protocol}.")
+        case 401 | 403 if route.withholds_headers:
+            text = f"{where} wants a token. The managed one was not tried, as managed settings name no such endpoint."
+            return Finding("warning", text, "Ask your administrator to set the endpoint there.")
+        case 401 | 403 if has_headers_helper and not is_grpc and "authorization" not in route.headers:
+            text = f"{where} wants a token, which otelHeadersHelper may give; it was not run."
+            return Finding("warning", text, "Run it yourself: if it fails, Claude Code silently sends nothing.")
+        case 401 | 403:
+            return _refusal(route, answer)
+        case "unsendable":
+            text = f"{names.HEADERS} or {names.ENDPOINT} has a character that no request can carry."
+            return Finding("problem", text, "Write them again with `looptally connect --endpoint URL --token TOKEN`.")
+        case "tls" | "untrusted":
+            mend = (
+                f"If its certificate comes from a private authority, set {authorities_variable(route.protocol)}"
+                " to that authority's PEM file. If the receiver has no TLS, start the endpoint with http://."
+            )
+            return Finding("problem", f"TLS with {where} failed.", mend)
+        case "down" | "timeout" | "garbled" if _speaks_the_other_protocol(route):
+            text = f"Wrong port: {where} takes {'HTTP' if is_grpc else 'gRPC'}, but the protocol is {route.protocol}."
+            return Finding("problem", text, "Usually port 4318 takes http/protobuf and http/json, and 4317 takes grpc.")
+        case "down" | "timeout" | "garbled":
+            mend = f"Run `looptally setup` or start `looptally serve`, or correct {names.ENDPOINT}."
+            return Finding("problem", f"No receiver answers at {where}.", mend)
+        case 404 | 405:
+            mend = f"{names.ENDPOINT} takes no /v1/… path, and an endpoint for one signal needs it."
+            return Finding("problem", f"{where} takes no telemetry at the endpoint's path.", mend)
+    return Finding("problem", f"{where} answers an export with HTTP {answer.status}.", "See the receiver's log.")
+
+
+def _goes_to_another_user(route: Route) -> bool:
+    """A token shows that the receiver was chosen on purpose."""
+    host = route.url.hostname or ""
+    return (
+        "authorization" not in route.headers and is_loopback(host) and is_another_users_port(host, route.url.port or 80)
+    )
+
+
+def _refusal(route: Route, answer: Answer) -> Finding:
+    if "authorization" in route.headers:
+        fault = "refused the token" if answer.status == 401 else "refused the token: it may not send telemetry"
+    elif answer.status == 401:
+        fault = "wants a token, and Claude Code sends none"
+    else:
+        mend = "A receiver on loopback answers only to the names localhost and 127.0.0.1."
+        return Finding("problem", f"{address(route.url)} forbids the export.", mend)
+    mend = "Get an ingest token from its operator, then run `looptally connect --endpoint URL --token TOKEN`."
+    return Finding("problem", f"{address(route.url)} {fault}.", mend)
+
+
+def _speaks_the_other_protocol(route: Route) -> bool:
+    if route.protocol == "grpc":
+        return isinstance(ask_http(route.url._replace(path="/healthz"), {}, route.authorities).status, int)
+    return isinstance(export_over_grpc(route.url, {}, route.authorities, route.signal).status, int)
+
+
+def _judge_status(status: _Status, signals: list[str]) -> Iterator[Finding]:
+    arrivals = {signal: status.signals.get(signal, _Signal()).last_arrival for signal in signals}
+    if not any(arrivals.values()):
+        yield Finding("warning", "Nothing has arrived yet.", _RESTART)
+    for signal, arrival in arrivals.items() if any(arrivals.values()) else ():
+        if arrival:
+            yield Finding("ok", f"The last {signal} arrived at {moment(arrival)}.")
+        else:
+            yield Finding("problem", f"No {signal} have ever arrived.", f"{_NEVER_SEEN[signal]} {_RESTART}")
+    for switch in status.content_switches:
+        text = f"A client had {switch.name} on at {moment(switch.last_seen)}. Its content was dropped."
+        yield Finding("warning", text, "Set it to 0 on that client.")
+    # The counts never fall, so they are news only while something is missing.
+    if status.refusals and not all(arrivals.values()):
+        refusals = ", ".join(f"{reason} ({count:,})" for reason, count in status.refusals.items())
+        yield Finding("warning", f"The receiver has refused requests: {refusals}.", "Earlier checks count too.")
+
+
+def check_damage(damages: list[Damage]) -> Iterator[Finding]:
+    for damage in damages:
+        when = f", last seen at {moment(damage['last_seen'])}" if damage["last_seen"] else ""
+        text = f"{wording.damage(damage['what'], damage['count'])}{when}."
+        yield Finding("problem", text, damage["remedy"])

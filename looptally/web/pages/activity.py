@@ -4,11 +4,11 @@ from starlette.responses import Response
 
 from looptally.display.activity import MEASURES, activity_sheet, known_measures, notes
 from looptally.display.text import to_csv
+from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.filters import FilterBar, Menu, groupings
 from looptally.web.pages.groups import Groups, Measure
 from looptally.web.pages.request import SELECTION, PageRequest, csv_file
-from storage.reports import table as reports
 from storage.reports.activity import ActivityFigures
 from storage.reports.parameters import ACTIVITY_GROUPINGS, ActivityQuery, ParameterError
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from looptally.display import wording
 from looptally.display.names import name_of
+from looptally.reports import registry as reports
 from looptally.web.pages.request import PageRequest
 from storage.ledger.dimensions import LABEL_PREFIX
-from storage.reports import table as reports
-from storage.reports.moments import ALL_TIME, RECENT, normalised
 from storage.reports.parameters import Query, UsageQuery
+from storage.reports.time_ranges import ALL_TIME, RECENT, normalised
 
 
 class Preset(NamedTuple):

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from looptally.display.limits import LimitWords
+from looptally.reports import registry as reports
 from looptally.web.pages.request import PageRequest
 from looptally.web.pages.titles import Titles
-from storage.reports import table as reports
 from storage.reports.limits import Limits
 from storage.reports.parameters import LimitsQuery, Selection
 

@@ -4,17 +4,17 @@ from typing import Any
 
 from starlette.responses import Response
 
-from looptally.asking.reader import whole_loop
 from looptally.display.explanation import explanation
 from looptally.display.figures import compact, number
+from looptally.readers.reader import whole_loop
 from looptally.web.pages import charts
 from looptally.web.pages.request import PageRequest
 from looptally.web.pages.titles import Titles
 from looptally.web.pages.waterfall import Waterfall
 from mapping.model.keys import OUTCOME
-from storage.reports.answers import Event, Span
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.loop_work import CallDetail, Step
+from storage.reports.records import Event, Span
 
 _INPUT_KINDS = {"cache_read": "Read from cache", "cache_write": "Written to cache", "uncached_input": "Uncached"}
 

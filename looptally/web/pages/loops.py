@@ -4,10 +4,10 @@ from starlette.responses import Response
 
 from looptally.display.names import name_of
 from looptally.display.wording import GAP_NAMES, TURN_OUTCOMES, is_idle, note_on_filters
+from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.request import PageRequest
 from looptally.web.pages.titles import Titles
-from storage.reports import table as reports
 from storage.reports.parameters import LoopsQuery, ToolsQuery
 
 PAGE_SIZE = 50

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from looptally.display.periods import SECOND, start_of
 from storage.reports.parameters import Range
-from storage.reports.periods import Period, periods_over
+from storage.reports.time_ranges import Period, periods_over
 
 _MOST_PERIODS = 400
 

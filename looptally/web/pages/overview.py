@@ -8,6 +8,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from looptally.display import figures, times, wording
+from looptally.reports import registry as reports
 from looptally.web.pages import first_run
 from looptally.web.pages.filters import FilterBar
 from looptally.web.pages.groups import COST, Groups
@@ -16,7 +17,6 @@ from looptally.web.pages.request import SELECTION, PageRequest
 from looptally.web.pages.titles import Titles
 from looptally.web.pages.why import causes_and_findings
 from mapping.canonical import rfc3339
-from storage.reports import table as reports
 from storage.reports.parameters import LoopsQuery, UsageQuery
 from storage.reports.totals import Figures
 from storage.reports.usage import Usage

@@ -10,14 +10,14 @@ from zoneinfo import ZoneInfo
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from looptally.web import cookie
 from looptally.web.queries import only_value, parse_query
 from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
-from storage.reports import table as reports
-from storage.reports.moments import ALL_TIME, RECENT, zone_named
 from storage.reports.parameters import ParameterError, Query, Selection, UsageQuery, is_list
+from storage.reports.time_ranges import ALL_TIME, RECENT, zone_named
 
 Q = TypeVar("Q", bound=Query)
 

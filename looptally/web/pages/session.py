@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from looptally.asking.reader import many_loops
 from looptally.display.figures import cost, dollars, split_signs
 from looptally.display.sums import added_up
 from looptally.display.text import counted
 from looptally.display.wording import is_idle
+from looptally.readers.reader import many_loops
+from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.clock import Clock
 from looptally.web.pages.loops import PAGE_SIZE
 from looptally.web.pages.request import PageRequest
 from looptally.web.pages.titles import Titles
 from looptally.web.pages.why import causes_and_findings, context_chart
-from storage.reports import table as reports
 from storage.reports.loops import Loop
 from storage.reports.parameters import LoopsQuery, NotFoundError, SessionsQuery
 from storage.reports.sessions import Session

@@ -7,11 +7,11 @@ from starlette.responses import Response
 from looptally.claude_code.catalog.sessions import search_titles
 from looptally.display.outline import unix_ms
 from looptally.display.wording import picking_requests
+from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.loops import PAGE_SIZE
 from looptally.web.pages.request import SELECTION, PageRequest
 from looptally.web.pages.titles import Titles
-from storage.reports import table as reports
 from storage.reports.parameters import MAX_LIMIT, SessionsQuery
 from storage.reports.sessions import Session, Sessions
 

@@ -6,12 +6,12 @@ from starlette.responses import Response
 
 from looptally.display.diagnoses import has_realms, refused_exports
 from looptally.display.wording import fields_of
+from looptally.reports import registry as reports
 from looptally.web.health import awaited_realms, failures, server_status, unreadable
 from looptally.web.pages.request import PageRequest
 from storage.errors import StoreError
-from storage.reports import table as reports
-from storage.reports.evidence import Conflict
 from storage.reports.parameters import IdentityQuery, Paging, Query, UsageQuery
+from storage.reports.records import Conflict
 
 _CONFLICTS_SHOWN = 10
 

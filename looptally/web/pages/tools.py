@@ -6,9 +6,9 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from looptally.display.tools import ToolRow, notes_on, tool_rows
+from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.request import SELECTION, PageRequest
-from storage.reports import table as reports
 from storage.reports.parameters import ParameterError, ToolsQuery
 
 

@@ -8,10 +8,10 @@ from looptally.display import figures, sheets, wording
 from looptally.display.sums import added_up
 from looptally.display.text import to_csv
 from looptally.display.typical import TYPICAL_NOTE, typical_columns
+from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar, Menu, groupings
 from looptally.web.pages.groups import COST, Groups, Measure, has_answers
 from looptally.web.pages.request import SELECTION, PageRequest, csv_file
-from storage.reports import table as reports
 from storage.reports.parameters import GROUPINGS, ParameterError, UsageQuery
 from storage.reports.totals import Figures, Totals
 

@@ -6,11 +6,11 @@ from starlette.responses import Response
 
 from looptally.display import causes as words
 from looptally.display.figures import compact, number
+from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.clock import Clock
 from looptally.web.pages.filters import FilterBar
 from looptally.web.pages.request import SELECTION, PageRequest
-from storage.reports import table as reports
 from storage.reports.parameters import ContextQuery, Selection
 from storage.reports.session_context import ContextPoint
 

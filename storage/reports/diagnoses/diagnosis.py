@@ -7,7 +7,7 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from storage.reports.answers import Timestamp
+from storage.reports.report import Timestamp
 from storage.updating.rollups import MINUTE
 
 # A client that is set up wrongly sends every few seconds while it works, and then pauses with its user.

@@ -10,7 +10,7 @@ import pytest
 
 from looptally.demo.feed import Feed
 from looptally.demo.sessions import with_subagents
-from storage.reports.advice.evidence import Kind
+from looptally.reports.advice.evidence import Kind
 from tests.support.pipeline import Pipeline
 from tests.support.server import COMMAND, Server, eventually
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 
-from storage.reports.table import REPORTS
+from looptally.reports.registry import REPORTS
 from tests.support.pipeline import Pipeline
 from tests.support.plans import HOUR, turn
 from tests.support.server import COMMAND

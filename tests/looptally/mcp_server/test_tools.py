@@ -6,12 +6,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from looptally.asking import last_turn
-from looptally.asking.last_turn import Asker
-from looptally.asking.local import LocalReader
 from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, brief
 from looptally.mcp_server.server import TOOLS, Toolbox
+from looptally.readers import last_turn
+from looptally.readers.last_turn import Asker
+from looptally.readers.reader import LocalReader
 from mapping.model.errors import UserError
 from tests.support import otlp
 from tests.support.commands import looptally

@@ -3,9 +3,9 @@
 import jsonschema
 import pytest
 
+from looptally.reports.registry import REPORTS
 from storage.ledger.dimensions import NAMES
 from storage.reports import cursors
-from storage.reports.table import REPORTS
 from tests.support.paths import DOCS
 
 A_TIME = r"^\d{4}-\d\d-\d\dT[\d:.]+Z$"

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import psycopg
 import pytest
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
+from looptally.reports.registry import REPORTS
 from storage.engines.protocol import for_realm
-from storage.reports.table import REPORTS
 from tests.support import otlp
 from tests.support.captures import BASIC, Capture
 from tests.support.pipeline import Pipeline

@@ -3,11 +3,11 @@ from collections import Counter
 
 import pytest
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from mapping.model.record import Batch
 from receiver.limits import Refusal
 from storage.delivery import NO_REALM, OF_A_READER, Delivery
-from storage.reports import table as reports
 from storage.reports.parameters import Query
 from tests.support import otlp
 from tests.support.captures import BASIC, Capture

@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from storage.reports.moments import moment
 from storage.reports.parameters import Range
+from storage.reports.time_ranges import moment
 
 BERLIN = ZoneInfo("Europe/Berlin")
 # Still Tuesday in UTC, and three days after the clocks went forward.

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from mapping.claude_code.transcript.lines import MAX_LINE_BYTES, parse_line
 from mapping.claude_code.transcript.mapper import TranscriptMapper
 from mapping.claude_code.transcript.state import FileState, Sidecar
@@ -24,7 +25,6 @@ from storage.ledger.evidence import stored_record
 from storage.ledger.fold import fold
 from storage.records.packing import decode_shape, pack, unpack
 from storage.reports import parameters
-from storage.reports import table as reports
 from storage.store import Store
 
 # No id, category or number can hold a space, so this may be kept nowhere, wherever a mutation moves it.

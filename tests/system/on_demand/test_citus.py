@@ -7,9 +7,9 @@ from itertools import count
 
 import pytest
 
-from looptally.asking.local import LocalReader
+from looptally.readers.reader import LocalReader
+from looptally.reports.registry import REPORTS
 from storage.engines.schema import LEDGER_TABLES, LEDGER_VERSION
-from storage.reports.table import REPORTS
 from storage.store import Store
 from tests.support import otlp
 from tests.support.captures import BASIC, Capture

@@ -1,13 +1,13 @@
 """`looptally activity`."""
 
-from looptally.asking.reader import Reader
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, TextLine, paragraph
 from looptally.cli.terminal.table import Column, table
 from looptally.display import sheets
 from looptally.display.activity import activity_sheet, known_measures, notes
-from storage.reports import table as reports
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from storage.reports.activity import ActivityFigures
 from storage.reports.parameters import PERIODS, ActivityQuery, selection_of
 

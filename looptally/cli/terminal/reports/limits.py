@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from looptally.asking.reader import Reader
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
@@ -10,7 +9,8 @@ from looptally.cli.terminal.table import Column, counts, figure, table
 from looptally.display import figures, sheets
 from looptally.display.limits import LimitWords
 from looptally.display.text import one_line
-from storage.reports import table as reports
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from storage.reports.blocks import Block
 from storage.reports.limits import Window
 from storage.reports.parameters import LimitsQuery, selection_of

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Final
 from zoneinfo import ZoneInfo
 
-from looptally.asking.reader import Reader, many_loops
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
@@ -13,6 +12,7 @@ from looptally.cli.terminal.table import Column, counts, table
 from looptally.display import figures, sheets, times, wording
 from looptally.display.names import telling_length
 from looptally.display.text import one_line
+from looptally.readers.reader import Reader, many_loops
 from storage.reports.loops import Loop
 from storage.reports.parameters import LoopsQuery
 

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from looptally.asking.reader import Reader, many_loops
 from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.output import as_json, write_text
 from looptally.cli.terminal.reports import loops as listing
 from looptally.cli.terminal.reports.parts import narrowings
 from looptally.display.text import complain, to_csv
+from looptally.readers.reader import Reader, many_loops
+from looptally.reports import registry as reports
 from mapping.model.errors import UserError
-from storage.reports import table as reports
 from storage.reports.loops import Loop, State
 from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from looptally.asking.reader import Reader
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
@@ -10,8 +9,9 @@ from looptally.cli.terminal.table import Column, counts, figure, table
 from looptally.display import figures, sheets
 from looptally.display.text import one_line
 from looptally.display.tools import ToolRow, notes_on, tool_rows
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from storage.ledger.measures import OUTCOMES
-from storage.reports import table as reports
 from storage.reports.parameters import ToolsQuery
 
 _TIMES = ("execution_ms", "permission_wait_ms")

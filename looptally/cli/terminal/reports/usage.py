@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from looptally.asking.reader import Reader
 from looptally.claude_code.catalog.sessions import read_titles
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
@@ -16,9 +15,10 @@ from looptally.display.names import NOT_STORED, notes_on_unkept
 from looptally.display.sums import added_up
 from looptally.display.text import one_line
 from looptally.display.typical import TYPICAL_NOTE, typical_columns
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from mapping.filter.checks import OTHER
 from storage.ledger.measures import TOKENS
-from storage.reports import table as reports
 from storage.reports.parameters import PERIODS, UsageQuery
 from storage.reports.totals import Figures, Totals
 

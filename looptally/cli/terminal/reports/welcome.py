@@ -1,14 +1,14 @@
 """What `setup` ends with: last week's cost and its top finding."""
 
-from looptally.asking.reader import Reader
 from looptally.cli.terminal.reports.why import finding_lines
 from looptally.cli.terminal.screen import BLANK, TextLine, paragraph
 from looptally.display import figures
 from looptally.display.causes import NOTHING_TO_CHANGE
 from looptally.display.text import counted
-from storage.reports import table as reports
-from storage.reports.moments import RECENT
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from storage.reports.parameters import Selection, UsageQuery
+from storage.reports.time_ranges import RECENT
 
 _RANGES = (
     (RECENT, "The last 7 days", "looptally why"),

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from looptally.asking.reader import Reader
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.reports import parts
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
@@ -11,8 +10,9 @@ from looptally.cli.terminal.table import Column, figure, fitted, rows
 from looptally.display import causes as words
 from looptally.display import figures, sheets
 from looptally.display.text import counted, one_line
-from storage.reports import table as reports
-from storage.reports.advice.report import Finding
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
+from looptally.reports.advice.report import Finding
 from storage.reports.causes import Cause
 from storage.reports.parameters import Selection
 

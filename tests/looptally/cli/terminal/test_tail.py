@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from looptally.asking.local import LocalReader
 from looptally.cli.terminal.reports.tail import Endings
+from looptally.readers.reader import LocalReader
 from storage.reports.parameters import LoopsQuery
 from tests.support import otlp
 from tests.support import titled_transcripts as transcripts

@@ -1,21 +1,84 @@
-"""Checks on the variables that the client would see."""
+"""Checks the variables that Claude Code would see: where they are written, their values, and what overrides them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from pathlib import Path
 
 from looptally.claude_code import variables as names
 from looptally.claude_code.doctor.finding import Finding
-from looptally.claude_code.doctor.routes import PROTOCOLS, expected_signals
+from looptally.claude_code.doctor.routes import PROTOCOLS, Route, expected_signals
 from looptally.claude_code.settings import (
     CODE_MODE_CLASH,
     Configuration,
+    Layer,
+    file_layer,
     is_events_only,
     is_tracing,
+    may_set_freely,
+    same_file,
     tracing_switch,
+    turns_off,
     wants_code_mode,
 )
-from looptally.claude_code.variables import REDIRECTS, is_on
-from looptally.urls import parse_url
+from looptally.claude_code.variables import REDIRECTS, TELEMETRY, TRACES_BETA, is_on, same_endpoint, shown
+from looptally.urls import is_loopback, parse_url
+
+
+def check_files(configuration: Configuration) -> Iterator[Finding]:
+    for layer in configuration.layers:
+        if layer.fault:
+            yield Finding("problem", f"{layer.fault}, so Claude Code cannot use it.", "Mend the file.")
+        yield from _check_shape(layer)
+        if layer.scope == "project" and (ignored := _ignored_in_project(layer)):
+            yield Finding(
+                "warning",
+                f"{layer.origin} sets {', '.join(ignored)}. Current clients ignore that in a project; older ones obey.",
+                f"Move them to {configuration.user_file}.",
+            )
+    yield from _check_unread_files(configuration)
+    yield from _check_overrides(configuration)
+
+
+def _ignored_in_project(layer: Layer) -> list[str]:
+    names = _telemetry_names(layer.env)
+    return [name for name in names if not may_set_freely(name) and not turns_off(name, layer.env[name])]
+
+
+def _check_shape(layer: Layer) -> Iterator[Finding]:
+    mend = "Remove that, and run `looptally connect` to write the right block."
+    if "telemetry" in layer.document:
+        yield Finding("warning", f'{layer.origin} has a "telemetry" block, but Claude Code reads only "env".', mend)
+    if stray := _telemetry_names(layer.document):
+        yield Finding("warning", f'{layer.origin} has {", ".join(stray)} outside "env", where it does nothing.', mend)
+
+
+def _check_unread_files(configuration: Configuration) -> Iterator[Finding]:
+    user_file = configuration.user_file
+    read = [Path(layer.origin) for layer in configuration.layers if layer.scope != "shell"]
+    for path in (user_file.with_name("settings.local.json"), Path.home() / ".claude" / "settings.json"):
+        if not any(same_file(path, other) for other in read) and _telemetry_names(file_layer("user", path).env):
+            yield Finding(
+                "warning",
+                f"{path} has telemetry variables, but Claude Code does not read that file here.",
+                f"Move them to {user_file}.",
+            )
+
+
+def _check_overrides(configuration: Configuration) -> Iterator[Finding]:
+    shell = configuration.shell.env
+    for name in _telemetry_names(shell):
+        if (value := configuration.get(name)) != shell[name] and not configuration.locker(name):
+            yield Finding(
+                "warning",
+                f"{configuration.origin(name)} overrides the shell: {name} is {shown(name, value)!r}, "
+                f"not {shown(name, shell[name])!r}.",
+                "Change it in that file, or stop setting it in the shell.",
+            )
+
+
+def _telemetry_names(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.startswith("OTEL_") or name in (TELEMETRY, TRACES_BETA)]
+
 
 _CONNECT = "Run `looptally setup`, or for another machine's receiver `looptally connect --endpoint URL`."
 _SPELLINGS = (
@@ -111,3 +174,31 @@ def _wrong_value(configuration: Configuration, name: str, right: str, effect: st
         return Finding("problem", f"{name} is not set, so {effect}.", f"Set it to {right}, or run `looptally connect`.")
     mend = f"Ask your administrator to set it to {right}." if layer.scope == "managed" else f"Set it to {right} there."
     return Finding("problem", f"{name} is {layer.env[name]!r} in {layer.origin}, so {effect}.", mend)
+
+
+# Over gRPC the client reads only the lower-case names. Over HTTP it never takes a proxy to loopback.
+_GRPC_PROXIES = ("grpc_proxy", "https_proxy", "http_proxy")
+
+
+def check_lock(configuration: Configuration) -> Iterator[Finding]:
+    for name in (names.ENDPOINT, *REDIRECTS):
+        locker = configuration.locker(name)
+        own = [layer for layer in configuration.layers if layer.scope in ("shell", "user") and layer.env.get(name)]
+        if locker is None or not own:
+            continue
+        managed, value, in_force = configuration.managed[locker], own[-1].env[name], configuration.get(name)
+        text = f"{managed.origin} sets {locker}, so Claude Code ignores {name} in {own[-1].origin}"
+        if name == names.ENDPOINT and not in_force:
+            if not same_endpoint(value, names.DEFAULT_ENDPOINT):
+                mend = "Ask your administrator to set the endpoint there. Without one, the client sends to localhost."
+                yield Finding("problem", f"{text}, and sends nothing to {shown(name, value)}.", mend)
+        elif not same_endpoint(value, in_force):
+            yield Finding("warning", f"{text}.", "Remove it, or ask your administrator.")
+
+
+def check_proxy(configuration: Configuration, route: Route) -> Iterator[Finding]:
+    proxy = next(filter(configuration.get, _GRPC_PROXIES), None)
+    exempt = (configuration.get("no_grpc_proxy") or configuration.get("no_proxy")).split(",")
+    if proxy and route.protocol == "grpc" and is_loopback(route.url.hostname) and route.url.hostname not in exempt:
+        text = f"Over grpc, Claude Code sends even to {route.url.hostname} through {proxy}; these checks do not."
+        yield Finding("warning", text, f"Add {route.url.hostname} to no_proxy (lower case), or use http/protobuf.")

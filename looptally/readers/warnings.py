@@ -1,10 +1,10 @@
 """What a server and a command both have to say about a store as they open it."""
 
-from looptally.asking.local import LocalReader
 from looptally.display import wording
+from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from mapping.filter.names import Keep
 from storage.prices.lists import PriceList, why_unmatched
-from storage.reports import table as reports
 from storage.reports.parameters import UsageQuery
 from storage.store import Store
 

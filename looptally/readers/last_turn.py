@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, suppress
 from time import monotonic, sleep
 from typing import NamedTuple, Self
 
-from looptally.asking.reader import Reader
+from looptally.readers.reader import Reader
+from looptally.reports import registry as reports
 from mapping.filter import checks
 from mapping.model.errors import UserError
 from storage.delivery import DEFAULT_REALM
 from storage.ledger.links import id_link, loop_id
-from storage.reports import table as reports
 from storage.reports.loops import Loop, hex_id
 from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError
 

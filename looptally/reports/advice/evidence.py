@@ -10,7 +10,7 @@ from storage.ledger.causes.breakdown import Amount, Breakdown
 from storage.ledger.intervals import Interval
 from storage.reports.breakdowns import Breakdowns, Piece
 from storage.reports.parameters import Selection
-from storage.reports.view import View
+from storage.reports.report import ReadContext
 
 Kind = Literal[
     "cache_lifetime",
@@ -44,7 +44,7 @@ class Draft:
 
 
 class Evidence:
-    def __init__(self, view: View, selection: Selection) -> None:
+    def __init__(self, view: ReadContext, selection: Selection) -> None:
         self.view, self.selection = view, selection
         self._breakdowns = Breakdowns(view, selection, "signs")
         self.days = self._breakdowns.by_day()

@@ -4,20 +4,15 @@ from collections import Counter
 
 from typing_extensions import TypedDict
 
+from looptally.reports.advice.evidence import Draft, Evidence, Kind
+from looptally.reports.advice.rules import RULES
 from storage.ledger.measures import AT
-from storage.reports.advice import cache, context, delays
-from storage.reports.advice.evidence import Draft, Evidence, Kind
 from storage.reports.loops import hex_id
 from storage.reports.parameters import Selection
+from storage.reports.report import ReadContext, Report
 from storage.reports.totals import figures_of, usd
 from storage.reports.usage import whole_sums
-from storage.reports.view import View
 
-_RULES = (
-    *(cache.cache_lifetime, cache.idle_rebuild, cache.cache_broken),
-    *(context.start_context, context.long_context, context.large_result),
-    *(delays.permission_wait, delays.slow_hook, delays.retries),
-)
 _LEAST_NANODOLLARS = 250_000_000
 _LEAST_MS = 10_000
 _LEAST_SHARE = 0.005
@@ -43,7 +38,7 @@ class Advice(TypedDict):
     pending: int
 
 
-def advice(view: View, query: Selection) -> Advice:
+def advice(view: ReadContext, query: Selection) -> Advice:
     whole = whole_sums(view.tx, view.realms, query)
     time = figures_of(whole)["time"]
     all_nanodollars, all_ms = whole[AT["cost"]], time["total_ms"] if time else 0
@@ -56,7 +51,7 @@ def advice(view: View, query: Selection) -> Advice:
         return _LEAST_SHARE  # it stopped the work, for a time that nothing records
 
     evidence = Evidence(view, query)
-    drafts = [draft for rule in _RULES for draft in rule(evidence) if share(draft) >= _LEAST_SHARE]
+    drafts = [draft for rule in RULES for draft in rule(evidence) if share(draft) >= _LEAST_SHARE]
     drafts.sort(key=lambda draft: (-share(draft), draft.summary))
     return {"findings": [_finding(draft, evidence) for draft in drafts], "pending": view.pending}
 
@@ -80,3 +75,8 @@ def _examples(draft: Draft, evidence: Evidence) -> list[int]:
         if piece.loop is not None:
             weights[piece.loop] += weight
     return sorted(+weights, key=lambda loop: (-weights[loop], loop))
+
+
+ADVICE = Report(
+    "advice", advice, "What cost most that could be changed, each finding with one action and the turns that show it."
+)

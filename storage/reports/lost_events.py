@@ -7,7 +7,7 @@ from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger.links import text_link
 from storage.ledger.measures import AT, Vector
 from storage.records.ingest_counts import outages_of
-from storage.reports.conditions import DIMENSION, Conditions
+from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import Selection
 from storage.updating.rollups import DAY_WIDTH
 
@@ -23,7 +23,7 @@ class Loss(NamedTuple):
 
 def losses(tx: Transaction, realms: Sequence[str], selection: Selection, dimensions: Sequence[str] = ()) -> list[Loss]:
     """A hole belongs to all the work of its session, so it comes once for each value of the dimensions there."""
-    where, tables = Conditions(), "holes h"
+    where, tables = WhereClause(), "holes h"
     where.add("h.realm = ? AND h.first <= ? AND h.last >= ?", EACH_REALM, selection.end - 1, selection.start)
     where.any_of("h.scope", [text_link(session) for session in selection.session])
     if dimensions or selection.dimensions():

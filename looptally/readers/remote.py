@@ -12,7 +12,7 @@ from mapping.canonical import rfc3339
 from mapping.lenient_json import try_decode
 from mapping.model.errors import UserError
 from storage.reports.parameters import MAX_LIMIT, NotFoundError, Range
-from storage.reports.table import A, Q, Report
+from storage.reports.report import A, Q, Report
 
 _TIMEOUT_SECONDS = 60
 _LONGEST_ANSWER_BYTES = 2**30

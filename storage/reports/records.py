@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
 
@@ -10,14 +10,62 @@ from mapping.canonical import to_json
 from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger.evidence import StoredRecord
-from storage.records import reading as records
+from storage.records import reading
 from storage.reports import cursors
-from storage.reports.answers import Record
 from storage.reports.parameters import IdentityQuery, Paging, RecordsQuery
-from storage.reports.view import View
+from storage.reports.report import ReadContext, Report, Timestamp
 
 _VARIANTS_SHOWN = 20
 _Position = tuple[cursors.Whole, cursors.Whole, cursors.Word, cursors.Count]
+
+
+class _Envelope(TypedDict):
+    name: str
+    attributes: dict[str, Any]
+
+
+class Record(_Envelope):
+    """A canonical record. A span has the fields from `span_kind` to `duration_ms`, and an event has `time`."""
+
+    record_kind: Literal["span", "event"]
+    realm: NotRequired[str]
+    trace_id: NotRequired[str]
+    span_id: NotRequired[str]
+    parent_span_id: NotRequired[str | None]
+    span_kind: NotRequired[Literal["CLIENT", "INTERNAL"]]
+    status: NotRequired[Literal["UNSET", "OK", "ERROR"]]
+    start_time: NotRequired[Timestamp]
+    end_time: NotRequired[Timestamp]
+    duration_ms: NotRequired[float]
+    time: NotRequired[Timestamp]
+
+
+class Span(_Envelope):
+    """A canonical span of a loop."""
+
+    id: str
+    record_kind: Literal["span"]
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    span_kind: Literal["CLIENT", "INTERNAL"]
+    status: Literal["UNSET", "OK", "ERROR"]
+    start_time: Timestamp
+    end_time: Timestamp
+    duration_ms: float
+    conflicting: bool
+
+
+class Event(_Envelope):
+    """A canonical event of a loop. It has ids only if its source gave them."""
+
+    id: str
+    record_kind: Literal["event"]
+    trace_id: NotRequired[str]
+    span_id: NotRequired[str]
+    parent_span_id: NotRequired[str]
+    time: Timestamp
+    conflicting: bool
 
 
 class Records(TypedDict):
@@ -62,13 +110,13 @@ class Conflicts(TypedDict):
     pending: int
 
 
-def list_records(view: View, query: RecordsQuery) -> Records:
+def list_records(view: ReadContext, query: RecordsQuery) -> Records:
     # A position is a record, its realm, and the copy of it to go on with.
     beginning = (query.start, -MAX_TIME - 1, "", 0)
     first: _Position = max(cursors.decode(query.cursor, _Position) or beginning, beginning)
     before = (first[0], first[1] - 1) if first[1] > -MAX_TIME - 1 else (first[0] - 1, MAX_TIME)
     # Each realm may hold the record of the position, and one more than a page shows that there is a next.
-    scanned = records.scan_visible(view.tx, view.realms, before, query.end, query.limit + 1 + len(view.realms))
+    scanned = reading.scan_visible(view.tx, view.realms, before, query.end, query.limit + 1 + len(view.realms))
     found = [(stored.address, realm, stored) for realm, stored in scanned if (*stored.address, realm) >= first[:3]]
     items: list[Record] = []
     for ref, realm, stored in found:
@@ -94,7 +142,7 @@ def census_by_realm(tx: Transaction, realms: Sequence[str]) -> dict[str, Counter
     return counts
 
 
-def identity(view: View, query: IdentityQuery) -> Identity:
+def identity(view: ReadContext, query: IdentityQuery) -> Identity:
     counts = census(view.tx, view.realms)
     consistent, duplicate, conflicting, conflicting_keys, unavailable = (
         sum(counts[f"{kind}.{name}"] for kind in ([query.kind] if query.kind else ["span", "event"]))
@@ -116,7 +164,7 @@ def identity(view: View, query: IdentityQuery) -> Identity:
     }
 
 
-def conflicts(view: View, query: Paging) -> Conflicts:
+def conflicts(view: ReadContext, query: Paging) -> Conflicts:
     after = cursors.decode(query.cursor, tuple[cursors.Whole, cursors.Whole, cursors.Word])
     found = view.tx.rows_of_each(
         view.realms,
@@ -134,9 +182,24 @@ def conflicts(view: View, query: Paging) -> Conflicts:
 
 
 def _conflict(tx: Transaction, realm: str, packed: bytes) -> Conflict:
-    refs = records.unpack_refs(packed)
-    shown = sorted(records.load(tx, realm, refs[:_VARIANTS_SHOWN]), key=lambda stored: stored.address)
+    refs = reading.unpack_refs(packed)
+    shown = sorted(reading.load(tx, realm, refs[:_VARIANTS_SHOWN]), key=lambda stored: stored.address)
     variants: list[Variant] = [
         {"copies": stored.copies, "record": cast(Record, to_json(stored.record))} for stored in shown
     ]
     return {"realm": realm, "variant_count": len(refs), "variants": variants}
+
+
+RECORDS = Report(
+    "records", list_records, "Canonical records. A duplicate appears once, and each conflicting variant once."
+)
+
+
+IDENTITY = Report(
+    "identity", identity, "How many OTLP records were consistent, duplicates, conflicting or without a key."
+)
+
+
+CONFLICTS = Report(
+    "conflicts", conflicts, "Keys under which different records came, the newest first, with their variants."
+)

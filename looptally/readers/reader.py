@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from storage.reports import table as reports
+from looptally.reports import registry as reports
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.loops import Loop, Loops
 from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery
-from storage.reports.table import A, Q, Report
+from storage.reports.report import A, ForwardStatus, Q, Report
+from storage.store import Store
 
 
 class Reader(Protocol):
@@ -42,3 +43,38 @@ def many_loops(reader: Reader, query: LoopsQuery, limit: int | None, is_wanted: 
         cursor = page["next_cursor"]
         if cursor is None or len(items) == limit:
             return {**page, "items": items}
+
+
+_SETTLE_SECONDS = 2.0
+
+
+class LocalReader:
+    def __init__(
+        self,
+        store: Store,
+        readable: Sequence[str] | None = None,
+        forwarding: Callable[[], ForwardStatus] | None = None,
+        *,
+        waits_once: bool = False,
+    ) -> None:
+        """`readable` is None for every realm. A page asks several questions, and so `waits_once` for the ledger."""
+        self._store, self._readable, self._forwarding, self._waits_once = store, readable, forwarding, waits_once
+        self._pending: dict[tuple[str, ...], int] = {}
+        self.location = store.location
+
+    def ask(self, report: Report[Q, A], query: Q) -> A:
+        limits = [chosen for chosen in (self._readable, query.realm or None) if chosen is not None]
+        realms = tuple(realm for realm in self._store.realms() if all(realm in chosen for chosen in limits))
+        if not self._waits_once or realms not in self._pending:
+            self._pending[realms] = self._store.pending_after(_SETTLE_SECONDS, realms)
+        sees_all = self._readable is None
+        return self._store.ask(
+            report, query, realms, self._pending[realms], sees_all=sees_all, forwarding=self._forwarding
+        )
+
+    def revision(self) -> int:
+        """Return a number that changes whenever the ledger does. It costs next to nothing, and does not wait."""
+        return sum(self._store.revisions(self.realms()).values())
+
+    def realms(self) -> list[str]:
+        return [realm for realm in self._store.realms() if self._readable is None or realm in self._readable]

@@ -1,0 +1,1 @@
+"""The list of all reports, and the reports whose answers hold sentences for people."""

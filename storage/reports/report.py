@@ -1,0 +1,80 @@
+"""What a report is, and what every report is made from."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
+
+from typing_extensions import TypedDict
+
+from storage.engines.protocol import Transaction
+from storage.reports.parameters import Query
+
+
+class _DateTimeFormat:
+    """Gives a text its format in the OpenAPI document. This is pydantic's hook, and needs no import of it."""
+
+    def __get_pydantic_json_schema__(self, schema: object, handler: Callable[[object], dict[str, Any]]) -> object:
+        return handler(schema) | {"format": "date-time"}
+
+
+Timestamp = Annotated[str, _DateTimeFormat()]
+
+
+class ForwardStatus(TypedDict):
+    destination: str  # scheme, host and port only, since a path or query may hold a key
+    pending_spans: int | None  # of all receivers on the store; null while the store cannot be read
+    lag_seconds: float | None  # how long the oldest of them has waited
+    sent_spans: int  # by this process
+    rejected_spans: int  # by this process: the destination will never take them
+    counted_since: Timestamp  # the start of this process
+    last_error: str | None  # null once it works again
+
+
+class Rejections(NamedTuple):
+    spans: int
+    last: int
+
+
+class ServerInfo(NamedTuple):
+    """The last two are for a reader of every realm alone."""
+
+    engine: str
+    size: Callable[[], int | None] | None
+    forwarding: Callable[[], ForwardStatus] | None
+
+
+class ReadContext(NamedTuple):
+    """One snapshot of the realms that a reader asked for and may see."""
+
+    tx: Transaction
+    realms: Sequence[str]
+    pending: int  # records that were acknowledged and are not counted yet
+    server: ServerInfo
+
+
+Q = TypeVar("Q", bound=Query)
+A = TypeVar("A")
+
+
+@dataclass(frozen=True)
+class Report(Generic[Q, A]):
+    """One question that a store or a server answers. The annotations of `run` give the types of query and answer."""
+
+    route: str  # below /api/v1/
+    run: Callable[[ReadContext, Q], A]
+    help: str
+
+    @property
+    def query(self) -> type[Q]:
+        query: type[Q] = get_type_hints(self.run)["query"]
+        return query
+
+    @property
+    def answer(self) -> type[A]:
+        answer: type[A] = get_type_hints(self.run)["return"]
+        return answer
+
+    @property
+    def name(self) -> str:
+        """The id of the report's operation in the API, and the name of its MCP tool."""
+        return self.route.replace("s/{id}", "").replace("/", "_")
