@@ -12,6 +12,7 @@ from pathlib import Path
 from platformdirs import user_config_path, user_data_path
 
 from mapping.model.errors import UserError
+from storage.files import read_text
 
 PREFIX = "LOOPTALLY_"
 FILE_VARIABLE = "LOOPTALLY_CONFIG"
@@ -36,13 +37,7 @@ def read() -> dict[str, Value]:
     """A missing file has no settings. No error quotes a value, which may be a token."""
     path = settings_file()
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except OSError as error:
-        raise UserError(f"{path} cannot be read ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text") from None
+        document = tomllib.loads(read_text(path, missing_ok=True))
     except (ValueError, RecursionError) as error:
         _, found, place = str(error).rpartition(" (at ")
         raise UserError(f"{path} is not valid TOML{found + place if found else ''}") from None

@@ -11,6 +11,7 @@ from mapping.model.errors import UserError
 from receiver.limits import Refusal, RefusedError
 from receiver.peers import Address, can_identify_peers, is_trusted, socket_user
 from storage.delivery import DEFAULT_REALM
+from storage.files import read_text
 
 MIN_TOKEN_LENGTH = 16
 REALM = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -18,7 +19,6 @@ REALM = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _ENTRY = re.compile(r"(?:(?P<names>[^=]+)=)?(?P<secret>[A-Za-z0-9._~+/-]+=*)")
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _BASE64_OF_32_BYTES = 44
-_MAX_FILE_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,14 +110,7 @@ def bearer_token(authorization: str | None) -> str | None:
 
 def entries_in_file(path: Path) -> list[TokenEntry]:
     """One entry a line; `#` starts a comment."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(_MAX_FILE_CHARACTERS + 1)
-    except OSError as error:
-        raise UserError(f"cannot read the token file {path}: {error.strerror}") from None
-    if len(text) > _MAX_FILE_CHARACTERS:
-        raise UserError(f"the token file {path} is larger than 1 MiB")
-    lines = enumerate((line.partition("#")[0].strip() for line in text.splitlines()), 1)
+    lines = enumerate((line.partition("#")[0].strip() for line in read_text(path).splitlines()), 1)
     entries = [TokenEntry(line, f"{path}, line {number}: ") for number, line in lines if line]
     if not entries:
         raise UserError(f"the token file {path} holds no token")

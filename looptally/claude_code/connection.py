@@ -4,18 +4,18 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from looptally.claude_code import json_text
-from looptally.claude_code.atomic import remove_drafts, write_atomically
 from looptally.claude_code.settings import env_of, read_settings
 from looptally.claude_code.variables import ENDPOINT, HEADERS, foreign_variables
 from mapping.model.errors import UserError
+from storage.files import remove_drafts, replace_file
 
 Changes = dict[str, Any]  # the new JSON value of each variable; None removes it
 
@@ -121,11 +121,8 @@ class Connection:
             self._save_record(msgspec.structs.replace(self._record(), status_line=None))
 
     def _save_record(self, record: _UndoRecord) -> None:
-        with _writing(self.undo_file):
-            if record.written or record.status_line:
-                write_atomically(self.undo_file, json.dumps(msgspec.to_builtins(record), indent=2).encode())
-            else:
-                self.undo_file.unlink(missing_ok=True)
+        is_needed = record.written or record.status_line
+        _replace(self.undo_file, json.dumps(msgspec.to_builtins(record), indent=2).encode() if is_needed else None)
 
     def _settings(self) -> dict[str, Any]:
         try:
@@ -148,14 +145,11 @@ class Connection:
         raise UserError(f"{self.undo_file} is damaged, so the earlier values are unknown; delete it to go on")
 
     def _save(self, changes: Mapping[str, Changes | None]) -> None:
-        with _writing(self.settings_file):
-            text = json_text.edited(self._text(), changes)
-            if text.strip() == "{}" and not self._record().had_file and not self.settings_file.is_symlink():
-                self.settings_file.unlink(missing_ok=True)
-            else:
-                # Half an emoji has no UTF-8 form, and goes back to the JSON escape that it was.
-                data, has_token = text.encode(errors="backslashreplace"), (changes.get("env") or {}).get(HEADERS)
-                write_atomically(self.settings_file, data, is_secret=bool(has_token))
+        text = json_text.edited(self._text(), changes)
+        is_needed = text.strip() != "{}" or self._record().had_file or self.settings_file.is_symlink()
+        # Half an emoji has no UTF-8 form, and goes back to the JSON escape that it was.
+        data = text.encode(errors="backslashreplace") if is_needed else None
+        _replace(self.settings_file, data, is_secret=bool((changes.get("env") or {}).get(HEADERS)))
 
 
 def _repeated_key(text: str) -> str | None:
@@ -177,10 +171,8 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _replace(path: Path, data: bytes | None, *, is_secret: bool = False) -> None:
     try:
-        yield
-    except OSError as error:
-        advice = "`looptally connect --print bash` gives the variables to set by hand"
-        raise UserError(f"cannot write {path} ({error.strerror}); {advice}") from None
+        replace_file(path, data, is_secret=is_secret)
+    except UserError as error:
+        raise UserError(f"{error}; `looptally connect --print bash` gives the variables to set by hand") from None

@@ -16,7 +16,6 @@ import psutil
 from platformdirs import user_cache_path
 
 from looptally.claude_code import variables as names
-from looptally.claude_code.atomic import write_atomically
 from looptally.claude_code.hazards import client_warnings, credential_leak, diversions, is_managed_endpoint
 from looptally.claude_code.settings import Configuration, Scope, is_events_only
 from looptally.claude_code.variables import REDIRECTS, same_endpoint
@@ -25,6 +24,7 @@ from looptally.urls import is_listening, is_loopback, parse_url
 from mapping.filter.names import chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError
+from storage.files import replace_file
 
 
 class Launch(NamedTuple):
@@ -128,8 +128,8 @@ def _write_settings(env: Mapping[str, str]) -> Path | None:
         for old in path.parent.glob("*.json"):
             if old.stem.isdecimal() and not psutil.pid_exists(int(old.stem)):
                 old.unlink(missing_ok=True)
-        write_atomically(path, json.dumps({"env": env}).encode())
-    except OSError:
+        replace_file(path, json.dumps({"env": env}).encode())
+    except (OSError, UserError):
         return None
     return path
 

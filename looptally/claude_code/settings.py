@@ -12,6 +12,7 @@ from typing import Any, Literal, NoReturn
 from looptally.claude_code import variables as names
 from mapping.model.errors import UserError
 from receiver.transcripts.projects import repository_root
+from storage.files import read_text
 
 MANAGED_FOLDER = Path(
     {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}.get(
@@ -24,15 +25,9 @@ Scope = Literal["shell", "user", "project", "managed"]
 
 def read_settings(path: Path) -> dict[str, Any]:
     """A missing or empty file has no settings. No error quotes the file, which may hold keys."""
+    text = read_text(path, max_mebibytes=16, missing_ok=True)
     try:
-        text = path.read_text(encoding="utf-8-sig")
         document = json.loads(text, parse_constant=_refuse) if text.strip() else {}
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except OSError as error:
-        fault = f"cannot be read ({error.strerror})"
-    except UnicodeDecodeError:
-        fault = "is not UTF-8 text"
     except json.JSONDecodeError as error:
         fault = f"is not valid JSON (line {error.lineno}, column {error.colno})"
     except (ValueError, RecursionError):

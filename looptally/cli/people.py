@@ -8,9 +8,9 @@ import click
 
 from looptally.cli.command import command
 from looptally.cli.options import PERSON_KEY_FILE
-from looptally.display.text import one_line
 from mapping.filter.names import MIN_KEY_LENGTH, Keep, digest_of
 from mapping.model.errors import UserError
+from storage.files import read_text
 
 _MAX_KEY_LENGTH = 4096
 _HOW_TO_MAKE = "make one with `openssl rand -hex 32 > person.key`"
@@ -48,15 +48,7 @@ def kept_names(kinds: Sequence[str], labels: Sequence[str], file: Path | None, *
 
 
 def read_key(file: Path) -> bytes:
-    shown = one_line(str(file))
-    try:
-        with file.expanduser().open(encoding="utf-8-sig") as opened:
-            text = opened.read(_MAX_KEY_LENGTH + 1)
-    except OSError as error:
-        raise UserError(f"cannot read the key in {shown}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        text = ""
-    key = text.strip()
-    if len(key) < MIN_KEY_LENGTH or len(text) > _MAX_KEY_LENGTH or not key.isprintable():
-        raise UserError(f"{shown} must hold one line of at least {MIN_KEY_LENGTH} random characters; {_HOW_TO_MAKE}")
+    key = read_text(file.expanduser()).strip()
+    if not MIN_KEY_LENGTH <= len(key) <= _MAX_KEY_LENGTH or not key.isprintable():
+        raise UserError(f"{file} must hold one line of at least {MIN_KEY_LENGTH} random characters; {_HOW_TO_MAKE}")
     return key.encode()

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from looptally import config
 from looptally.claude_code import variables as names
-from looptally.claude_code.atomic import remove_drafts
 from looptally.claude_code.connection import STATUS_LINE, Connection
 from looptally.claude_code.hazards import credential_leak, hazards
 from looptally.claude_code.settings import Configuration, is_events_only, wants_code_mode
@@ -28,6 +27,7 @@ from mapping.filter.names import NO_NAMES, Keep
 from mapping.model.errors import UserError
 from receiver.peers import can_identify_peers
 from storage.delivery import DEFAULT_REALM
+from storage.files import remove_drafts
 
 _READY_SECONDS = 30
 _USUAL = {"http-port": HTTP_PORT, "grpc-port": GRPC_PORT, "service": True, "statusline": True}

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from looptally import config
-from looptally.claude_code.atomic import write_atomically
 from looptally.claude_code.shells import quote_powershell
 from looptally.config import FILE_VARIABLE
 from looptally.display.text import one_line
 from mapping.model.errors import UserError
+from storage.files import replace_file
 
 NOTICE = "Written by `looptally setup`, which replaces it. Options go in looptally's settings file."
 STOP_SECONDS = 30
@@ -61,18 +61,12 @@ class Service(ABC):
         return self.file.exists() and not self.is_installed()
 
     def install(self, arguments: Sequence[str], settings_file: Path) -> None:
-        try:
-            write_atomically(self.file, self.definition(arguments, settings_file).encode(self.encoding))
-        except OSError as error:
-            raise UserError(f"cannot write {self.file} ({error.strerror})") from None
+        replace_file(self.file, self.definition(arguments, settings_file).encode(self.encoding))
         self._restart()
 
     def remove(self) -> None:
-        try:
-            self._stop()
-            self.file.unlink(missing_ok=True)
-        except OSError as error:
-            raise UserError(f"cannot remove {self.file} ({error.strerror})") from None
+        self._stop()
+        replace_file(self.file, None)
 
 
 def output_of(*command: str) -> str | None:
@@ -146,7 +140,7 @@ WantedBy=default.target
         if self.is_available():
             output_of(*_SYSTEMCTL, "disable", "--now", _UNIT)
         # With no manager to ask, the link that starts it at login would stay.
-        (self.file.parent / "default.target.wants" / _UNIT).unlink(missing_ok=True)
+        replace_file(self.file.parent / "default.target.wants" / _UNIT, None)
 
     def remove(self) -> None:
         super().remove()

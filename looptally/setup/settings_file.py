@@ -8,8 +8,7 @@ import tomlkit
 from tomlkit.items import Item
 
 from looptally import config
-from looptally.claude_code.atomic import write_atomically
-from mapping.model.errors import UserError
+from storage.files import read_text, replace_file
 
 _ADDED = "# added by setup"
 _CHANGED = "# changed by setup from "
@@ -34,10 +33,8 @@ def save(choices: Mapping[str, object], usual: Mapping[str, object]) -> None:
 
 
 def has_lines() -> bool:
-    with suppress(FileNotFoundError, NotADirectoryError):
-        text = config.settings_file().read_text(encoding="utf-8")
-        return _ADDED in text or _CHANGED in text
-    return False
+    text = read_text(config.settings_file(), missing_ok=True)
+    return _ADDED in text or _CHANGED in text
 
 
 def remove() -> None:
@@ -60,15 +57,11 @@ def _item(document: tomlkit.TOMLDocument, key: str) -> Item:
 @contextmanager
 def _editing() -> Iterator[tomlkit.TOMLDocument]:
     path = config.settings_file()
-    try:
-        old = path.read_bytes().decode("utf-8-sig") if path.exists() else _HEADING
-        document = tomlkit.parse(old if old.endswith("\n") or not old else old + "\n")
-        yield document
-        if (text := document.as_string()) != _HEADING:
-            write_atomically(path, text.encode(), is_secret=True)  # it may hold a password or a token
-        else:
-            path.unlink(missing_ok=True)
-            with suppress(OSError):  # it holds other files
-                path.parent.rmdir()
-    except OSError as error:
-        raise UserError(f"cannot write {path} ({error.strerror})") from None
+    old = read_text(path) if path.exists() else _HEADING
+    document = tomlkit.parse(old if old.endswith("\n") or not old else old + "\n")
+    yield document
+    text = document.as_string()
+    replace_file(path, None if text == _HEADING else text.encode(), is_secret=True)  # the file may hold a token
+    if text == _HEADING:
+        with suppress(OSError):  # the folder holds other files
+            path.parent.rmdir()

@@ -61,7 +61,7 @@ def parse(data: bytes, now: float) -> ClientInput:
 
 def decoded(data: bytes) -> object:
     try:
-        return json.loads(data.decode("utf-8-sig", "replace"))
+        return json.loads(data)
     except (ValueError, RecursionError):
         return None
 

@@ -144,8 +144,8 @@ def _sidecar(transcript: Transcript) -> Sidecar:
     if not transcript.has_sidecar:
         return Sidecar()
     try:
-        with transcript.sidecar.open(encoding="utf-8-sig", errors="replace") as file:
-            return decode_document(_decode_sidecar, file.read(_MAX_SIDECAR_BYTES).encode()) or Sidecar()
+        with transcript.sidecar.open("rb") as file:
+            return decode_document(_decode_sidecar, file.read(_MAX_SIDECAR_BYTES)) or Sidecar()
     except OSError:
         return Sidecar()
 

@@ -15,12 +15,12 @@ from mapping.claude_code.vocabulary import ModelIdentity, model_identity
 from mapping.filter.checks import OTHER
 from mapping.filter.names import chosen_name
 from mapping.model.errors import UserError
+from storage.files import read_text
 from storage.hashing import hash64
 from storage.prices.tables import KINDS, PricePeriod, PriceTable, Rates, Tier, flat_rate, scaled
 
 PriceList = Mapping[str, PriceTable]
 _Price = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
-_MAX_FILE_BYTES = 2**20
 _LIKE_A_PUBLIC_ID = re.compile(r"(claude\W?)?([a-z]+\W?[\d\W]+|[\d\W]+[a-z]+[\d\W]*)")
 
 
@@ -45,15 +45,7 @@ class _ModelPrices(_TokenPrices, forbid_unknown_fields=True):
 
 def read_price_file(path: Path) -> PriceList:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_MAX_FILE_BYTES + 1)
-        if len(text) > _MAX_FILE_BYTES:
-            raise UserError(f"--prices {path}: the file is larger than 1 MiB")
-        entries = msgspec.json.decode(text, type=dict[str, _ModelPrices], strict=False)
-    except OSError as error:
-        raise UserError(f"--prices {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"--prices {path}: save the file as UTF-8") from None
+        entries = msgspec.json.decode(read_text(path), type=dict[str, _ModelPrices], strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
         example = '{"claude-opus-5-6": {"input": 4, "output": 20, "cache_read": 0.2, "cache_write_5m": 5}}'
         raise UserError(f"--prices {path}: {error}. It should look like {example}") from None

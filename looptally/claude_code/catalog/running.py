@@ -36,7 +36,7 @@ def running_clients(claude_folder: Path) -> Iterator[RunningClient]:
     # The `.key` files beside the records are secrets.
     for path in (claude_folder / "sessions").glob("*.json"):
         with suppress(OSError, ValueError, OverflowError, msgspec.DecodeError, psutil.Error):
-            record = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_ProcessRecord)
+            record = msgspec.json.decode(path.read_bytes(), type=_ProcessRecord)
             process = psutil.Process(record.pid)
             if process.status() != psutil.STATUS_ZOMBIE and _started_as_recorded(process, record):
                 yield RunningClient(process, record.sessionId)

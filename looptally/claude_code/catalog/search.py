@@ -1,6 +1,5 @@
 """Searches a transcript for titles and prompts. Byte searches spare most lines the cost of parsing."""
 
-import codecs
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -56,7 +55,7 @@ class Search:
     def read_notes(self, file: BinaryIO) -> None:
         """A title or a move may be noted once, anywhere in the file. The last note of each kind stands."""
         for data in lines_holding(file, (b'-title"', b'"relocated"')):
-            note = decode_document(_decode_note, data.removeprefix(codecs.BOM_UTF8)) or _Note()
+            note = decode_document(_decode_note, data) or _Note()
             if note.type == "custom-title" and isinstance(note.customTitle, str):
                 self._chosen_title = first_line(note.customTitle)
             elif note.type == "ai-title" and isinstance(note.aiTitle, str):

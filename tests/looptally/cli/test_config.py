@@ -97,7 +97,7 @@ def test_the_help_shows_no_value_of_the_file():
 
 
 def test_places_are_found_without_a_large_library():
-    code = "import sys; from looptally import places; config.store_location(None); print(*sys.modules)"
+    code = "import sys; from looptally import config; config.store_location(None); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "tomllib" in loaded
     assert not {"click", "pydantic", "rich", "msgspec", "apsw"}.intersection(loaded)

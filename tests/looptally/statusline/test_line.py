@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from looptally.statusline import command
 from tests.looptally.statusline.inputs import cache, everything, limits, status
 from tests.support.server import COMMAND
 
@@ -131,11 +130,6 @@ def test_input_that_is_no_json_object_still_gives_a_line(data):
     assert (done.returncode, done.stdout.decode().strip(), done.stderr) == (0, DOWN, b"")
 
 
-def test_a_byte_order_mark_changes_nothing():
-    data = json.dumps(everything(), indent=1).replace("\n", "\r\n").encode()
-    assert command.draw(b"\xef\xbb\xbf" + data).startswith("session $1.50 · context 84.2k")
-
-
 def test_a_broken_settings_file_or_cache_folder_leaves_the_clients_figures(draw, home, monkeypatch):
     (home / "file").write_text("not = = toml")
     monkeypatch.setenv("LOOPTALLY_CONFIG", str(home / "file"))
@@ -174,4 +168,4 @@ def test_it_loads_no_large_library():
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.decode().splitlines()}
     assert b"context 84.2k" in done.stdout
     assert "looptally" in loaded
-    assert loaded.isdisjoint(("click", "pydantic", "rich", "grpc", "msgspec", "storage", "http", "ssl", "dataclasses"))
+    assert loaded.isdisjoint(("click", "pydantic", "rich", "grpc", "msgspec", "apsw", "http", "ssl", "dataclasses"))

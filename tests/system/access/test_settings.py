@@ -91,7 +91,7 @@ def test_a_bad_token_is_explained_without_being_repeated(ingest, read, problem):
 
 @pytest.mark.parametrize(
     ("content", "problem"),
-    [(None, "cannot read"), (b"", "holds no token"), (b"# none yet\n", "holds no token"), (b"a" * 2**21, "1 MiB")],
+    [(None, "cannot be read"), (b"", "holds no token"), (b"# none yet\n", "holds no token"), (b"a" * 2**21, "1 MiB")],
     ids=["missing", "empty", "comments", "huge"],
 )
 def test_a_token_file_with_no_tokens_never_leaves_the_server_open(tmp_path, content, problem):

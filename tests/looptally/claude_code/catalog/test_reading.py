@@ -79,11 +79,11 @@ def test_a_title_from_long_ago_stands(claude, title, before):
     assert only_session(claude).title == read_titles(claude, {"s1": []})["s1"].title == "New"
 
 
-def test_crlf_a_byte_order_mark_blank_damaged_and_half_written_lines_change_nothing(claude):
+def test_crlf_blank_damaged_and_half_written_lines_change_nothing(claude):
     path = write_session(claude, "s1", [ai_title("Title"), typed("first"), answer(), typed("half \ud83d")])
     clean = only_session(claude)
     body = path.read_bytes().replace(b"\n", b'\r\n\r\n{"user" \xff\r\n[]\r\n')
-    path.write_bytes(b"\xef\xbb\xbf" + body + b'{"type": "user", "timestamp": "2030')
+    path.write_bytes(body + b'{"type": "user", "timestamp": "2030')
     assert only_session(claude) == clean
     assert (clean.title, clean.recent_prompts) == ("Title", ["half \ufffd", "first"])
 
