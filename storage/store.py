@@ -233,7 +233,7 @@ class Store:
 
     def sessions_by_realm(self, sessions: Collection[str]) -> dict[str, set[str]]:
         """Return which of these sessions each realm has."""
-        query = "SELECT session FROM presence WHERE realm = ? AND session = ? LIMIT 1"
+        query = "SELECT session FROM session_activity WHERE realm = ? AND session = ? LIMIT 1"
         if sessions:
             self.catch_up()
         found: dict[str, set[str]] = {}

@@ -10,10 +10,10 @@ from looptally.display.explanation import explanation
 from looptally.display.text import one_line
 from looptally.reports import registry as reports
 from storage.ledger.dimensions import WITHIN_LOOPS
+from storage.reports.causes import SessionContext
 from storage.reports.limits import Limits
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.parameters import PERIODS
-from storage.reports.session_context import SessionContext
 from storage.reports.usage import Usage
 
 MOST_ROWS: Final = 40

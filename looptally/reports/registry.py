@@ -8,6 +8,7 @@ from typing import Any, Final
 from looptally.reports.advice.report import ADVICE as ADVICE
 from storage.reports.activity import ACTIVITY as ACTIVITY
 from storage.reports.causes import CAUSES as CAUSES
+from storage.reports.causes import CONTEXT as CONTEXT
 from storage.reports.counters import COUNTERS as COUNTERS
 from storage.reports.limits import LIMITS as LIMITS
 from storage.reports.loop_detail import LOOP as LOOP
@@ -16,7 +17,6 @@ from storage.reports.records import CONFLICTS as CONFLICTS
 from storage.reports.records import IDENTITY as IDENTITY
 from storage.reports.records import RECORDS as RECORDS
 from storage.reports.report import Report as Report
-from storage.reports.session_context import CONTEXT as CONTEXT
 from storage.reports.sessions import SESSIONS as SESSIONS
 from storage.reports.status import STATUS as STATUS
 from storage.reports.statusline import STATUSLINE as STATUSLINE

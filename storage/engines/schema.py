@@ -6,8 +6,8 @@ from string import Template
 from typing import Final
 
 from storage.engines.views import attach_views, detach_views
+from storage.ledger.counts import HISTOGRAMS
 from storage.ledger.measures import MEASURES
-from storage.ledger.spreads import SPREADS
 
 # Raise it with any change to `ledger.sql`, to the views, to the links, or to what a fold makes of the same records.
 LEDGER_VERSION: Final = 3
@@ -40,7 +40,7 @@ def new_ledger(engine: str) -> str:
 def empty_ledger(engine: str) -> str:
     dialect = _DIALECTS[engine]
     measures = ", ".join(f"{measure} {dialect['int']}" for measure in MEASURES)
-    spreads = ", ".join(f"{spread} {dialect['text']}" for spread in SPREADS)
+    spreads = ", ".join(f"{spread} {dialect['text']}" for spread in HISTOGRAMS)
     return "\n".join(
         [
             *detach_views(engine),

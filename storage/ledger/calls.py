@@ -232,3 +232,10 @@ def may_be_one(call: Call, other: Call) -> bool:
         and not (call.fields.part_of or other.fields.part_of)
         and not any(_ids_differ(*pair) for pair in product(call.observations, other.observations))
     )
+
+
+def written_for_an_hour(usage: Fields, *, if_unsaid: bool = False) -> int:
+    written = usage.cache_write or 0
+    if usage.cache_write_1h is not None:
+        return min(written, usage.cache_write_1h)
+    return written if usage.cache_ttl == "1h" or if_unsaid else 0

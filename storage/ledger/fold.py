@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
+from typing import NamedTuple
 
 from mapping.model import record
 from mapping.model.durations import MILLISECOND
 from storage.ledger import dimensions, measures
 from storage.ledger.calls import Call, join_calls
-from storage.ledger.causes.cutting import Cut, Cutter, Place
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import Evidence, StoredRecord, address_of, deduplicate
 from storage.ledger.loops import (
@@ -28,12 +28,29 @@ from storage.ledger.measures import AT, GAPS, TIME_PARTS, UNKNOWN_WAIT, Fact, Ve
 from storage.ledger.membership import Group, Membership, SpanTree
 from storage.ledger.tool_calls import ToolCall, time_tools
 from storage.ledger.tool_joining import join_tool_calls, keep_best_source
-from storage.ledger.turns import TURN_PARTS, TurnAnalysis, hook_runs, measured_by_spans, split_time
+from storage.ledger.turns import TURN_PARTS, HookRun, TurnAnalysis, hook_runs, measured_by_spans, split_time
 
 # Sets the cost of each call that can be priced.
 Pricer = Callable[[Sequence[Call]], None]
 _BETWEEN_TURNS = (record.HOOK_COMPLETED, record.COMPACTION)
 _GAP_SLOTS = [(gap, AT[f"gap_{gap}"]) for gap in GAPS]
+
+
+class Place(NamedTuple):
+    """The session and the dimensions that an amount counts under."""
+
+    session: str
+    dimensions: Dimensions
+
+
+class PlacedWork(NamedTuple):
+    """The work of one loop, or work outside any loop, in the form that `storage.causes` splits by cause."""
+
+    work: Work
+    places: dict[Call | ToolCall, Place]
+    place: Place  # for whatever belongs to no call, such as hooks
+    members: Sequence[StoredRecord]
+    hooks: Sequence[HookRun]
 
 
 @dataclass
@@ -43,7 +60,7 @@ class Ledger:
     calls: list[Call] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
     facts: list[Fact] = field(default_factory=list)
-    cuts: list[Cut] = field(default_factory=list)
+    placed_work: list[PlacedWork] = field(default_factory=list)
 
 
 def fold(members: Iterable[StoredRecord], price: Pricer) -> Ledger:
@@ -80,7 +97,7 @@ def _add_work(ledger: Ledger, membership: Membership, tools: list[ToolCall]) -> 
     for each in ledger.evidence.observations:
         if each.record.type in _BETWEEN_TURNS and membership.home(each) not in in_loops:
             place = Place(each.fields.session or "", _of_client([each], dimensions.of_loop([each])))
-            ledger.cuts += Cutter(Work(None), {}, place).cut([each], hook_runs([each]))
+            ledger.placed_work.append(PlacedWork(Work(None), {}, place, [each], hook_runs([each])))
     ledger.loops.sort(key=lambda loop: (loop.summary.first_seen, loop.summary.link))
     ledger.facts.sort(key=attrgetter("time"))
 
@@ -109,7 +126,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     summary = summarise(group, work, turn, times, measures.total(fact.measures for fact in facts), context)
     _describe_loop(of_loop, summary)
     ledger.facts += facts
-    ledger.cuts += Cutter(work, places, own).cut(group.members, turn.hooks)
+    ledger.placed_work.append(PlacedWork(work, places, own, group.members, turn.hooks))
     ledger.loops.append(Loop(group, work.calls, work.tools, summary, _tags(work, facts, summary)))
 
 
@@ -131,7 +148,7 @@ def _add_stray(ledger: Ledger, work: Work) -> None:
     places = _places(work, dimensions.of_loop(observations), "")
     ledger.facts += _work_facts(work, places)
     for place in places.values():
-        ledger.cuts += Cutter(work, places, place).cut(observations, ())
+        ledger.placed_work.append(PlacedWork(work, places, place, observations, ()))
 
 
 def _of_client(observations: Sequence[StoredRecord], context: Dimensions) -> Dimensions:

@@ -8,8 +8,7 @@ import msgspec
 from mapping.claude_code.vocabulary import is_regional, model_identity
 from mapping.filter.checks import MAX_COST_USD
 from mapping.model.fields import Fields
-from storage.ledger.calls import USUAL_RATES, CallRates
-from storage.ledger.causes.steps import written_for_an_hour
+from storage.ledger.calls import USUAL_RATES, CallRates, written_for_an_hour
 
 
 class Tier(NamedTuple):

@@ -11,8 +11,9 @@ from mapping.claude_code.plan_limits import WINDOW_SECONDS
 from mapping.claude_code.vocabulary import LimitKind
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import SECOND
+from storage.causes.breakdown import Breakdown
+from storage.causes.threads import segment_rows
 from storage.engines.protocol import EACH_REALM
-from storage.ledger.causes.breakdown import Breakdown
 from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, Vector
 from storage.reports.loops import hex_id
@@ -21,7 +22,6 @@ from storage.reports.report import ReadContext, Timestamp
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import whole_sums
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
-from storage.updating.stretch_rows import stretch_rows
 
 HOUR: Final = 3600 * SECOND
 _LENGTH: Final = WINDOW_SECONDS["five_hour"] * SECOND
@@ -142,8 +142,8 @@ def _described(view: ReadContext, block: _Found) -> Block:
 def _refusals(view: ReadContext, block: _Found) -> Iterator[_Refusal]:
     """A turn's outcome `limit` would not do, since --max-turns gives that too."""
     for hour in block.refusals_by_hour:
-        within = "stretches s WHERE s.realm = ? AND s.start >= ? AND s.start < ?"
-        for row in stretch_rows(view.tx, within, [block.realm, hour, min(hour + HOUR, MAX_TIME)]):
-            for entry in row.stretch().entries if _kinds_in(row.signs) else []:
+        within = "segments s WHERE s.realm = ? AND s.start >= ? AND s.start < ?"
+        for row in segment_rows(view.tx, within, [block.realm, hour, min(hour + HOUR, MAX_TIME)]):
+            for entry in row.segment().entries if _kinds_in(row.signs) else []:
                 if kind := _KIND_OF_SIGN.get(entry.name):
                     yield _Refusal(entry.time, row.loop, kind)

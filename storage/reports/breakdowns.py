@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mapping.filter.checks import MAX_TIME
+from storage.causes.breakdown import Breakdown, Topic
+from storage.causes.cutting import QUARTER_HOUR
+from storage.causes.threads import SEGMENT_COLUMNS, SegmentRow, decode_context
 from storage.engines.protocol import EACH_REALM, Row
-from storage.ledger.causes.breakdown import Breakdown, Topic
-from storage.ledger.causes.cutting import QUARTER_HOUR
 from storage.ledger.intervals import Interval
 from storage.reports.conditions import WhereClause
 from storage.reports.parameters import Selection
 from storage.reports.report import ReadContext
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
 from storage.updating.rollups import DAY_WIDTH, WIDTHS, block_of, cover
-from storage.updating.stretch_rows import STRETCH_COLUMNS, StretchRow, decode_context
 
 _QUARTER_WIDTH = WIDTHS[0]
 
 
 class Piece(NamedTuple):
-    """What one stretch has within the selection."""
+    """What one segment has within the selection."""
 
     realm: str
     thread: int
@@ -57,19 +57,19 @@ class Breakdowns:
                 yield from self._replayed(Interval(opens, closes))
 
     def _replayed(self, within: Interval) -> Iterator[Piece]:
-        """A stretch lies in one quarter hour, so only a range that cuts one needs its single requests."""
+        """A segment lies in one quarter hour, so only a range that cuts one needs its single requests."""
         quarters = Interval(block_of(within.start, _QUARTER_WIDTH), within.end + -within.end % QUARTER_HOUR)
-        for realm, *columns in self._stretches(STRETCH_COLUMNS, quarters):
-            row = StretchRow(*columns)
-            outcome = row.stretch().replay(decode_context(row.context), within)
+        for realm, *columns in self._stretches(SEGMENT_COLUMNS, quarters):
+            row = SegmentRow(*columns)
+            outcome = row.segment().replay(decode_context(row.context), within)
             yield Piece(realm, row.thread, row.loop, row.start, getattr(outcome, self._topic).packed())
 
     def _stretches(self, columns: Sequence[str], within: Interval) -> list[Row]:
-        where, source = WhereClause(), "stretches s"
+        where, source = WhereClause(), "segments s"
         if sessions := self._selection.session:
             present = _in_each_realm()
             present.any_of("s.session", sessions)
-            source = f"(SELECT DISTINCT unit FROM presence s WHERE {present}) p CROSS JOIN {source}"
+            source = f"(SELECT DISTINCT unit FROM session_activity s WHERE {present}) p CROSS JOIN {source}"
             where.add("s.realm = ? AND s.unit = p.unit", *present.parameters, EACH_REALM)
         else:
             where = _in_each_realm()

@@ -13,8 +13,7 @@ from storage.ledger.fold import Ledger, fold
 from storage.ledger.links import links_of, loop_id
 from storage.prices.pricing import Pricing
 from storage.reports import cursors
-from storage.reports.causes import Cause
-from storage.reports.loop_causes import CallCauses, LoopCauses, ResultCost
+from storage.reports.causes import CallCauses, Cause, LoopCauses, ResultCost
 from storage.reports.loop_work import CallDetail, LoopWork, Subagent, ToolCallDetail
 from storage.reports.loops import Loop, describe, hex_id
 from storage.reports.parameters import LoopLookup, NotFoundError

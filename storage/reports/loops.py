@@ -27,7 +27,7 @@ _ROOT_MAY_COME = 10 * 10**9
 _GIVEN_UP_AFTER = 30 * 60 * 10**9
 _LONGEST_TURN = 7 * 24 * 3600 * 10**9  # how far back `by_step` looks for a turn's start
 _HOLES_OF_LOOP = (
-    "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.reach_end AND h.last >= loops.first_seen"
+    "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
 )
 _decode_summary = msgspec.msgpack.Decoder(LoopSummary).decode
@@ -221,7 +221,7 @@ def _state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
     if not 0 < quiet < _GIVEN_UP_AFTER:
         return at_rest
     followed = summary.session and tx.rows(
-        "SELECT 1 FROM loops WHERE realm = ? AND scope = ? AND reach_end > ? AND reach_start > ? LIMIT 1",
+        "SELECT 1 FROM loops WHERE realm = ? AND scope = ? AND extent_end > ? AND extent_start > ? LIMIT 1",
         [realm, text_link(summary.session), summary.last_seen, summary.last_seen],
     )
     return at_rest if followed else "running"

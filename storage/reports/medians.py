@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing_extensions import TypedDict
 
 from storage.engines.protocol import Row
+from storage.ledger.counts import HISTOGRAMS, Spread, median
 from storage.ledger.measures import AT, Vector
-from storage.ledger.spreads import SPREADS, Spread, median
 from storage.reports.totals import usd
 
 
@@ -26,8 +26,8 @@ class Typical(TypedDict):
 
 
 def typical_of(measures: Vector, packed_spreads: Iterable[Row]) -> Typical:
-    """Each row of packed spreads is in the order of `SPREADS`."""
-    spreads = {name: Spread() for name in SPREADS}
+    """Each row of packed spreads is in the order of `HISTOGRAMS`."""
+    spreads = {name: Spread() for name in HISTOGRAMS}
     for spread, parts in zip(spreads.values(), zip(*packed_spreads, strict=True), strict=False):
         spread.add_packed(",".join(filter(None, parts)))
     cost, requests = median(spreads["turn_cost"]), measures[AT["requests"]]

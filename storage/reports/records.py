@@ -137,7 +137,9 @@ def census(tx: Transaction, realms: Sequence[str]) -> Counter[str]:
 
 def census_by_realm(tx: Transaction, realms: Sequence[str]) -> dict[str, Counter[str]]:
     counts = {realm: Counter[str]() for realm in realms}
-    for realm, name, count in tx.rows_of_each(realms, "SELECT name, count FROM census WHERE realm = ?", [EACH_REALM]):
+    for realm, name, count in tx.rows_of_each(
+        realms, "SELECT name, count FROM ledger_counts WHERE realm = ?", [EACH_REALM]
+    ):
         counts[realm][name] = count
     return counts
 

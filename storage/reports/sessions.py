@@ -80,7 +80,7 @@ def _active(view: ReadContext, query: SessionsQuery, after: Row | None) -> list[
     if query.since and query.until:
         # A session may have rested for the whole range.
         meanwhile = "p.realm = ? AND p.session = a.session AND p.last >= ? AND p.first <= ?"
-        where.add(any_row(f"presence p WHERE {meanwhile}"), EACH_REALM, query.start, query.end - 1)
+        where.add(any_row(f"session_activity p WHERE {meanwhile}"), EACH_REALM, query.start, query.end - 1)
     if query.dimensions():
         _with_matching_work(where, query)
     select = f"SELECT a.last, a.session, a.first FROM sessions a WHERE {where} ORDER BY {last} DESC, a.session DESC"
@@ -149,7 +149,9 @@ def _lost_events(tx: Transaction, realms: Sequence[str], sessions: Sequence[str]
     where = WhereClause()
     where.add("a.realm = ?", EACH_REALM)
     where.any_of("a.id", [text_link(session) for session in sessions])
-    where.add(any_row("presence p WHERE p.realm = ? AND p.session = a.session AND p.runs IS NOT NULL"), EACH_REALM)
+    where.add(
+        any_row("session_activity p WHERE p.realm = ? AND p.session = a.session AND p.runs IS NOT NULL"), EACH_REALM
+    )
     lost = "SELECT SUM(h.events) FROM holes h WHERE h.realm = ? AND h.scope = a.id"
     select = f"SELECT a.session, ({lost}) FROM sessions a WHERE {where}"
     rows = tx.rows_of_each(realms, select, [EACH_REALM, *where.parameters])

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import model_identity
+from storage.causes.context import Step
+from storage.causes.cutting import NO_THREAD
+from storage.causes.threads import SELECT_SEGMENTS, SegmentRow
 from storage.engines.protocol import EACH_REALM
-from storage.ledger.causes.cutting import NO_THREAD
-from storage.ledger.causes.steps import Step
 from storage.reports.parameters import Selection, StatuslineQuery
 from storage.reports.report import ReadContext, Report
 from storage.reports.totals import Totals, totals_of, usd
 from storage.reports.usage import whole_sums
-from storage.updating.stretch_rows import SELECT_STRETCHES, StretchRow
 
-_STRETCHES_SEARCHED = 100
+_SEGMENTS_SEARCHED = 100
 
 
 class Statusline(TypedDict):
@@ -47,10 +47,10 @@ def _priced_steps(view: ReadContext, query: StatuslineQuery) -> Iterator[Step]:
     if query.model is None:
         return
     wanted = (model_identity(query.model) or query.model, query.speed == "fast")
-    latest = f"{SELECT_STRETCHES} FROM stretches s WHERE s.realm = ? AND s.thread <> ? ORDER BY s.start DESC LIMIT ?"
-    rows = view.tx.rows_of_each(view.realms, latest, [EACH_REALM, NO_THREAD, _STRETCHES_SEARCHED])
-    for row in sorted((StretchRow(*row[1:]) for row in rows), key=lambda row: row.position, reverse=True):
-        for step in reversed(row.stretch().steps):
+    latest = f"{SELECT_SEGMENTS} FROM segments s WHERE s.realm = ? AND s.thread <> ? ORDER BY s.start DESC LIMIT ?"
+    rows = view.tx.rows_of_each(view.realms, latest, [EACH_REALM, NO_THREAD, _SEGMENTS_SEARCHED])
+    for row in sorted((SegmentRow(*row[1:]) for row in rows), key=lambda row: row.position, reverse=True):
+        for step in reversed(row.segment().steps):
             if step.cost and (model_identity(step.model or "") or step.model, step.speed == "fast") == wanted:
                 yield step
 

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import MCP_OTHER
 from storage.engines.protocol import EACH_REALM, Row, Transaction
-from storage.ledger.bins import Bin, percentile
+from storage.ledger.counts import Bin, percentile
 from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
 from storage.reports.conditions import DIMENSION, WhereClause
@@ -155,7 +155,7 @@ def _add_facts(
     where.add(f"s.realm = ? AND {time} >= ? AND {time} <= ? AND s.tool IS NOT NULL", EACH_REALM, start, end - 1)
     if query.session:
         of_sessions = (
-            f"SELECT unit FROM presence WHERE realm = ? AND session IN ({', '.join('?' * len(query.session))})"
+            f"SELECT unit FROM session_activity WHERE realm = ? AND session IN ({', '.join('?' * len(query.session))})"
         )
         where.add(f"s.unit IN ({of_sessions})", EACH_REALM, *query.session)
     for _, tool, outcome, execution_ms, wait_ms, calls in _rows(

@@ -11,9 +11,9 @@ from typing_extensions import TypedDict
 
 from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM, Row, Transaction
+from storage.ledger.counts import HISTOGRAMS
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import AT, MEASURES, Vector, total
-from storage.ledger.spreads import SPREADS
 from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.lost_events import losses, with_lost_events
 from storage.reports.medians import Typical, typical_of
@@ -77,7 +77,7 @@ def in_order(sums: Mapping[Key, Vector], names: Sequence[str]) -> list[Key]:
 
 def _sums_and_spreads(table: str) -> str:
     packed = "CAST(s.{} AS TEXT) || ',1'" if table == "facts" else "s.{}"
-    return ", ".join([_SUMS, *(f"string_agg({packed.format(name)}, ',')" for name in SPREADS)])
+    return ", ".join([_SUMS, *(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)])
 
 
 def _did_work(vector: Vector) -> bool:

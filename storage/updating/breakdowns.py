@@ -1,13 +1,13 @@
-"""The causes and signs of stretches, added up over blocks of time and moved by new minus old."""
+"""The causes and signs of segments, added up over blocks of time and moved by new minus old."""
 
 from collections import defaultdict
 from typing import Final, NamedTuple
 
+from storage.causes.breakdown import Breakdown
+from storage.causes.segments import Outcome
+from storage.causes.threads import SegmentRow
 from storage.engines.protocol import Row, Transaction
-from storage.ledger.causes.breakdown import Breakdown
-from storage.ledger.causes.stretches import Outcome
 from storage.updating.rollups import DAY_WIDTH, block_of
-from storage.updating.stretch_rows import StretchRow
 
 ALL_DIMENSIONS: Final = 0
 HOUR_WIDTH: Final = 60
@@ -34,17 +34,17 @@ class BreakdownChange:
         self._rows: list[Row] = []
         self._emptied: list[_Block] = []
 
-    def add(self, row: StretchRow, outcome: Outcome) -> None:
+    def add(self, row: SegmentRow, outcome: Outcome) -> None:
         sums = self._hour_of(row)
         sums.causes.add(outcome.causes)
         sums.signs.add(outcome.signs)
 
-    def subtract(self, row: StretchRow) -> None:
+    def subtract(self, row: SegmentRow) -> None:
         sums = self._hour_of(row)
         sums.causes.add_packed(row.causes, -1)
         sums.signs.add_packed(row.signs, -1)
 
-    def _hour_of(self, row: StretchRow) -> _Sums:
+    def _hour_of(self, row: SegmentRow) -> _Sums:
         return self._hours[_Block(HOUR_WIDTH, block_of(row.start, HOUR_WIDTH), row.dimensions)]
 
     def read_stored(self, tx: Transaction) -> None:

@@ -10,6 +10,8 @@ from typing import Final
 
 import msgspec
 
+from storage.causes.cutting import Cut
+from storage.causes.threads import SegmentRow
 from storage.engines.protocol import IGNORE, Row, Transaction
 from storage.hashing import hash64
 from storage.ledger.dimensions import Dimensions
@@ -17,13 +19,10 @@ from storage.ledger.evidence import SPAN, Address, StoredRecord, address_of
 from storage.ledger.fold import Ledger
 from storage.ledger.links import loop_id
 from storage.ledger.measures import AT, request_counts
-from storage.ledger.presence import presences
-from storage.ledger.reach import reach_of
+from storage.ledger.time_extents import extent_of
 from storage.records.reading import pack_refs
-from storage.updating.presence_rows import PresenceRow
 from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, adding
-from storage.updating.sessions import SessionChange
-from storage.updating.stretch_rows import StretchRow
+from storage.updating.sessions import ActivityRow, SessionChange, presences
 from storage.updating.threads import ThreadChange
 from storage.updating.units import StoredUnit, Unit, UnitLoader
 
@@ -31,10 +30,10 @@ from storage.updating.units import StoredUnit, Unit, UnitLoader
 _UNIT_TABLES: Final = {
     "units": ("realm", "unit", "first", "identities", "members"),
     "loops": (
-        *("realm", "unit", "n", "scope", "reach_start", "reach_end", "state", "strays"),
+        *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "strays"),
         *("id", "first_seen", "cost", "duration", "wait", "tags", "summary"),
     ),
-    "presence": PresenceRow._fields,
+    "session_activity": ActivityRow._fields,
     "conflicts": ("realm", "unit", "n", "time", "digest", "refs"),
 }
 _encode = msgspec.msgpack.Encoder().encode
@@ -50,7 +49,7 @@ class LedgerChange:
         self._replaced = [(id,) for id in loader.replaced]
         self._rows: dict[str, list[Row]] = {table: [] for table in _UNIT_TABLES}
         self._facts: list[FactRow] = []
-        self._stretches: list[StretchRow] = []
+        self._stretches: list[SegmentRow] = []
         self._dimensions: dict[int, str] = {}
         self._links: set[tuple[int, int]] = set()
         self._erased = list(map(address_of, loader.erased))
@@ -72,11 +71,13 @@ class LedgerChange:
         self._facts = [fact for fact in self._facts if fact not in old_facts] if old_facts else self._facts
         self._rollups = RollupChange(tx, realm, self._facts, self._removed)
         self._threads = ThreadChange(tx, realm, loader.replaced, self._stretches)
-        self._sessions = SessionChange(tx, realm, self._replaced, list(map(PresenceRow._make, self._rows["presence"])))
+        self._sessions = SessionChange(
+            tx, realm, self._replaced, list(map(ActivityRow._make, self._rows["session_activity"]))
+        )
 
     def _add(self, unit: Unit) -> None:
-        assert unit.ledger is not None
-        members, evidence = unit.members, unit.ledger.evidence
+        assert unit.folded is not None
+        members, evidence = unit.members, unit.folded.ledger.evidence
         if needless := set(evidence.redundant):
             self._erased += map(address_of, needless)
             members = [member for member in members if member not in needless]
@@ -86,12 +87,12 @@ class LedgerChange:
         hidden, outranked = {member for member in members if member.hidden}, set(evidence.outranked)
         self._newly_hidden += map(address_of, outranked - hidden)
         self._newly_shown += map(address_of, hidden - outranked)
-        census = {**evidence.counts, **request_counts(unit.ledger.facts)}
+        census = {**evidence.counts, **request_counts(unit.folded.ledger.facts)}
         self._census.update(census)
         addresses = list(map(address_of, members))
         first, _ = min(addresses)
         self._rows["units"].append((self._realm, unit_id, first, _encode(census), pack_refs(addresses)))
-        self._add_ledger(unit_id, unit.ledger)
+        self._add_ledger(unit_id, *unit.folded)
 
     def _id_for(self, members: list[StoredRecord]) -> int:
         """The stored unit that had most of the records lends its id, so that few links and facts have to move."""
@@ -109,16 +110,16 @@ class LedgerChange:
             stored.update(links.shared, links.offered)
         return zip(stored, repeat(unit_id))
 
-    def _add_ledger(self, unit_id: int, ledger: Ledger) -> None:
+    def _add_ledger(self, unit_id: int, ledger: Ledger, cuts: list[Cut]) -> None:
         realm, rows = self._realm, self._rows
         for n, fact in enumerate(ledger.facts):
             where = (unit_id, n, fact.time, fact.session, self._intern(fact.dimensions))
             own = (fact.tool, fact.outcome, fact.execution_ms, fact.wait_ms, self._id(fact.loop))
             for_medians = (fact.turn_cost, fact.turn_ms, fact.first_token_ms)
             self._facts.append(FactRow(*where, *own, *for_medians, tuple(fact.measures)))
-        for n, cut in enumerate(sorted(ledger.cuts, key=attrgetter("start"))):
+        for n, cut in enumerate(sorted(cuts, key=attrgetter("start"))):
             place = (cut.place.session, self._intern(cut.place.dimensions), self._id(cut.loop))
-            self._stretches.append(StretchRow(unit_id, n, cut.thread, cut.start, *place, cut.key, _encode(cut.stretch)))
+            self._stretches.append(SegmentRow(unit_id, n, cut.thread, cut.start, *place, cut.key, _encode(cut.segment)))
         for n, loop in enumerate(ledger.loops):
             summary = loop.summary
             priced = summary.measures[AT["cost_reported"]] or summary.measures[AT["cost_estimated"]]
@@ -130,10 +131,10 @@ class LedgerChange:
             )
             sorting = (loop_id(realm, summary.link), summary.first_seen, cost, *times)
             rows["loops"].append(
-                (realm, unit_id, n, *reach_of(loop), *sorting, "".join(sorted(loop.tags)), _encode(summary))
+                (realm, unit_id, n, *extent_of(loop), *sorting, "".join(sorted(loop.tags)), _encode(summary))
             )
         for n, presence in enumerate(presences(ledger.evidence.observations)):
-            rows["presence"].append(PresenceRow.of(realm, unit_id, n, presence))
+            rows["session_activity"].append(ActivityRow.of(realm, unit_id, n, presence))
         for n, variants in enumerate(ledger.evidence.conflicts):
             rows["conflicts"].append((realm, unit_id, n, *variants[0].address, pack_refs(map(address_of, variants))))
 
@@ -166,10 +167,12 @@ class LedgerChange:
         self._threads.apply(tx)
         self._sessions.apply(tx)
         census = [(realm, name, count) for name, count in self._census.items() if count]
-        tx.insert("census", ("realm", "name", "count"), census, adding("census", ("realm", "name"), ("count",)))
+        tx.insert(
+            "ledger_counts", ("realm", "name", "count"), census, adding("ledger_counts", ("realm", "name"), ("count",))
+        )
         if any(count < 0 for _, _, count in census):
             # A row may hold a model's name, which must not outlive its records.
-            tx.run("DELETE FROM census WHERE realm = ? AND count = 0", [realm])
+            tx.run("DELETE FROM ledger_counts WHERE realm = ? AND count = 0", [realm])
         self._on_rows(tx, "DELETE FROM records", ("time", "digest"), sorted(self._erased))
         self._on_rows(tx, "UPDATE records SET hidden = 1", ("time", "digest"), sorted(self._newly_hidden))
         self._on_rows(tx, "UPDATE records SET hidden = 0", ("time", "digest"), sorted(self._newly_shown))

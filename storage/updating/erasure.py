@@ -117,7 +117,7 @@ class _ErasingStep:
     def judge(self, units: Sequence[StoredUnit]) -> None:
         self.to_erase, self.found_all = _ToErase(), len(units) == len(self._ids)
         for unit in units:
-            ledger = fold_or_leave_uncounted(unit.members, lambda calls: None)
+            ledger = fold_or_leave_uncounted(unit.members, lambda calls: None).ledger
             own = self._pick(ledger, unit.members)
             self.to_erase.records |= own.records
             self.to_erase.tombstones |= own.tombstones
@@ -149,7 +149,9 @@ class Eraser:
         self._erase_points(realm, self._series_before(realm, before), before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
         # A copied transcript has a recent date, however old its lines are.
-        remains = "SELECT 1 FROM presence p WHERE p.realm = ? AND p.realm = files.realm AND p.session = files.session"
+        remains = (
+            "SELECT 1 FROM session_activity p WHERE p.realm = ? AND p.realm = files.realm AND p.session = files.session"
+        )
         self._write(f"{_CLEAR_FILES} AND (last < ? OR NOT EXISTS ({remains}))", [b"", realm, before, realm])
 
     def forget(self, realm: str, what: str | KeptName) -> None:
@@ -251,7 +253,7 @@ def _units_before(realm: str, before: int, tx: Transaction) -> list[int]:
 
 
 def _units_of(realm: str, forgotten: _Forgotten, tx: Transaction) -> list[int]:
-    present = "SELECT unit FROM presence WHERE realm = ? AND session = ?"
+    present = "SELECT unit FROM session_activity WHERE realm = ? AND session = ?"
     sessions = [*forgotten.sessions, *([""] if forgotten.name else [])]
     rows = [row for session in sessions for row in tx.rows(present, [realm, session])]
     # A fork's copies are hidden behind the originals, so they leave no presence.

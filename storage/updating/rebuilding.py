@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from mapping.filter.checks import MAX_TIME
+from storage.causes.breakdown import TOPICS, Breakdown
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
-from storage.ledger.causes.breakdown import TOPICS, Breakdown
+from storage.ledger.counts import HISTOGRAMS, Spread, rounded
 from storage.ledger.evidence import Address
 from storage.ledger.measures import MEASURES
-from storage.ledger.spreads import SPREADS, Spread, rounded
 from storage.records import reading as records
 from storage.records.writing import add_marks
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
@@ -38,7 +38,7 @@ def left_of_rebuilds(tx: Transaction, realms: Sequence[str]) -> dict[str, int]:
 
 def can_rebuild_in_place(tx: Transaction, realm: str) -> bool:
     """That finds the old rows by their links and moves the rollups by new minus old, so both must be sound."""
-    for table, owner in (("facts", "units"), ("stretches", "units"), ("units", "links")):
+    for table, owner in (("facts", "units"), ("segments", "units"), ("units", "links")):
         if tx.rows(
             f"SELECT unit FROM {table} WHERE realm = ? EXCEPT SELECT unit FROM {owner} WHERE realm = ?", [realm] * 2
         ):
@@ -57,7 +57,7 @@ def can_rebuild_in_place(tx: Transaction, realm: str) -> bool:
 
 
 def _spreads_are_sound(tx: Transaction, realm: str) -> bool:
-    for name in SPREADS:
+    for name in HISTOGRAMS:
         of_facts = Spread()
         values = f"SELECT {name}, COUNT(*) FROM facts WHERE realm = ? AND {name} IS NOT NULL GROUP BY 1"
         of_facts.add((rounded(value), count) for value, count in tx.rows(values, [realm]))
@@ -82,10 +82,9 @@ def _breakdowns_are_sound(tx: Transaction, realm: str) -> bool:
                 total.add_packed(packed)
         return [total.packed() for total in totals]
 
-    stretches = added_up("stretches WHERE realm = ?")
+    segments = added_up("segments WHERE realm = ?")
     return all(
-        added_up(f"breakdowns WHERE realm = ? AND width = ? AND dimensions {sign} ?", width, ALL_DIMENSIONS)
-        == stretches
+        added_up(f"breakdowns WHERE realm = ? AND width = ? AND dimensions {sign} ?", width, ALL_DIMENSIONS) == segments
         for width, sign in ((HOUR_WIDTH, "="), (DAY_WIDTH, "="), (DAY_WIDTH, "<>"))
     )
 

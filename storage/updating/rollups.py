@@ -9,9 +9,8 @@ import msgspec
 from msgspec.structs import astuple
 
 from storage.engines.protocol import Row, Transaction
-from storage.ledger.bins import bin_of
+from storage.ledger.counts import HISTOGRAMS, bucket_of
 from storage.ledger.measures import MEASURES, UNKNOWN_WAIT, Vector, total
-from storage.ledger.spreads import SPREADS
 from storage.updating.spreads import REPLACING, UNCHANGED, SpreadChange
 
 MINUTE: Final = 60 * 10**9
@@ -21,7 +20,7 @@ WIDTHS: Final = (15, 60, 360, DAY_WIDTH)
 SESSION_WIDTHS: Final = (15, DAY_WIDTH)
 WAIT: Final = "wait"
 _BIN, _BIN_SUMS = ("tool", "outcome", "bin"), ("facts", "total_ms")
-_values_for_medians = attrgetter(*SPREADS)
+_values_for_medians = attrgetter(*HISTOGRAMS)
 
 
 class FactRow(msgspec.Struct, frozen=True, gc=False):
@@ -95,7 +94,7 @@ class RollupChange:
         without_session = _added_up(((start, dimensions), sums) for (start, _, dimensions), sums in quarters.items())
         bins = _added_up(
             (
-                (block_of(fact.start, DAY_WIDTH), fact.dimensions, fact.tool, outcome, bin_of(ms)),
+                (block_of(fact.start, DAY_WIDTH), fact.dimensions, fact.tool, outcome, bucket_of(ms)),
                 (sign, sign * (ms or 0)),
             )
             for sign, fact in signed
@@ -115,7 +114,7 @@ class RollupChange:
             key = ("realm", *rollup.key)
             columns, upsert = (*key, *rollup.summed), adding(rollup.table, key, rollup.summed)
             if spreads := self._spreads.get(rollup):
-                columns, upsert = (*columns, *SPREADS), upsert + REPLACING.format(rollup.table)
+                columns, upsert = (*columns, *HISTOGRAMS), upsert + REPLACING.format(rollup.table)
                 rows = [
                     (self._realm, *own_key, *sums, *spreads.get(own_key, UNCHANGED))
                     for own_key, sums in changes.items()

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Final
 
 from storage.engines.protocol import Row, Transaction
-from storage.ledger.spreads import SPREADS, Spread, rounded
+from storage.ledger.counts import HISTOGRAMS, Spread, rounded
 
 # None leaves a stored spread as it is, and an empty text clears it.
-UNCHANGED: Final = (None,) * len(SPREADS)
-REPLACING: Final = "".join(f", {name} = NULLIF(COALESCE(excluded.{name}, {{0}}.{name}), '')" for name in SPREADS)
-_STORED = ", ".join(f"s.{name}" for name in SPREADS)
+UNCHANGED: Final = (None,) * len(HISTOGRAMS)
+REPLACING: Final = "".join(f", {name} = NULLIF(COALESCE(excluded.{name}, {{0}}.{name}), '')" for name in HISTOGRAMS)
+_STORED = ", ".join(f"s.{name}" for name in HISTOGRAMS)
 
 
 class SpreadChange:
@@ -20,7 +20,7 @@ class SpreadChange:
         self._by_key: defaultdict[Row, defaultdict[int, Spread]] = defaultdict(lambda: defaultdict(Spread))
 
     def count(self, key: Row, values: Sequence[int | None], sign: int) -> None:
-        """The values are one fact's, in the order of `SPREADS`."""
+        """The values are one fact's, in the order of `HISTOGRAMS`."""
         for at, value in enumerate(values):
             if value is not None:
                 spread, value = self._by_key[key][at], rounded(value)
@@ -66,9 +66,9 @@ class SpreadChange:
 
     def _on_top_of(self, stored: Iterable[Row]) -> dict[Row, Row]:
         for row in stored:
-            for at, spread in self._by_key.get(row[: -len(SPREADS)], {}).items():
-                spread.add_packed(row[at - len(SPREADS)])
+            for at, spread in self._by_key.get(row[: -len(HISTOGRAMS)], {}).items():
+                spread.add_packed(row[at - len(HISTOGRAMS)])
         return {
-            key: tuple(spreads[at].packed() if at in spreads else None for at in range(len(SPREADS)))
+            key: tuple(spreads[at].packed() if at in spreads else None for at in range(len(HISTOGRAMS)))
             for key, spreads in self._by_key.items()
         }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
+from storage.causes.cutting import Cut, cut_segments
 from storage.engines.protocol import Transaction
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, Evidence, StoredRecord
@@ -13,7 +14,7 @@ from storage.ledger.fold import Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
 from storage.ledger.measures import AT, Fact, one_fact
 from storage.ledger.membership import DisjointSet, SpanTree
-from storage.ledger.reach import Reach, reach_of, touching
+from storage.ledger.time_extents import TimeExtent, extent_of, overlapping
 from storage.records import reading as records
 
 UNCOUNTED = "uncounted.records"
@@ -29,17 +30,22 @@ class StoredUnit:
     is_whole: bool  # else damage took some of its records
 
 
+class FoldedUnit(NamedTuple):
+    ledger: Ledger
+    segments: list[Cut]
+
+
 class Unit(DisjointSet):
     def __init__(self) -> None:
         self.members: list[StoredRecord] = []
-        self.ledger: Ledger | None = None
+        self.folded: FoldedUnit | None = None
 
     def merge(self, other: "Unit") -> "Unit":
         one, other = self.find(), other.find()
         if one is not other:
             one, other = (one, other) if len(one.members) >= len(other.members) else (other, one)
             one.members += other.members
-            other.merged_into, one.ledger = one, None
+            other.merged_into, one.folded = one, None
         return one
 
 
@@ -65,10 +71,11 @@ def load_units(
     return units
 
 
-def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Ledger:
+def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> FoldedUnit:
     """One unit must stop neither the ledger nor an erasure. Its records stay, and a rebuild tries again."""
     try:
-        return fold(members, price)
+        ledger = fold(members, price)
+        return FoldedUnit(ledger, cut_segments(ledger))
     except StoreError:
         raise
     except Exception as error:
@@ -78,14 +85,14 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Ledge
         gap = one_fact()
         gap[AT["gap_uncounted"]] = 1
         ledger.facts = [Fact(member.time, member.fields.session or "", (), gap) for member in members]
-        return ledger
+        return FoldedUnit(ledger, [])
 
 
 class FoldedAhead(NamedTuple):
     """What new records give by themselves. It still holds for each unit that turns out to meet nothing stored."""
 
     links: Mapping[StoredRecord, Links] = {}
-    ledgers: Mapping[frozenset[StoredRecord], Ledger] = {}
+    ledgers: Mapping[frozenset[StoredRecord], FoldedUnit] = {}
 
 
 class UnitLoader:
@@ -132,19 +139,19 @@ class UnitLoader:
         units = self._grouped()
         while True:
             units = [unit for unit in units if unit.merged_into is None]
-            reaches = [(reach_of(loop), unit) for unit in units for loop in self._ledger_of(unit).loops]
-            pairs = list(touching(reaches))
+            extents = [(extent_of(loop), unit) for unit in units for loop in self._folded(unit).ledger.loops]
+            pairs = list(overlapping(extents))
             for one, other in pairs:
                 one.merge(other)
             if not pairs:
-                if not self.add_stored(self._touched_stored_units(reaches)):
+                if not self.add_stored(self._touched_stored_units(extents)):
                     return units
                 units += self._grouped()
 
     def fold_by_themselves(self, members: Iterable[StoredRecord]) -> FoldedAhead:
         self._add(members)
         units = (unit for unit in self._grouped() if unit.merged_into is None)
-        return FoldedAhead(self.links, {frozenset(unit.members): self._ledger_of(unit) for unit in units})
+        return FoldedAhead(self.links, {frozenset(unit.members): self._folded(unit) for unit in units})
 
     def _add(self, members: Iterable[StoredRecord]) -> None:
         for member in members:
@@ -179,30 +186,30 @@ class UnitLoader:
         self._ungrouped = {}
         return units
 
-    def _ledger_of(self, unit: Unit) -> Ledger:
-        if unit.ledger is None and self._ahead.ledgers:
-            unit.ledger = self._ahead.ledgers.get(frozenset(unit.members))
-        if unit.ledger is None:
-            unit.ledger = fold_or_leave_uncounted(unit.members, self._price)
-        return unit.ledger
+    def _folded(self, unit: Unit) -> FoldedUnit:
+        if unit.folded is None and self._ahead.ledgers:
+            unit.folded = self._ahead.ledgers.get(frozenset(unit.members))
+        if unit.folded is None:
+            unit.folded = fold_or_leave_uncounted(unit.members, self._price)
+        return unit.folded
 
-    def _touched_stored_units(self, reaches: Sequence[tuple[Reach, Unit]]) -> set[int]:
-        if not reaches:
+    def _touched_stored_units(self, extents: Sequence[tuple[TimeExtent, Unit]]) -> set[int]:
+        if not extents:
             return set()
-        select = "SELECT l.unit, l.scope, l.reach_start, l.reach_end, l.state, l.strays"
-        intervals = [(reach.scope, reach.start, reach.end) for reach, _ in reaches]
+        select = "SELECT l.unit, l.scope, l.extent_start, l.extent_end, l.state, l.orphan_key"
+        intervals = [(extent.scope, extent.start, extent.end) for extent, _ in extents]
         wanted, parameters = self._tx.integers(("scope", "opens", "closes"), intervals)
         rows = self._tx.rows(
             f"{select} FROM {wanted} w CROSS JOIN loops l"
-            " WHERE l.realm = ? AND l.scope = w.scope AND l.reach_end >= w.opens AND l.reach_start <= w.closes",
+            " WHERE l.realm = ? AND l.scope = w.scope AND l.extent_end >= w.opens AND l.extent_start <= w.closes",
             [*parameters, self._realm],
         )
-        if strays := [(reach.strays,) for reach, _ in reaches if reach.strays is not None]:
-            wanted, parameters = self._tx.integers(("strays",), strays)
+        if orphan_key := [(extent.orphan_key,) for extent, _ in extents if extent.orphan_key is not None]:
+            wanted, parameters = self._tx.integers(("orphan_key",), orphan_key)
             rows += self._tx.rows(
-                f"{select} FROM {wanted} w CROSS JOIN loops l WHERE l.realm = ? AND l.strays = w.strays",
+                f"{select} FROM {wanted} w CROSS JOIN loops l WHERE l.realm = ? AND l.orphan_key = w.orphan_key",
                 [*parameters, self._realm],
             )
-        stored = {(Reach(*reach), id) for id, *reach in rows if id not in self.replaced}
-        owned: list[tuple[Reach, Unit | int]] = [*reaches, *stored]
-        return {owner for pair in (touching(owned) if stored else ()) for owner in pair if isinstance(owner, int)}
+        stored = {(TimeExtent(*extent), id) for id, *extent in rows if id not in self.replaced}
+        owned: list[tuple[TimeExtent, Unit | int]] = [*extents, *stored]
+        return {owner for pair in (overlapping(owned) if stored else ()) for owner in pair if isinstance(owner, int)}

@@ -150,7 +150,7 @@ class LedgerUpdater:
                 return False
             units = loader.fold()
             change = LedgerChange(tx, realm, next_unit, loader, units)
-            new_rates = pricing.learn_from(unit.ledger for unit in units if unit.ledger)
+            new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
         self.largest_unit = max((len(unit.members) for unit in units), default=0)
         # If a power cut undoes this commit, the marks come back with it.
         with self._database.writing([realm], durable=False) as tx:

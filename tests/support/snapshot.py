@@ -7,8 +7,8 @@ _DERIVED_ROWS = {
     "tool_bins": "SELECT * FROM tool_bins WHERE realm = ?",
     "dimension_bins": "SELECT * FROM dimension_bins WHERE realm = ?",
     "breakdowns": "SELECT * FROM breakdowns WHERE realm = ?",
-    "stretches": "SELECT thread, start, body, context, causes, signs, carry FROM stretches WHERE realm = ?",
-    "census": "SELECT * FROM census WHERE realm = ? AND count <> 0",
+    "segments": "SELECT thread, start, body, context, causes, signs, carry FROM segments WHERE realm = ?",
+    "ledger_counts": "SELECT * FROM ledger_counts WHERE realm = ? AND count <> 0",
 }
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 from mapping.model.durations import SECOND
-from storage.ledger.causes.breakdown import Amount, Breakdown
+from storage.causes.breakdown import Amount, Breakdown
 from storage.ledger.intervals import Interval
 from storage.reports.breakdowns import Breakdowns, Piece
 from storage.reports.parameters import Selection
@@ -55,7 +55,7 @@ class Evidence:
         return Breakdown.sum_of(self.days.values())
 
     def weighed_pieces(self, draft: Draft) -> list[tuple[Piece, int]]:
-        """Return the stretches that show the draft's signs, each with how much of them it has."""
+        """Return the segments that show the draft's signs, each with how much of them it has."""
 
         def weight(signs: Breakdown) -> int:
             return sum(draft.weight_of(signs[name]) for name in draft.signs if name in signs)

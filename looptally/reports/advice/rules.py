@@ -8,10 +8,10 @@ from looptally.reports.advice.evidence import DAY, Draft, Evidence, about, count
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, QUESTION_TOOLS
 from mapping.filter.checks import MAX_TIME, OTHER
-from storage.ledger.bins import Bin, percentile
-from storage.ledger.causes.breakdown import Breakdown
-from storage.ledger.causes.context import LARGE_RESULT_TOKENS
-from storage.ledger.causes.signs import FAILURES_IN_A_ROW, LONG_CONTEXT_TOKENS, LONGEST_WAIT_MINUTES
+from storage.causes.breakdown import Breakdown
+from storage.causes.context import LARGE_RESULT_TOKENS
+from storage.causes.indicators import FAILURES_IN_A_ROW, LONG_CONTEXT_TOKENS, LONGEST_WAIT_MINUTES
+from storage.ledger.counts import Bin, percentile
 from storage.reports.carrying import CarriedResult, Descendants
 
 _LATELY = 7 * DAY

@@ -11,8 +11,8 @@ from looptally.web.pages import charts
 from looptally.web.pages.clock import Clock
 from looptally.web.pages.filters import FilterBar
 from looptally.web.pages.request import SELECTION, PageRequest
+from storage.reports.causes import ContextPoint
 from storage.reports.parameters import ContextQuery, Selection
-from storage.reports.session_context import ContextPoint
 
 # From the bottom of the chart to its top.
 _ORIGINS = ("start", "summary", "prompts", "responses", "tool_results")

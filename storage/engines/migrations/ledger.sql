@@ -12,7 +12,7 @@ CREATE INDEX units_by_age ON units (realm, first, unit);
 
 CREATE TABLE links (realm $text, link $int, unit $int, PRIMARY KEY (realm, link, unit)) $by_key;
 
-CREATE TABLE census (realm $text, name $text, count $int NOT NULL, PRIMARY KEY (realm, name)) $hot;
+CREATE TABLE ledger_counts (realm $text, name $text, count $int NOT NULL, PRIMARY KEY (realm, name)) $hot;
 
 CREATE TABLE conflicts (
     realm $text, unit $int, n $int, time $int NOT NULL, digest $int NOT NULL, refs $blob NOT NULL,
@@ -21,7 +21,7 @@ CREATE TABLE conflicts (
 
 CREATE TABLE loops (
     realm $text NOT NULL, unit $int NOT NULL, n $int NOT NULL,
-    scope $int NOT NULL, reach_start $int NOT NULL, reach_end $int NOT NULL, state $int NOT NULL, strays $int,
+    scope $int NOT NULL, extent_start $int NOT NULL, extent_end $int NOT NULL, state $int NOT NULL, orphan_key $int,
     id $int NOT NULL, first_seen $int NOT NULL,
     cost $int NOT NULL, duration $int NOT NULL, wait $int NOT NULL,  -- -1 when unknown
     tags $text NOT NULL, summary $blob NOT NULL,
@@ -30,17 +30,17 @@ CREATE TABLE loops (
 CREATE INDEX loops_by_time ON loops (realm, first_seen, id);
 CREATE INDEX loops_by_cost ON loops (realm, cost, id, first_seen);
 CREATE INDEX loops_by_duration ON loops (realm, duration, id, first_seen);
-CREATE INDEX loops_by_scope ON loops (realm, scope, reach_end, reach_start);
-CREATE INDEX loops_with_strays ON loops (realm, strays) WHERE strays IS NOT NULL;
+CREATE INDEX loops_by_scope ON loops (realm, scope, extent_end, extent_start);
+CREATE INDEX loops_with_orphan_key ON loops (realm, orphan_key) WHERE orphan_key IS NOT NULL;
 
 -- A session's part in a unit. `sequence` stands for whatever numbered its log events: the process, else the session.
-CREATE TABLE presence (
+CREATE TABLE session_activity (
     realm $text NOT NULL, unit $int NOT NULL, n $int NOT NULL, session $text NOT NULL,
     first $int NOT NULL, last $int NOT NULL, sequence $int, last_number $int, runs $blob,
     PRIMARY KEY (realm, unit, n)
 );
-CREATE INDEX presence_by_session ON presence (realm, session, first, last, unit);
-CREATE INDEX presence_by_sequence ON presence (realm, sequence, last_number) WHERE sequence IS NOT NULL;
+CREATE INDEX session_activity_by_session ON session_activity (realm, session, first, last, unit);
+CREATE INDEX session_activity_by_sequence ON session_activity (realm, sequence, last_number) WHERE sequence IS NOT NULL;
 
 -- Log events that never came: those below `number` in a sequence, sent between `first` and `last`. `scope` is as in `loops`.
 CREATE TABLE holes (
@@ -50,7 +50,7 @@ CREATE TABLE holes (
 CREATE INDEX holes_by_sequence ON holes (realm, sequence, number);
 CREATE INDEX holes_by_scope ON holes (realm, scope, first);
 
--- All of a session's presence in one row. `id` is the hash of `session`.
+-- All of a session's session_activity in one row. `id` is the hash of `session`.
 CREATE TABLE sessions (
     realm $text, id $int, session $text NOT NULL, first $int NOT NULL, last $int NOT NULL,
     PRIMARY KEY (realm, id)
@@ -94,18 +94,18 @@ CREATE TABLE dimension_bins (
 
 -- The second stage: each thread's requests, in pieces. `context` is the thread's state before the piece.
 -- `awaits` is the `key` of the piece that it continues, if that is not the one before it, as after a fork or a rewind.
-CREATE TABLE stretches (
+CREATE TABLE segments (
     realm $text NOT NULL, unit $int NOT NULL, n $int NOT NULL, thread $int NOT NULL, start $int NOT NULL,
     session $text NOT NULL, dimensions $int NOT NULL, loop $int, key $int, awaits $int,
     carry $blob NOT NULL, signs $blob NOT NULL, causes $blob NOT NULL, context $blob NOT NULL, body $blob NOT NULL,
     PRIMARY KEY (realm, unit, n)
 );
-CREATE INDEX stretches_by_thread ON stretches (realm, thread, start);
-CREATE INDEX stretches_by_time ON stretches (realm, start);
-CREATE INDEX stretches_by_key ON stretches (realm, key) WHERE key IS NOT NULL;
-CREATE INDEX stretches_that_await ON stretches (realm, awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX segments_by_thread ON segments (realm, thread, start);
+CREATE INDEX segments_by_time ON segments (realm, start);
+CREATE INDEX segments_by_key ON segments (realm, key) WHERE key IS NOT NULL;
+CREATE INDEX segments_that_await ON segments (realm, awaits) WHERE awaits IS NOT NULL;
 
--- The causes and the signs of stretches, added up over UTC blocks. `dimensions` 0 holds those of all dimensions.
+-- The causes and the signs of segments, added up over UTC blocks. `dimensions` 0 holds those of all dimensions.
 CREATE TABLE breakdowns (
     realm $text, dimensions $int, width $int, start $int, causes $blob NOT NULL, signs $blob NOT NULL,
     PRIMARY KEY (realm, width, start, dimensions)

@@ -6,9 +6,9 @@ DELETE FROM sqlite_stat1;
 INSERT INTO sqlite_stat1 (tbl, idx, stat) VALUES
     ('holes', 'holes_by_sequence', '1000000 1000000 2 1'),
     ('holes', 'holes_by_scope', '1000000 1000000 2 1'),
-    ('presence', 'sqlite_autoindex_presence_1', '1000000 1000000 1 1'),
-    ('presence', 'presence_by_session', '1000000 1000000 20 1 1 1'),
-    ('presence', 'presence_by_sequence', '1000000 1000000 20 1'),
+    ('session_activity', 'sqlite_autoindex_session_activity_1', '1000000 1000000 1 1'),
+    ('session_activity', 'session_activity_by_session', '1000000 1000000 20 1 1 1'),
+    ('session_activity', 'session_activity_by_sequence', '1000000 1000000 20 1'),
     ('series', 'series', '1000000 1000000 1'),
     ('series', 'series_by_name', '1000000 1000000 200000 2000'),
     ('series', 'series_by_session', '1000000 1000000 10'),

@@ -7,3 +7,9 @@ CREATE TABLE store_horizon (horizon INTEGER PRIMARY KEY);
 
 -- storage/updating/old_ids.py rewrites the ids that version 0.1.0 stored as they came, and then deletes this row.
 INSERT INTO store_tallies (kind, name, count, last) SELECT 'pending', 'old_ids', 0, 0 FROM realm_names LIMIT 1;
+
+-- These ledger tables have new names, so replacing the ledger would leave the old ones behind.
+DROP TABLE IF EXISTS census;
+DROP TABLE IF EXISTS presence;
+DROP TABLE IF EXISTS stretches;
+DROP TABLE IF EXISTS breakdowns;

@@ -7,11 +7,10 @@ from typing import Final, NamedTuple
 from mapping.claude_code.vocabulary import QUESTION_TOOLS, limit_kind
 from mapping.model import record
 from mapping.model.durations import MILLISECOND
-from storage.ledger.bins import bin_of
+from storage.causes.breakdown import Amount, Breakdown
+from storage.causes.context import FIVE_MINUTES, LARGE_RESULT_TOKENS, ONE_HOUR, Role, Split, Step
 from storage.ledger.calls import Call
-from storage.ledger.causes.breakdown import Amount, Breakdown
-from storage.ledger.causes.context import FIVE_MINUTES, LARGE_RESULT_TOKENS, ONE_HOUR, Role, Split
-from storage.ledger.causes.steps import Step
+from storage.ledger.counts import bucket_of
 from storage.ledger.evidence import StoredRecord
 from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, was_asked
 
@@ -33,7 +32,7 @@ def add_signs_of_step(signs: Breakdown, step: Step, split: Split, role: Role, pr
     signs[f"start {role} {project}"].nanodollars += split.paid.get(f"start {role}", 0)
     # A file that begins in mid-conversation says nothing of what a session starts with.
     if split.pause is None and not step.after_compaction:
-        signs[f"start_size {role} {bin_of(step.size)} {project}"].add(Amount(1, tokens=step.size))
+        signs[f"start_size {role} {bucket_of(step.size)} {project}"].add(Amount(1, tokens=step.size))
     if rebuild := split.rebuild:
         # Changing the model costs nothing once the cache has expired.
         reason = "idle" if rebuild.pause > split.lifetime else rebuild.reason

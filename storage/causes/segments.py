@@ -1,4 +1,4 @@
-"""A stretch: the requests of one thread that lie in one loop and one quarter hour, and have the same dimensions.
+"""A segment: the requests of one thread that lie in one loop and one quarter hour, and have the same dimensions.
 
 It can be split again from the context that it starts with, so a thread is carried on or redone piece by piece.
 """
@@ -9,10 +9,9 @@ from typing import Final, NamedTuple
 import msgspec
 
 from mapping.filter.checks import MAX_TIME
-from storage.ledger.causes.breakdown import Amount, Breakdown, Topic
-from storage.ledger.causes.context import Context, Role, Split
-from storage.ledger.causes.signs import add_signs_of_step
-from storage.ledger.causes.steps import Step
+from storage.causes.breakdown import Amount, Breakdown, Topic
+from storage.causes.context import Context, Role, Split, Step
+from storage.causes.indicators import add_signs_of_step
 from storage.ledger.intervals import Interval
 
 ROUGH: Final = "rough"  # among the causes, it names how much of the others is only roughly split
@@ -30,7 +29,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 class Carry(NamedTuple):
-    """What becomes of a token that is in the context when a stretch begins."""
+    """What becomes of a token that is in the context when a segment begins."""
 
     nanodollars: float = 0
     kept: float = 1
@@ -45,10 +44,10 @@ class Outcome(NamedTuple):
     carry: Carry
 
 
-class Stretch(msgspec.Struct, array_like=True):
+class Segment(msgspec.Struct, array_like=True):
     role: Role = "main"
     project: str = ""
-    follows: int | None = None  # the key of the stretch that it continues, if a transcript names it
+    follows: int | None = None  # the key of the segment that it continues, if a transcript names it
     steps: list[Step] = []
     entries: list[Entry] = []
 

@@ -4,14 +4,36 @@ Values are rounded to two significant digits, so a spread has at most 90 of them
 their order, so the median of a spread is the true median, rounded.
 """
 
+import math
 from collections.abc import Iterable, Mapping
-from itertools import chain
-from typing import Final
+from itertools import accumulate, chain
+from typing import Final, NamedTuple
 
 import msgspec
 
+_BINS_A_DOUBLING = 16
+
+
+class Bin(NamedTuple):
+    size: int  # how many values it holds
+    total: int
+
+
+def bucket_of(value: int | None) -> int:
+    """Bins are 4.4% wide, and each also holds its sum, so a bin with one value gives it back exactly."""
+    return -1 if value is None else int(math.log2(value + 1) * _BINS_A_DOUBLING)
+
+
+def percentile(bins: Iterable[Bin], percent: int) -> int | None:
+    """By nearest rank."""
+    ordered = sorted((each for each in bins if each.size), key=lambda each: each.total / each.size)
+    ranks = list(accumulate(each.size for each in ordered))
+    reached = (each for each, rank in zip(ordered, ranks, strict=True) if rank * 100 >= ranks[-1] * percent)
+    return next((round(each.total / each.size) for each in reached), None)
+
+
 # These are column names too: of a fact's own value, and of the packed spread of a sum.
-SPREADS: Final = ("turn_cost", "turn_ms", "first_token_ms")
+HISTOGRAMS: Final = ("turn_cost", "turn_ms", "first_token_ms")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(list[int]).decode
 

@@ -1,23 +1,23 @@
-"""Stored stretches."""
+"""Stored segments."""
 
 from collections.abc import Iterable, Sequence
 from typing import Final, Self
 
 import msgspec
 
+from storage.causes.context import Context
+from storage.causes.segments import Carry, Segment
 from storage.engines.protocol import Transaction
-from storage.ledger.causes.context import Context
-from storage.ledger.causes.stretches import Carry, Stretch
 
 encode = msgspec.msgpack.Encoder().encode
 decode_context = msgspec.msgpack.Decoder(Context).decode
 decode_carry = msgspec.msgpack.Decoder(Carry).decode
-_decode_stretch = msgspec.msgpack.Decoder(Stretch).decode
+_decode_stretch = msgspec.msgpack.Decoder(Segment).decode
 NO_CONTEXT: Final = encode(Context())
 
 
-class StretchRow(msgspec.Struct, frozen=True, gc=False):
-    """A row of `stretches`, apart from its realm. From `awaits` on, it depends on the stretches before."""
+class SegmentRow(msgspec.Struct, frozen=True, gc=False):
+    """A row of `segments`, apart from its realm. From `awaits` on, it depends on the segments before."""
 
     unit: int
     n: int
@@ -43,7 +43,7 @@ class StretchRow(msgspec.Struct, frozen=True, gc=False):
         """In a thread. Ties break on content, so that any order of arrival gives the same."""
         return self.start, self.body
 
-    def stretch(self) -> Stretch:
+    def segment(self) -> Segment:
         return _decode_stretch(self.body)
 
     def unsplit(self) -> Self:
@@ -51,19 +51,19 @@ class StretchRow(msgspec.Struct, frozen=True, gc=False):
         return msgspec.structs.replace(self, awaits=None, carry=b"", signs=b"", causes=b"", context=NO_CONTEXT)
 
 
-STRETCH_COLUMNS: Final = StretchRow.__struct_fields__
-SELECT_STRETCHES: Final = f"SELECT {', '.join(f's.{column}' for column in STRETCH_COLUMNS)}"
+SEGMENT_COLUMNS: Final = SegmentRow.__struct_fields__
+SELECT_SEGMENTS: Final = f"SELECT {', '.join(f's.{column}' for column in SEGMENT_COLUMNS)}"
 
 
-def stretch_rows(tx: Transaction, rest_of_select: str, parameters: Sequence[object]) -> list[StretchRow]:
+def segment_rows(tx: Transaction, rest_of_select: str, parameters: Sequence[object]) -> list[SegmentRow]:
     """The table is called `s`."""
-    return [StretchRow(*row) for row in tx.rows(f"{SELECT_STRETCHES} FROM {rest_of_select}", parameters)]
+    return [SegmentRow(*row) for row in tx.rows(f"{SELECT_SEGMENTS} FROM {rest_of_select}", parameters)]
 
 
-def stretches_with(tx: Transaction, realm: str, column: str, values: Iterable[int | None]) -> list[StretchRow]:
+def segments_with(tx: Transaction, realm: str, column: str, values: Iterable[int | None]) -> list[SegmentRow]:
     if not (rows := [(value,) for value in set(values) if value is not None]):
         return []
     wanted, parameters = tx.integers(("value",), rows)
-    return stretch_rows(
-        tx, f"{wanted} w CROSS JOIN stretches s WHERE s.realm = ? AND s.{column} = w.value", [*parameters, realm]
+    return segment_rows(
+        tx, f"{wanted} w CROSS JOIN segments s WHERE s.realm = ? AND s.{column} = w.value", [*parameters, realm]
     )
