@@ -30,7 +30,7 @@ from storage.updating.units import StoredUnit, Unit, UnitLoader
 _UNIT_TABLES: Final = {
     "units": ("realm", "unit", "first", "identities", "members"),
     "loops": (
-        *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "strays"),
+        *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "orphan_key"),
         *("id", "first_seen", "cost", "duration", "wait", "tags", "summary"),
     ),
     "session_activity": ActivityRow._fields,
