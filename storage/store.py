@@ -26,7 +26,7 @@ from storage.records.realms import add_realms, every_realm, reachable_realms
 from storage.records.tombstones import erasure_of, remember, session_key, tombstones_among
 from storage.records.writing import DeliveryWriter, PackedDeliveries
 from storage.reports.report import A, ForwardStatus, Q, ReadContext, Report, ServerInfo
-from storage.reports.status import Damage, UnpricedModel, damage, left_to_rebuild, unpriced_models
+from storage.reports.status import DamageCount, UnpricedCount, damage, left_to_rebuild, unpriced_models
 from storage.updating.erasure import Erased, Eraser, KeptName
 from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms
@@ -181,10 +181,10 @@ class Store:
     def left_to_rebuild(self) -> int:
         return sum(backlog.rebuilding for backlog in self._retry_after_repair(self._updater.backlog).values())
 
-    def damage(self) -> list[Damage]:
+    def damage(self) -> list[DamageCount]:
         return self._read_reachable(damage)
 
-    def unpriced_models(self, realms: Sequence[str]) -> list[UnpricedModel]:
+    def unpriced_models(self, realms: Sequence[str]) -> list[UnpricedCount]:
         return self._read(partial(unpriced_models, realms=realms), realms)
 
     def repair(self) -> bool:

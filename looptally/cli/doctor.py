@@ -1,4 +1,4 @@
-"""`looptally doctor`: says why nothing arrives, and how to mend it."""
+"""`looptally doctor`: says why nothing arrives, and how to fix it."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,6 @@ import click
 
 from looptally import config
 from looptally.claude_code.doctor.examination import check_damage, examine
-from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.settings import Configuration
 from looptally.cli.command import Command, command, option
 from looptally.cli.options import CLAUDE_DIR, DB, READ_TOKEN
@@ -18,6 +17,8 @@ from looptally.cli.terminal.screen import Styled, TextLine, paragraph
 from looptally.config import claude_folder, store_location
 from looptally.display.text import one_line
 from looptally.readers.auto_import import FOLDERS_KEY
+from looptally.reports.health import Health, problem
+from looptally.reports.status import explain_damage
 from looptally.urls import parse_url
 from mapping.model.errors import UserError
 from storage.store import store_exists
@@ -58,20 +59,20 @@ def _keys_of_settings() -> set[str]:
     return {FOLDERS_KEY}.union(*(each.options_by_key() for each in commands))
 
 
-def _check_store(db: str | None) -> list[Finding]:
+def _check_store(db: str | None) -> list[Health]:
     """A store on this machine can be damaged while no receiver runs to say so. Having none is no fault."""
     try:
         if not store_exists(store_location(db)):
             return []
         with open_store(db, only_reading=True) as store:
-            damage = store.damage()
+            damage = map(explain_damage, store.damage())
     except UserError as error:
-        return [Finding("problem", f"The store cannot be checked: {error}.")]
+        return [problem(f"The store cannot be checked: {error}.", "")]
     return list(check_damage(damage))
 
 
-def _lines(finding: Finding) -> list[TextLine]:
+def _lines(finding: Health) -> list[TextLine]:
     """A path stays whole, so that it can be copied."""
     level = Styled(f"{finding.level:9}", _COLOURS[finding.level])
-    mend = paragraph(one_line(finding.mend), "dim", Styled(" " * 9), split_words=False) if finding.mend else []
-    return [*paragraph(one_line(finding.text), lead=level, split_words=False), *mend]
+    remedy = paragraph(one_line(finding.remedy), "dim", Styled(" " * 9), split_words=False) if finding.remedy else []
+    return [*paragraph(one_line(finding.cause), lead=level, split_words=False), *remedy]

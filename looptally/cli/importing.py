@@ -15,6 +15,7 @@ from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, counted, one_line
 from looptally.readers.warnings import use_prices
+from looptally.reports.status import explain_unpriced
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError
@@ -120,7 +121,7 @@ def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
 
 
 def tell_unpriced(store: Store, realms: Sequence[str]) -> None:
-    for model in store.unpriced_models(realms):
+    for model in map(explain_unpriced, store.unpriced_models(realms)):
         name = one_line(model["model"] or "an unknown model")
         if unpriced := model["requests"] - model["estimated"]:
             print(f"No price for {name} ({counted(unpriced, 'request')}): {model['remedy']}.")

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from looptally.display.text import counted
-from storage.reports.diagnoses.diagnosis import Diagnosis
-from storage.reports.diagnoses.losses import REFUSALS
-from storage.reports.status import Status
+from looptally.reports.diagnoses import REFUSALS
+from looptally.reports.health import Diagnosis
+from looptally.reports.status import Status
 
 
 class Trouble(NamedTuple):

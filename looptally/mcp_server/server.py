@@ -15,10 +15,10 @@ from looptally.mcp_server.brief import MOST_ROWS, brief, with_emphasis
 from looptally.readers.last_turn import Asker, OpenReader, asking_turn, last_turn
 from looptally.readers.reader import Reader, whole_loop
 from looptally.reports import registry as reports
+from looptally.reports.status import own_version
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
 from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, selection_of
-from storage.reports.status import own_version
 from storage.reports.time_ranges import zone_named
 
 _INSTRUCTIONS = """\

@@ -3,6 +3,7 @@
 from looptally.display import wording
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
+from looptally.reports.status import explain_damage
 from mapping.filter.names import Keep
 from storage.prices.lists import PriceList, why_unmatched
 from storage.reports.parameters import UsageQuery
@@ -21,4 +22,7 @@ def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
 
 
 def damage_warnings(store: Store) -> list[str]:
-    return [f"{wording.damage(each['what'], each['count'])}: {each['remedy']}" for each in store.damage()]
+    return [
+        f"{wording.damage(each['what'], each['count'])}: {each['remedy']}"
+        for each in map(explain_damage, store.damage())
+    ]

@@ -6,6 +6,7 @@ Each report is defined in its own module, so code that asks for one report can i
 from typing import Any, Final
 
 from looptally.reports.advice.report import ADVICE as ADVICE
+from looptally.reports.status import STATUS as STATUS
 from storage.reports.activity import ACTIVITY as ACTIVITY
 from storage.reports.causes import CAUSES as CAUSES
 from storage.reports.causes import CONTEXT as CONTEXT
@@ -18,7 +19,6 @@ from storage.reports.records import IDENTITY as IDENTITY
 from storage.reports.records import RECORDS as RECORDS
 from storage.reports.report import Report as Report
 from storage.reports.sessions import SESSIONS as SESSIONS
-from storage.reports.status import STATUS as STATUS
 from storage.reports.statusline import STATUSLINE as STATUSLINE
 from storage.reports.tools import TOOLS as TOOLS
 from storage.reports.usage import LABELS as LABELS

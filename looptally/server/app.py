@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
+from looptally.reports.status import own_version
 from looptally.web import api
 from looptally.web.access import AccessMiddleware
 from looptally.web.api import problem_response
@@ -16,7 +17,6 @@ from looptally.web.pages import routes as pages
 from looptally.web.state import AppState, state_of
 from storage.errors import StoreError
 from storage.reports.parameters import NotFoundError, ParameterError
-from storage.reports.status import own_version
 
 _probes = APIRouter()
 

@@ -8,13 +8,13 @@ from urllib.parse import urlsplit
 import msgspec
 
 from looptally import config
-from looptally.claude_code.doctor.finding import Finding
 from looptally.claude_code.doctor.routes import ask_http
 from looptally.config import HTTP_PORT, local_address
 from looptally.display.text import safe_location
+from looptally.reports.health import Health, ok, problem, warning
+from looptally.reports.status import own_version
 from looptally.setup.services import local_service
 from mapping.lenient_json import try_decode
-from storage.reports.status import own_version
 
 _SECRET_KEY = re.compile(r"(token|header)$")
 
@@ -23,15 +23,15 @@ class _Status(msgspec.Struct):
     version: str
 
 
-def check_settings(known_keys: Collection[str]) -> Iterator[Finding]:
+def check_settings(known_keys: Collection[str]) -> Iterator[Health]:
     path, settings = config.settings_file(), config.read()
     if known := [f"{key} = {_shown(key, value)}" for key, value in settings.items() if key in known_keys]:
-        yield Finding("ok", f"{path} sets {'; '.join(known)}.")
+        yield ok(f"{path} sets {'; '.join(known)}.")
     for key in settings:
         if key not in known_keys:
             close = get_close_matches(key, known_keys, n=1)
-            mend = f"Rename it to {close[0]}." if close else "Remove it."
-            yield Finding("warning", f"{path} sets {key}, which no command reads.", mend)
+            remedy = f"Rename it to {close[0]}." if close else "Remove it."
+            yield warning(f"{path} sets {key}, which no command reads.", remedy)
 
 
 def _shown(key: str, value: config.Value) -> str:
@@ -39,25 +39,25 @@ def _shown(key: str, value: config.Value) -> str:
     return "(hidden)" if _SECRET_KEY.search(key) else ", ".join(map(safe_location, values))
 
 
-def check_service(read_token: str | None) -> Iterator[Finding]:
+def check_service(read_token: str | None) -> Iterator[Health]:
     service = local_service()
     if not service.file.exists():
         return
     name = f"The {service.manager} service ({service.file})"
     restart = "Run `looptally setup`, which restarts it." if service.is_installed() else "Restart it."
     if not service.is_running():
-        yield Finding("problem", f"{name} is not running.", f"{restart} {service.where_to_look}")
+        yield problem(f"{name} is not running.", f"{restart} {service.where_to_look}")
         return
     url = urlsplit(f"{local_address(config.setting('http-port') or HTTP_PORT)}/api/v1/status")
     answer = ask_http(url, {"authorization": f"Bearer {read_token}"} if read_token else {}, "")
     status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)
     if status and _numbers(status.version) < _numbers(own_version()):
-        yield Finding("warning", f"{name} runs looptally {status.version}, but {own_version()} is installed.", restart)
+        yield warning(f"{name} runs looptally {status.version}, but {own_version()} is installed.", restart)
     elif status or answer.status in (401, 403):
-        yield Finding("ok", f"{name} is running{f' looptally {status.version}' if status else ''}.")
+        yield ok(f"{name} is running{f' looptally {status.version}' if status else ''}.")
     else:
         text = f"{name} is running, but {url.netloc} does not tell its status."
-        yield Finding("warning", text, f"{restart} {service.where_to_look}")
+        yield warning(text, f"{restart} {service.where_to_look}")
 
 
 def _numbers(version: str) -> list[int]:

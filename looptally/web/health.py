@@ -6,37 +6,37 @@ from starlette.requests import Request
 
 from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
+from looptally.reports.health import Diagnosis, Health, current_first, is_recent, problem
+from looptally.reports.status import Status
 from looptally.web.state import state_of
 from storage.errors import StoreError
-from storage.reports.diagnoses.diagnosis import Diagnosis, Explanation, current_first, is_recent
 from storage.reports.parameters import Query
-from storage.reports.status import Status
 
 _FAILURES = {
-    "store_unwritable": Explanation(
+    "store_unwritable": problem(
         "The store cannot be written, so exports get 503.",
         "It recovers once the cause is gone. Clients soon give up, and `looptally import` then fills the hole.",
     ),
-    "ledger_failing": Explanation(
+    "ledger_failing": problem(
         "Records are stored, but not counted.", "Nothing is lost: the totals catch up once the cause is gone."
     ),
-    "transcripts_failing": Explanation(
+    "transcripts_failing": problem(
         "Transcripts are not imported.", "Nothing is lost: they are read once the cause is gone."
     ),
-    "forwarding_failing": Explanation(
+    "forwarding_failing": problem(
         "Spans are not forwarded.", "They wait in the store, and are sent once the cause is gone."
     ),
 }
-_UNREADABLE = Explanation("The store cannot be read.", "This page comes back by itself once the cause is gone.")
-_REJECTED = Explanation(
+_UNREADABLE = problem("The store cannot be read.", "This page comes back by itself once the cause is gone.")
+_REJECTED = problem(
     "The destination of `--forward` rejected spans: {}.",
     "They are not sent again. Its own log says why; its words are not kept here, since they may quote a key.",
 )
-_NOTHING_YET = Explanation(
+_NOTHING_YET = problem(
     "No telemetry has come.",
     "Run `looptally connect` where Claude Code runs, and start a new session. There, `looptally doctor` tests the way.",
 )
-_NO_SENDER = Explanation(
+_NO_SENDER = problem(
     "No ingest token has this realm's name, so nothing can come.",
     "Check the name before the read token, or start the server with `--ingest-token REALM=TOKEN`.",
 )
@@ -71,8 +71,8 @@ def failures(request: Request) -> Iterator[Diagnosis]:
         if (reason := log.reason) and (sees_all or name != "forwarding_failing"):
             yield _with_detail(_FAILURES[name], reason if sees_all else None).diagnosis(name, since=log.since)
     for why, (count, last) in list(state.rejections.items()) if sees_all else ():
-        explanation = _REJECTED._replace(cause=_REJECTED.cause.format(why))
-        yield explanation.diagnosis("forwarding_rejected", is_current=is_recent(last), count=count, last_seen=last)
+        health = _REJECTED._replace(cause=_REJECTED.cause.format(why))
+        yield health.diagnosis("forwarding_rejected", is_current=is_recent(last), count=count, last_seen=last)
 
 
 def unreadable(request: Request, error: StoreError) -> Diagnosis:
@@ -81,6 +81,6 @@ def unreadable(request: Request, error: StoreError) -> Diagnosis:
     )
 
 
-def _with_detail(explanation: Explanation, reason: str | None) -> Explanation:
+def _with_detail(health: Health, reason: str | None) -> Health:
     detail = f"{reason[0].upper()}{reason[1:]}." if reason else "Whoever runs the server can see why."
-    return explanation._replace(remedy=f"{detail} {explanation.remedy}")
+    return health._replace(remedy=f"{detail} {health.remedy}")

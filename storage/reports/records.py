@@ -1,7 +1,5 @@
 """The records themselves, their identity report and their conflicts."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict
@@ -14,6 +12,7 @@ from storage.records import reading
 from storage.reports import cursors
 from storage.reports.parameters import IdentityQuery, Paging, RecordsQuery
 from storage.reports.report import ReadContext, Report, Timestamp
+from storage.reports.status import ledger_counts
 
 _VARIANTS_SHOWN = 20
 _Position = tuple[cursors.Whole, cursors.Whole, cursors.Word, cursors.Count]
@@ -131,21 +130,8 @@ def _times_shown(stored: StoredRecord) -> int:
     return stored.copies if stored.record.identity == "unavailable" else 1
 
 
-def census(tx: Transaction, realms: Sequence[str]) -> Counter[str]:
-    return sum(census_by_realm(tx, realms).values(), Counter[str]())
-
-
-def census_by_realm(tx: Transaction, realms: Sequence[str]) -> dict[str, Counter[str]]:
-    counts = {realm: Counter[str]() for realm in realms}
-    for realm, name, count in tx.rows_of_each(
-        realms, "SELECT name, count FROM ledger_counts WHERE realm = ?", [EACH_REALM]
-    ):
-        counts[realm][name] = count
-    return counts
-
-
 def identity(view: ReadContext, query: IdentityQuery) -> Identity:
-    counts = census(view.tx, view.realms)
+    counts = ledger_counts(view.tx, view.realms)
     consistent, duplicate, conflicting, conflicting_keys, unavailable = (
         sum(counts[f"{kind}.{name}"] for kind in ([query.kind] if query.kind else ["span", "event"]))
         for name in ("consistent", "duplicate", "conflicting", "conflicting_keys", "unavailable")

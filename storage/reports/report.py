@@ -36,7 +36,7 @@ class Rejections(NamedTuple):
 
 
 class ServerInfo(NamedTuple):
-    """The last two are for a reader of every realm alone."""
+    """`size` and `forwarding` concern the whole server, so they are None for a reader of only some realms."""
 
     engine: str
     size: Callable[[], int | None] | None

@@ -10,7 +10,7 @@ from looptally.cli.terminal.table import Cell, Column, counts, table
 from looptally.display import figures, sheets, wording
 from looptally.display.diagnoses import has_realms, troubles
 from looptally.display.text import counted, one_line
-from storage.reports.status import Status
+from looptally.reports.status import Status
 
 _ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 

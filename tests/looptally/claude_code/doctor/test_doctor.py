@@ -17,6 +17,7 @@ from looptally.claude_code.variables import (
     TRACES_BETA,
     telemetry_variables,
 )
+from storage.reports.status import DamageCount
 from storage.store import Store
 from tests.support import otlp
 from tests.support.client_commands import write_json
@@ -450,7 +451,7 @@ def test_damage_in_a_store_that_no_receiver_serves(doctor, configure, tmp_path, 
     assert doctor("--db", db)["problem"] == []
     Store(str(db)).close()
     assert doctor("--db", db)["problem"] == []
-    monkeypatch.setattr(Store, "damage", lambda store: [DAMAGE])
-    assert says(doctor("--db", db)["problem"], "unreadable records", "Restore a backup.")
+    monkeypatch.setattr(Store, "damage", lambda store: [DamageCount("records", 1200, None, is_derived=False)])
+    assert says(doctor("--db", db)["problem"], "records", "1,200", "check the disk")
     db.write_text("no database " * 100)
     assert says(doctor("--db", db)["problem"], "cannot be checked")

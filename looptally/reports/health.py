@@ -1,14 +1,14 @@
-"""One way in which data failed to arrive."""
+"""How a part of the set-up is doing, as `doctor`, `status` and the pages tell it."""
 
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
+from mapping.model.durations import MINUTE
 from storage.reports.report import Timestamp
-from storage.updating.rollups import MINUTE
 
 # A client that is set up wrongly sends every few seconds while it works, and then pauses with its user.
 _RECENT = 15 * MINUTE
@@ -27,9 +27,10 @@ class Diagnosis(TypedDict):
     remedy: str
 
 
-class Explanation(NamedTuple):
-    """Whole sentences, with commands and variables between backticks."""
+class Health(NamedTuple):
+    """The texts are whole sentences, with commands between backticks."""
 
+    level: Literal["ok", "warning", "problem"]  # a problem loses telemetry, and a warning deserves a look
     cause: str
     remedy: str
 
@@ -43,6 +44,7 @@ class Explanation(NamedTuple):
         since: int | None = None,
         last_seen: int | None = None,
     ) -> Diagnosis:
+        """Return the form that the API gives, which also says where, when and how often the fault was seen."""
         return {
             "reason": reason,
             "realm": realm or None,
@@ -55,12 +57,24 @@ class Explanation(NamedTuple):
         }
 
 
+def ok(cause: str) -> Health:
+    return Health("ok", cause, "")
+
+
+def warning(cause: str, remedy: str) -> Health:
+    return Health("warning", cause, remedy)
+
+
+def problem(cause: str, remedy: str) -> Health:
+    return Health("problem", cause, remedy)
+
+
 def is_recent(moment: int) -> bool:
     return time.time_ns() - moment < _RECENT
 
 
 def current_first(diagnoses: Iterable[Diagnosis]) -> list[Diagnosis]:
-    """Counted losses lead. Times are left out of it, so that an open page does not reshuffle."""
+    """Faults with a count of losses come next. The order ignores times, so that an open page does not reshuffle."""
     return sorted(
         diagnoses, key=lambda each: (not each["is_current"], not each["count"], each["reason"], each["realm"] or "")
     )
