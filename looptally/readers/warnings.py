@@ -15,8 +15,10 @@ def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
     if prices is None:
         return []
     store.set_prices(prices)
-    groups = LocalReader(store, store.reachable_realms()).ask(reports.USAGE, UsageQuery(group_by=["model"]))["groups"]
-    unused = set(prices).difference(group["key"]["model"] for group in groups)
+    usage = store.with_reachable_realms(
+        lambda realms: LocalReader(store, realms).ask(reports.USAGE, UsageQuery(group_by=["model"]))
+    )
+    unused = set(prices).difference(group["key"]["model"] for group in usage["groups"])
     reasons = {key: why_unmatched(key, keeps_models="model" in keep.kinds) for key in sorted(unused)}
     return [f"the price of {key} is never used: it {reason}" for key, reason in reasons.items() if reason]
 

@@ -141,6 +141,10 @@ def stored_price_list(tx: Transaction) -> PriceList:
     return {model: _decode_sheet(text) for model, text in tx.rows("SELECT model, sheet FROM price_list")}
 
 
+def unpin_prices(tx: Transaction, realm: str) -> None:
+    tx.run("DELETE FROM prices WHERE realm = ?", [realm])
+
+
 def replace_price_list(tx: Transaction, price_list: PriceList) -> None:
     tx.run("DELETE FROM price_list")
     tx.insert(

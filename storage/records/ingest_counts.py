@@ -1,4 +1,7 @@
-"""Counts of what arrived, was dropped or was refused. Those of NO_REALM are the whole store's, in a table apart."""
+"""Counts of what arrived, was dropped or was refused, each with the time of its last change.
+
+The counts of NO_REALM are the whole store's, and have a table of their own.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,8 +10,10 @@ from typing import Final, NamedTuple
 from storage.delivery import NO_REALM
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 
-# A stretch of time in which exports were lost. Its name is the time of its start, and `last` is its end.
+# Kinds of count. An outage is a time in which exports were lost: `name` holds its start, and `last` its end.
 OUTAGE: Final = "outage"
+EXPECTED: Final = "expected"  # a receiver waits for the realm's telemetry
+_TRUSTED_TIME = "clock"
 
 
 class IngestCount(NamedTuple):
@@ -17,6 +22,10 @@ class IngestCount(NamedTuple):
     name: str
     amount: int
     last: int
+
+    @property
+    def is_telemetry(self) -> bool:
+        return self.kind == "signal" and self.name != "history"
 
 
 def add_ingest_counts(tx: Transaction, counts: Counter[tuple[str, str, str]], now: int) -> None:
@@ -40,33 +49,24 @@ def ingest_counts_of(tx: Transaction, realms: Sequence[str]) -> list[IngestCount
 
 
 def outages_of(tx: Transaction, realms: Sequence[str]) -> list[tuple[str, int, int]]:
-    """Return the realm, start and end of each."""
+    """Return the realm, start and end of each outage."""
     rows = tx.rows_of_each(realms, "SELECT name, last FROM tallies WHERE realm = ? AND kind = ?", [EACH_REALM, OUTAGE])
     return [(realm, int(start), end) for realm, start, end in rows]
 
 
-_BELIEVED = (NO_REALM, "clock", "")
-
-
-def trusted_time(tx: Transaction) -> int | None:
-    """Return the time of the last erasure by age."""
-    return next(
-        (each.last for each in ingest_counts_of(tx, [NO_REALM]) if (each.realm, each.kind, each.name) == _BELIEVED),
-        None,
-    )
-
-
 def set_trusted_time(tx: Transaction, now: int) -> None:
-    add_ingest_counts(tx, Counter([_BELIEVED]), now)
+    add_ingest_counts(tx, Counter([(NO_REALM, _TRUSTED_TIME, "")]), now)
 
 
-def last_write(tx: Transaction, realms: Sequence[str]) -> int | None:
-    return max((each.last for each in ingest_counts_of(tx, [*realms, NO_REALM])), default=None)
+def last_known_time(tx: Transaction, realms: Sequence[str], clock_time: int, *, counting_writes: bool) -> int:
+    """Return the latest time, up to the clock's, that the store has evidence of. Erasing by age checks the clock so.
 
-
-def newest_record(tx: Transaction, realms: Sequence[str], not_after: int) -> int:
-    """Its time is by the client's clock."""
-    rows = tx.rows_of_each(
-        realms, "SELECT MAX(time) FROM records WHERE realm = ? AND time <= ?", [EACH_REALM, not_after]
-    )
-    return max((newest or 0 for _, newest in rows), default=0)
+    A record is dated by the client's clock. A write is dated by this machine's clock, which may be the wrong one, so
+    writes count only if asked for, or while no time is trusted yet.
+    """
+    counts = ingest_counts_of(tx, [*realms, NO_REALM])
+    trusted = [each for each in counts if each.kind == _TRUSTED_TIME and not counting_writes]
+    select = "SELECT MAX(time) FROM records WHERE realm = ? AND time <= ?"
+    times = [newest or 0 for _, newest in tx.rows_of_each(realms, select, [EACH_REALM, clock_time])]
+    times += [each.last for each in trusted or counts]
+    return min(max(times, default=0), clock_time)

@@ -1,10 +1,14 @@
-"""Reads stored records back, by address or in order of time."""
+"""Reads back what was stored: records by address or in order of time, points, and the progress of files."""
 
 import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import starmap
+from itertools import repeat, starmap
 
-from storage.engines.protocol import EACH_REALM, Row, Transaction
+import msgspec
+
+from mapping.filter.checks import MAX_TIME
+from mapping.model.record import Point, Record
+from storage.engines.protocol import EACH_REALM, Row, Transaction, select_by_keys
 from storage.errors import DamageError
 from storage.hashing import hash64
 from storage.ledger.evidence import Address, StoredRecord, stored_record
@@ -12,12 +16,13 @@ from storage.records.packing import Shape, decode_shape, digest_of, unpack
 
 BEFORE_ALL: Address = (-1, 0)
 _REF = struct.Struct("<qq")
-_COLUMNS = "r.time, r.digest, r.shape, r.copies, r.hidden, r.body"
-_BY_ADDRESS = "w CROSS JOIN records r WHERE r.realm = ? AND r.time = w.time AND r.digest = w.digest"
-_IN_RANGE = f"SELECT {_COLUMNS} FROM records r WHERE r.realm = ? AND (r.time, r.digest) > (?, ?) AND r.time <= ?"
-_OLDEST_FIRST = "ORDER BY r.time, r.digest LIMIT ?"
+_COLUMNS = "time, digest, shape, copies, hidden, body"
+ADDRESS_COLUMNS = ("time", "digest")
+_IN_RANGE = f"SELECT {_COLUMNS} FROM records WHERE realm = ? AND (time, digest) > (?, ?) AND time <= ?"
+_OLDEST_FIRST = "ORDER BY time, digest LIMIT ?"
 _SHAPES = "SELECT id, body FROM shapes WHERE realm = ?"
 _ROWS_A_PAGE = 10_000
+_RECORDS_A_PAGE = 2000
 _MAX_FRESH = 8000
 _MAX_SHAPES = 10_000
 # A shape's id is the hash of its content, so one cache serves every realm and store.
@@ -34,10 +39,7 @@ def unpack_refs(packed: bytes) -> list[Address]:
 
 def load(tx: Transaction, realm: str, refs: Collection[Address]) -> list[StoredRecord]:
     """Addresses of records that were erased in the meantime are passed over."""
-    if not refs:
-        return []
-    wanted, parameters = tx.integers(("time", "digest"), list(refs))
-    return _decoded(tx, realm, tx.rows(f"SELECT {_COLUMNS} FROM {wanted} {_BY_ADDRESS}", [*parameters, realm]))
+    return _decoded(tx, realm, select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, refs, _COLUMNS))
 
 
 class FreshRecords:
@@ -53,13 +55,12 @@ class FreshRecords:
             self._by_ref.update(written)
 
     def load(self, tx: Transaction, realm: str, refs: Sequence[Address]) -> list[StoredRecord]:
-        """An address fixes a record's content, but only the store knows whether it is there, and how often."""
+        """An address fixes a record's content, but only the store knows whether the record is there, and how often."""
         take = self._by_ref.pop
         fresh = [member for ref in refs if (member := take(ref, None))]
         if len(fresh) == len(refs):
-            wanted, parameters = tx.integers(("time", "digest"), refs)
-            plain = f"SELECT COUNT(*) FROM {wanted} {_BY_ADDRESS} AND r.copies = 1 AND r.hidden = 0"
-            if tx.rows(plain, [*parameters, realm])[0][0] == len(refs):
+            plain = "COUNT(*) FILTER (WHERE copies = 1 AND hidden = 0)"
+            if select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, refs, plain) == [(len(refs),)]:
                 return fresh
         return load(tx, realm, refs)
 
@@ -72,14 +73,14 @@ def scan_visible(
     tx: Transaction, realms: Sequence[str], after: Address, until: int, limit: int
 ) -> list[tuple[str, StoredRecord]]:
     """Return the first records of all these realms together, each with its realm."""
-    select = f"{_IN_RANGE} AND r.hidden = 0 {_OLDEST_FIRST}"
+    select = f"{_IN_RANGE} AND hidden = 0 {_OLDEST_FIRST}"
     rows = tx.rows_of_each(realms, select, [EACH_REALM, *after, until - 1, limit])
     rows.sort(key=lambda row: (row[1:3], row[0]))
     return [(realm, stored) for realm, *row in rows[:limit] for stored in _decoded(tx, realm, [tuple(row)])]
 
 
 def _decoded(tx: Transaction, realm: str, rows: list[Row]) -> list[StoredRecord]:
-    """Raises DamageError."""
+    """Raise DamageError if a record does not match its digest."""
     shapes = {id: _shapes.get(id) or _load_shape(tx, realm, id) for id in {shape_id for _, _, shape_id, *_ in rows}}
     found = []
     for time, digest, shape_id, copies, hidden, body in rows:
@@ -100,14 +101,51 @@ def _load_shape(tx: Transaction, realm: str, shape_id: int) -> Shape | None:
 
 
 def whole_shapes(rows: Iterable[Row]) -> set[int]:
+    """Return the ids of the undamaged shapes among rows of an id and a body."""
     return {id for id, body in rows if isinstance(body, bytes) and hash64(body) == id}
+
+
+def raw_page(tx: Transaction, realm: str, after: Address) -> list[Row]:
+    """Return the time, digest, shape and body of the next records, neither checked nor decoded."""
+    select = "SELECT time, digest, shape, body FROM records WHERE realm = ? AND (time, digest) > (?, ?)"
+    return tx.rows(f"{select} {_OLDEST_FIRST}", [realm, *after, _ROWS_A_PAGE])
 
 
 def damaged(tx: Transaction, realm: str) -> Iterator[Address]:
     shapes, after = whole_shapes(tx.rows(_SHAPES, [realm])), BEFORE_ALL
-    select = "SELECT time, digest, shape, body FROM records WHERE realm = ? AND (time, digest) > (?, ?)"
-    while page := tx.rows(f"{select} ORDER BY time, digest LIMIT {_ROWS_A_PAGE}", [realm, *after]):
+    while page := raw_page(tx, realm, after):
         for time, digest, shape_id, body in page:
             after = (time, digest)
             if shape_id not in shapes or not isinstance(body, bytes) or digest != digest_of(shape_id, body):
                 yield after
+
+
+def every_stored(tx: Transaction, realm: str, since: int = 0, until: int = MAX_TIME + 1) -> Iterator[StoredRecord]:
+    after = (since - 1, MAX_TIME)
+    while page := scan(tx, realm, after, until, _RECORDS_A_PAGE):
+        yield from page
+        after = page[-1].address
+
+
+def every_record(tx: Transaction, realm: str, since: int, until: int) -> Iterator[Record]:
+    for stored in every_stored(tx, realm, since, until):
+        has_key = stored.record.identity != "unavailable"
+        yield from repeat(stored.record, 1 if has_key else stored.copies)
+
+
+def every_point(tx: Transaction, realm: str, since: int, until: int) -> Iterator[Point]:
+    every_series = "SELECT id, name, temporality, attributes FROM series WHERE realm = ? ORDER BY id"
+    points = "SELECT start, time, value FROM points WHERE realm = ? AND series = ? AND time >= ? AND time <= ?"
+    for series, name, temporality, text in tx.rows(every_series, [realm]):
+        attributes = tuple(msgspec.json.decode(text).items())
+        for start, time, value in tx.rows(f"{points} ORDER BY time, start", [realm, series, since, until - 1]):
+            yield Point(name, attributes, temporality, start, time, value)
+
+
+def file_stamps(tx: Transaction, realm: str) -> dict[int, int]:
+    return dict(tx.rows("SELECT id, stamp FROM files WHERE realm = ?", [realm]))
+
+
+def file_state(tx: Transaction, realm: str, file_id: int) -> bytes:
+    rows = tx.rows("SELECT state FROM files WHERE realm = ? AND id = ?", [realm, file_id])
+    return rows[0][0] if rows else b""

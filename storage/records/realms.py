@@ -1,9 +1,9 @@
-"""The list of realms. It is kept apart from their rows, so that a cluster can read it without asking any worker."""
+"""The list of realms, and their epochs. A cluster keeps the names on its coordinator, so listing asks no worker."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from storage.delivery import NO_REALM
-from storage.engines.protocol import IGNORE, Database, Transaction
+from storage.engines.protocol import EACH_REALM, IGNORE, Database, Transaction
 from storage.records.tombstones import erasure_of, remember
 
 
@@ -23,3 +23,12 @@ def every_realm(database: Database) -> list[str]:
 
 def reachable_realms(database: Database) -> list[str]:
     return [realm for realm in every_realm(database) if database.reaches(realm)]
+
+
+def epochs_of(tx: Transaction, realms: Sequence[str]) -> dict[str, int]:
+    return dict(tx.rows_of_each(realms, "SELECT epoch FROM realms WHERE realm = ?", [EACH_REALM]))
+
+
+def advance_epoch(tx: Transaction, realm: str) -> None:
+    """Lock the realm, and keep every fold that has already begun from committing."""
+    tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])

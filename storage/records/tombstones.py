@@ -8,7 +8,7 @@ from mapping.filter.checks import is_global_id
 from mapping.model import keys, record
 from mapping.model.record import Batch, Drop, Erasure
 from storage.delivery import NO_REALM
-from storage.engines.protocol import IGNORE, Transaction
+from storage.engines.protocol import IGNORE, Transaction, select_by_keys
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord, stored_record
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, counts_of, text_link
 
@@ -72,10 +72,7 @@ def remember(tx: Transaction, realm: str, erasure: Erasure) -> None:
 
 
 def tombstones_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[int]:
-    chosen, parameters = tx.integers(("id",), [(key,) for key in wanted])
-    return {
-        key for (key,) in tx.rows(f"SELECT id FROM tombstones WHERE realm = ? AND id IN {chosen}", [realm, *parameters])
-    }
+    return {key for (key,) in select_by_keys(tx, "tombstones", realm, ("id",), set(zip(wanted)), "id")}
 
 
 class ErasureFilter(NamedTuple):

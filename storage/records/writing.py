@@ -40,7 +40,7 @@ class DeliveryWriter:
         try:
             with self._database.writing(realms) as tx:
                 if self._generation != self._database.generation:
-                    self.forget_what_is_stored()
+                    self.clear_caches()
                 add_realms(tx, realms - self._stored_realms)
                 if _leave_out_erased(tx, realms, deliveries):
                     rows.pack()
@@ -48,7 +48,7 @@ class DeliveryWriter:
                 added = rows.write(tx, shapes)
         except StoreError:
             # The store that comes back may be a restored one.
-            self.forget_what_is_stored()
+            self.clear_caches()
             raise
         self._stored_realms |= realms
         if len(self._stored_shapes) > 100_000:
@@ -57,7 +57,7 @@ class DeliveryWriter:
         self._fresh.add(rows.records)
         return added
 
-    def forget_what_is_stored(self) -> None:
+    def clear_caches(self) -> None:
         self._generation, self._stored_shapes, self._stored_realms = self._database.generation, set(), set()
 
 

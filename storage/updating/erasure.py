@@ -12,7 +12,7 @@ from mapping.filter.checks import MAX_TIME
 from mapping.model import record
 from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
-from storage.engines.protocol import Database, Transaction
+from storage.engines.protocol import EACH_REALM, Database, Transaction, select_by_keys
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
 from storage.ledger.fold import Ledger
 from storage.ledger.links import text_link
@@ -23,8 +23,6 @@ from storage.records.tombstones import history_key, request_keys, turn_key
 from storage.updating.changes import LedgerChange
 from storage.updating.units import UNCOUNTED, StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
 from storage.updating.updater import LedgerUpdater
-
-_RECORDS_A_SCAN = 10_000
 
 
 class KeptName(NamedTuple):
@@ -45,13 +43,12 @@ class _Matches:
 def _find_matches(database: Database, realm: str, name: KeptName) -> _Matches:
     """It reads every record, since the ledger knows only the names under which something was counted."""
     found, after, spelt = _Matches(), records.BEFORE_ALL, name.value.encode()
-    select = "SELECT time, digest, body FROM records WHERE realm = ? AND (time, digest) > (?, ?) ORDER BY time, digest"
     while True:
         with database.reading() as tx:
-            if not (page := tx.rows(f"{select} LIMIT {_RECORDS_A_SCAN}", [realm, *after])):
+            if not (page := records.raw_page(tx, realm, after)):
                 break
             after = page[-1][:2]
-            likely = records.load(tx, realm, [(time, digest) for time, digest, body in page if spelt in body])
+            likely = records.load(tx, realm, [(time, digest) for time, digest, _, body in page if spelt in body])
         found.sessions.update(member.fields.session or "" for member in likely if name.is_on(member))
     found.has_records_without_session = "" in found.sessions
     with database.reading() as tx:
@@ -246,6 +243,14 @@ class Eraser:
                 tx.run(sql, parameters)
 
 
+def sessions_starting(tx: Transaction, realms: Sequence[str], prefix: str) -> list[str]:
+    found: set[str] = set()
+    for table in ("sessions", "series"):
+        select = f"SELECT DISTINCT session FROM {table} WHERE realm = ? AND substr(session, 1, {len(prefix)}) = ?"
+        found.update(session for _, session in tx.rows_of_each(realms, select, [EACH_REALM, prefix]))
+    return sorted(found)
+
+
 def _units_before(realm: str, before: int, tx: Transaction) -> list[int]:
     """The newest first, since what follows an erased request in its thread has to be split again."""
     rows = tx.rows("SELECT unit FROM units WHERE realm = ? AND first < ? ORDER BY first DESC", [realm, before])
@@ -261,12 +266,10 @@ def _units_of(realm: str, forgotten: _Forgotten, tx: Transaction) -> list[int]:
     for at in range(0, len(hidden), _ROWS_A_PAGE):
         page = records.load(tx, realm, hidden[at : at + _ROWS_A_PAGE])
         copies = [each.fields for each in page if each.source == TRANSCRIPT and forgotten.owns(each)]
-        if links := [(text_link(copy.record_id or ""),) for copy in copies]:
-            chosen, parameters = tx.integers(("link",), links)
-            rows += tx.rows(f"SELECT unit FROM links WHERE realm = ? AND link IN {chosen}", [realm, *parameters])
-    chosen, parameters = tx.integers(("unit",), rows)
-    newest_first = f"SELECT unit FROM units WHERE realm = ? AND unit IN {chosen} ORDER BY first DESC"
-    return [unit for (unit,) in tx.rows(newest_first, [realm, *parameters])]
+        links = {(text_link(copy.record_id or ""),) for copy in copies}
+        rows += select_by_keys(tx, "links", realm, ("link",), links, "unit")
+    newest_first = sorted(select_by_keys(tx, "units", realm, ("unit",), set(rows), "first, unit"), reverse=True)
+    return [unit for _, unit in newest_first]
 
 
 def _files_that_name(tx: Transaction, realm: str, sessions: Collection[str]) -> list[int]:

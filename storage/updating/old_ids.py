@@ -3,7 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
-from mapping.filter.checks import MAX_TIME, opaque_id
+from mapping.filter.checks import opaque_id
 from mapping.filter.ids import with_todays_ids
 from mapping.model import keys
 from mapping.model.record import FIRST_PROFILE
@@ -11,12 +11,11 @@ from storage.engines.protocol import Database, Transaction
 from storage.ledger.evidence import Address
 from storage.records import reading as records
 from storage.records.packing import MERGING_SERIES, SeriesRow, decode_shape, pack
-from storage.records.realms import every_realm
+from storage.records.realms import advance_epoch, every_realm
 from storage.records.writing import ADDING_COPIES, KEEPING_LARGER_VALUE, POINT_COLUMNS, RECORD_COLUMNS
 
 # The migration's script leaves this row.
 _PENDING = "FROM store_tallies WHERE kind = 'pending' AND name = 'old_ids'"
-_RECORDS_A_PAGE = 2000
 
 
 def rewrite_old_ids(database: Database) -> None:
@@ -28,7 +27,7 @@ def rewrite_old_ids(database: Database) -> None:
     for realm in every_realm(database):
         with database.writing([realm]) as tx:
             # This locks the realm against another process that opens the store at the same time.
-            tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])
+            advance_epoch(tx, realm)
             shapes: dict[int, bytes] = dict(tx.rows("SELECT id, body FROM shapes WHERE realm = ?", [realm]))
             if any(decode_shape(shapes[id]).profile == FIRST_PROFILE for id in records.whole_shapes(shapes.items())):
                 has_old_records = True
@@ -44,17 +43,15 @@ def rewrite_old_ids(database: Database) -> None:
 
 def _rewrite_records(tx: Transaction, realm: str) -> dict[Address, Address]:
     """Return the new address of each record that changed. The keys stay the same, and so does the shape."""
-    moved, after = {}, records.BEFORE_ALL
-    while page := records.scan(tx, realm, after, MAX_TIME + 1, _RECORDS_A_PAGE):
-        after = page[-1].address
-        for stored in page:
-            old = stored.record
-            if old.profile == FIRST_PROFILE and (values := with_todays_ids(old.type, old.attributes)) != old.attributes:
-                new = pack(replace(old, attributes=values))
-                tx.run("DELETE FROM records WHERE realm = ? AND time = ? AND digest = ?", [realm, *stored.address])
-                row = (realm, new.time, new.digest, new.shape_id, stored.copies, new.body)
-                tx.insert("records", RECORD_COLUMNS, [row], ADDING_COPIES)
-                moved[stored.address] = (new.time, new.digest)
+    moved = {}
+    for stored in records.every_stored(tx, realm):
+        old = stored.record
+        if old.profile == FIRST_PROFILE and (values := with_todays_ids(old.type, old.attributes)) != old.attributes:
+            new = pack(replace(old, attributes=values))
+            tx.run("DELETE FROM records WHERE realm = ? AND time = ? AND digest = ?", [realm, *stored.address])
+            row = (realm, new.time, new.digest, new.shape_id, stored.copies, new.body)
+            tx.insert("records", RECORD_COLUMNS, [row], ADDING_COPIES)
+            moved[stored.address] = (new.time, new.digest)
     return moved
 
 

@@ -1,9 +1,9 @@
-"""Moves one realm into another."""
+"""Finds the realms that hold a session, and moves one realm into another."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from storage.engines.protocol import IGNORE, Transaction
+from storage.engines.protocol import EACH_REALM, IGNORE, Transaction
 from storage.engines.schema import LEDGER_TABLES
 from storage.records.ingest_counts import add_ingest_counts, ingest_counts_of
 from storage.records.packing import MERGING_SERIES
@@ -22,8 +22,17 @@ _COLUMNS_AFTER_REALM = {
 }
 
 
+def sessions_by_realm(tx: Transaction, realms: Sequence[str], sessions: Collection[str]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    select = "SELECT 1 FROM session_activity WHERE realm = ? AND session = ? LIMIT 1"
+    for session in sessions:
+        for realm, _ in tx.rows_of_each(realms, select, [EACH_REALM, session]):
+            found.setdefault(realm, set()).add(session)
+    return found
+
+
 def move_realm(tx: Transaction, source: str, target: str) -> None:
-    """The source stays behind empty, so that a writer that still knows it finds its shapes."""
+    """The source realm keeps its shapes and tombstones, since a running writer may still write to it."""
     tx.wait_for_readers_of("tombstones")
     add_realms(tx, [target])
     [(horizon,)] = tx.rows("SELECT MAX(horizon) FROM realms WHERE realm IN (?, ?)", [source, target])
@@ -43,9 +52,9 @@ def move_realm(tx: Transaction, source: str, target: str) -> None:
 
 def moved_realms(tx: Transaction, realms: Sequence[str]) -> dict[str, str]:
     """Return where each realm's records are now, for the realms that were moved and have had nothing since."""
-    tallies = ingest_counts_of(tx, realms)
-    in_use = {each.realm for each in tallies if each.kind == "signal"}
-    targets = {each.realm: each.name for each in tallies if each.kind == _MOVED and each.realm not in in_use}
+    counts = ingest_counts_of(tx, realms)
+    in_use = {each.realm for each in counts if each.kind == "signal"}
+    targets = {each.realm: each.name for each in counts if each.kind == _MOVED and each.realm not in in_use}
     for source in targets:
         while targets[source] in targets:
             targets[source] = targets[targets[source]]

@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cache
 
 from storage.delivery import NO_REALM
-from storage.engines.protocol import Database
+from storage.engines.protocol import Database, delete_by_keys
 from storage.engines.schema import LEDGER_TABLES
 from storage.records import reading as records
 from storage.records.ingest_counts import add_ingest_counts
@@ -34,8 +34,7 @@ def repair(database: Database) -> bool:
     with database.writing() as tx:
         add_realms(tx, realms)
         for realm, addresses in damaged.items():
-            chosen, parameters = tx.integers(("time", "digest"), addresses)
-            tx.run(f"DELETE FROM records WHERE realm = ? AND (time, digest) IN {chosen}", [realm, *parameters])
+            delete_by_keys(tx, "records", realm, records.ADDRESS_COLUMNS, addresses)
             start_rebuild(tx, realm, from_nothing=not {"realms", *LEDGER_TABLES}.isdisjoint(tables))
             if losses[LOST_RECORDS]:
                 # The next import reads every transcript again, and so brings back what they still hold.

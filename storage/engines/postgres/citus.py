@@ -72,6 +72,11 @@ def distribute(connection: WatchedConnection, tables: ColumnTypes) -> None:
     for table in sorted(waiting, key=lambda table: (table != "realms", table)):
         sql = "SELECT create_distributed_table($1, 'realm', colocate_with => $2)"
         connection.run(sql, [table, "none" if table == "realms" else "realms"], seconds=math.inf)
+        if not connection.run(
+            "SELECT 1 FROM pg_index WHERE indrelid = $1::regclass AND indisprimary", [table]
+        ).fetchall():
+            # Citus moves shards by logical replication, which then has to find a row by all its columns.
+            connection.run(f"ALTER TABLE {table} REPLICA IDENTITY FULL", seconds=math.inf)
 
 
 def grants_behind_views(connection: WatchedConnection) -> list[str]:

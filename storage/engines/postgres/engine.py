@@ -1,7 +1,6 @@
 """The shared engine. Any number of processes may use one database; all tables are in the schema `looptally`."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -14,16 +13,13 @@ import psycopg
 from mapping.model.errors import UserError
 from storage.engines.postgres import citus
 from storage.engines.postgres.citus import Workers
-from storage.engines.postgres.pool import Pool, WatchedConnection, advice, parse_url
+from storage.engines.postgres.pool import Use, WatchedConnection, WatchedPools, advice, parse_url
 from storage.engines.postgres.statements import Statements
 from storage.engines.protocol import Transaction
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
 from storage.errors import StoreError, newer_store
 from storage.hashing import hash64
 
-# Each use has connections of its own, so that slow reports cannot keep exports from being stored.
-_READERS, _WRITERS, _LOCK_HOLDERS, _PROBES = 6, 3, 3, 3
-_BUSY_SECONDS = 3.0
 _SIZE_SECONDS = 60.0
 _MIGRATION_LOCK = hash64(b"looptally migration")
 
@@ -56,12 +52,11 @@ class PostgresDatabase:
 
     def __init__(self, url: str) -> None:
         options, self.location = parse_url(url)
-        self._pool = Pool(options, _READERS + _WRITERS + _LOCK_HOLDERS + _PROBES)
+        self._pools = WatchedPools(options)
         self._workers: Workers | None = None
         self._size, self._sized_at = 0, -math.inf
-        self._readers, self._writers, self._lock_holders = map(threading.Semaphore, (_READERS, _WRITERS, _LOCK_HOLDERS))
         try:
-            with self._transaction(self._writers, _CHANGE) as connection:
+            with self._transaction("write", _CHANGE) as connection:
                 self._migrate(connection)
                 self._types = _column_types(connection)
                 if citus.is_distributed(connection):
@@ -72,15 +67,15 @@ class PostgresDatabase:
 
     @property
     def generation(self) -> int:
-        return self._pool.connections_made
+        return self._pools.connections_made
 
     def reading(self, realms: Collection[str] | None = None) -> AbstractContextManager[Transaction]:
-        return self._statements(self._readers, _READ, realms)
+        return self._statements("read", _READ, realms)
 
     def writing(
         self, realms: Collection[str] | None = None, *, durable: bool = True
     ) -> AbstractContextManager[Transaction]:
-        return self._statements(self._writers, _WRITE if durable else _WRITE_LIGHTLY, realms)
+        return self._statements("write", _WRITE if durable else _WRITE_LIGHTLY, realms)
 
     def node_of(self, realm: str) -> int:
         return self._workers.node_of(realm) if self._workers else 0
@@ -89,7 +84,7 @@ class PostgresDatabase:
         return not self._workers or self._workers.reaches(realm)
 
     def distribute(self) -> int:
-        with self._transaction(self._writers, _CHANGE) as connection:
+        with self._transaction("write", _CHANGE) as connection:
             connection.run(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})", seconds=math.inf)
             workers = citus.distribute_new_store(connection, self._types, self.location)
         if not self._workers:
@@ -98,7 +93,7 @@ class PostgresDatabase:
 
     @contextmanager
     def folding(self, realm: str) -> Iterator[bool]:
-        with self._connection(self._lock_holders, _HOLD_LOCK) as connection:
+        with self._connection("lock", _HOLD_LOCK) as connection:
             key = hash64(f"looptally folding {realm}".encode())
             # With no parameter, no snapshot outlives the statement and holds back vacuuming.
             [(is_free,)] = connection.run(f"SELECT pg_try_advisory_xact_lock({key})").fetchall()
@@ -133,21 +128,21 @@ class PostgresDatabase:
         """Never VACUUM FULL, which would lock out other receivers. While serving, autovacuum does the work."""
         if not while_serving:
             tables = ", ".join(f"looptally.{table}" for table in self._types)
-            with self._connection(self._writers, "SELECT 1") as connection:
+            with self._connection("write", "SELECT 1") as connection:
                 # The statistics hold samples of the values too.
                 connection.run(f"VACUUM (ANALYZE, SKIP_LOCKED, TRUNCATE false) {tables}", seconds=math.inf)
 
     def close(self) -> None:
         if self._workers:
             self._workers.close()
-        self._pool.close()
+        self._pools.close()
 
     def _sum_of_tables(self, size: str) -> int:
         with self.reading() as tx:
             return int(tx.rows(f"SELECT COALESCE(SUM({size}), 0) {_TABLES}")[0][0])
 
     def _watch_workers(self) -> None:
-        self._workers = Workers(partial(self._transaction, threading.Semaphore(_PROBES)), self.location)
+        self._workers = Workers(partial(self._transaction, "probe"), self.location)
 
     def _migrate(self, connection: WatchedConnection) -> None:
         scripts = migrations(self.engine)
@@ -174,14 +169,12 @@ class PostgresDatabase:
                 connection.run(sql, seconds=math.inf)
 
     @contextmanager
-    def _statements(
-        self, slots: threading.Semaphore, opening: _Opening, realms: Collection[str] | None
-    ) -> Iterator[Transaction]:
+    def _statements(self, use: Use, opening: _Opening, realms: Collection[str] | None) -> Iterator[Transaction]:
         if not self._workers:
-            with self._transaction(slots, f"{opening.begin}; {opening.settings}") as connection:
+            with self._transaction(use, f"{opening.begin}; {opening.settings}") as connection:
                 yield Statements(connection, self._types)
             return
-        lent = self._connection(slots, f"{opening.begin}; {citus.PASS_SETTINGS_ON}")
+        lent = self._connection(use, f"{opening.begin}; {citus.PASS_SETTINGS_ON}")
         with self._workers.serving(realms, lent) as connection, _committing(connection):
             # Apart, since Citus sends its workers the whole text that a setting came in.
             connection.run(opening.settings)
@@ -189,21 +182,17 @@ class PostgresDatabase:
             yield citus.RoutedStatements(connection, self._types)
 
     @contextmanager
-    def _transaction(self, slots: threading.Semaphore, begin: str) -> Iterator[WatchedConnection]:
-        with self._connection(slots, begin) as connection, _committing(connection):
+    def _transaction(self, use: Use, begin: str) -> Iterator[WatchedConnection]:
+        with self._connection(use, begin) as connection, _committing(connection):
             yield connection
 
     @contextmanager
-    def _connection(self, slots: threading.Semaphore, opening: str) -> Iterator[WatchedConnection]:
-        if not slots.acquire(timeout=_BUSY_SECONDS):
-            raise StoreError(f"the store {self.location} is busy; try again")
+    def _connection(self, use: Use, opening: str) -> Iterator[WatchedConnection]:
         try:
-            with self._pool.connection(opening) as connection:
+            with self._pools.connection(use, opening) as connection:
                 yield connection
         except psycopg.Error as error:
             raise StoreError(f"the store {self.location} {advice(error)}") from None
-        finally:
-            slots.release()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL that never wait long for a server that is gone or hung."""
+"""Connections to PostgreSQL that never wait long for a server that is gone or hung, and what to say when they fail."""
 
 import logging
 import math
@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import psycopg
 from psycopg import errors
@@ -25,7 +25,10 @@ from storage.engines.protocol import Row
 QUICK_SECONDS = 5.0
 PROBE_AFTER_SECONDS = 1.0
 WATCH_SECONDS = 0.25
-_POLL_SECONDS = 0.05
+_BUSY_SECONDS = 3.0
+Use = Literal["read", "write", "lock", "probe"]
+# Each use has connections of its own, so that slow reports cannot keep exports from being stored.
+_POOL_SIZES: dict[Use, int] = {"read": 6, "write": 3, "lock": 3, "probe": 3}
 # The URL overrides these. Keep-alives end a connection whose peer vanished in a failover.
 _DEFAULTS = {
     "application_name": "looptally",
@@ -35,7 +38,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
 }
 
-# Its lines quote the errors of libpq.
+# The pool's log lines quote the errors of libpq.
 logging.getLogger("psycopg.pool").disabled = True
 
 
@@ -47,7 +50,7 @@ class _NumericLoader(Loader):
         return float(text) if b"." in text else int(text)
 
 
-class _Server(NamedTuple):
+class _Endpoint(NamedTuple):
     """The names are those of libpq's options."""
 
     host: str
@@ -61,25 +64,20 @@ class _Wait(NamedTuple):
 
 
 class WatchedConnection(psycopg.Connection[Row]):
-    """Another thread can see how long it has waited, and cut it."""
+    """A connection that another thread can cut, and that shows how long its statement has waited."""
 
     waiting: _Wait | None = None
     was_cut = False
-    server: _Server  # a URL may name several
+    server: _Endpoint  # a URL may name several
     _socket: socket.socket
 
     @classmethod
     def connect(cls, conninfo: str = "", **options: Any) -> Self:
-        on_failure = options.pop("on_failure")
-        try:
-            # A prepared statement would keep the plan that suited the table while it was empty.
-            connection = super().connect(conninfo, **options, autocommit=True, prepare_threshold=None)
-            # A duplicate, since libpq may close its own descriptor and another socket may then get that number.
-            connection._socket = socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
-            connection.server = _Server(connection.info.host, connection.info.hostaddr, connection.info.port)
-        except Exception as error:
-            on_failure(error)
-            raise
+        # A prepared statement would keep the plan that suited the table while it was empty.
+        connection = super().connect(conninfo, **options, autocommit=True, prepare_threshold=None)
+        # A duplicate, since libpq may close its own descriptor and another socket may then get that number.
+        connection._socket = socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+        connection.server = _Endpoint(connection.info.host, connection.info.hostaddr, connection.info.port)
         connection.adapters.register_loader("numeric", _NumericLoader)
         return connection
 
@@ -106,31 +104,34 @@ class WatchedConnection(psycopg.Connection[Row]):
         self._socket.close()
 
 
-class Pool:
-    """psycopg's pool, with a watchdog. Callers never ask for more than `size` connections at once."""
+class WatchedPools:
+    """One of psycopg's pools for each use, and a watchdog that cuts the connections to a hung server."""
 
-    def __init__(self, options: Mapping[str, Any], size: int) -> None:
+    def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = {**_DEFAULTS, **options, "client_encoding": "utf8"}
         self._lent: set[WatchedConnection] = set()
         self._closed = threading.Event()
-        self._failure: Exception | None = None  # of the latest try to connect that failed
         self.connections_made = 0
-        self._pool = ConnectionPool(
-            connection_class=WatchedConnection,
-            kwargs={**self._options, "on_failure": self._note_failure},
-            configure=self._note_connection,
-            min_size=0,
-            max_size=size,
-            reconnect_timeout=0,  # the next caller tries again, with no back-off
-            open=True,
-        )
+        self._pools = {
+            use: ConnectionPool(
+                connection_class=WatchedConnection,
+                kwargs=self._options,
+                configure=self._note_connection,
+                min_size=0,
+                max_size=size,
+                timeout=_BUSY_SECONDS,
+                reconnect_timeout=0,  # the next caller tries again, with no back-off
+                open=True,
+            )
+            for use, size in _POOL_SIZES.items()
+        }
         threading.Thread(target=self._watch, name="postgres-watch", daemon=True).start()
 
     @contextmanager
-    def connection(self, opening: str) -> Iterator[WatchedConnection]:
+    def connection(self, use: Use, opening: str) -> Iterator[WatchedConnection]:
         """Run `opening` first, which also shows whether an idle connection outlived its server."""
         for is_last_try in (False, True):
-            connection, is_opened = self._take(), False
+            connection, is_opened = self._take(use), False
             self._lent.add(connection)
             try:
                 connection.run(opening)
@@ -138,40 +139,42 @@ class Pool:
                 yield connection
                 return
             except psycopg.Error as error:
-                # It may lead to a server that has become a standby.
+                # The connection may lead to a server that has become a standby.
                 connection.cut()
                 if is_opened or is_last_try or isinstance(error, ConnectionTimeout):
                     raise
-                self._pool.drain()
+                for pool in self._pools.values():
+                    pool.drain()
             finally:
                 self._lent.discard(connection)
                 if connection.was_cut or connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
                     connection.close()
-                self._pool.putconn(connection)
+                self._pools[use].putconn(connection)
 
     def close(self) -> None:
         self._closed.set()
         for connection in self._lent.copy():
             connection.cut()
-        self._pool.close(timeout=WATCH_SECONDS)
+        for pool in self._pools.values():
+            pool.close(timeout=WATCH_SECONDS)
 
-    def _take(self) -> WatchedConnection:
-        """The library connects in threads of its own, and would only time out where we can name the cause."""
-        earlier = self._failure
-        while (failure := self._failure) is None or failure is earlier:
-            with suppress(PoolTimeout):
-                return self._pool.getconn(_POLL_SECONDS)
-        raise failure
-
-    def _note_failure(self, error: Exception) -> None:
-        self._failure = error
+    def _take(self, use: Use) -> WatchedConnection:
+        """A pool connects in the background, and shows any failure as a time-out. A direct try raises the cause."""
+        if not self._lent and not any(pool.get_stats()["pool_available"] for pool in self._pools.values()):
+            psycopg.connect(**self._options).close()
+        try:
+            return self._pools[use].getconn()
+        except PoolTimeout:
+            if self._pools[use].get_stats()["pool_size"] < _POOL_SIZES[use]:
+                psycopg.connect(**self._options).close()
+            raise
 
     def _note_connection(self, connection: WatchedConnection) -> None:
         self.connections_made += 1
 
     def _watch(self) -> None:
         """A hung server's kernel still acknowledges packets, and its own timeouts hang with it."""
-        answered: dict[_Server, float] = {}
+        answered: dict[_Endpoint, float] = {}
         while not self._closed.wait(WATCH_SECONDS):
             now = time.monotonic()
             waits = {connection: wait for connection in self._lent.copy() if (wait := connection.waiting)}
@@ -183,11 +186,11 @@ class Pool:
                 if now - answered.get(server, -math.inf) <= PROBE_AFTER_SECONDS:
                     continue
                 if self._is_hung(server):
-                    self._cut_those_waiting_for(server, since=now + PROBE_AFTER_SECONDS)
+                    self._cut_connections_to(server, since=now + PROBE_AFTER_SECONDS)
                 else:
                     answered[server] = time.monotonic()
 
-    def _is_hung(self, server: _Server) -> bool:
+    def _is_hung(self, server: _Endpoint) -> bool:
         """After a failover, another server of the URL would answer in its place."""
         try:
             psycopg.connect(**(self._options | server._asdict())).close()
@@ -196,7 +199,7 @@ class Pool:
             return isinstance(error, ConnectionTimeout)
         return False
 
-    def _cut_those_waiting_for(self, server: _Server, since: float) -> None:
+    def _cut_connections_to(self, server: _Endpoint, since: float) -> None:
         for connection in self._lent.copy():
             if (wait := connection.waiting) and wait.since <= since and connection.server == server:
                 connection.cut()
@@ -206,6 +209,7 @@ _BUSY = "is busy; try again"
 _AWAY = "cannot be reached; check that PostgreSQL is running and that --db names it"
 _ADVICE: dict[type[Exception], str] = {
     errors.ConnectionTimeout: "does not answer; check the server and the network",
+    PoolTimeout: _BUSY,
     errors.LockNotAvailable: _BUSY,
     errors.DeadlockDetected: _BUSY,
     errors.QueryCanceled: _BUSY,
@@ -242,6 +246,7 @@ def parse_url(url: str) -> tuple[dict[str, Any], str]:
 
 
 def advice(error: psycopg.Error) -> str:
+    """Say what is wrong in our own words, since the library's texts quote URLs and rows."""
     if known := _ADVICE.get(type(error)):
         return known
     if not isinstance(error, psycopg.OperationalError) or (error.sqlstate or "08")[:2] not in ("08", "57"):
