@@ -12,6 +12,7 @@ from looptally.demo.sessions import DemoRequest, DemoSession, DemoToolCall, Demo
 from mapping.model import keys
 from receiver.otlp.encoding import SIGNALS, Signal
 from receiver.otlp.ingest import Export
+from receiver.otlp.json import JSON
 from storage.delivery import DEFAULT_REALM
 
 Values = dict[str, Any]
@@ -40,7 +41,7 @@ def exports(session: DemoSession, records: Iterable[OtlpRecord]) -> Iterator[Exp
         if own := [sent.record for sent in records if sent.signal == signal]:
             scoped = {"scope": {"name": f"com.anthropic.claude_code{scope}"}, key: own}
             body = {f"resource{plural}": [{"resource": resource, f"scope{plural}": [scoped]}]}
-            yield Export(DEFAULT_REALM, signal, msgspec.json.encode(body), is_json=True)
+            yield Export(DEFAULT_REALM, signal, msgspec.json.encode(body), JSON)
 
 
 class TurnTelemetry:

@@ -1,4 +1,4 @@
-"""Log lines. An exception shows as its type and frames, never its text, which could quote a payload."""
+"""The server's log. An exception shows as its type and frames, never its text, which could quote a payload."""
 
 import json
 import logging
@@ -18,8 +18,8 @@ class Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         # A library may put anything into its arguments, or into the lines after the first.
-        is_ours = record.name == log.name
-        message = record.getMessage() if is_ours else f"{record.name}: {_first_line(str(record.msg))}"
+        first_line = str(record.msg).strip().partition("\n")[0]
+        message = record.getMessage() if record.name == log.name else f"{record.name}: {first_line}"
         if record.exc_info and record.exc_info[0]:
             frames = traceback.extract_tb(record.exc_info[2])[-6:]
             where = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))
@@ -31,22 +31,13 @@ class Formatter(logging.Formatter):
         return f"{time.astimezone():%Y-%m-%d %H:%M:%S} {record.levelname.lower()}: {message}"
 
 
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0]
-
-
-def is_worth_a_line(record: logging.LogRecord) -> bool:
-    """gRPC reports it as an error when a call ends before its reply, which any sender can bring about."""
-    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
-
-
-def configure_logs(*, as_json: bool) -> None:
+def configure_logs(*, as_json: bool) -> logging.Handler:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(Formatter(as_json))
-    handler.addFilter(is_worth_a_line)
     # Libraries warn once for every bad request, which would let any sender fill the disk.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     log.setLevel(logging.INFO)
     # A log on a full disk is no reason to print tracebacks.
     logging.raiseExceptions = False
     threading.excepthook = lambda fault: log.error("a thread ended", exc_info=fault.exc_value)
+    return handler

@@ -24,7 +24,7 @@ from looptally.server.updating import BackgroundUpdater
 from looptally.web.state import AppState
 from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
-from receiver.otlp.grpc import add_services, create_server
+from receiver.otlp.grpc import add_services, create_server, is_worth_logging
 from receiver.otlp.ingest import Receiver
 from receiver.transcripts.importer import TranscriptFollower
 from storage.delivery import DEFAULT_REALM
@@ -38,7 +38,7 @@ log = logging.getLogger("looptally")
 
 
 def serve(settings: Settings) -> None:
-    configure_logs(as_json=settings.json_logs)
+    configure_logs(as_json=settings.json_logs).addFilter(is_worth_logging)
     tls = listeners.tls_context(settings)
     sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as opened:

@@ -13,9 +13,22 @@ from receiver.limits import MAX_BODY_BYTES
 _STEP_BYTES = 2**20
 _LONGEST_CHARACTER = 4
 _REST_OF_LINE = re.compile(rb"[^\n]*+")
+# A byte-order mark may stand before any object, since files may have been joined.
+_BETWEEN_OBJECTS = re.compile(rb"(?:[\s,\[\]]++|\xef\xbb\xbf)*+")
+_INDENTATION = re.compile(rb"[ \t\r]*+")
+_OPEN_TEXT = rb'"(?:[^"\\\n]++|\\.)*+'
+_TO_NEXT_TOKEN = re.compile(
+    rb'(?P<broken>(?<=\})\s*+\{)|(?:[^"{}]++|%b")*+(?:(?P<open>\{)|(?P<close>\})|(?P<cut>%b\\?\n))?'
+    % (_OPEN_TEXT, _OPEN_TEXT)
+)
+# What follows an object that never closes is read again, once for each level at most.
+_MAX_DEPTH = 64
+_decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class FileWindow:
+    """The part of a file that has been read but not yet taken, with its place in lines and columns."""
+
     def __init__(self, file: BinaryIO, advance: Callable[[int], object]) -> None:
         """`advance` is told the size of each read."""
         self.line, self.column = 1, 0
@@ -27,7 +40,7 @@ class FileWindow:
         return len(self._data) - self._start
 
     def read_more(self, up_to: int = _STEP_BYTES) -> bool:
-        """Return False at the end of the file. What is held doubles, so that searching it again stays linear."""
+        """Return False at the end of the file. The window doubles, so that searching it again stays linear."""
         del self._data[: self._start]
         self._start = 0
         more = self._file.read(max(_STEP_BYTES, min(self.held, up_to - self.held)))
@@ -59,28 +72,15 @@ class FileWindow:
         return taken
 
     def take_all(self, pattern: re.Pattern[bytes]) -> Iterator[bytes]:
-        """Take a run of characters, in parts, however long it is."""
+        """Take a run of characters, in parts, however long the run is."""
         while True:
             yield self.take(self.match(pattern)[1])
             if self.held >= _LONGEST_CHARACTER or not self.read_more():
                 return
 
     def skip_line(self) -> int:
-        """Return its size."""
+        """Return the size of what was skipped."""
         return sum(map(len, self.take_all(_REST_OF_LINE))) + len(self.take(1))
-
-
-# A byte-order mark may stand before any object, since files may have been joined.
-_BETWEEN_OBJECTS = re.compile(rb"(?:[\s,\[\]]++|\xef\xbb\xbf)*+")
-_INDENTATION = re.compile(rb"[ \t\r]*+")
-_OPEN_TEXT = rb'"(?:[^"\\\n]++|\\.)*+'
-_TO_NEXT_TOKEN = re.compile(
-    rb'(?P<broken>(?<=\})\s*+\{)|(?:[^"{}]++|%b")*+(?:(?P<open>\{)|(?P<close>\})|(?P<cut>%b\\?\n))?'
-    % (_OPEN_TEXT, _OPEN_TEXT)
-)
-# What follows an object that never closes is read again, once for each level at most.
-_MAX_DEPTH = 64
-_decode_raw = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Unreadable(Enum):
@@ -89,12 +89,12 @@ class Unreadable(Enum):
 
 
 class Document(NamedTuple):
-    line: int  # its first
+    line: int  # where the object begins
     content: bytes | Unreadable
 
 
 def documents(file: BinaryIO, advance: Callable[[int], object]) -> Iterator[Document]:
-    """Damage costs only the object that it is in, or the rest of the line if others share that."""
+    """Damage costs only the damaged object, and any objects after it on the same line."""
     window = FileWindow(file, advance)
     open_arrays, is_intact = 0, True
     while True:

@@ -19,7 +19,7 @@ from receiver.access import REALM
 from receiver.files.documents import Unreadable, documents
 from receiver.import_writer import ImportWriter
 from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
-from receiver.otlp.json import JsonRequest, without_long_texts
+from receiver.otlp.json import JsonRequest
 from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
 from storage.store import Store
 
@@ -57,6 +57,8 @@ class FileReport:
 
 
 class _Outline(msgspec.Struct):
+    """Tells an exported record from an OTLP request, without building either."""
+
     record_kind: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
 
 
@@ -65,7 +67,7 @@ _decode_record = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class FileImport:
-    """With no `realm`, each line goes to its own. Any method may raise StoreError; what was committed stays."""
+    """With no `realm`, each line goes to the realm that it names. After a StoreError, what was committed stays."""
 
     def __init__(self, store: Store, realm: str | None, keep: Keep, since: int = 0, until: int = MAX_TIME + 1) -> None:
         self.report = FileReport()
@@ -79,7 +81,7 @@ class FileImport:
         self._waiting_items = 0
 
     def read(self, name: str, file: BinaryIO, advance: Callable[[int], object] = lambda size: None) -> None:
-        """Raises OSError."""
+        """`advance` is told the size of each read. Raises OSError."""
         for number, document in documents(file, advance):
             if fault := self._read_document(document):
                 self.report.bad_line_count += 1
@@ -88,7 +90,7 @@ class FileImport:
         self._commit()
 
     def close(self) -> None:
-        """A horizon comes last, since the files may hold older records of loops that went on past it."""
+        """Apply the files' prune horizons. That comes last, since a loop that crosses a horizon has older records."""
         for realm, horizon in self._horizons.items():
             self._store.remember_erasure(realm, Erasure(horizon=horizon))
 
@@ -128,7 +130,7 @@ class FileImport:
 
     def _read_request(self, document: bytes) -> FileFault | None:
         try:
-            request = JsonRequest(None, without_long_texts(document))
+            request = JsonRequest(None, document)
             batch = to_canonical(request, self._keep)
         except RefusedError as error:
             return FileFault.UNKNOWN_SHAPE if error.refusal is Refusal.NOT_JSON else FileFault.TOO_MUCH

@@ -1,8 +1,9 @@
-"""Bounds the memory of the requests that are read or wait for their commit. It is used from the event loop only."""
+"""Bounds the memory of the requests that are being read or wait for their commit. Only the event loop uses this."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 
 from receiver.limits import (
     BODY_SECONDS,
@@ -14,7 +15,7 @@ from receiver.limits import (
 
 
 class Uploads:
-    """The bodies that are on their way."""
+    """The deadlines of the bodies that are being read, so that stalled senders cannot hold room that others need."""
 
     def __init__(self) -> None:
         self._started: dict[asyncio.Timeout, float] = {}
@@ -30,6 +31,7 @@ class Uploads:
                 self._started.pop(timeout, None)
 
     def hurry(self) -> None:
+        """Shorten the deadline of every upload that has begun."""
         for timeout, started in self._started.items():
             if not timeout.expired():
                 timeout.reschedule(started + HURRIED_BODY_SECONDS)
@@ -71,12 +73,12 @@ class LifoSemaphore:
             self._waiters[-1].set()
 
 
+@dataclass(eq=False)
 class Reservation:
     """One request's share of the queue."""
 
-    def __init__(self) -> None:
-        self.size = 0
-        self.has_slot = False  # to hold a large body
+    size: int = 0
+    has_slot: bool = False  # one of the few permits to hold a large body
 
 
 class Admission:
@@ -118,7 +120,7 @@ class Admission:
             await self._freed.wait()
 
     async def wait_for_slot(self, reservation: Reservation) -> None:
-        """For a body whose size is known only once it has been read. If it fits the queue, its slot is freed."""
+        """Call this before reading a body of unknown size. `grow` frees the slot if the body fits the queue."""
         if not self._large_slots.take_if_free():
             self._unsized_reads.hurry()
             await self._large_slots.take()
@@ -126,7 +128,7 @@ class Admission:
 
     @asynccontextmanager
     async def unsized_read(self) -> AsyncIterator[None]:
-        """The deadline for reading such a body. Raises TimeoutError."""
+        """The deadline for reading a body of unknown size. Raises TimeoutError."""
         async with self._unsized_reads.deadline():
             if self._large_slots.is_wanted:
                 self._unsized_reads.hurry()

@@ -1,6 +1,7 @@
-"""OTLP/gRPC. The client never resends over it, so a request waits for room until its deadline."""
+"""OTLP/gRPC. The client never resends over gRPC, so a request waits for room until its deadline."""
 
 import asyncio
+import logging
 import time
 from functools import partial
 from typing import Any
@@ -8,10 +9,8 @@ from urllib.parse import unquote
 
 import grpc
 
-from mapping.model.record import Batch
 from receiver import limits
 from receiver.limits import Refusal, RefusedError
-from receiver.otlp import replies
 from receiver.otlp.admission import Reservation
 from receiver.otlp.encoding import GRPC_SERVICES, SIGNALS, Signal
 from receiver.otlp.ingest import Export, Receiver
@@ -53,6 +52,11 @@ def add_services(server: grpc.aio.Server, receiver: Receiver, address: Address) 
     server.add_generic_rpc_handlers(handlers)
 
 
+def is_worth_logging(record: logging.LogRecord) -> bool:
+    """The library logs an internal error when a call ends before its reply, which any sender can bring about."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
+
+
 def _client_address(peer: str) -> Address | None:
     """Read `ipv4:127.0.0.1:50000` or `ipv6:%5B::1%5D:50000`."""
     host, _, port = unquote(peer).partition(":")[2].rpartition(":")
@@ -69,9 +73,9 @@ class _Service:
         outcome = await asyncio.shield(self._outcome(signal, context))
         if isinstance(outcome, Refusal):
             await context.abort(_STATUS_CODES[outcome.grpc_code], outcome.message)
-        return replies.success(signal, replies.PROTOBUF, outcome)
+        return outcome
 
-    async def _outcome(self, signal: Signal, context: grpc.aio.ServicerContext[Any, bytes]) -> Batch | Refusal:
+    async def _outcome(self, signal: Signal, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes | Refusal:
         realm = NO_REALM
         authorization = next((str(v) for key, v in context.invocation_metadata() or () if key == "authorization"), None)
         left = context.time_remaining() or _MAX_WAIT_SECONDS
@@ -115,7 +119,7 @@ class _Service:
             raise RefusedError(Refusal.UNREADABLE_MESSAGE)
         return body
 
-    async def _stored(self, export: Export, deadline: float) -> Batch:
+    async def _stored(self, export: Export, deadline: float) -> bytes:
         while True:
             started = time.monotonic()
             try:

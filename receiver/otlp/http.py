@@ -8,20 +8,22 @@ from starlette.types import Receive, Scope, Send
 
 from receiver import limits
 from receiver.limits import Refusal, RefusedError
-from receiver.otlp import replies
 from receiver.otlp.admission import Reservation
-from receiver.otlp.encoding import SIGNALS
+from receiver.otlp.encoding import SIGNALS, Encoding
 from receiver.otlp.ingest import WINDOW_BITS, Export, Receiver
+from receiver.otlp.json import JSON
+from receiver.otlp.protobuf import PROTOBUF
 from storage.delivery import NO_REALM
 
 _SIGNAL_OF_PATH = {f"/v1/{signal}": signal for signal in SIGNALS}
+_ENCODINGS = {each.content_type: each for each in (JSON, PROTOBUF)}
 # The queue's budget stands for work too, and a compressed byte is several times the work.
 _COMPRESSED_WEIGHT = 8
 _EXTRA_HEADERS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
 
 
 def is_export(scope: Scope, other_routes: tuple[str, ...]) -> bool:
-    """Also true of an export to any wrong path, so that it is counted and told the right one."""
+    """Also true of an export to any wrong path, so that the export is counted and its sender told the right path."""
     path: str = scope["path"]
     if scope["method"] == "POST":
         return path.endswith(tuple(_SIGNAL_OF_PATH)) or not path.startswith(other_routes)
@@ -29,13 +31,12 @@ def is_export(scope: Scope, other_routes: tuple[str, ...]) -> bool:
 
 
 def refusal_response(headers: Headers, refusal: Refusal) -> Response:
-    content_type = replies.PROTOBUF if _content_type(headers) == replies.PROTOBUF else replies.JSON
-    body = replies.failure(content_type, refusal)
-    return Response(body, refusal.http_status, _EXTRA_HEADERS.get(refusal.http_status), content_type)
+    encoding, status = _encoding(headers) or JSON, refusal.http_status
+    return Response(encoding.failure(refusal), status, _EXTRA_HEADERS.get(status), encoding.content_type)
 
 
-def _content_type(headers: Headers) -> str:
-    return headers.get("content-type", "").partition(";")[0].strip().lower()
+def _encoding(headers: Headers) -> Encoding | None:
+    return _ENCODINGS.get(headers.get("content-type", "").partition(";")[0].strip().lower())
 
 
 class OtlpHttp:
@@ -56,14 +57,14 @@ class OtlpHttp:
         await response(scope, receive, send)
 
     async def _answer(self, realm: str, path: str, headers: Headers, receive: Receive) -> Response:
-        signal, content_type = _SIGNAL_OF_PATH.get(path), _content_type(headers)
+        signal, encoding = _SIGNAL_OF_PATH.get(path), _encoding(headers)
         window_bits = WINDOW_BITS.get(headers.get("content-encoding", "").strip().lower())
         if signal is None:
             raise RefusedError(Refusal.WRONG_PATH)
         if "upgrade" in headers and "upgrade" in headers.get("connection", "").lower():
             # The HTTP parser skips the body of such a request, which would then pass for an empty one.
             raise RefusedError(Refusal.UPGRADE)
-        if content_type not in (replies.JSON, replies.PROTOBUF):
+        if encoding is None:
             raise RefusedError(Refusal.WRONG_CONTENT_TYPE)
         if window_bits is None:
             raise RefusedError(Refusal.WRONG_CONTENT_ENCODING)
@@ -71,9 +72,8 @@ class OtlpHttp:
             raise RefusedError(Refusal.TOO_LARGE)
         with self._receiver.admission.reserve() as reservation:
             body = await self._body(receive, reservation, _COMPRESSED_WEIGHT if window_bits else 1)
-            export = Export(realm, signal, body, content_type == replies.JSON, window_bits)
-            batch = await self._receiver.ingest(export, "http")
-        return Response(replies.success(signal, content_type, batch), media_type=content_type)
+            reply = await self._receiver.ingest(Export(realm, signal, body, encoding, window_bits), "http")
+        return Response(reply, media_type=encoding.content_type)
 
     async def _body(self, receive: Receive, reservation: Reservation, weight: int) -> bytes:
         body = io.BytesIO()

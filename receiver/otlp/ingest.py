@@ -11,19 +11,22 @@ from typing import Final, Literal, Protocol
 
 from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
-from mapping.model.record import Batch, Drop
+from mapping.model.record import REJECTIONS, Batch, Drop
 from receiver.access import Access
 from receiver.commits import CommitQueue
 from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
 from receiver.otlp.admission import Admission
-from receiver.otlp.encoding import Signal
-from receiver.otlp.json import JsonRequest, without_long_texts
-from receiver.otlp.protobuf import ProtobufRequest
+from receiver.otlp.encoding import Encoding, Signal
+from receiver.otlp.protobuf import PROTOBUF
 from storage.delivery import NO_REALM, OF_A_READER, Delivery
 from storage.errors import StoreError
 
 Transport = Literal["http", "grpc"]
 _SMALL_BYTES, _SMALL_COMPRESSED_BYTES = 2**16, 2**13
+# The value that zlib needs for each Content-Encoding; 0 for none.
+WINDOW_BITS: Final = {"": 0, "none": 0, "identity": 0, "gzip": 31, "deflate": 15}
+_MAX_GZIP_MEMBERS = 64
+_STEP_BYTES = 2**20
 
 log = logging.getLogger("looptally")
 
@@ -33,12 +36,12 @@ class Export:
     realm: str
     signal: Signal
     body: bytes
-    is_json: bool = False
-    window_bits: int = 0
+    encoding: Encoding = PROTOBUF
+    window_bits: int = 0  # see WINDOW_BITS
 
     @property
     def is_large(self) -> bool:
-        """Whether it may take more than a few milliseconds to decode."""
+        """Whether the body may take more than a few milliseconds to decode."""
         return len(self.body) > (_SMALL_COMPRESSED_BYTES if self.window_bits else _SMALL_BYTES)
 
 
@@ -49,26 +52,22 @@ class Observer(Protocol):
 
 
 def to_delivery(export: Export, keep: Keep) -> Delivery:
-    body = inflate(export.body, export.window_bits)
-    if export.is_json:
-        # Done here, so that the inflated body is let go before the decoding.
-        body = without_long_texts(body)
-    request = JsonRequest(export.signal, body) if export.is_json else ProtobufRequest(export.signal, body)
+    request = export.encoding.decode(export.signal, _inflate(export.body, export.window_bits))
     batch = to_canonical(request, keep)
-    if not request.records.seen and not batch.rejected:
-        batch.dropped[Drop.WRONG_SIGNAL if request.for_another_signal else Drop.EMPTY_REQUEST] += 1
+    if not request.record_count and not batch.rejected:
+        batch.dropped[Drop.WRONG_SIGNAL if request.is_for_another_signal else Drop.EMPTY_REQUEST] += 1
     return Delivery(export.realm, batch, export.signal)
 
 
 class Receiver:
-    """What the two transports share."""
+    """What HTTP and gRPC share: the access check, the bound on memory and the way to the store."""
 
     def __init__(self, commits: CommitQueue, keep: Keep, access: Access, observer: Observer) -> None:
         self.access, self.admission, self.keep = access, Admission(), keep
         self._commits, self.observer = commits, observer
 
-    async def ingest(self, export: Export, transport: Transport) -> Batch:
-        """Return once the export is durable. Raises RefusedError, with nothing stored, and nothing else."""
+    async def ingest(self, export: Export, transport: Transport) -> bytes:
+        """Return the reply once the export is durable. The only error is RefusedError, and then nothing was stored."""
         started = time.perf_counter()
         try:
             prepare = partial(to_delivery, export, self.keep)
@@ -82,7 +81,7 @@ class Receiver:
             refusal = Refusal.INTERNAL_FAULT
         else:
             self.observer.stored(export.signal, transport, batch, time.perf_counter() - started)
-            return batch
+            return _reply(export, batch)
         # Raised out here, since the first error's traceback holds the inflated body.
         raise RefusedError(refusal)
 
@@ -95,24 +94,25 @@ class Receiver:
         self.observer.refused(refusal)
 
 
-# The value that zlib needs for each Content-Encoding; 0 for none.
-WINDOW_BITS: Final = {"": 0, "none": 0, "identity": 0, "gzip": 31, "deflate": 15}
-_MAX_MEMBERS = 64
-_STEP_BYTES = 2**20
+def _reply(export: Export, batch: Batch) -> bytes:
+    if not batch.rejected:
+        return export.encoding.success
+    reasons = ", ".join(f"{count} {reason}" for reason in REJECTIONS if (count := batch.dropped[reason]))
+    return export.encoding.partial_success(export.signal, batch.rejected, f"rejected: {reasons}")
 
 
-def inflate(body: bytes, window_bits: int) -> bytes:
+def _inflate(body: bytes, window_bits: int) -> bytes:
     if not window_bits:
         return body
-    # Unlike a join of parts, this never holds the result twice.
+    # Unlike a join of parts, a buffer never holds the result twice.
     inflated, rest = io.BytesIO(), memoryview(body)
     # A gzip body may be several streams in a row.
-    for _ in range(_MAX_MEMBERS):
+    for _ in range(_MAX_GZIP_MEMBERS):
         if not rest:
             return inflated.getvalue()
         stream = zlib.decompressobj(window_bits)
         while not stream.eof:
-            # zlib copies the input that it leaves, so it gets only a step of that too.
+            # zlib copies the input that it has not used yet, so the input is given in steps too.
             given = rest[:_STEP_BYTES]
             try:
                 written = inflated.write(stream.decompress(given, _STEP_BYTES))

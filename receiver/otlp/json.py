@@ -1,10 +1,11 @@
-"""Decodes OTLP/JSON one record at a time. The protobuf library's parser misreads ids and quotes bad values."""
+"""The JSON encoding of OTLP. The protobuf library's JSON parser misreads ids and quotes bad values."""
 
 import codecs
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Final, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -23,7 +24,15 @@ from mapping.model.native import (
 )
 from receiver.limits import MAX_ATTRIBUTES, MAX_JSON_VALUES, MAX_RECORDS, MAX_TEXT_BYTES, Refusal, RefusedError
 from receiver.otlp import json_messages as messages
-from receiver.otlp.encoding import LONG_TEXT, SIGNALS, UNREADABLE_EVENT, AttributeReader, RecordCount, Signal
+from receiver.otlp.encoding import (
+    LONG_TEXT,
+    SIGNALS,
+    UNREADABLE_EVENT,
+    AttributeCache,
+    DecodedRequest,
+    Encoding,
+    Signal,
+)
 from receiver.otlp.json_messages import either
 
 T = TypeVar("T")
@@ -36,37 +45,45 @@ _PATHS = {
     "logs": ("resource_logs", "scope_logs", "log_records"),
     "metrics": ("resource_metrics", "scope_metrics", "metrics"),
 }
+_REJECTED_KEYS = {"traces": "rejectedSpans", "logs": "rejectedLogRecords", "metrics": "rejectedDataPoints"}
+_LARGE_BODY_BYTES = 4 * 2**20
+_SHORT_TEXT = rb'"(?:[^"\\]{1,128}+|\\.){0,%d}+"' % (MAX_TEXT_BYTES // 128)
+_ANY_TEXT = rb'"(?:[^"\\]++|\\.)*+"?'
+# The pattern always matches, also in a body that is cut off, so the search never starts again inside a text.
+# Other threads run only between matches, so one match skips a bounded number of short texts.
+_UP_TO_NEXT_CANDIDATE = re.compile(rb'(?:[^"]++|%b){0,4096}+(%b)?' % (_SHORT_TEXT, _ANY_TEXT), re.DOTALL)
+_STAND_IN = msgspec.json.encode(LONG_TEXT)
 
 
 class _MalformedError(Exception):
     pass
 
 
-class JsonRequest:
-    """Raises RefusedError, at once or while iterating, if the request's frame is broken or past a limit."""
+class JsonRequest(DecodedRequest):
+    _record_error = _MalformedError
 
     def __init__(self, signal: Signal | None, body: bytes) -> None:
-        """The body is `without_long_texts`. With no signal named, all that it holds are read."""
+        """With no signal named, the records of every signal are read."""
+        body = _without_long_texts(body)
         if len(body) > MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
             raise RefusedError(Refusal.TOO_MANY_VALUES)
         body = body.removeprefix(codecs.BOM_UTF8)
         self._request = _frame(decode_document(messages.request, body if body and not body.isspace() else b"{}"))
         self.signals = [found for found in SIGNALS if either(self._request, _PATHS[found][0])]
         self._wanted = [signal] if signal else self.signals
-        self.for_another_signal = bool(self.signals) and signal is not None and signal not in self.signals
-        self.records = RecordCount()
+        self.is_for_another_signal = bool(self.signals) and signal is not None and signal not in self.signals
         self._frames_left = 2 * MAX_RECORDS
-        self._read_attributes = AttributeReader(_attribute).read
+        self._cached_attribute = AttributeCache(_attribute).__getitem__
 
     def __iter__(self) -> Iterator[NativeScope]:
         for signal in self._wanted:
-            origins, scopes, records = _PATHS[signal]
-            for origin in self._frames(messages.origin, either(self._request, origins)):
-                listed = either(origin.resource, "attributes")
+            resources, scopes, records = _PATHS[signal]
+            for of_resource in self._frames(messages.of_resource, either(self._request, resources)):
+                listed = either(of_resource.resource, "attributes")
                 resource = self._attributes(listed) if len(listed) <= MAX_ATTRIBUTES else {}
-                for scoped in self._frames(messages.scoped, either(origin, scopes)):
-                    name, version = (either(scoped.scope, key) or "" for key in ("name", "version"))
-                    yield NativeScope(resource, name, version, self._records(signal, either(scoped, records)))
+                for of_scope in self._frames(messages.of_scope, either(of_resource, scopes)):
+                    name, version = (either(of_scope.scope, key) or "" for key in ("name", "version"))
+                    yield NativeScope(resource, name, version, self._records(signal, either(of_scope, records)))
 
     def _frames(self, decode: Callable[[bytes], T], encoded: Sequence[Raw]) -> Iterator[T]:
         self._frames_left -= len(encoded)
@@ -78,20 +95,14 @@ class JsonRequest:
         if signal == "metrics":
             for metric in self._frames(lambda data: try_decode(messages.metric, data) or Malformed(), encoded):
                 yield from [metric] if isinstance(metric, Malformed) else self._points(metric)
-            return
-        self.records.add(len(encoded))
-        decode = self._span if signal == "traces" else self._log
-        for data in encoded:
-            try:
-                yield decode(data)
-            except _MalformedError:
-                yield Malformed()
+        else:
+            yield from self._decode_each(self._span if signal == "traces" else self._log, encoded)
 
     def _span(self, data: Raw) -> NativeSpan:
         span = _record(messages.span, data)
         events = span.events or ()
         if events:
-            self.records.add(len(events))
+            self._count(events)
         return NativeSpan(
             span.name or "",
             _id(span.traceId or span.trace_id),
@@ -126,28 +137,20 @@ class JsonRequest:
     def _points(self, metric: Any) -> Iterator[NativeRecord]:
         series = metric.sum or metric.gauge or metric.histogram or metric.summary
         series = series or either(metric, "exponential_histogram")
-        points = either(series, "data_points")
-        self.records.add(len(points))
         temporality = _TEMPORALITIES.get(str(whole_as_int(either(metric.sum, "aggregation_temporality"))), 0)
-        for data in points:
-            try:
-                point = _record(messages.point, data)
-                values = (point.asDouble, point.as_double, point.asInt, point.as_int)
-                yield NativePoint(
-                    metric.name or "",
-                    temporality,
-                    _time(either(point, "start_time_unix_nano")),
-                    _time(either(point, "time_unix_nano")),
-                    next((value for value in values if value is not None), None),
-                    self._attributes(point.attributes),
-                )
-            except _MalformedError:
-                yield Malformed()
+        return self._decode_each(partial(self._point, metric.name or "", temporality), either(series, "data_points"))
+
+    def _point(self, name: str, temporality: int, data: Raw) -> NativePoint:
+        point = _record(messages.point, data)
+        values = (point.asDouble, point.as_double, point.asInt, point.as_int)
+        value = next((value for value in values if value is not None), None)
+        start, time = _time(either(point, "start_time_unix_nano")), _time(either(point, "time_unix_nano"))
+        return NativePoint(name, temporality, start, time, value, self._attributes(point.attributes))
 
     def _attributes(self, encoded: Sequence[Raw] | None) -> Attributes:
         if encoded and len(encoded) > MAX_ATTRIBUTES:
             raise _MalformedError
-        return self._read_attributes(map(bytes, encoded or ()))
+        return dict(map(self._cached_attribute, map(bytes, encoded or ())))
 
 
 def _frame(decoded: T | None) -> T:
@@ -204,16 +207,8 @@ def _time(value: object) -> int:
     return int(number) if isinstance(number, int | float) else _BAD_TIME
 
 
-_LARGE_BODY_BYTES = 4 * 2**20
-_SHORT_TEXT = rb'"(?:[^"\\]{1,128}+|\\.){0,%d}+"' % (MAX_TEXT_BYTES // 128)
-_ANY_TEXT = rb'"(?:[^"\\]++|\\.)*+"?'
-# It always matches, also in a body that is cut off, so the search never starts again inside a text.
-# Other threads run only between matches, so one match skips a bounded number of short texts.
-_UP_TO_NEXT_CANDIDATE = re.compile(rb'(?:[^"]++|%b){0,4096}+(%b)?' % (_SHORT_TEXT, _ANY_TEXT), re.DOTALL)
-_STAND_IN = msgspec.json.encode(LONG_TEXT)
-
-
-def without_long_texts(body: bytes) -> bytes:
+def _without_long_texts(body: bytes) -> bytes:
+    """One emoji makes Python hold a whole text at four bytes a character, so a large body loses its long texts."""
     if len(body) < _LARGE_BODY_BYTES:
         return body
     shortened, view, copied = io.BytesIO(), memoryview(body), 0
@@ -226,3 +221,14 @@ def without_long_texts(body: bytes) -> bytes:
         return body
     shortened.write(view[copied:])
     return shortened.getvalue()
+
+
+def _partial_success(signal: Signal, rejected: int, message: str) -> bytes:
+    return msgspec.json.encode({"partialSuccess": {_REJECTED_KEYS[signal]: str(rejected), "errorMessage": message}})
+
+
+def _failure(refusal: Refusal) -> bytes:
+    return msgspec.json.encode({"code": refusal.grpc_code, "message": refusal.message})
+
+
+JSON: Final = Encoding("application/json", JsonRequest, b"{}", _partial_success, _failure)

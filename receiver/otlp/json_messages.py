@@ -37,8 +37,8 @@ def either(message: Any, field: str) -> Any:
 _Series = _message(data_points=_Raws, aggregation_temporality=_Scalar)
 
 request = _decoder(resource_spans=_Raws, resource_logs=_Raws, resource_metrics=_Raws)
-origin = _decoder(resource=_message(attributes=_Raws), scope_spans=_Raws, scope_logs=_Raws, scope_metrics=_Raws)
-scoped = _decoder(scope=_message(name=str, version=str), spans=_Raws, log_records=_Raws, metrics=_Raws)
+of_resource = _decoder(resource=_message(attributes=_Raws), scope_spans=_Raws, scope_logs=_Raws, scope_metrics=_Raws)
+of_scope = _decoder(scope=_message(name=str, version=str), spans=_Raws, log_records=_Raws, metrics=_Raws)
 attribute = _decoder(
     key=str, value=_message(string_value=str, bool_value=bool, int_value=_Scalar, double_value=_Scalar)
 )

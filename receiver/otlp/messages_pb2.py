@@ -14,35 +14,35 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1creceiver/otlp/messages.proto\x12\tlooptally\"P\n\x05Value\x12\x0e\n\x04text\x18\x01 \x01(\x0cH\x00\x12\x0e\n\x04\x66lag\x18\x02 \x01(\x08H\x00\x12\x0f\n\x05whole\x18\x03 \x01(\x03H\x00\x12\x0e\n\x04real\x18\x04 \x01(\x01H\x00\x42\x06\n\x04kind\"9\n\tAttribute\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\x1f\n\x05value\x18\x02 \x01(\x0b\x32\x10.looptally.Value\"\x1e\n\x08Resource\x12\x12\n\nattributes\x18\x01 \x03(\x0c\"&\n\x05Scope\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x0c\"\x1a\n\nSpanStatus\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\";\n\tSpanEvent\x12\x0c\n\x04time\x18\x01 \x01(\x06\x12\x0c\n\x04name\x18\x02 \x01(\x0c\x12\x12\n\nattributes\x18\x03 \x03(\x0c\"\xb6\x01\n\x04Span\x12\x10\n\x08trace_id\x18\x01 \x01(\x0c\x12\x0f\n\x07span_id\x18\x02 \x01(\x0c\x12\x16\n\x0eparent_span_id\x18\x04 \x01(\x0c\x12\x0c\n\x04name\x18\x05 \x01(\x0c\x12\r\n\x05start\x18\x07 \x01(\x06\x12\x0b\n\x03\x65nd\x18\x08 \x01(\x06\x12\x12\n\nattributes\x18\t \x03(\x0c\x12\x0e\n\x06\x65vents\x18\x0b \x03(\x0c\x12%\n\x06status\x18\x0f \x01(\x0b\x32\x15.looptally.SpanStatus\"\x95\x01\n\x03Log\x12\x0c\n\x04time\x18\x01 \x01(\x06\x12\x1e\n\x04\x62ody\x18\x05 \x01(\x0b\x32\x10.looptally.Value\x12\x12\n\nattributes\x18\x06 \x03(\x0c\x12\x10\n\x08trace_id\x18\t \x01(\x0c\x12\x0f\n\x07span_id\x18\n \x01(\x0c\x12\x15\n\robserved_time\x18\x0b \x01(\x06\x12\x12\n\nevent_name\x18\x0c \x01(\x0c\"U\n\x05Point\x12\r\n\x05start\x18\x02 \x01(\x06\x12\x0c\n\x04time\x18\x03 \x01(\x06\x12\x0c\n\x04real\x18\x04 \x01(\x01\x12\r\n\x05whole\x18\x06 \x01(\x10\x12\x12\n\nattributes\x18\x07 \x03(\x0c\"3\n\x0ePartialSuccess\x12\x10\n\x08rejected\x18\x01 \x01(\x03\x12\x0f\n\x07message\x18\x02 \x01(\t\">\n\x08Response\x12\x32\n\x0fpartial_success\x18\x01 \x01(\x0b\x32\x19.looptally.PartialSuccess\"(\n\x07\x46\x61ilure\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1creceiver/otlp/messages.proto\x12\tlooptally\"n\n\x08\x41nyValue\x12\x16\n\x0cstring_value\x18\x01 \x01(\x0cH\x00\x12\x14\n\nbool_value\x18\x02 \x01(\x08H\x00\x12\x13\n\tint_value\x18\x03 \x01(\x03H\x00\x12\x16\n\x0c\x64ouble_value\x18\x04 \x01(\x01H\x00\x42\x07\n\x05value\";\n\x08KeyValue\x12\x0b\n\x03key\x18\x01 \x01(\x0c\x12\"\n\x05value\x18\x02 \x01(\x0b\x32\x13.looptally.AnyValue\"\x1e\n\x08Resource\x12\x12\n\nattributes\x18\x01 \x03(\x0c\"5\n\x14InstrumentationScope\x12\x0c\n\x04name\x18\x01 \x01(\x0c\x12\x0f\n\x07version\x18\x02 \x01(\x0c\"\x1a\n\nSpanStatus\x12\x0c\n\x04\x63ode\x18\x03 \x01(\x05\"E\n\tSpanEvent\x12\x16\n\x0etime_unix_nano\x18\x01 \x01(\x06\x12\x0c\n\x04name\x18\x02 \x01(\x0c\x12\x12\n\nattributes\x18\x03 \x03(\x0c\"\xd4\x01\n\x04Span\x12\x10\n\x08trace_id\x18\x01 \x01(\x0c\x12\x0f\n\x07span_id\x18\x02 \x01(\x0c\x12\x16\n\x0eparent_span_id\x18\x04 \x01(\x0c\x12\x0c\n\x04name\x18\x05 \x01(\x0c\x12\x1c\n\x14start_time_unix_nano\x18\x07 \x01(\x06\x12\x1a\n\x12\x65nd_time_unix_nano\x18\x08 \x01(\x06\x12\x12\n\nattributes\x18\t \x03(\x0c\x12\x0e\n\x06\x65vents\x18\x0b \x03(\x0c\x12%\n\x06status\x18\x0f \x01(\x0b\x32\x15.looptally.SpanStatus\"\xb2\x01\n\tLogRecord\x12\x16\n\x0etime_unix_nano\x18\x01 \x01(\x06\x12!\n\x04\x62ody\x18\x05 \x01(\x0b\x32\x13.looptally.AnyValue\x12\x12\n\nattributes\x18\x06 \x03(\x0c\x12\x10\n\x08trace_id\x18\t \x01(\x0c\x12\x0f\n\x07span_id\x18\n \x01(\x0c\x12\x1f\n\x17observed_time_unix_nano\x18\x0b \x01(\x06\x12\x12\n\nevent_name\x18\x0c \x01(\x0c\"\x8b\x01\n\x0fNumberDataPoint\x12\x1c\n\x14start_time_unix_nano\x18\x02 \x01(\x06\x12\x16\n\x0etime_unix_nano\x18\x03 \x01(\x06\x12\x13\n\tas_double\x18\x04 \x01(\x01H\x00\x12\x10\n\x06\x61s_int\x18\x06 \x01(\x10H\x00\x12\x12\n\nattributes\x18\x07 \x03(\x0c\x42\x07\n\x05value\"?\n\x14\x45xportPartialSuccess\x12\x10\n\x08rejected\x18\x01 \x01(\x03\x12\x15\n\rerror_message\x18\x02 \x01(\t\"J\n\x0e\x45xportResponse\x12\x38\n\x0fpartial_success\x18\x01 \x01(\x0b\x32\x1f.looptally.ExportPartialSuccess\"*\n\tRpcStatus\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'receiver.otlp.messages_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VALUE']._serialized_start=43
-  _globals['_VALUE']._serialized_end=123
-  _globals['_ATTRIBUTE']._serialized_start=125
-  _globals['_ATTRIBUTE']._serialized_end=182
-  _globals['_RESOURCE']._serialized_start=184
-  _globals['_RESOURCE']._serialized_end=214
-  _globals['_SCOPE']._serialized_start=216
-  _globals['_SCOPE']._serialized_end=254
-  _globals['_SPANSTATUS']._serialized_start=256
-  _globals['_SPANSTATUS']._serialized_end=282
-  _globals['_SPANEVENT']._serialized_start=284
-  _globals['_SPANEVENT']._serialized_end=343
-  _globals['_SPAN']._serialized_start=346
-  _globals['_SPAN']._serialized_end=528
-  _globals['_LOG']._serialized_start=531
-  _globals['_LOG']._serialized_end=680
-  _globals['_POINT']._serialized_start=682
-  _globals['_POINT']._serialized_end=767
-  _globals['_PARTIALSUCCESS']._serialized_start=769
-  _globals['_PARTIALSUCCESS']._serialized_end=820
-  _globals['_RESPONSE']._serialized_start=822
-  _globals['_RESPONSE']._serialized_end=884
-  _globals['_FAILURE']._serialized_start=886
-  _globals['_FAILURE']._serialized_end=926
+  _globals['_ANYVALUE']._serialized_start=43
+  _globals['_ANYVALUE']._serialized_end=153
+  _globals['_KEYVALUE']._serialized_start=155
+  _globals['_KEYVALUE']._serialized_end=214
+  _globals['_RESOURCE']._serialized_start=216
+  _globals['_RESOURCE']._serialized_end=246
+  _globals['_INSTRUMENTATIONSCOPE']._serialized_start=248
+  _globals['_INSTRUMENTATIONSCOPE']._serialized_end=301
+  _globals['_SPANSTATUS']._serialized_start=303
+  _globals['_SPANSTATUS']._serialized_end=329
+  _globals['_SPANEVENT']._serialized_start=331
+  _globals['_SPANEVENT']._serialized_end=400
+  _globals['_SPAN']._serialized_start=403
+  _globals['_SPAN']._serialized_end=615
+  _globals['_LOGRECORD']._serialized_start=618
+  _globals['_LOGRECORD']._serialized_end=796
+  _globals['_NUMBERDATAPOINT']._serialized_start=799
+  _globals['_NUMBERDATAPOINT']._serialized_end=938
+  _globals['_EXPORTPARTIALSUCCESS']._serialized_start=940
+  _globals['_EXPORTPARTIALSUCCESS']._serialized_end=1003
+  _globals['_EXPORTRESPONSE']._serialized_start=1005
+  _globals['_EXPORTRESPONSE']._serialized_end=1079
+  _globals['_RPCSTATUS']._serialized_start=1081
+  _globals['_RPCSTATUS']._serialized_end=1123
 # @@protoc_insertion_point(module_scope)

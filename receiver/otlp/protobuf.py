@@ -1,16 +1,16 @@
-"""Decodes OTLP protobuf one record at a time, so that a bad record spares its neighbours and memory stays small."""
+"""The protobuf encoding of OTLP. The official classes would fail a whole request for one bad record."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from io import BytesIO
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from mapping.model.native import (
     UNUSABLE,
     Attributes,
-    Malformed,
     NativeLog,
     NativePoint,
     NativeRecord,
@@ -20,27 +20,38 @@ from mapping.model.native import (
 )
 from receiver.limits import MAX_ATTRIBUTES, MAX_RECORDS, MAX_TEXT_BYTES, Refusal, RefusedError
 from receiver.otlp import messages_pb2 as messages
-from receiver.otlp.encoding import LONG_TEXT, UNREADABLE_EVENT, AttributeReader, RecordCount, Signal
-from receiver.otlp.messages_pb2 import Attribute, SpanEvent
+from receiver.otlp.encoding import LONG_TEXT, UNREADABLE_EVENT, AttributeCache, DecodedRequest, Encoding, Signal
 
+M = TypeVar("M", bound=Message)
+# The field numbers of the messages around the records, which are the same for every signal.
+RESOURCES = 1  # of a request
+RESOURCE, SCOPES = 1, 2  # of ResourceSpans, ResourceLogs and ResourceMetrics
+SCOPE, RECORDS = 1, 2  # of ScopeSpans, ScopeLogs and ScopeMetrics
+NAME, GAUGE, SUM, DISTRIBUTIONS = 1, 5, 7, (9, 10, 11)  # of a metric
+POINTS, TEMPORALITY = 1, 2  # of a gauge, sum or distribution
+# The library builds a list entry for every two bytes that ask for one, so a larger message is walked first.
+_TRUSTED_BYTES = 2**16
 # https://protobuf.dev/programming-guides/encoding/#structure
 _WIRE_TYPES = 8
 _VARINT, _FIXED64, _LENGTH, _FIXED32 = 0, 1, 2, 5
 _FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 _MAX_WALKED_FIELDS = 16 * MAX_RECORDS
 # The messages in the fields that messages.proto declares as bytes.
-_UNDECODED = {"attributes": Attribute.DESCRIPTOR, "events": SpanEvent.DESCRIPTOR}
+_UNDECODED = {"attributes": messages.KeyValue.DESCRIPTOR, "events": messages.SpanEvent.DESCRIPTOR}
 
 
 class WireFields(NamedTuple):
-    """By field number. Of a number that is given twice, the last counts."""
+    """The fields of one message, by field number. Of an integer that is given twice, the last value counts."""
 
     nested: defaultdict[int, list[memoryview]]
     numbers: dict[int, int]
 
 
 class FieldWalker:
-    """It lives for one request. Raises DecodeError for a broken message, and RefusedError past the limit on fields."""
+    """Walks the encoded messages of one request, without copying or building them.
+
+    Raises DecodeError for a broken message, and RefusedError once the request has too many fields.
+    """
 
     def __init__(self) -> None:
         self._fields_left = _MAX_WALKED_FIELDS
@@ -66,7 +77,7 @@ class FieldWalker:
         return shortened.getvalue()
 
     def _walk(self, data: memoryview) -> Iterator[tuple[int, int, memoryview, memoryview]]:
-        """Yield each field's number, its wire type, its content, and the whole of it."""
+        """Yield each field's number, its wire type, its content, and its bytes including the tag."""
         start, size = 0, len(data)
         while start < size:
             self._fields_left -= 1
@@ -103,49 +114,29 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
-M = TypeVar("M", bound=Message)
-# The field numbers of the messages around the records, which are the same for every signal.
-_RESOURCES = 1  # of a request
-_RESOURCE, _SCOPES = 1, 2  # of ResourceSpans and its kin
-_SCOPE, _RECORDS = 1, 2  # of ScopeSpans and its kin
-_NAME, _GAUGE, _SUM, _DISTRIBUTIONS = 1, 5, 7, (9, 10, 11)  # of a metric
-_POINTS, _TEMPORALITY = 1, 2  # of a gauge, sum or distribution
-# The library builds a list entry for every two bytes that ask for one, so a larger message is walked first.
-_TRUSTED_BYTES = 2**16
-
-
-class ProtobufRequest:
-    """Iterating raises RefusedError if the request's frame is broken or past a limit."""
-
-    for_another_signal = False  # the three requests have one frame, so it cannot be told
+class ProtobufRequest(DecodedRequest):
+    _record_error = DecodeError
 
     def __init__(self, signal: Signal, body: bytes) -> None:
-        self.records = RecordCount()
         self._signal, self._body = signal, body
-        self._read_attributes = AttributeReader(_attribute).read
+        self._cached_attribute = AttributeCache(_attribute).__getitem__
         self._walker = FieldWalker()
 
     def __iter__(self) -> Iterator[NativeScope]:
-        for resource_data in self._fields(memoryview(self._body)).nested[_RESOURCES]:
+        for resource_data in self._fields(memoryview(self._body)).nested[RESOURCES]:
             of_resource = self._fields(resource_data).nested
-            resource = self._resource(_merged(of_resource[_RESOURCE]))
-            for scope_data in of_resource[_SCOPES]:
+            resource = self._resource(_merged(of_resource[RESOURCE]))
+            for scope_data in of_resource[SCOPES]:
                 of_scope = self._fields(scope_data).nested
-                name, version = self._scope(of_scope[_SCOPE])
-                yield NativeScope(resource, name, version, self._records(of_scope[_RECORDS]))
+                name, version = self._scope(of_scope[SCOPE])
+                yield NativeScope(resource, name, version, self._records(of_scope[RECORDS]))
 
     def _records(self, encoded: list[memoryview]) -> Iterator[NativeRecord]:
         if self._signal == "metrics":
             for metric in encoded:
                 yield from self._points(self._fields(metric))
-            return
-        self.records.add(len(encoded))
-        decode = self._span if self._signal == "traces" else self._log
-        for data in encoded:
-            try:
-                yield decode(data)
-            except DecodeError:
-                yield Malformed()
+        else:
+            yield from self._decode_each(self._span if self._signal == "traces" else self._log, encoded)
 
     def _resource(self, data: memoryview) -> Attributes:
         try:
@@ -157,14 +148,14 @@ class ProtobufRequest:
         span = self._parse(messages.Span, data)
         events = span.events
         if events:
-            self.records.add(len(events))
+            self._count(events)
         return NativeSpan(
             _text(span.name),
             span.trace_id,
             span.span_id,
             span.parent_span_id,
-            span.start,
-            span.end,
+            span.start_time_unix_nano,
+            span.end_time_unix_nano,
             span.status.code,
             self._attributes(span),
             map(self._span_event, events) if events else (),
@@ -173,30 +164,29 @@ class ProtobufRequest:
     def _span_event(self, data: bytes) -> NativeSpanEvent:
         try:
             event = self._parse(messages.SpanEvent, memoryview(data))
-            return NativeSpanEvent(_text(event.name), event.time, self._attributes(event))
+            return NativeSpanEvent(_text(event.name), event.time_unix_nano, self._attributes(event))
         except DecodeError:
             return UNREADABLE_EVENT
 
     def _log(self, data: memoryview) -> NativeLog:
-        log = self._parse(messages.Log, data)
-        name = _text((log.event_name or log.body.text)[:128])
-        return NativeLog(name, log.trace_id, log.span_id, log.time or log.observed_time, self._attributes(log))
+        log = self._parse(messages.LogRecord, data)
+        name = _text((log.event_name or log.body.string_value)[:128])
+        time = log.time_unix_nano or log.observed_time_unix_nano
+        return NativeLog(name, log.trace_id, log.span_id, time, self._attributes(log))
 
     def _points(self, metric: WireFields) -> Iterator[NativeRecord]:
-        name = _text(_merged(metric.nested[_NAME])[:256].tobytes())
-        for kind in (_GAUGE, _SUM, *_DISTRIBUTIONS):
+        name = _text(_merged(metric.nested[NAME])[:256].tobytes())
+        for kind in (GAUGE, SUM, *DISTRIBUTIONS):
             for series in map(self._fields, metric.nested[kind]):
-                points = series.nested[_POINTS]
-                self.records.add(len(points))
-                temporality = series.numbers.get(_TEMPORALITY, 0) if kind == _SUM else 0
-                for data in points:
-                    try:
-                        # A distribution's point has other fields, and is only counted.
-                        point = messages.Point() if kind in _DISTRIBUTIONS else self._parse(messages.Point, data)
-                        value = next((getattr(point, key) for key in ("real", "whole") if point.HasField(key)), None)
-                        yield NativePoint(name, temporality, point.start, point.time, value, self._attributes(point))
-                    except DecodeError:
-                        yield Malformed()
+                temporality = series.numbers.get(TEMPORALITY, 0) if kind == SUM else 0
+                yield from self._decode_each(partial(self._point, name, kind, temporality), series.nested[POINTS])
+
+    def _point(self, name: str, kind: int, temporality: int, data: memoryview) -> NativePoint:
+        # A distribution's point has other fields, and is only counted.
+        point = messages.NumberDataPoint() if kind in DISTRIBUTIONS else self._parse(messages.NumberDataPoint, data)
+        value = getattr(point, value_field) if (value_field := point.WhichOneof("value")) else None
+        start, time = point.start_time_unix_nano, point.time_unix_nano
+        return NativePoint(name, temporality, start, time, value, self._attributes(point))
 
     def _parse(self, message: type[M], data: memoryview) -> M:
         if len(data) > _TRUSTED_BYTES:
@@ -207,7 +197,7 @@ class ProtobufRequest:
         attributes = message.attributes
         if len(attributes) > MAX_ATTRIBUTES:
             raise DecodeError
-        return self._read_attributes(attributes[:])
+        return dict(map(self._cached_attribute, attributes[:]))
 
     def _fields(self, data: memoryview) -> WireFields:
         try:
@@ -217,14 +207,14 @@ class ProtobufRequest:
 
     def _scope(self, parts: Sequence[memoryview]) -> tuple[str, str]:
         try:
-            scope = self._parse(messages.Scope, _merged(parts))
+            scope = self._parse(messages.InstrumentationScope, _merged(parts))
         except DecodeError:
             return "", ""
         return _text(scope.name), _text(scope.version)
 
 
 def _merged(parts: Sequence[memoryview]) -> memoryview:
-    """A message that is given several times is one, with the fields of them all."""
+    """Protobuf merges the fields of a message that is given several times."""
     return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
 
 
@@ -234,14 +224,27 @@ def _text(data: bytes) -> str:
 
 def _attribute(data: bytes) -> tuple[str, object]:
     try:
-        attribute = messages.Attribute.FromString(data)
+        attribute = messages.KeyValue.FromString(data)
     except DecodeError:
         return "", UNUSABLE
     key, value = attribute.key.decode("utf-8", "replace"), attribute.value
-    if text := value.text:
+    if text := value.string_value:
         try:
             return key, text.decode()
         except UnicodeDecodeError:
             return key, UNUSABLE
-    kind = value.WhichOneof("kind")
-    return key, "" if kind == "text" else getattr(value, kind) if kind else UNUSABLE
+    kind = value.WhichOneof("value")
+    if kind == "string_value":
+        return key, ""
+    return key, getattr(value, kind) if kind else UNUSABLE
+
+
+def _partial_success(signal: Signal, rejected: int, message: str) -> bytes:
+    return messages.ExportResponse(partial_success={"rejected": rejected, "error_message": message}).SerializeToString()
+
+
+def _failure(refusal: Refusal) -> bytes:
+    return messages.RpcStatus(code=refusal.grpc_code, message=refusal.message).SerializeToString()
+
+
+PROTOBUF: Final = Encoding("application/x-protobuf", ProtobufRequest, b"", _partial_success, _failure)

@@ -10,6 +10,8 @@ from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from mapping.filter.names import Keep
 from receiver.otlp.ingest import Export, to_delivery
+from receiver.otlp.json import JSON
+from receiver.otlp.protobuf import PROTOBUF
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportOptions, TranscriptImport, to_be_read
 from storage.delivery import DEFAULT_REALM
@@ -36,7 +38,7 @@ class Pipeline:
 
     def send(self, signal, document, realm=DEFAULT_REALM):
         """Store one OTLP/JSON request, and return what the filter made of it."""
-        return self._store(Export(realm, signal, json.dumps(document).encode(), is_json=True))
+        return self._store(Export(realm, signal, json.dumps(document).encode(), JSON))
 
     def send_protobuf(self, signal, body):
         return self._store(Export(DEFAULT_REALM, signal, body))
@@ -52,9 +54,9 @@ class Pipeline:
 
     def replay(self, capture, *, backwards=False, realm=DEFAULT_REALM):
         for signal, _, headers, body in capture.exports()[:: -1 if backwards else 1]:
-            is_json = "json" in headers.get("content-type", "")
+            encoding = JSON if "json" in headers.get("content-type", "") else PROTOBUF
             window_bits = _GZIP_WINDOW_BITS if headers.get("content-encoding") == "gzip" else 0
-            self._store(Export(realm, signal, body, is_json, window_bits))
+            self._store(Export(realm, signal, body, encoding, window_bits))
 
     def import_history(self, claude_folder, *, stopping=lambda: False, **when):
         """Run one pass, and return its report. `when` is `since` and `until`."""

@@ -10,9 +10,10 @@ import pytest
 from grpc._cython.cygrpc import ExecuteBatchError
 from prometheus_client.parser import text_string_to_metric_families
 
-from looptally.server.logs import Formatter, is_worth_a_line
+from looptally.server.logs import Formatter
 from mapping.model.record import Drop
 from receiver.limits import Refusal
+from receiver.otlp.grpc import is_worth_logging
 from tests.support import otlp, wire
 from tests.support.captures import Capture
 from tests.support.server import JSON
@@ -92,4 +93,4 @@ def test_a_fault_is_logged_by_its_type_and_place_never_its_text(as_json, logger,
 def test_a_grpc_call_that_ends_before_its_reply_is_no_fault(kind, is_logged):
     # Over a socket this is a rare race, seen with messages past the limit.
     record = logging.LogRecord("grpc", logging.ERROR, "", 0, "", (), (kind, kind(), None))
-    assert is_worth_a_line(record) == is_logged
+    assert is_worth_logging(record) == is_logged

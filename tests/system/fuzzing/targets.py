@@ -18,6 +18,8 @@ from mapping.filter.names import KINDS, Keep
 from receiver.limits import RefusedError
 from receiver.otlp.encoding import SIGNALS
 from receiver.otlp.ingest import Export, to_delivery
+from receiver.otlp.json import JSON
+from receiver.otlp.protobuf import PROTOBUF
 from receiver.transcripts.projects import project_of
 from receiver.transcripts.reading import lines
 from storage.delivery import Delivery
@@ -40,7 +42,7 @@ def export(data, *, is_json):
         return
     signal, keep = SIGNALS[data[0] % 3], _keep(data)
     with suppress(RefusedError):
-        _check(to_delivery(Export("fuzz", signal, data[1:], is_json), keep).batch, keep, data)
+        _check(to_delivery(Export("fuzz", signal, data[1:], JSON if is_json else PROTOBUF), keep).batch, keep, data)
 
 
 def transcript(data):
