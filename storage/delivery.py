@@ -1,4 +1,4 @@
-"""What the ways in hand to the store."""
+"""What the receiver and the importers hand to the store."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -6,24 +6,27 @@ from typing import Final, NamedTuple
 
 from mapping.model.record import Batch
 
+# A realm is one team's data. Nothing is joined or counted across realms.
 DEFAULT_REALM: Final = "default"
-# Tallies of requests that were refused before their realm was known.
+# Stands for the whole store, as in the count of requests that were refused before their realm was known.
 NO_REALM: Final = ""
-# Ends the reason of a refused request that was no export.
+# The suffix of a refusal's reason when the request was a query rather than an export.
 OF_A_READER: Final = ":reader"
 
 
 class FileProgress(NamedTuple):
+    """How far a transcript has been imported."""
+
     id: int
     stamp: int  # changes whenever the file has to be looked at again
     session: str
-    last: int
-    state: bytes
+    last: int  # a time, by which `prune` judges the file's age
+    state: bytes  # what the importer needs to go on reading
 
 
 @dataclass
 class Delivery:
-    """One request or one stretch of a file. It is committed whole or not at all."""
+    """One request or one part of a file, which is committed whole or not at all."""
 
     realm: str
     batch: Batch

@@ -12,7 +12,7 @@ class WorkerAwayError(StoreError):
 
 
 class DamageError(StoreError):
-    """Something in the store cannot be read. `storage.repair` sets it aside."""
+    """Something in the store cannot be read. `Store.repair` sets the damaged part aside."""
 
 
 def newer_store(location: str) -> StoreError:

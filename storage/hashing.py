@@ -1,4 +1,4 @@
-"""The 64-bit hash behind digests, links and ids. They are stored, so it may never change."""
+"""The 64-bit hash behind digests, links and ids. These are stored, so the hash may never change."""
 
 import struct
 from hashlib import blake2b

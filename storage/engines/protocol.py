@@ -29,17 +29,17 @@ class Transaction(Protocol):
         """Insert in the given order and return the number of rows changed. No two rows may have one key."""
 
     def integers(self, columns: Sequence[str], rows: Sequence[Sequence[int]]) -> tuple[str, list[object]]:
-        """Return a subquery that yields these rows, and its parameters."""
+        """Return a subquery that yields these rows, and its parameters. `select_by_keys` covers the usual case."""
 
     def wait_for_readers_of(self, table: str) -> None:
-        """Wait until every write transaction that has read the table is over, and hold later ones up until this is."""
+        """Wait for every write transaction that has read the table, and block later ones until this one ends."""
 
 
 class Database(Protocol):
     """Thread-safe. Every method raises StoreError, and nothing else, when the engine fails.
 
-    A transaction may say which realms it touches, and else counts as touching all. In a cluster, it raises
-    WorkerAwayError if the worker of one of them does not answer.
+    A transaction may name the realms that it touches, and otherwise counts as touching all. In a cluster, it raises
+    WorkerAwayError if the worker of one of its realms does not answer.
     """
 
     engine: str
@@ -58,7 +58,7 @@ class Database(Protocol):
         """Commit all or nothing. Unless `durable`, a power cut may undo the commit, as a whole."""
 
     def node_of(self, realm: str) -> int:
-        """Realms with the same number lie on one server, and so can be written or not together."""
+        """Realms with the same number lie on one server, so their writes succeed or fail together."""
 
     def reaches(self, realm: str) -> bool:
         """Return False while the realm's worker is known not to answer."""
@@ -67,7 +67,7 @@ class Database(Protocol):
         """Spread an empty store over a cluster's workers, and return their number. Raises UserError if it cannot."""
 
     def folding(self, realm: str) -> AbstractContextManager[bool]:
-        """Yield False if another process is known to be folding the realm. It only saves work: epochs decide."""
+        """Yield False if another process is known to be folding the realm. This only saves work: the epoch decides."""
 
     def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         """Return the tables that were damaged, each with the number of rows that are known to be lost."""

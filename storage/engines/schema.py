@@ -1,13 +1,13 @@
-"""The tables of a store. The evidence is migrated by numbered scripts; the ledger is dropped and derived again."""
+"""A store's tables and views. Numbered scripts migrate the records; the ledger is dropped and derived again."""
 
 import re
 from importlib.resources import files
 from string import Template
-from typing import Final
+from typing import Final, Literal, NamedTuple
 
-from storage.engines.views import attach_views, detach_views
 from storage.ledger.counts import HISTOGRAMS
-from storage.ledger.measures import MEASURES
+from storage.ledger.dimensions import LABEL_PREFIX
+from storage.ledger.measures import MEASURES, TOKENS
 
 # Raise it with any change to `ledger.sql`, to the views, to the links, or to what a fold makes of the same records.
 LEDGER_VERSION: Final = 3
@@ -38,12 +38,13 @@ def new_ledger(engine: str) -> str:
 
 
 def empty_ledger(engine: str) -> str:
+    """Return the first half of `new_ledger`. A cluster distributes the new tables before the second half."""
     dialect = _DIALECTS[engine]
     measures = ", ".join(f"{measure} {dialect['int']}" for measure in MEASURES)
     spreads = ", ".join(f"{spread} {dialect['text']}" for spread in HISTOGRAMS)
     return "\n".join(
         [
-            *detach_views(engine),
+            *_detach_views(engine),
             *(f"DROP TABLE IF EXISTS {table};" for table in LEDGER_TABLES),
             _LEDGER.substitute(dialect, measures=measures, spreads=spreads),
             (_FOLDER / "sqlite_statistics.sql").read_text(encoding="utf-8") if engine == "sqlite" else "",
@@ -54,9 +55,142 @@ def empty_ledger(engine: str) -> str:
 def start_on_ledger(engine: str) -> str:
     return "\n".join(
         [
-            *attach_views(engine),
+            *_attach_views(engine),
             f"UPDATE ledger_version SET version = {LEDGER_VERSION};",
             "UPDATE realms SET epoch = epoch + 1, rebuild_time = -1, rebuild_digest = 0,"
             " rebuild_left = (SELECT COUNT(*) FROM records r WHERE r.realm = realms.realm);",
         ]
     )
+
+
+ColumnKind = Literal["text", "integer", "dollars", "time", "json"]
+_POSTGRES_TYPES = {"text": "TEXT", "integer": "BIGINT", "dollars": "NUMERIC", "time": "TIMESTAMPTZ", "json": "JSONB"}
+_AFTER_PREFIX = f"substr(key, {len(LABEL_PREFIX) + 1})"
+_IS_LABEL = f"key LIKE '{LABEL_PREFIX}%'"
+# A view is read by the other program's SQLite, which may be years older than ours.
+_VIEW_FUNCTIONS = {
+    "sqlite": {
+        "time": "strftime('%Y-%m-%d %H:%M:%f', {} / 1e9, 'unixepoch')",
+        "hex": "CASE WHEN {0} IS NOT NULL THEN printf('%016x', {0}) END",
+        "dollars": "{} / 1e9",
+        "name": "json_extract(d.body, '$.{}')",
+        "labels": f"(SELECT json_group_object({_AFTER_PREFIX}, value) FROM json_each(d.body) WHERE {_IS_LABEL})",
+    },
+    "postgres": {
+        "time": "to_timestamp({} / 1e9)",
+        "hex": "lpad(to_hex({}), 16, '0')",
+        "dollars": "{} * 0.000000001",
+        "name": "(CAST(d.body AS JSON) ->> '{}')",
+        "labels": f"(SELECT COALESCE(jsonb_object_agg({_AFTER_PREFIX}, value), jsonb_build_object())"
+        f" FROM json_each_text(CAST(d.body AS JSON)) WHERE {_IS_LABEL})",
+    },
+}
+
+
+class ViewColumn(NamedTuple):
+    name: str
+    kind: ColumnKind
+    value: str  # an SQL expression over the row `f` of `facts`
+    function: str | None = None  # the engine's function that the value goes through
+
+
+class SqlView(NamedTuple):
+    name: str
+    facts: str  # the condition that picks the view's rows from `facts`
+    columns: tuple[ViewColumn, ...]
+
+
+def _names(names: str) -> tuple[ViewColumn, ...]:
+    return tuple(ViewColumn(name, "text", name, "name") for name in names.split())
+
+
+_COMMON = (
+    ViewColumn("realm", "text", "f.realm"),
+    ViewColumn("time", "time", "f.start", "time"),
+    ViewColumn("time_ns", "integer", "f.start"),
+    ViewColumn("session_id", "text", "NULLIF(f.session, '')"),
+    ViewColumn("loop_id", "text", "f.loop", "hex"),
+    *_names("model client_version surface project workspace branch person"),
+    ViewColumn("labels", "json", "", "labels"),
+    ViewColumn("outcome", "text", "f.outcome"),
+)
+_COST_BASIS = "CASE WHEN f.cost_reported = 1 THEN 'vendor_reported' WHEN f.cost_estimated = 1 THEN 'estimated' END"
+# Other programs read these views, so a column is never changed, and a new column goes at the end.
+VIEWS: Final = (
+    SqlView(
+        "v1_calls",
+        "f.requests = 1",
+        (
+            *_COMMON,
+            *_names("query_source effort speed agent skill mcp"),
+            *(
+                ViewColumn(f"{kind}_tokens", "integer", f"CASE WHEN f.{kind}_known = 1 THEN f.{kind}_tokens END")
+                for kind in TOKENS
+            ),
+            ViewColumn(
+                "cost_usd", "dollars", "CASE WHEN f.cost_reported + f.cost_estimated = 1 THEN f.cost END", "dollars"
+            ),
+            ViewColumn("cost_basis", "text", _COST_BASIS),
+            ViewColumn("duration_ms", "integer", "f.execution_ms"),
+            ViewColumn("first_token_ms", "integer", "f.first_token_ms"),
+        ),
+    ),
+    SqlView(
+        "v1_tool_calls",
+        "f.tool IS NOT NULL",
+        (
+            *_COMMON,
+            *_names("agent skill mcp"),
+            ViewColumn("tool", "text", "f.tool"),
+            ViewColumn("execution_ms", "integer", "f.execution_ms"),
+            ViewColumn("permission_wait_ms", "integer", "CASE WHEN f.wait_ms >= 0 THEN f.wait_ms END"),
+        ),
+    ),
+    SqlView(
+        "v1_loops",
+        "f.loops = 1",
+        (
+            *_COMMON,
+            ViewColumn("cost_usd", "dollars", "f.turn_cost", "dollars"),
+            ViewColumn("duration_ms", "integer", "f.turn_ms"),
+            ViewColumn("permission_wait_ms", "integer", "f.wait_ms"),
+        ),
+    ),
+)
+
+
+def _detach_views(engine: str) -> list[str]:
+    """Return the SQL that lets the ledger's tables be dropped.
+
+    On PostgreSQL the views stay, empty for the moment, since the operator's grants and own views hang on them.
+    """
+    if engine == "sqlite":
+        return [f"DROP VIEW IF EXISTS {view.name};" for view in VIEWS]
+    return [
+        f"CREATE OR REPLACE VIEW {view.name} AS SELECT "
+        + ", ".join(
+            _selected(engine, column, f"CAST(NULL AS {_POSTGRES_TYPES[column.kind]})") for column in view.columns
+        )
+        + " WHERE false;"
+        for view in VIEWS
+    ]
+
+
+def _attach_views(engine: str) -> list[str]:
+    functions = _VIEW_FUNCTIONS[engine]
+    return [
+        f"CREATE {'' if engine == 'sqlite' else 'OR REPLACE '}VIEW {view.name} AS SELECT "
+        + ", ".join(
+            _selected(
+                engine, column, functions[column.function].format(column.value) if column.function else column.value
+            )
+            for column in view.columns
+        )
+        + f" FROM facts f JOIN dimensions d ON d.realm = f.realm AND d.id = f.dimensions WHERE {view.facts};"
+        for view in VIEWS
+    ]
+
+
+def _selected(engine: str, column: ViewColumn, value: str) -> str:
+    collation = ' COLLATE "C"' if engine == "postgres" and column.kind == "text" else ""
+    return f"{value}{collation} AS {column.name}"

@@ -17,13 +17,12 @@ import msgspec
 
 from mapping.model.errors import UserError
 from storage.engines.protocol import Row, Transaction, for_realm
-from storage.engines.salvage import salvage
 from storage.engines.schema import LEDGER_VERSION, migrations, new_ledger
 from storage.errors import DamageError, StoreError, newer_store
 
 _APPLICATION_ID = 0x4C4F4F50
 _BUSY_SECONDS = 3.0
-# apsw compiles a statement of over 16 KB anew each time, and the widest tables reach that with twice as many.
+# apsw compiles a statement of over 16 KB anew each time, and 128 rows of the widest tables would be that long.
 _ROWS_A_STATEMENT = 64
 _IDLE_READERS = 4
 _LOG_PAGES = 4000
@@ -48,7 +47,7 @@ class SqliteDatabase:
         self.location, self._path = str(path), path
         self._scratch = None
         if only_reading and not (os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
-            # Even a reader may have to migrate, fold or repair, so it works on a private copy.
+            # Even a reader may have to migrate, fold or repair, so the reader gets a private copy.
             self._scratch = tempfile.TemporaryDirectory(prefix="looptally-")
             self._path = _copy_of(path, Path(self._scratch.name))
         self._write_lock = threading.Lock()
@@ -96,7 +95,7 @@ class SqliteDatabase:
 
     def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         with self._reader() as reader, self._only_writer():
-            return salvage(reader, self._writer, before_editing)
+            return _salvage(reader, self._writer, before_editing)
 
     def copy_damaged_file(self) -> None:
         """SQLite does the copying, since closing a descriptor of the store would drop this process's locks on it."""
@@ -170,11 +169,11 @@ class SqliteDatabase:
         return apsw.SQLITE_OK
 
     def _checkpoint(self) -> None:
-        """The commit stands whether or not this works, and a later one tries again."""
+        """Copy the write-ahead log into the file. If that fails, the commit stands and a later commit tries again."""
         self._log_pages = 0
         with suppress(StoreError), self._reader() as connection:
             connection.execute("PRAGMA wal_checkpoint").fetchall()
-            # The log starts anew only once all of it is copied, so the rest follows with all processes held off.
+            # The log starts anew only once all of it is copied, so copy the rest while no process can write.
             with self._only_writer(), _transaction(self._writer, "BEGIN IMMEDIATE"):
                 connection.execute("PRAGMA wal_checkpoint").fetchall()
 
@@ -236,7 +235,7 @@ class _Statements:
         return self._connection.execute(sql, parameters).fetchall()
 
     def rows_of_each(self, realms: Sequence[str], sql: str, parameters: Sequence[object]) -> list[Row]:
-        """In process, a statement costs no round trip."""
+        """SQLite runs in this process, so a statement for each realm costs no round trip."""
         return [(realm, *row) for realm in realms for row in self.rows(sql, for_realm(realm, parameters))]
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> int:
@@ -246,7 +245,7 @@ class _Statements:
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
         changed = done = 0
         while done < len(rows):
-            # Many rows a statement, since each one hands over the GIL; powers of two, so that few are ever compiled.
+            # Every statement releases the GIL, so each takes many rows. Powers of two leave few forms to compile.
             size = min(_ROWS_A_STATEMENT, 1 << (len(rows) - done).bit_length() - 1)
             sql = _insert_sql(table, tuple(columns), size, on_conflict)
             changed += self.run(sql, list(chain.from_iterable(rows[done : done + size])))
@@ -325,3 +324,58 @@ def _create_private(path: Path) -> None:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     except OSError as error:
         raise StoreError(f"cannot create {path} ({error.strerror}); choose a writable place with --db") from None
+
+
+def _salvage(reader: apsw.Connection, writer: apsw.Connection, before_editing: Callable[[], None]) -> dict[str, int]:
+    """Move the readable rows of each damaged table into a new table. The old pages stay until the next VACUUM.
+
+    This takes two connections, since SQLite lets no transaction write once it has met damage.
+    """
+    lost: dict[str, int] = {}
+    with _transaction(writer, "BEGIN IMMEDIATE"):
+        tables = reader.execute("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
+        for table in [str(name) for (name,) in tables.fetchall() if not _is_whole(reader, str(name))]:
+            before_editing()
+            _replace_with_empty(writer, table)
+            columns = ", ".join("?" * len(writer.execute(f"PRAGMA table_info({table})").fetchall()))
+            writer.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({columns})", _readable_rows(reader, table))
+            lost[table] = max(0, _count(reader, table) - _count(writer, table))
+    return lost
+
+
+def _is_whole(connection: apsw.Connection, table: str) -> bool:
+    with suppress(apsw.CorruptError):
+        return connection.execute(f"PRAGMA integrity_check({table})").fetchall() == [("ok",)]
+    return False
+
+
+def _replace_with_empty(writer: apsw.Connection, table: str) -> None:
+    """DROP TABLE would have to walk the damaged pages, so the table is struck from the catalog instead."""
+    own = "FROM sqlite_schema WHERE tbl_name = ?"
+    definitions = writer.execute(f"SELECT sql {own} AND sql IS NOT NULL ORDER BY type DESC", [table]).fetchall()
+    writer.execute(f"PRAGMA writable_schema = ON; DELETE {own}; PRAGMA writable_schema = RESET", [table])
+    for (sql,) in definitions:
+        writer.execute(str(sql))
+
+
+def _readable_rows(reader: apsw.Connection, table: str) -> Iterator[Row]:
+    """A row may come twice. Reading from both ends gets past one damaged page, and rowids get past any number."""
+    has_rowids = not reader.execute("SELECT wr FROM pragma_table_list WHERE name = ?", [table]).get
+    key = [name for (name,) in reader.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", [table])]
+    for direction in ("ASC", "DESC"):
+        order = ", ".join(f"{column} {direction}" for column in (["rowid"] if has_rowids else key))
+        with suppress(apsw.CorruptError, UnicodeDecodeError):
+            yield from reader.execute(f"SELECT * FROM {table} ORDER BY {order}")
+            return
+    if has_rowids and key:
+        with suppress(apsw.CorruptError):
+            for (rowid,) in reader.execute(f"SELECT rowid FROM {table} ORDER BY {', '.join(key)}"):
+                with suppress(apsw.CorruptError, UnicodeDecodeError):
+                    yield from reader.execute(f"SELECT * FROM {table} WHERE rowid = ?", [rowid])
+
+
+def _count(connection: apsw.Connection, table: str) -> int:
+    """SQLite counts by the smallest index, which is usually still whole."""
+    with suppress(apsw.CorruptError):
+        return int(connection.execute(f"SELECT COUNT(*) FROM {table}").get)
+    return 0

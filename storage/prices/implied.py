@@ -20,14 +20,14 @@ _ROUNDING_NANODOLLARS = 600
 
 
 class Implied(NamedTuple):
-    """Of two, the greater is the better evidence."""
+    """Rates that one figure implies. The fields are ordered so that the greater tuple is the better evidence."""
 
     is_exact: bool
     tokens: int
     input_picodollars: int
     read_multiple: float
 
-    def sheet(self) -> PriceTable:
+    def table(self) -> PriceTable:
         by_kind = zip(KINDS, CallRates(cache_read=self.read_multiple), strict=False)
         return PriceTable(
             IMPLIED, [PricePeriod(0, {kind: [Tier(-1, round(self.input_picodollars * m))] for kind, m in by_kind})]

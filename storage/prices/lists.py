@@ -1,4 +1,4 @@
-"""The operator's own prices: the file of `--prices`."""
+"""The two price lists: the operator's file of `--prices`, and Anthropic's list from the genai-prices package."""
 
 import logging
 import re
@@ -51,10 +51,10 @@ def read_price_file(path: Path) -> PriceList:
         raise UserError(f"--prices {path}: {error}. It should look like {example}") from None
     if not all(map(chosen_name, entries)):
         raise UserError(f"--prices {path}: a key is not a model name")
-    return {model: _sheet(entry) for model, entry in entries.items()}
+    return {model: _table_of(entry) for model, entry in entries.items()}
 
 
-def _sheet(entry: _ModelPrices) -> PriceTable:
+def _table_of(entry: _ModelPrices) -> PriceTable:
     web_search = None if entry.web_search is None else round(entry.web_search * 10**6)
     version = f"file {hash64(msgspec.json.encode(entry)) & 0xFFFFFFFF:08x}"
     return PriceTable(
@@ -63,7 +63,7 @@ def _sheet(entry: _ModelPrices) -> PriceTable:
 
 
 def table_for(price_list: PriceList, model: str) -> PriceTable | None:
-    """The very spelling wins over any other of the same model, and a plain one over a regional one."""
+    """The exact spelling wins over other spellings of the same model, and a plain spelling over a regional one."""
     identity = vocabulary.model_identity(model)
     spellings = [key for key in price_list if key == model or (identity and vocabulary.model_identity(key) == identity)]
     best = min(spellings, key=lambda key: (key != model, vocabulary.is_regional(key), key), default=None)
@@ -79,7 +79,7 @@ def why_unmatched(key: str, *, keeps_models: bool) -> str | None:
     return None if keeps_models else "is no public model id, and other names are stored only with --keep model"
 
 
-_LIBRARYS_NAMES = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
+_KINDS_IN_LIBRARY = ("input_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok", "output_mtok")
 # Published, but not in the library.
 _FAST_FACTORS = {ModelIdentity("opus", (4, 6)): 6, ModelIdentity("opus", (4, 7)): 6}
 _LONG_INPUT = 200_000
@@ -125,7 +125,7 @@ def _read_library(identity: ModelIdentity) -> PriceTable | None:
 
 
 def _rates(prices: object) -> Rates:
-    return {kind: _tiers(getattr(prices, name, None)) for kind, name in zip(KINDS, _LIBRARYS_NAMES, strict=True)}
+    return {kind: _tiers(getattr(prices, name, None)) for kind, name in zip(KINDS, _KINDS_IN_LIBRARY, strict=True)}
 
 
 def _tiers(price: Any) -> list[Tier]:

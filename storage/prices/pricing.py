@@ -1,4 +1,8 @@
-"""Gives each call the first price that exists for it, and keeps the prices in use in the store."""
+"""Gives each call a cost, and keeps the prices in use in the store.
+
+The first source that knows the cost wins: the operator's prices, the client's own figure, the public list, and the
+rates that the client's other figures imply.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
@@ -17,15 +21,15 @@ from storage.prices.tables import PricePeriod, PriceTable, cost_by, fee_by, rate
 
 
 class Pricing:
-    """It serves one transaction. With `stored_only`, it repeats what an earlier one did and looks nothing up."""
+    """Prices calls within one transaction. With `stored_only`, only public prices that are already pinned are used."""
 
     def __init__(self, tx: Transaction, realm: str, *, stored_only: bool = False) -> None:
         self._tx, self._realm, self._stored_only = tx, realm, stored_only
         # A model's list prices are pinned at their first use, so that a newer library changes nothing until `rebuild`.
         rows = tx.rows("SELECT model, sheet FROM prices WHERE realm = ?", [realm])
-        self._pinned = {model: _decode_sheet(text) for model, text in rows}
+        self._pinned = {model: _decode_table(text) for model, text in rows}
         self._looked_up: dict[str, PriceTable | None] = {}
-        self._own_sheets: dict[str, PriceTable | None] = {}
+        self._operator_tables: dict[str, PriceTable | None] = {}
         self._newly_implied: dict[str, Implied] = {}
 
     def __call__(self, calls: Sequence[Call]) -> None:
@@ -40,13 +44,13 @@ class Pricing:
             self._take_out_of_reported(passes, calls)
 
     def _estimate(self, call: Call, model: str) -> None:
-        own = self._own(model)
+        own = self._operator_table(model)
         if (own and _price(call, model, own)) or call.cost is not None:
             return
-        if listed := self._listed(model):
+        if listed := self._public_table(model):
             _price(call, model, listed)
-        elif implied := self._implied.get(_key(model) or ""):
-            _price(call, model, implied.sheet())
+        elif implied := self._implied.get(_model_key(model) or ""):
+            _price(call, model, implied.table())
 
     def _take_out_of_reported(self, passes: Sequence[Call], calls: Sequence[Call]) -> None:
         """The client's figure for a request includes its advisor's cost, which a transcript makes a call of its own."""
@@ -55,7 +59,7 @@ class Pricing:
             whole, model = by_record.get(part.fields.part_of), part.model or ""
             if whole is None or whole.cost is None or whole.price_version:
                 continue
-            own, listed = self._own(model), self._listed(model)
+            own, listed = self._operator_table(model), self._public_table(model)
             at_list_prices = cost_by(listed, model, part.time, part.fields) if listed else None
             inside = min(whole.cost, at_list_prices or part.cost or 0)
             whole.cost -= inside
@@ -63,7 +67,7 @@ class Pricing:
             if not (own and part.price_version == own.version):
                 part.cost, part.price_version = inside, None
 
-    def _listed(self, model: str) -> PriceTable | None:
+    def _public_table(self, model: str) -> PriceTable | None:
         if model in self._pinned or self._stored_only:
             return self._pinned.get(model)
         if model not in self._looked_up:
@@ -71,11 +75,11 @@ class Pricing:
             self._looked_up[model] = public_table(identity) if identity else None
         return self._looked_up[model]
 
-    def _own(self, model: str) -> PriceTable | None:
-        if model not in self._own_sheets:
+    def _operator_table(self, model: str) -> PriceTable | None:
+        if model not in self._operator_tables:
             own = table_for(self._price_list, model)
-            self._own_sheets[model] = own and _with_fast_rates(own, self._listed(model))
-        return self._own_sheets[model]
+            self._operator_tables[model] = own and _with_fast_rates(own, self._public_table(model))
+        return self._operator_tables[model]
 
     @cached_property
     def _price_list(self) -> PriceList:
@@ -87,22 +91,22 @@ class Pricing:
         return {model: msgspec.json.decode(text, type=Implied) for model, text in rows}
 
     def read_all(self) -> tuple[PriceList, dict[str, PriceTable]]:
-        """Return what it reads only on demand. Afterwards it needs its transaction no more."""
-        return self._price_list, {key: implied.sheet() for key, implied in self._implied.items()}
+        """Load the lazy price tables now, so that the object can outlive its transaction."""
+        return self._price_list, {key: implied.table() for key, implied in self._implied.items()}
 
     def takes_over_from(self, earlier: "Pricing") -> bool:
-        """Whether all that another has priced would cost the same now. If so, this one pins what that one would."""
+        """Return whether the calls that `earlier` priced would cost the same now. If so, `save` pins their prices."""
         used = earlier._looked_up | earlier._pinned
-        return self.read_all() == earlier.read_all() and all(self._listed(model) == used[model] for model in used)
+        return self.read_all() == earlier.read_all() and all(self._public_table(model) == used[model] for model in used)
 
     def learn_from(self, ledgers: Iterable[Ledger]) -> set[str]:
-        """Keep the best evidence of each model's rates. Return the keys of the models whose rates that changed."""
+        """Keep the best evidence of each model's rates. Return the keys of the models whose rates changed."""
         best = dict(self._implied)
         for ledger in ledgers:
             totals = [each.fields for each in ledger.evidence.observations if each.record.type == record.COST_REPORTED]
             figures = [(call.model, call.fields) for call in ledger.calls if _shows_plain_rates(call)]
             for model, usage in [*figures, *((usage.response_model, usage) for usage in totals)]:
-                key = _key(model or "")
+                key = _model_key(model or "")
                 known = best.get(key or "")
                 if key is None or (
                     known and known.is_exact and known.tokens > (usage.input or 0) + (usage.output or 0)
@@ -114,31 +118,31 @@ class Pricing:
         return {
             key
             for key, implied in self._newly_implied.items()
-            if key not in self._implied or implied.sheet() != self._implied[key].sheet()
+            if key not in self._implied or implied.table() != self._implied[key].table()
         }
 
     def save(self, tx: Transaction) -> None:
-        pins = [(self._realm, model, _encode(sheet)) for model, sheet in self._looked_up.items() if sheet]
+        pins = [(self._realm, model, _encode(table)) for model, table in self._looked_up.items() if table]
         tx.insert("prices", ("realm", "model", "sheet"), pins, IGNORE)
         rates = [(self._realm, key, _encode(implied)) for key, implied in self._newly_implied.items()]
         replacing = "ON CONFLICT (realm, model) DO UPDATE SET rates = excluded.rates"
         tx.insert("implied_rates", ("realm", "model", "rates"), rates, replacing)
 
 
-def _price(call: Call, model: str, sheet: PriceTable) -> bool:
-    cost = cost_by(sheet, model, call.time, call.fields)
+def _price(call: Call, model: str, table: PriceTable) -> bool:
+    cost = cost_by(table, model, call.time, call.fields)
     if cost is not None:
-        call.cost, call.price_version = cost, sheet.version
-        call.rates, call.fee = rates_by(sheet, call.time, call.fields), fee_by(sheet, call.fields)
+        call.cost, call.price_version = cost, table.version
+        call.rates, call.fee = rates_by(table, call.time, call.fields), fee_by(table, call.fields)
     return cost is not None
 
 
 def is_among(keys: set[str]) -> Callable[[str], bool]:
-    return lambda model: _key(model) in keys
+    return lambda model: _model_key(model) in keys
 
 
 def stored_price_list(tx: Transaction) -> PriceList:
-    return {model: _decode_sheet(text) for model, text in tx.rows("SELECT model, sheet FROM price_list")}
+    return {model: _decode_table(text) for model, text in tx.rows("SELECT model, sheet FROM price_list")}
 
 
 def unpin_prices(tx: Transaction, realm: str) -> None:
@@ -173,7 +177,7 @@ def _is_whole(usage: Fields) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _key(model: str) -> str | None:
+def _model_key(model: str) -> str | None:
     identity = model_identity(model)
     return identity and "-".join(map(str, (identity.family, *identity.numbers)))
 
@@ -186,4 +190,4 @@ def _encode(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-_decode_sheet = lru_cache(maxsize=256)(msgspec.json.Decoder(PriceTable).decode)
+_decode_table = lru_cache(maxsize=256)(msgspec.json.Decoder(PriceTable).decode)

@@ -13,7 +13,7 @@ from storage.ledger.calls import USUAL_RATES, CallRates, written_for_an_hour
 
 class Tier(NamedTuple):
     above: int  # input tokens
-    picodollars: int  # a token
+    picodollars: int  # for each token
 
 
 Rates = dict[str, list[Tier]]  # by kind of token; no tiers if its price is not known
@@ -30,7 +30,7 @@ class PricePeriod(msgspec.Struct):
 
 
 class PriceTable(msgspec.Struct):
-    """Stored as JSON. The last two are set only where they differ from Anthropic's."""
+    """One model's prices, stored as JSON. `web_search` and `regional` are None unless they differ from Anthropic's."""
 
     version: str
     periods: list[PricePeriod]
@@ -56,9 +56,9 @@ def tokens_by_kind(usage: Fields) -> tuple[int, int, int, int, int]:
     return usage.uncached_input or 0, usage.cache_read or 0, five_minutes, one_hour, usage.output or 0
 
 
-def rates_by(sheet: PriceTable, time: int, usage: Fields) -> CallRates:
-    """For a call that the sheet has priced. A kind of token with no price has its usual multiple of the input's."""
-    period, size = sheet.period_at(time), usage.largest_pass or usage.input or 0
+def rates_by(table: PriceTable, time: int, usage: Fields) -> CallRates:
+    """Return the rates of a call that the table has priced. A missing rate is its usual multiple of the input rate."""
+    period, size = table.period_at(time), usage.largest_pass or usage.input or 0
     rates = (period.fast if usage.speed == "fast" else None) or period.normal
     found = [_rate(rates[kind], size) for kind in KINDS]
     input, read, write_5m, write_1h, output = (
@@ -74,17 +74,17 @@ def _rate(tiers: list[Tier], size: int) -> int | None:
     return None
 
 
-def fee_by(sheet: PriceTable | None, usage: Fields) -> int:
+def fee_by(table: PriceTable | None, usage: Fields) -> int:
     return (usage.web_searches or 0) * (
-        WEB_SEARCH_NANODOLLARS if not sheet or sheet.web_search is None else sheet.web_search
+        WEB_SEARCH_NANODOLLARS if not table or table.web_search is None else table.web_search
     )
 
 
-def cost_by(sheet: PriceTable, model: str, time: int, usage: Fields) -> int | None:
+def cost_by(table: PriceTable, model: str, time: int, usage: Fields) -> int | None:
     """Return nano-dollars, or None if anything that changes the price has no known rate."""
-    period = sheet.period_at(time)
+    period = table.period_at(time)
     rates = period.fast if usage.speed == "fast" else period.normal
-    premium = _premium(sheet, model, usage)
+    premium = _premium(table, model, usage)
     if rates is None or premium is None or usage.input is None or usage.output is None:
         return None
     size, picodollars = usage.largest_pass or usage.input, 0
@@ -94,19 +94,19 @@ def cost_by(sheet: PriceTable, model: str, time: int, usage: Fields) -> int | No
                 return None
             picodollars += count * rate
     cost = (round(picodollars * Decimal(str(premium))) + 500) // 1000 if premium != 1 else (picodollars + 500) // 1000
-    if usage.web_searches and sheet.web_search is None and not model_identity(model):
+    if usage.web_searches and table.web_search is None and not model_identity(model):
         return None
-    cost += fee_by(sheet, usage)
+    cost += fee_by(table, usage)
     return cost if cost <= MAX_COST_USD * 10**9 else None
 
 
-def _premium(sheet: PriceTable, model: str, usage: Fields) -> float | None:
+def _premium(table: PriceTable, model: str, usage: Fields) -> float | None:
     """Inference that stays in one region costs more: Anthropic's in the US, and Bedrock's regional endpoints."""
     if not (usage.region or is_regional(model) or is_regional(usage.request_model or "")):
         return 1
-    if sheet.regional is not None:
-        return sheet.regional
-    if sheet.version.startswith("file") and not usage.region:
+    if table.regional is not None:
+        return table.regional
+    if table.version.startswith("file") and not usage.region:
         return 1  # an operator on such an endpoint lists what it costs there
     identity = model_identity(model)
     if identity is None or usage.region not in (None, "us"):

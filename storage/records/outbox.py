@@ -22,7 +22,10 @@ class Waiting(NamedTuple):
 
 
 class Outbox:
-    """A new reader starts at the oldest stored span. A realm's epochs commit in order, so none is ever passed over."""
+    """One reader's view of the table `arrivals`, which lists the new spans of each fold under the fold's epoch.
+
+    A new reader starts at the oldest stored span. A realm's epochs commit in order, so no span is ever skipped.
+    """
 
     def __init__(self, database: Database, reader: str) -> None:
         self._database, self._reader = database, reader
@@ -53,15 +56,15 @@ class Outbox:
             if last == after:
                 return None
             packed = b"".join(refs for (refs,) in tx.rows(f"SELECT refs {unread} AND epoch <= ?", [realm, after, last]))
-            stored = records.load(tx, realm, set(records.unpack_refs(packed)))
+            stored = records.load(tx, realm, set(records.unpack_addresses(packed)))
         return SpanBatch(realm, last, [each.record for each in sorted(stored, key=address_of) if not each.hidden])
 
-    def mark_done(self, parcel: SpanBatch) -> None:
-        # If a power cut undoes this, the parcel is only sent again.
-        with self._database.writing([parcel.realm], durable=False) as tx:
+    def mark_done(self, batch: SpanBatch) -> None:
+        # If a power cut undoes this, the batch is only sent again.
+        with self._database.writing([batch.realm], durable=False) as tx:
             tx.insert(
                 "cursors",
                 ("realm", "reader", "epoch"),
-                [(parcel.realm, self._reader, parcel.epoch)],
+                [(batch.realm, self._reader, batch.epoch)],
                 "ON CONFLICT (realm, reader) DO UPDATE SET epoch = excluded.epoch WHERE excluded.epoch > cursors.epoch",
             )

@@ -112,7 +112,7 @@ MERGING_SERIES: Final = (
 
 
 class SeriesRow(NamedTuple):
-    """A row of `series`, after its realm."""
+    """A row of `series`, without its realm. A series is the points of one counter that have the same attributes."""
 
     id: int
     name: str
@@ -127,12 +127,14 @@ class SeriesRow(NamedTuple):
 
     @classmethod
     def having(cls, name: str, temporality: str, attributes: dict[str, Any], last_day: int) -> "SeriesRow":
-        """Within a session, kept names are no part of the id, so a point that comes with and without them is one."""
+        """Within a session, kept names are no part of the id, so a point sent with and without names counts once."""
         session = attributes.get(keys.SESSION, "")
-        text = telling = msgspec.json.encode(attributes).decode()
+        text = identifying = msgspec.json.encode(attributes).decode()
         if session and any(map(is_name, attributes)):
-            telling = msgspec.json.encode({key: each for key, each in attributes.items() if not is_name(key)}).decode()
-        id = hash64(f"{name} {temporality} {telling}".encode())
+            identifying = msgspec.json.encode(
+                {key: each for key, each in attributes.items() if not is_name(key)}
+            ).decode()
+        id = hash64(f"{name} {temporality} {identifying}".encode())
         return cls(id, name, session, temporality, text, last_day)
 
     def merged(self, other: "SeriesRow") -> "SeriesRow":

@@ -14,8 +14,9 @@ from storage.hashing import hash64
 from storage.ledger.evidence import Address, StoredRecord, stored_record
 from storage.records.packing import Shape, decode_shape, digest_of, unpack
 
+# A record's address is its time and the digest of its content.
 BEFORE_ALL: Address = (-1, 0)
-_REF = struct.Struct("<qq")
+_ADDRESS = struct.Struct("<qq")
 _COLUMNS = "time, digest, shape, copies, hidden, body"
 ADDRESS_COLUMNS = ("time", "digest")
 _IN_RANGE = f"SELECT {_COLUMNS} FROM records WHERE realm = ? AND (time, digest) > (?, ?) AND time <= ?"
@@ -29,40 +30,40 @@ _MAX_SHAPES = 10_000
 _shapes: dict[int, Shape] = {}
 
 
-def pack_refs(refs: Iterable[Address]) -> bytes:
-    return b"".join(starmap(_REF.pack, refs))
+def pack_addresses(addresses: Iterable[Address]) -> bytes:
+    return b"".join(starmap(_ADDRESS.pack, addresses))
 
 
-def unpack_refs(packed: bytes) -> list[Address]:
-    return list(_REF.iter_unpack(packed))
+def unpack_addresses(packed: bytes) -> list[Address]:
+    return list(_ADDRESS.iter_unpack(packed))
 
 
-def load(tx: Transaction, realm: str, refs: Collection[Address]) -> list[StoredRecord]:
+def load(tx: Transaction, realm: str, addresses: Collection[Address]) -> list[StoredRecord]:
     """Addresses of records that were erased in the meantime are passed over."""
-    return _decoded(tx, realm, select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, refs, _COLUMNS))
+    return _decoded(tx, realm, select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, addresses, _COLUMNS))
 
 
 class FreshRecords:
     """Records that this process has just written, kept until they are folded so that they need no unpacking."""
 
     def __init__(self) -> None:
-        self._by_ref: dict[Address, StoredRecord] = {}
+        self._by_address: dict[Address, StoredRecord] = {}
 
     def add(self, written: Mapping[Address, StoredRecord]) -> None:
-        if len(self._by_ref) + len(written) > _MAX_FRESH:
-            self._by_ref.clear()
+        if len(self._by_address) + len(written) > _MAX_FRESH:
+            self._by_address.clear()
         if len(written) <= _MAX_FRESH:
-            self._by_ref.update(written)
+            self._by_address.update(written)
 
-    def load(self, tx: Transaction, realm: str, refs: Sequence[Address]) -> list[StoredRecord]:
+    def load(self, tx: Transaction, realm: str, addresses: Sequence[Address]) -> list[StoredRecord]:
         """An address fixes a record's content, but only the store knows whether the record is there, and how often."""
-        take = self._by_ref.pop
-        fresh = [member for ref in refs if (member := take(ref, None))]
-        if len(fresh) == len(refs):
+        take = self._by_address.pop
+        fresh = [member for address in addresses if (member := take(address, None))]
+        if len(fresh) == len(addresses):
             plain = "COUNT(*) FILTER (WHERE copies = 1 AND hidden = 0)"
-            if select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, refs, plain) == [(len(refs),)]:
+            if select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, addresses, plain) == [(len(addresses),)]:
                 return fresh
-        return load(tx, realm, refs)
+        return load(tx, realm, addresses)
 
 
 def scan(tx: Transaction, realm: str, after: Address, until: int, limit: int) -> list[StoredRecord]:

@@ -1,4 +1,8 @@
-"""What was pruned or forgotten does not come back, not even from a fork's copy. Only hashes are remembered."""
+"""Keeps erased data from coming back, even as a copy in a forked session's transcript.
+
+A tombstone is the hash of a forgotten session, turn, line or request. A realm's horizon is the cut-off of its last
+prune: imports may bring nothing older.
+"""
 
 import time
 from collections.abc import Collection, Iterable
@@ -18,7 +22,7 @@ def session_key(session: str | None) -> int:
 
 
 def turn_key(turn_id: str) -> int:
-    """It equals the key of the prompt that opens the turn."""
+    """The key equals the `history_key` of the prompt that opens the turn."""
     return text_link(f"{record.PROMPT_SUBMITTED} {turn_id}")
 
 
@@ -38,12 +42,12 @@ def request_keys(member: StoredRecord) -> set[int]:
     return {text_link(f"request at {moment} {counts}") for moment in moments} if fields.output else set()
 
 
-def add_tombstones(tx: Transaction, realm: str, buried: Collection[int]) -> None:
+def add_tombstones(tx: Transaction, realm: str, tombstones: Collection[int]) -> None:
     """The tombstones and the horizon of NO_REALM are those that every new realm starts with."""
     if realm == NO_REALM:
-        tx.insert("store_tombstones", ("id",), [(key,) for key in sorted(buried)], IGNORE)
+        tx.insert("store_tombstones", ("id",), [(key,) for key in sorted(tombstones)], IGNORE)
     else:
-        tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(buried)], IGNORE)
+        tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(tombstones)], IGNORE)
 
 
 def advance_horizon(tx: Transaction, realm: str, before: int) -> None:
@@ -58,11 +62,11 @@ def advance_horizon(tx: Transaction, realm: str, before: int) -> None:
 
 def erasure_of(tx: Transaction, realm: str) -> Erasure:
     if realm == NO_REALM:
-        buried, horizons = tx.rows("SELECT id FROM store_tombstones"), tx.rows("SELECT horizon FROM store_horizon")
+        tombstones, horizons = tx.rows("SELECT id FROM store_tombstones"), tx.rows("SELECT horizon FROM store_horizon")
     else:
-        buried = tx.rows("SELECT id FROM tombstones WHERE realm = ?", [realm])
+        tombstones = tx.rows("SELECT id FROM tombstones WHERE realm = ?", [realm])
         horizons = tx.rows("SELECT horizon FROM realms WHERE realm = ?", [realm])
-    return Erasure(sorted(key for (key,) in buried), max((horizon for (horizon,) in horizons), default=0))
+    return Erasure(sorted(key for (key,) in tombstones), max((horizon for (horizon,) in horizons), default=0))
 
 
 def remember(tx: Transaction, realm: str, erasure: Erasure) -> None:
@@ -76,43 +80,50 @@ def tombstones_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[
 
 
 class ErasureFilter(NamedTuple):
+    """Takes out of a batch what a realm's tombstones or horizon forbid."""
+
     realm: str
-    horizon: int  # imports may bring nothing older
+    horizon: int
 
     @classmethod
     def of(cls, tx: Transaction, realm: str) -> "ErasureFilter | None":
-        any_buried = "EXISTS (SELECT 1 FROM tombstones WHERE realm = ?)"
-        for horizon, has_buried in tx.rows(f"SELECT horizon, {any_buried} FROM realms WHERE realm = ?", [realm, realm]):
-            if horizon or has_buried:
-                # Only a wrong clock can have put it in the future.
+        any_tombstone = "EXISTS (SELECT 1 FROM tombstones WHERE realm = ?)"
+        for horizon, has_tombstones in tx.rows(
+            f"SELECT horizon, {any_tombstone} FROM realms WHERE realm = ?", [realm, realm]
+        ):
+            if horizon or has_tombstones:
+                # Only a wrong clock can have put the horizon in the future.
                 return cls(realm, horizon if horizon <= time.time_ns() else 0)
         return None
 
     def remove_from(self, tx: Transaction, batch: Batch, sessions: Collection[str], is_import: bool) -> set[str | None]:
-        """Return the sessions, of the given ones and the batch's, of which nothing is left."""
+        """Change the batch in place. Return the sessions, among `sessions` and the batch's, that have nothing left."""
         members = [stored_record(item, 0) for item in batch.records]
-        own_keys = {member: _keys_that_bar(member) for member in members}
+        own_keys = {member: _tombstone_keys(member) for member in members}
         of_points = [session_key(dict(point.attributes).get(keys.SESSION)) for point in batch.points]
-        buried = tombstones_among(tx, self.realm, set(of_points).union(map(session_key, sessions), *own_keys.values()))
-        # One forgotten line shows that its whole turn is a copy, whatever else a release reads in it.
+        tombstones = tombstones_among(
+            tx, self.realm, set(of_points).union(map(session_key, sessions), *own_keys.values())
+        )
+        # One forgotten line shows that its whole turn is a copy, including lines that have no tombstone.
         turns = {
             turn_key(member.fields.turn_id)
             for member in members
-            if member.fields.turn_id and not buried.isdisjoint(own_keys[member] - {session_key(member.fields.session)})
+            if member.fields.turn_id
+            and not tombstones.isdisjoint(own_keys[member] - {session_key(member.fields.session)})
         }
-        add_tombstones(tx, self.realm, turns - buried)
-        buried |= turns
+        add_tombstones(tx, self.realm, turns - tombstones)
+        tombstones |= turns
         horizon, before = self.horizon if is_import else 0, len(batch.records) + len(batch.points)
-        kept = [member for member in members if member.time >= horizon and buried.isdisjoint(own_keys[member])]
+        kept = [member for member in members if member.time >= horizon and tombstones.isdisjoint(own_keys[member])]
         batch.records = [member.record for member in kept]
         points = zip(batch.points, of_points, strict=True)
-        batch.points = [point for point, key in points if point.time >= horizon and key not in buried]
+        batch.points = [point for point, key in points if point.time >= horizon and key not in tombstones]
         batch.dropped[Drop.ERASED] += before - len(batch.records) - len(batch.points)
         emptied = {member.fields.session for member in members} - {member.fields.session for member in kept}
-        return emptied.union(session for session in sessions if session_key(session) in buried)
+        return emptied.union(session for session in sessions if session_key(session) in tombstones)
 
 
-def _keys_that_bar(member: StoredRecord) -> set[int]:
+def _tombstone_keys(member: StoredRecord) -> set[int]:
     found = {session_key(member.fields.session)}
     if own := history_key(member):
         found.update([own], request_keys(member), [turn_key(member.fields.turn_id)] if member.fields.turn_id else [])

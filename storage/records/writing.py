@@ -1,4 +1,8 @@
-"""Writes what the filter let through. Writers judge no conflicts: they store, count copies and leave a mark."""
+"""Writes what the filter let through.
+
+A writer only stores records, counts their copies, and lists them in a dirty batch (the table `marks`), from which the
+ledger is updated later. No writer judges conflicts, so any number of writers can share a store.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -12,12 +16,13 @@ from storage.errors import StoreError
 from storage.ledger.evidence import Address, StoredRecord, stored_record
 from storage.records.ingest_counts import OUTAGE, add_ingest_counts
 from storage.records.packing import MERGING_SERIES, SeriesRow, pack
-from storage.records.reading import FreshRecords, pack_refs
+from storage.records.reading import FreshRecords, pack_addresses
 from storage.records.realms import add_realms
 from storage.records.tombstones import ErasureFilter
 
-_REFS_A_MARK = 1024
-_UNITS_A_MARK = 32
+_RECORDS_A_BATCH = 1024
+_UNITS_A_BATCH = 32
+_MAX_CACHED_SHAPES = 100_000
 RECORD_COLUMNS = ("realm", "time", "digest", "shape", "copies", "body")
 POINT_COLUMNS = ("realm", "series", "time", "start", "value")
 ADDING_COPIES = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
@@ -27,6 +32,8 @@ KEEPING_LARGER_VALUE = (
 
 
 class DeliveryWriter:
+    """Commits deliveries, and caches which realms and shapes the store already has."""
+
     def __init__(self, database: Database, fresh: FreshRecords) -> None:
         self._database, self._fresh = database, fresh
         self._stored_shapes: set[tuple[str, int]] = set()
@@ -51,7 +58,7 @@ class DeliveryWriter:
             self.clear_caches()
             raise
         self._stored_realms |= realms
-        if len(self._stored_shapes) > 100_000:
+        if len(self._stored_shapes) > _MAX_CACHED_SHAPES:
             self._stored_shapes.clear()
         self._stored_shapes.update(rows.shapes)
         self._fresh.add(rows.records)
@@ -62,7 +69,7 @@ class DeliveryWriter:
 
 
 def _leave_out_erased(tx: Transaction, realms: set[str], deliveries: Sequence[Delivery]) -> bool:
-    """It is done in the writing transaction, so that nothing slips past an erasure that runs beside it."""
+    """Return whether anything was left out. In the writing transaction, nothing can slip past a running erasure."""
     erasures = {realm: ErasureFilter.of(tx, realm) for realm in realms}
     has_changed = False
     for delivery in deliveries:
@@ -79,7 +86,7 @@ def _leave_out_erased(tx: Transaction, realms: set[str], deliveries: Sequence[De
 
 
 class PackedDeliveries:
-    """Every table is written in key order, so that concurrent writers cannot deadlock."""
+    """Deliveries as rows. Every table is written in key order, so that concurrent writers cannot deadlock."""
 
     def __init__(self, deliveries: Sequence[Delivery]) -> None:
         self.deliveries = deliveries
@@ -92,12 +99,12 @@ class PackedDeliveries:
         self._history: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
         self._series: dict[tuple[str, int], SeriesRow] = {}
         self._points: dict[tuple[str, int, int, int], float] = {}
-        self._tallies: Counter[tuple[str, str, str]] = Counter()
+        self._ingest_counts: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
         for delivery in self.deliveries:
             self._add_records(delivery.realm, delivery.batch)
             self._add_points(delivery.realm, delivery.batch.points)
-            self._add_tallies(delivery)
+            self._add_ingest_counts(delivery)
             self._files.update({(delivery.realm, file.id): (delivery.realm, *file) for file in delivery.files})
 
     def _add_records(self, realm: str, batch: Batch) -> None:
@@ -105,13 +112,13 @@ class PackedDeliveries:
         for record in batch.records:
             packed = pack(record)
             member = stored_record(record, packed.digest)
-            self.records[ref := member.address] = member
+            self.records[address := member.address] = member
             shapes[packed.shape_id] = packed.shape
             if record.identity == "history_record":
-                history[ref] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
+                history[address] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
             else:
-                copies = live[ref][4] + 1 if ref in live else 1
-                live[ref] = (realm, packed.time, packed.digest, packed.shape_id, copies, packed.body)
+                copies = live[address][4] + 1 if address in live else 1
+                live[address] = (realm, packed.time, packed.digest, packed.shape_id, copies, packed.body)
         self.shapes.update({(realm, shape_id): shape for shape_id, shape in shapes.items()})
 
     def _add_points(self, realm: str, points: Iterable[Point]) -> None:
@@ -122,18 +129,18 @@ class PackedDeliveries:
             key = (realm, series.id, point.time, point.start)
             self._points[key] = max(point.value, self._points.get(key, 0.0))
 
-    def _add_tallies(self, delivery: Delivery) -> None:
-        realm, batch, tallies = delivery.realm, delivery.batch, self._tallies
+    def _add_ingest_counts(self, delivery: Delivery) -> None:
+        realm, batch, counts = delivery.realm, delivery.batch, self._ingest_counts
         # The status line's reports do not show that the client's telemetry arrives.
         from_client = len(batch.records) + sum(point.name != plan_limits.METRIC for point in batch.points)
         if delivery.signal and from_client:
-            tallies[realm, "signal", delivery.signal] += from_client
-        tallies.update({(realm, "drop", reason.value): count for reason, count in batch.dropped.items() if count})
-        tallies.update({(realm, "refusal", reason): count for reason, count in delivery.refusals.items()})
+            counts[realm, "signal", delivery.signal] += from_client
+        counts.update({(realm, "drop", reason.value): count for reason, count in batch.dropped.items() if count})
+        counts.update({(realm, "refusal", reason): count for reason, count in delivery.refusals.items()})
         if delivery.lost_since:
-            tallies[realm, OUTAGE, str(delivery.lost_since)] += 1
-        tallies.update((realm, "version", version) for version in batch.versions)
-        tallies.update((realm, "switch", switch) for switch in batch.content_switches)
+            counts[realm, OUTAGE, str(delivery.lost_since)] += 1
+        counts.update((realm, "version", version) for version in batch.versions)
+        counts.update((realm, "switch", switch) for switch in batch.content_switches)
 
     def live_addresses(self) -> set[Address]:
         return {address for own in self._live.values() for address in own}
@@ -152,21 +159,21 @@ class PackedDeliveries:
             "ON CONFLICT (realm, id) DO UPDATE SET stamp = excluded.stamp, session = excluded.session,"
             " last = excluded.last, state = excluded.state",
         )
-        add_ingest_counts(tx, self._tallies, time.time_ns())
+        add_ingest_counts(tx, self._ingest_counts, time.time_ns())
         return added
 
     def _write_records(self, tx: Transaction, realm: str) -> int:
         live, history = self._live[realm], self._history[realm]
-        tx.insert("records", RECORD_COLUMNS, [live[ref] for ref in sorted(live)], ADDING_COPIES)
+        tx.insert("records", RECORD_COLUMNS, [live[address] for address in sorted(live)], ADDING_COPIES)
         # A transcript is read again and again, so its copies mean nothing.
-        added = tx.insert("records", RECORD_COLUMNS, [history[ref] for ref in sorted(history)], IGNORE)
-        add_marks(tx, realm, [*live, *(history if added else ())])
+        added = tx.insert("records", RECORD_COLUMNS, [history[address] for address in sorted(history)], IGNORE)
+        add_dirty_batches(tx, realm, [*live, *(history if added else ())])
         return added
 
 
-def add_marks(tx: Transaction, realm: str, refs: Sequence[Address], *, again: bool = False) -> None:
-    """Ask for the units of these records to be folded. `again`, each record stands for a whole stored unit."""
-    most = _UNITS_A_MARK if again else _REFS_A_MARK
-    parts = [refs[at : at + most] for at in range(0, len(refs), most)]
-    rows = [(realm, len(part), pack_refs(part), int(again)) for part in parts]
+def add_dirty_batches(tx: Transaction, realm: str, addresses: Sequence[Address], *, again: bool = False) -> None:
+    """Ask for these records to be counted. With `again`, each record stands for a unit that was counted before."""
+    most = _UNITS_A_BATCH if again else _RECORDS_A_BATCH
+    parts = [addresses[at : at + most] for at in range(0, len(addresses), most)]
+    rows = [(realm, len(part), pack_addresses(part), int(again)) for part in parts]
     tx.insert("marks", ("realm", "size", "refs", "again"), rows)

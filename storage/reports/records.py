@@ -170,7 +170,7 @@ def conflicts(view: ReadContext, query: Paging) -> Conflicts:
 
 
 def _conflict(tx: Transaction, realm: str, packed: bytes) -> Conflict:
-    refs = reading.unpack_refs(packed)
+    refs = reading.unpack_addresses(packed)
     shown = sorted(reading.load(tx, realm, refs[:_VARIANTS_SHOWN]), key=lambda stored: stored.address)
     variants: list[Variant] = [
         {"copies": stored.copies, "record": cast(Record, to_json(stored.record))} for stored in shown

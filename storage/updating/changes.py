@@ -20,7 +20,7 @@ from storage.ledger.fold import Ledger
 from storage.ledger.links import loop_id
 from storage.ledger.measures import AT, request_counts
 from storage.ledger.time_extents import extent_of
-from storage.records.reading import pack_refs
+from storage.records.reading import pack_addresses
 from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, adding
 from storage.updating.sessions import ActivityRow, SessionChange, presences
 from storage.updating.threads import ThreadChange
@@ -91,7 +91,7 @@ class LedgerChange:
         self._census.update(census)
         addresses = list(map(address_of, members))
         first, _ = min(addresses)
-        self._rows["units"].append((self._realm, unit_id, first, _encode(census), pack_refs(addresses)))
+        self._rows["units"].append((self._realm, unit_id, first, _encode(census), pack_addresses(addresses)))
         self._add_ledger(unit_id, *unit.folded)
 
     def _id_for(self, members: list[StoredRecord]) -> int:
@@ -136,7 +136,9 @@ class LedgerChange:
         for n, presence in enumerate(presences(ledger.evidence.observations)):
             rows["session_activity"].append(ActivityRow.of(realm, unit_id, n, presence))
         for n, variants in enumerate(ledger.evidence.conflicts):
-            rows["conflicts"].append((realm, unit_id, n, *variants[0].address, pack_refs(map(address_of, variants))))
+            rows["conflicts"].append(
+                (realm, unit_id, n, *variants[0].address, pack_addresses(map(address_of, variants)))
+            )
 
     def _id(self, loop_link: int | None) -> int | None:
         return None if loop_link is None else loop_id(self._realm, loop_link)
@@ -177,7 +179,7 @@ class LedgerChange:
         self._on_rows(tx, "UPDATE records SET hidden = 1", ("time", "digest"), sorted(self._newly_hidden))
         self._on_rows(tx, "UPDATE records SET hidden = 0", ("time", "digest"), sorted(self._newly_shown))
         if spans := self.new_spans:
-            row = (realm, epoch, max(spans)[0], time.time_ns(), len(spans), pack_refs(spans))
+            row = (realm, epoch, max(spans)[0], time.time_ns(), len(spans), pack_addresses(spans))
             tx.insert("arrivals", ("realm", "epoch", "last", "folded_at", "size", "refs"), [row])
 
     def _on_rows(self, tx: Transaction, statement: str, key: Sequence[str], rows: Sequence[Sequence[int]]) -> None:

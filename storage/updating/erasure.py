@@ -1,4 +1,7 @@
-"""Removes old records and what is to be forgotten. It works in short steps, so that exports go on being stored."""
+"""Removes old records (prune) and chosen sessions (forget), in short steps so that exports go on being stored.
+
+Records are erased a unit at a time. A unit is the records that are counted together, normally one turn.
+"""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -24,8 +27,16 @@ from storage.updating.changes import LedgerChange
 from storage.updating.units import UNCOUNTED, StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
 from storage.updating.updater import LedgerUpdater
 
+_UNITS_A_STEP = 16
+_SERIES_A_STEP = 200
+_ROWS_A_PAGE = 1000
+# What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again.
+_CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> ''"
+
 
 class KeptName(NamedTuple):
+    """A name that the operator chose to keep, such as a person or a label."""
+
     attribute: str
     value: str
 
@@ -38,36 +49,6 @@ class _Matches:
     sessions: set[str] = field(default_factory=set)
     has_records_without_session: bool = False
     series_without_session: list[int] = field(default_factory=list)
-
-
-def _find_matches(database: Database, realm: str, name: KeptName) -> _Matches:
-    """It reads every record, since the ledger knows only the names under which something was counted."""
-    found, after, spelt = _Matches(), records.BEFORE_ALL, name.value.encode()
-    while True:
-        with database.reading() as tx:
-            if not (page := records.raw_page(tx, realm, after)):
-                break
-            after = page[-1][:2]
-            likely = records.load(tx, realm, [(time, digest) for time, digest, _, body in page if spelt in body])
-        found.sessions.update(member.fields.session or "" for member in likely if name.is_on(member))
-    found.has_records_without_session = "" in found.sessions
-    with database.reading() as tx:
-        for series, session, attributes in tx.rows(
-            "SELECT id, session, attributes FROM series WHERE realm = ? AND attributes LIKE ?",
-            [realm, f"%{name.attribute}%"],
-        ):
-            if msgspec.json.decode(attributes).get(name.attribute) == name.value:
-                found.sessions.add(session)
-                found.series_without_session += [] if session else [series]
-    found.sessions.discard("")
-    return found
-
-
-_UNITS_A_STEP = 16
-_SERIES_A_STEP = 200
-_ROWS_A_PAGE = 1000
-# What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again.
-_CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> ''"
 
 
 @dataclass
@@ -86,7 +67,7 @@ class _ToErase:
 
 class _Forgotten(NamedTuple):
     sessions: Collection[str]
-    name: KeptName | None = None  # if records without a session have it
+    name: KeptName | None = None  # set if records without a session have the name
 
     def owns(self, member: StoredRecord) -> bool:
         return member.fields.session in self.sessions or bool(self.name and self.name.is_on(member))
@@ -101,6 +82,8 @@ _Picker = Callable[[Ledger, list[StoredRecord]], _ToErase]
 
 
 class _ErasingStep:
+    """A step of the ledger's updater that counts some units again without the records that `pick` chooses."""
+
     def __init__(self, ids: Sequence[int], pick: _Picker, remember: Callable[[Transaction, Erasure], None]) -> None:
         self._ids, self._pick, self._remember = ids, pick, remember
         self.to_erase = _ToErase()
@@ -174,7 +157,7 @@ class Eraser:
         self._erase_points(realm, series, MAX_TIME)
 
     def _block_writes(self, realm: str, erasure: Erasure) -> None:
-        """Once this is committed, every writer has either finished or will see it."""
+        """After this call, every writer has either finished or will see the erasure."""
         if not self._dry_run:
             with self._database.writing() as tx:
                 tx.wait_for_readers_of("tombstones")
@@ -186,7 +169,7 @@ class Eraser:
             tombstones.remember(tx, NO_REALM, erasure)
 
     def _erase_units(self, realm: str, find: Callable[[Transaction], Sequence[int]], pick: _Picker) -> None:
-        """Units merge, split and are rebuilt meanwhile. So go on until a whole ledger shows nothing to erase."""
+        """Units may merge, split or be rebuilt meanwhile, so go on until an up-to-date ledger has nothing to erase."""
         while not self._stopping():
             if self._updater.catch_up([realm], seconds=1.0):
                 continue
@@ -202,6 +185,7 @@ class Eraser:
                 return
 
     def _erase(self, realm: str, ids: Sequence[int], pick: _Picker) -> bool:
+        """Return whether all these units still existed."""
         step = _ErasingStep(ids, pick, partial(self._remember, realm))
         if self._dry_run:
             with self._database.reading() as tx:
@@ -243,6 +227,30 @@ class Eraser:
                 tx.run(sql, parameters)
 
 
+def _find_matches(database: Database, realm: str, name: KeptName) -> _Matches:
+    """Read every record, since the ledger knows only the names under which something was counted."""
+    found, after, encoded = _Matches(), records.BEFORE_ALL, name.value.encode()
+    while True:
+        with database.reading() as tx:
+            if not (page := records.raw_page(tx, realm, after)):
+                break
+            after = page[-1][:2]
+            likely = records.load(tx, realm, [(time, digest) for time, digest, _, body in page if encoded in body])
+        found.sessions.update(member.fields.session or "" for member in likely if name.is_on(member))
+    found.has_records_without_session = "" in found.sessions
+    with database.reading() as tx:
+        for series, session, attributes in tx.rows(
+            "SELECT id, session, attributes FROM series WHERE realm = ? AND attributes LIKE ?",
+            [realm, f"%{name.attribute}%"],
+        ):
+            if msgspec.json.decode(attributes).get(name.attribute) == name.value:
+                found.sessions.add(session)
+                if not session:
+                    found.series_without_session.append(series)
+    found.sessions.discard("")
+    return found
+
+
 def sessions_starting(tx: Transaction, realms: Sequence[str], prefix: str) -> list[str]:
     found: set[str] = set()
     for table in ("sessions", "series"):
@@ -252,7 +260,7 @@ def sessions_starting(tx: Transaction, realms: Sequence[str], prefix: str) -> li
 
 
 def _units_before(realm: str, before: int, tx: Transaction) -> list[int]:
-    """The newest first, since what follows an erased request in its thread has to be split again."""
+    """Return the newest first, since erasing a request recomputes the causes of all later requests in its thread."""
     rows = tx.rows("SELECT unit FROM units WHERE realm = ? AND first < ? ORDER BY first DESC", [realm, before])
     return [unit for (unit,) in rows]
 
@@ -261,7 +269,7 @@ def _units_of(realm: str, forgotten: _Forgotten, tx: Transaction) -> list[int]:
     present = "SELECT unit FROM session_activity WHERE realm = ? AND session = ?"
     sessions = [*forgotten.sessions, *([""] if forgotten.name else [])]
     rows = [row for session in sessions for row in tx.rows(present, [realm, session])]
-    # A fork's copies are hidden behind the originals, so they leave no presence.
+    # A fork's copies are hidden behind the originals, so they have no rows in `session_activity`.
     hidden = tx.rows("SELECT time, digest FROM records WHERE realm = ? AND hidden = 1", [realm])
     for at in range(0, len(hidden), _ROWS_A_PAGE):
         page = records.load(tx, realm, hidden[at : at + _ROWS_A_PAGE])
@@ -275,11 +283,11 @@ def _units_of(realm: str, forgotten: _Forgotten, tx: Transaction) -> list[int]:
 def _files_that_name(tx: Transaction, realm: str, sessions: Collection[str]) -> list[int]:
     """A fork's transcript may start with lines of the session that it came from."""
     found: list[int] = []
-    spelt = [session.encode() for session in sessions]
+    encoded = [session.encode() for session in sessions]
     select = "SELECT id, session, state FROM files WHERE realm = ?"
     page = tx.rows(f"{select} ORDER BY id LIMIT ?", [realm, _ROWS_A_PAGE])
     while page:
-        found += [file for file, own, state in page if own in sessions or any(id in state for id in spelt)]
+        found += [file for file, own, state in page if own in sessions or any(id in state for id in encoded)]
         page = tx.rows(f"{select} AND id > ? ORDER BY id LIMIT ?", [realm, page[-1][0], _ROWS_A_PAGE])
     return found
 
@@ -292,26 +300,27 @@ def _older_than(before: int, ledger: Ledger, members: list[StoredRecord]) -> _To
 
 
 def _records_of(forgotten: _Forgotten, ledger: Ledger, members: list[StoredRecord]) -> _ToErase:
-    in_its_loops = [each for loop in ledger.loops if forgotten.owns_loop(loop) for each in loop.group.members]
+    """Pick the forgotten sessions' records, the sessionless records in their loops, and all copies of both."""
+    in_own_loops = [each for loop in ledger.loops if forgotten.owns_loop(loop) for each in loop.group.members]
     sessions = {member.fields.session for member in members} - {None}
     if ledger.evidence.counts[UNCOUNTED] and sessions and sessions.issubset(forgotten.sessions):
-        in_its_loops = members
-    own = {each for each in in_its_loops if each.fields.session is None}
+        in_own_loops = members
+    own = {each for each in in_own_loops if each.fields.session is None}
     own.update(filter(forgotten.owns, members))
-    # A fork's copy would take the place of the original, so it goes too: now, and when it is imported later.
+    # A fork's copy would take the place of the original, so copies go too: now, and in later imports.
     originals = own.intersection(ledger.evidence.observations)
     own.update([reading for each in originals for reading in each.other_readings])
     own.update(each for call in ledger.calls if call.observations[0] in own for each in call.observations)
-    openings = [each for each in in_its_loops if each in originals]
+    openings = [each for each in in_own_loops if each in originals]
     turns = {turn for each in openings for turn in (each.fields.turn_id, _opening_line(each)) if turn}
     own.update(member for member in members if member.fields.turn_id in turns)
-    buried = set(map(turn_key, turns))
+    keys = set(map(turn_key, turns))
     for each in originals:
         if each.source != TRANSCRIPT:
-            buried |= request_keys(each)
+            keys |= request_keys(each)
         elif each.fields.turn_id is None:
-            buried.add(history_key(each) or 0)
-    return _ToErase(own, buried)
+            keys.add(history_key(each) or 0)
+    return _ToErase(own, keys)
 
 
 def _opening_line(member: StoredRecord) -> str | None:

@@ -59,7 +59,7 @@ def _follow_addresses(tx: Transaction, realm: str, moved: dict[Address, Address]
     """Spans that were not forwarded yet are listed by address."""
     for table, key in (("marks", "id"), ("arrivals", "epoch")):
         for row, old in tx.rows(f"SELECT {key}, refs FROM {table} WHERE realm = ?", [realm]):
-            new = records.pack_refs(moved.get(address, address) for address in records.unpack_refs(old))
+            new = records.pack_addresses(moved.get(address, address) for address in records.unpack_addresses(old))
             if new != old:
                 tx.run(f"UPDATE {table} SET refs = ? WHERE realm = ? AND {key} = ?", [new, realm, row])
 

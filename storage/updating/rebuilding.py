@@ -12,7 +12,7 @@ from storage.ledger.counts import HISTOGRAMS, Spread, rounded
 from storage.ledger.evidence import Address
 from storage.ledger.measures import MEASURES
 from storage.records import reading as records
-from storage.records.writing import add_marks
+from storage.records.writing import add_dirty_batches
 from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
 from storage.updating.changes import LedgerChange
 from storage.updating.rollups import DAY_WIDTH, MINUTE, SESSION_WIDTHS, WIDTHS
@@ -133,4 +133,4 @@ def mark_for_repricing(tx: Transaction, realm: str, has_new_price: Callable[[str
             f" (SELECT unit FROM facts WHERE {wanted} AND start >= ? AND start <= ?)",
             [realm, realm, *ids, first, min(last + DAY_WIDTH * MINUTE, MAX_TIME)],
         )
-        add_marks(tx, realm, records.unpack_refs(b"".join(member for (member,) in rows)), again=True)
+        add_dirty_batches(tx, realm, records.unpack_addresses(b"".join(member for (member,) in rows)), again=True)

@@ -60,7 +60,7 @@ def load_units(
         " WHERE u.realm = ? AND u.unit = w.unit",
         [*parameters, realm],
     )
-    addresses = {unit: records.unpack_refs(members) for unit, _, members in rows}
+    addresses = {unit: records.unpack_addresses(members) for unit, _, members in rows}
     loaded = {member.address: member for member in known}
     missing = [address for own in addresses.values() for address in own if address not in loaded]
     loaded.update((member.address, member) for member in records.load(tx, realm, missing))

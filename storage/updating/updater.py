@@ -55,7 +55,7 @@ class _OldestMarks:
             self._taken.append((mark,))
             self._room -= size
         if self._taken:
-            addresses = records.unpack_refs(b"".join(refs for (refs,) in self._on_taken(tx, "SELECT refs")))
+            addresses = records.unpack_addresses(b"".join(refs for (refs,) in self._on_taken(tx, "SELECT refs")))
             loader.add_arrivals(self._fresh.load(tx, self._realm, list(dict.fromkeys(addresses))))
         return bool(self._taken)
 

@@ -10,6 +10,7 @@ from tests.storage.released import FORGOTTEN, KEPT, OTHER_REALM
 from tests.support import otlp
 from tests.support.commands import looptally
 from tests.support.pipeline import Pipeline
+from tests.support.records import one_value
 from tests.support.server import eventually
 
 WITH_AN_OLDER_LEDGER = released.FOLDER / "0.1.0"
@@ -99,10 +100,7 @@ def test_a_report_finishes_the_upgrade_and_says_so(location):
 def test_a_server_rebuilds_by_itself_and_takes_exports_meanwhile(location, start_server):
     released.restore(WITH_AN_OLDER_LEDGER, location)
     with Pipeline(location) as opened:
-        assert (
-            opened.store.left_to_rebuild()
-            == opened.store._read(lambda tx: tx.rows("SELECT COUNT(*) FROM records"))[0][0]
-        )
+        assert opened.store.left_to_rebuild() == one_value(opened.store, "SELECT COUNT(*) FROM records")
 
     server = start_server(db=location)
     server.send("traces", otlp.traces(otlp.chat(9, session="new")))

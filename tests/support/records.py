@@ -20,5 +20,9 @@ def deliver(store, records, realm="default"):
 
 def output_tokens(store):
     store.catch_up()
+    return one_value(store, "SELECT SUM(output_tokens) FROM facts")
+
+
+def one_value(store, sql):
     with store.database.reading() as tx:
-        return tx.rows("SELECT SUM(output_tokens) FROM facts")[0][0]
+        return tx.rows(sql)[0][0]

@@ -59,7 +59,7 @@ CREATE INDEX sessions_by_last ON sessions (realm, last, session, first);
 
 CREATE TABLE dimensions (realm $text, id $int, body $text NOT NULL, PRIMARY KEY (realm, id)) $by_key;
 
--- One row for each call, tool call and loop. The views of ../views.py show them to other programs.
+-- One row for each call, tool call and loop. The views of ../schema.py show them to other programs.
 CREATE TABLE facts (
     realm $text, unit $int, n $int, start $int NOT NULL, session $text NOT NULL, dimensions $int NOT NULL,
     tool $text, outcome $text, execution_ms $int, wait_ms $int, loop $int,

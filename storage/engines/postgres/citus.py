@@ -1,4 +1,4 @@
-"""Citus spreads the tables over several PostgreSQL servers. All rows of a realm lie on one of them."""
+"""Citus spreads the tables over several PostgreSQL servers, its workers. All rows of a realm lie on one worker."""
 
 import logging
 import math
@@ -27,7 +27,7 @@ PASS_SETTINGS_ON: Final = (
 STOP_PASSING_ON: Final = (
     "SET LOCAL citus.propagate_set_commands = 'none'; SET LOCAL plan_cache_mode = force_custom_plan"
 )
-# Citus can mix changes to the schema and to rows in one transaction only so.
+# Only in this mode can one transaction change both the schema and rows.
 ONE_SHARD_AT_A_TIME: Final = "SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
 # Citus would copy an empty view to the workers, and then refuse to put it over tables that they lack.
 STAY_ON_COORDINATOR: Final = "SET LOCAL citus.enable_ddl_propagation = off"
@@ -48,7 +48,7 @@ def is_distributed(connection: WatchedConnection) -> bool:
 
 
 def distribute_new_store(connection: WatchedConnection, tables: ColumnTypes, location: str) -> int:
-    """Return the number of workers."""
+    """Distribute the store unless that has been done, and return the number of workers."""
     if not is_installed(connection):
         raise UserError(f"the database {location} has no Citus; run CREATE EXTENSION citus in it, on every node")
     holding = "SELECT COUNT(*) FROM pg_dist_node WHERE isactive AND noderole = 'primary' AND groupid <> 0"
@@ -80,7 +80,7 @@ def distribute(connection: WatchedConnection, tables: ColumnTypes) -> None:
 
 
 def grants_behind_views(connection: WatchedConnection) -> list[str]:
-    """Return the SQL that renews them. A worker knows nothing of a view, so its readers need the tables too."""
+    """Return SQL that renews the grants on the views' tables. Workers know no views, so readers need these grants."""
     rows = connection.run(
         "SELECT format('GRANT SELECT ON %I TO %I', c.relname, r.rolname) FROM pg_class c, aclexplode(c.relacl) a,"
         " pg_roles r WHERE c.oid IN ('facts'::regclass, 'dimensions'::regclass) AND r.oid = a.grantee"
@@ -96,7 +96,7 @@ def _distributed_tables(connection: WatchedConnection) -> set[str]:
 
 
 class RoutedStatements(Statements):
-    """Each goes only to the workers of the realms that it names."""
+    """Each statement goes only to the workers of the realms that it names."""
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
         """Rows from a SELECT, even one of arrays, would lock every shard."""
@@ -129,7 +129,11 @@ log = logging.getLogger("looptally")
 
 
 class Workers:
-    """A node is the number of a group in Citus: a worker together with its standbys."""
+    """Knows which workers do not answer, so that their realms fail at once and hold up no other realm.
+
+    Only the coordinator is asked, since a receiver may have no route to the workers. A node is the number of a group
+    in Citus: a worker together with its standbys.
+    """
 
     def __init__(self, ask: Callable[[str], AbstractContextManager[WatchedConnection]], location: str) -> None:
         """`ask` opens a transaction on the coordinator with the given statements."""
@@ -198,7 +202,7 @@ class Workers:
             before = time.monotonic() - PROBE_AFTER_SECONDS
             slow = [nodes for each, nodes in self._busy.copy().items() if (at := each.waiting) and at.since < before]
             if probed < before and (slow or self._away):
-                # The pool's own watch looks after the coordinator.
+                # The pools' watchdog looks after the coordinator.
                 with suppress(StoreError):
                     self._probe(None if None in slow else set(self._away).union(*filter(None, slow)))
                 probed = time.monotonic()

@@ -25,14 +25,14 @@ _MIGRATION_LOCK = hash64(b"looptally migration")
 
 
 class _Opening(NamedTuple):
-    """Everything is set in each transaction, so that it also holds behind a connection pooler."""
+    """The SQL that starts a transaction. Each transaction repeats the settings, in case of a connection pooler."""
 
     begin: str
     settings: str  # the workers of a cluster get these too
 
 
-# Plans are blind to parameters: a realm that the statistics have not seen yet would else count as empty, and be
-# scanned whole for every key looked up.
+# Plans ignore the parameters. Otherwise a realm that the statistics have not seen yet would count as empty, and be
+# scanned whole for every key that is looked up.
 _SETTINGS = (
     "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL random_page_cost = 1.1; SET LOCAL jit = off;"
     " SET LOCAL lock_timeout = '3s'"
@@ -42,7 +42,7 @@ _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _CHANGE = f"{_BEGIN}; SET LOCAL search_path = looptally; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _READ = _Opening("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = looptally", _SETTINGS)
 _WRITE = _Opening(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = on")
-_WRITE_LIGHTLY = _Opening(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
+_WRITE_NOT_DURABLY = _Opening(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
 _HOLD_LOCK = f"{_BEGIN}; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _TABLES = "FROM pg_class c WHERE c.relnamespace = to_regnamespace('looptally') AND c.relkind = 'r'"
 
@@ -75,7 +75,7 @@ class PostgresDatabase:
     def writing(
         self, realms: Collection[str] | None = None, *, durable: bool = True
     ) -> AbstractContextManager[Transaction]:
-        return self._statements("write", _WRITE if durable else _WRITE_LIGHTLY, realms)
+        return self._statements("write", _WRITE if durable else _WRITE_NOT_DURABLY, realms)
 
     def node_of(self, realm: str) -> int:
         return self._workers.node_of(realm) if self._workers else 0
@@ -176,7 +176,7 @@ class PostgresDatabase:
             return
         lent = self._connection(use, f"{opening.begin}; {citus.PASS_SETTINGS_ON}")
         with self._workers.serving(realms, lent) as connection, _committing(connection):
-            # Apart, since Citus sends its workers the whole text that a setting came in.
+            # The settings go in a call of their own, since Citus sends its workers the whole text of the call.
             connection.run(opening.settings)
             connection.run(citus.STOP_PASSING_ON)
             yield citus.RoutedStatements(connection, self._types)

@@ -67,7 +67,7 @@ class Statements:
         self.run(f"LOCK TABLE {table} IN ACCESS EXCLUSIVE MODE")
 
     def _within_chosen_realms(self, sql: str) -> str:
-        """On one server, the join says it all."""
+        """Narrow a statement to the realms in `$1`. On a single server the join does that already."""
         return sql
 
     def _execute(self, sql: str, parameters: Sequence[object]) -> psycopg.RawCursor[Row]:

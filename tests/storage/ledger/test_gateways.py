@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.support import otlp
+from tests.support.records import one_value
 from tests.support.sessions import Session
 from tests.support.transcripts import TranscriptFile, response, result, subagent_file, tool_use, user
 
@@ -115,7 +116,7 @@ def test_no_name_gets_in_through_a_tool_use_id(pipeline, claude, name):
 
 def largest_unit(pipeline):
     pipeline.store.catch_up()
-    return pipeline.store._read(lambda tx: tx.rows("SELECT MAX(length(members)) / 16 FROM units"))[0][0]
+    return one_value(pipeline.store, "SELECT MAX(length(members)) / 16 FROM units")
 
 
 @pytest.mark.parametrize("logs_first", [False, True])

@@ -8,9 +8,11 @@ from datetime import date, timedelta
 import pytest
 
 from looptally import config
-from storage.engines import sqlite
+from storage.records.reading import FreshRecords
 from storage.updating import units
+from storage.updating.erasure import Eraser
 from storage.updating.rebuilding import start_rebuild
+from storage.updating.updater import LedgerUpdater
 from tests.support import otlp
 from tests.support.captures import BASIC, CAPTURES, Capture
 from tests.support.commands import looptally, on_terminal
@@ -202,8 +204,7 @@ def test_only_one_session_is_ever_meant(db):
     assert totals(db)["requests"] == 3
 
 
-def test_bytes_that_a_reader_holds_are_reported_and_go_on_the_next_run(db, monkeypatch):
-    monkeypatch.setattr(sqlite, "_BUSY_SECONDS", 0.01)
+def test_bytes_that_a_reader_holds_are_reported_and_go_on_the_next_run(db):
     fill(db)
     command = ("forget", "--db", db, "--session", OLD, "--yes")
 
@@ -253,22 +254,23 @@ def test_a_session_known_only_live_comes_back_neither_by_a_fork_nor_by_a_resend(
 
 
 @pytest.mark.parametrize("erase", ["forget", "prune"])
-def test_a_rebuild_that_starts_meanwhile_hides_nothing_from_an_erasure(any_db, home, monkeypatch, erase):
+def test_a_rebuild_that_starts_meanwhile_hides_nothing_from_an_erasure(any_db, home, erase):
     session = Session(home / ".claude")
     for _ in range(40):
         session.turn(0)
     with Pipeline(any_db) as pipeline, Pipeline(any_db) as other:
         pipeline.import_history(home / ".claude")
-        step, steps = pipeline.store._updater.step, itertools.count()
+        database, steps = pipeline.store.database, itertools.count()
 
-        def step_and_wipe(*arguments):
-            if next(steps) == 1:
-                with other.store.database.writing() as tx:
-                    start_rebuild(tx, "default", from_nothing=True)
-            return step(*arguments)
+        class InterruptedUpdater(LedgerUpdater):
+            def step(self, *arguments):
+                if next(steps) == 1:
+                    with other.store.database.writing() as tx:
+                        start_rebuild(tx, "default", from_nothing=True)
+                return super().step(*arguments)
 
-        monkeypatch.setattr(pipeline.store._updater, "step", step_and_wipe)
-        getattr(pipeline.store, erase)(session.id if erase == "forget" else time.time_ns())
+        eraser = Eraser(database, InterruptedUpdater(database, FreshRecords()), whole_store=True, dry_run=False)
+        getattr(eraser, erase)("default", session.id if erase == "forget" else time.time_ns())
 
         assert list(pipeline.store.every_record("default")) == []
 
