@@ -7,8 +7,7 @@ from looptally.display import figures
 from looptally.display.names import notes_on_unkept
 from looptally.display.sheets import Sheet
 from looptally.display.text import counted
-from storage.reports.activity import Activity, ActivityFigures
-from storage.reports.counters import OUTPUTS
+from storage.reports.activity import OUTPUTS, Activity, ActivityFigures
 from storage.reports.parameters import ActivityQuery
 
 

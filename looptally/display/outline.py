@@ -9,8 +9,7 @@ from looptally.display.figures import duration, percent
 from looptally.display.sums import added_up
 from looptally.display.times import known_parts
 from looptally.display.wording import is_unanswered
-from storage.reports.loop_detail import LoopDetail
-from storage.reports.loop_work import CallDetail, Step, Subagent, ToolCallDetail
+from storage.reports.loop_detail import CallDetail, LoopDetail, Step, Subagent, ToolCallDetail
 from storage.reports.totals import Totals
 
 # A tool that was stopped with Esc ends a moment after its turn.

@@ -11,7 +11,7 @@ from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.filter.checks import OTHER
 from mapping.model.record import Drop
 from storage.ledger.dimensions import DIMENSIONS, WITHIN_LOOPS
-from storage.reports.loop_work import CallDetail, Subagent, ToolCallDetail
+from storage.reports.loop_detail import CallDetail, Subagent, ToolCallDetail
 from storage.reports.loops import Loop
 from storage.reports.parameters import Selection
 from storage.reports.totals import Figures, ToolCounts, Totals

@@ -3,22 +3,46 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import cache, partial
-from zoneinfo import ZoneInfo
+from functools import cache
+from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
+from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import DAY, MINUTE, SECOND
+from storage.ledger.dimensions import of_counter
 from storage.ledger.measures import Vector, total
-from storage.records.packing import DAY
-from storage.reports.counters import OUTPUTS, Growth, growths
+from storage.reports.counters import SeriesGrowth, counter_growth
 from storage.reports.parameters import PERIODS, ActivityQuery, Selection, selection_of
 from storage.reports.report import ReadContext, Report
 from storage.reports.time_ranges import period_keys
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import Key, grouped_rows, grouped_sums, in_order, whole_sums
 
-_Session = tuple[str, str]  # its realm and id
+_Session = tuple[str, str]  # the realm and the id
+
+
+class _Source(NamedTuple):
+    counter: str
+    attributes: Mapping[str, str] = {}
+    factor: int = 1
+
+
+_SOURCES = {
+    "active_ms": _Source("claude_code.active_time.total", factor=1000),
+    "lines_added": _Source("claude_code.lines_of_code.count", {"type": "added"}),
+    "lines_removed": _Source("claude_code.lines_of_code.count", {"type": "removed"}),
+    "commits": _Source("claude_code.commit.count"),
+    "pull_requests": _Source("claude_code.pull_request.count"),
+    "edits_accepted": _Source("claude_code.code_edit_tool.decision", {"decision": "accept"}),
+    "edits_rejected": _Source("claude_code.code_edit_tool.decision", {"decision": "reject"}),
+}
+OUTPUTS = tuple(_SOURCES)
+# The start of a session gives no figure, but shows that the session was active and sent its counters.
+_COUNTERS = sorted({"claude_code.session.count", *(source.counter for source in _SOURCES.values())})
+# Every time zone's periods begin on a quarter hour.
+_QUARTER_HOUR = 15 * MINUTE
 
 
 class ActivityFigures(TypedDict):
@@ -46,11 +70,11 @@ class Activity(ActivityFigures):
     pending: int
 
 
-class _Tally:
+class _ActivitySums:
     def __init__(self) -> None:
         self.people: set[str] = set()
         self.sessions: set[_Session] = set()
-        self.output: defaultdict[str | None, float] = defaultdict(float)
+        self.counters: defaultdict[str | None, float] = defaultdict(float)
 
     def note(self, values: Mapping[str, str | None]) -> None:
         if person := values.get("person"):
@@ -58,53 +82,55 @@ class _Tally:
         if session := values["session"]:
             self.sessions.add((values["realm"] or "", session))
 
-    def figures(self, sums: Vector, counted: set[_Session]) -> ActivityFigures:
-        uncounted = len(self.sessions - counted)
-        is_known = bool(self.output) or uncounted < len(self.sessions)
+    def figures(self, sums: Vector, with_counters: set[_Session]) -> ActivityFigures:
+        uncounted = len(self.sessions - with_counters)
+        is_known = bool(self.counters) or uncounted < len(self.sessions)
         return {
             "people": len(self.people) or None,
             "sessions": len(self.sessions),
             "uncounted_sessions": uncounted,
             "totals": totals_of(sums),
-            **{name: round(self.output.get(name, 0)) if is_known else None for name in OUTPUTS},  # type: ignore[typeddict-item]
+            **{name: round(self.counters.get(name, 0)) if is_known else None for name in OUTPUTS},  # type: ignore[typeddict-item]
         }
 
 
-def activity(view: ReadContext, query: ActivityQuery) -> Activity:
-    names, selection, wanted = query.group_by, selection_of(query), selection_of(query).dimensions()
-    whole, groups = _Tally(), defaultdict[Key, _Tally](_Tally)
+def activity(context: ReadContext, query: ActivityQuery) -> Activity:
+    tx, realms, names, selection = context.tx, context.realms, query.group_by, selection_of(query)
+    whole, groups = _ActivitySums(), defaultdict[Key, _ActivitySums](_ActivitySums)
 
-    def ingest_counts_of(values: Mapping[str, str | None]) -> tuple[_Tally, _Tally]:
+    def sums_for(values: Mapping[str, str | None]) -> tuple[_ActivitySums, _ActivitySums]:
         return whole, groups[tuple(map(values.get, names))]
 
     finer = list(dict.fromkeys([*names, "realm", "session", "person"]))
-    for key in grouped_rows(view.tx, view.realms, selection, finer, _count_of_facts):
+    for key in grouped_rows(tx, realms, selection, finer, _count_of_facts):
         values = dict(zip(finer, key, strict=True))
-        for tally in ingest_counts_of(values):
-            tally.note(values)
+        for each in sums_for(values):
+            each.note(values)
 
-    grown = growths(view.tx, view.realms, query, over_time=not set(names).isdisjoint(PERIODS))
-    asked_names = [name for name in dict.fromkeys([*names, *wanted]) if name not in (*PERIODS, "realm")]
-    of_sessions = _names_of_sessions(view, query, asked_names) if _lack_some(grown, asked_names) else {}
-    periods_at = cache(partial(_periods_at, query.zone))
-    for each in grown:
-        values = {"realm": each.realm, "session": each.session, **periods_at(each.time)}
-        values |= of_sessions.get((each.realm, each.session), {}) | each.names
-        if each.amount and all(values.get(name) in allowed for name, allowed in wanted.items()):
-            for tally in ingest_counts_of(values):
-                tally.note(values)
-                tally.output[each.output] += each.amount
+    step = MAX_TIME if set(names).isdisjoint(PERIODS) else _QUARTER_HOUR
+    grown, wanted = counter_growth(context, query, _COUNTERS, step=step), selection.dimensions()
+    needed = [name for name in dict.fromkeys([*names, *wanted]) if name not in (*PERIODS, "realm")]
+    periods_at = cache(lambda time: period_keys(datetime.fromtimestamp(time // SECOND, query.zone)))
+    for series, dimensions in zip(grown, _dimensions_of_counters(context, query, grown, needed), strict=True):
+        if not all(dimensions.get(name) in allowed for name, allowed in wanted.items()):
+            continue
+        figure = _figure_of(series)
+        for time, amount in series.amounts.items():
+            values = {"realm": series.realm, "session": series.session, **periods_at(time), **dimensions}
+            for each in sums_for(values) if amount else ():
+                each.note(values)
+                each.counters[figure] += amount * _SOURCES[figure].factor if figure else amount
 
-    counted = {(each.realm, each.session) for each in grown}
-    sums = dict.fromkeys(groups, total(())) | grouped_sums(view.tx, view.realms, selection, names)
+    with_counters = {(series.realm, series.session) for series in grown}
+    sums = dict.fromkeys(groups, total(())) | grouped_sums(tx, realms, selection, names)
     return {
-        **whole.figures(whole_sums(view.tx, view.realms, selection), counted),
+        **whole.figures(whole_sums(tx, realms, selection), with_counters),
         "groups": [
-            {"key": dict(zip(names, key, strict=True)), **groups[key].figures(sums[key], counted)}
+            {"key": dict(zip(names, key, strict=True)), **groups[key].figures(sums[key], with_counters)}
             for key in in_order(sums, names)
             if names
         ],
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
@@ -112,28 +138,32 @@ def _count_of_facts(table: str) -> str:
     return "SUM(s.facts)"
 
 
-def _periods_at(zone: ZoneInfo, time: int) -> dict[str, str]:
-    return period_keys(datetime.fromtimestamp(time // 10**9, zone))
+def _figure_of(series: SeriesGrowth) -> str | None:
+    for figure, source in _SOURCES.items():
+        if source.counter == series.name and source.attributes.items() <= series.attributes.items():
+            return figure
+    return None
 
 
-def _lack_some(grown: Sequence[Growth], names: Sequence[str]) -> bool:
-    return any(name not in each.names for name in names for each in grown)
-
-
-def _names_of_sessions(view: ReadContext, query: ActivityQuery, names: Sequence[str]) -> dict[_Session, dict[str, str]]:
-    """A counter knows no branch, and often no project. It takes the one under which its session did most."""
+def _dimensions_of_counters(
+    context: ReadContext, query: ActivityQuery, grown: Sequence[SeriesGrowth], names: Sequence[str]
+) -> list[dict[str, str]]:
+    """A counter has no branch, and often no project, so a series takes the one under which its session did most."""
+    own = [of_counter(series.attributes) for series in grown]
+    if all(name in dimensions for name in names for dimensions in own):
+        return own
     # Counters are sent after the work that they count. Whole days are also the quickest to read.
     around = Selection(since=rfc3339(max(query.start // DAY - 1, 0) * DAY), until=query.until, tz=query.tz)
     work: Counter[tuple[_Session, str, str]] = Counter()
-    groups = grouped_rows(view.tx, view.realms, around, ["realm", "session", *names], _count_of_facts)
+    groups = grouped_rows(context.tx, context.realms, around, ["realm", "session", *names], _count_of_facts)
     for (realm, session, *values), rows in groups.items():
         for name, value in zip(names, values, strict=True):
             if realm and session and value:
                 work[(realm, session), name, value] += sum(facts for (facts,) in rows)
-    found: defaultdict[_Session, dict[str, str]] = defaultdict(dict)
+    usual: defaultdict[_Session, dict[str, str]] = defaultdict(dict)
     for owner, name, value in sorted(work, key=lambda key: (-work[key], key)):
-        found[owner].setdefault(name, value)
-    return found
+        usual[owner].setdefault(name, value)
+    return [usual[series.realm, series.session] | dimensions for series, dimensions in zip(grown, own, strict=True)]
 
 
 ACTIVITY = Report(

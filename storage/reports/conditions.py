@@ -9,7 +9,7 @@ DIMENSION = "jsonb(d.body) ->> CAST(? AS TEXT)"
 
 
 def any_row(rest_of_select: str) -> str:
-    """Not EXISTS, for which PostgreSQL may read the whole table to spare a lookup for each row."""
+    """Return a test for a row. With EXISTS, PostgreSQL may read the whole table instead of looking each row up."""
     return f"(SELECT 1 FROM {rest_of_select} LIMIT 1) = 1"
 
 
@@ -26,7 +26,7 @@ class WhereClause:
         self.parameters += parameters
 
     def any_of(self, expression: str, values: Sequence[object], *expression_parameters: object) -> None:
-        """No values means no condition."""
+        """Require one of the values. An empty list adds no condition."""
         if values:
             self.add(f"{expression} IN ({', '.join('?' * len(values))})", *expression_parameters, *values)
 

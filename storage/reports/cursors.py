@@ -9,9 +9,9 @@ import msgspec
 from storage.reports.parameters import Paging, ParameterError
 
 T = TypeVar("T")
-Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
-Word = Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")]
+AsciiText = Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z")]
 
 
 def encode(*position: object) -> str:
@@ -33,7 +33,7 @@ def offset(paging: Paging) -> int:
 
 
 def page_of(items: Sequence[T], paging: Paging) -> tuple[list[T], str | None]:
-    """Page a list that was made whole."""
+    """Return one page of a complete list, and the cursor of the next page."""
     start = offset(paging)
     end = start + paging.limit
     return list(items[start:end]), encode(end) if end < len(items) else None

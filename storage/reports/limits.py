@@ -70,22 +70,22 @@ class Limits(TypedDict):
     pending: int
 
 
-def limits(view: ReadContext, query: LimitsQuery) -> Limits:
+def limits(context: ReadContext, query: LimitsQuery) -> Limits:
     now = min(query.end - 1, time.time_ns())
-    latest, hit = blocks_of(view, query)
+    latest, hit = blocks_of(context, query)
     return {
-        "windows": sorted(_open_windows(view, now), key=lambda window: window["realm"]),
+        "windows": sorted(_open_windows(context, now), key=lambda window: window["realm"]),
         "blocks": latest,
         "limit_hits": hit,
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
-def _open_windows(view: ReadContext, now: int) -> Iterator[Window]:
+def _open_windows(context: ReadContext, now: int) -> Iterator[Window]:
     for name, seconds in WINDOW_SECONDS.items():
         opened_after = now - seconds * SECOND
-        rows = view.tx.rows_of_each(
-            view.realms,
+        rows = context.tx.rows_of_each(
+            context.realms,
             "SELECT p.time, p.value, p.start FROM series s CROSS JOIN points p"
             " WHERE s.realm = ? AND s.session = '' AND s.name = ? AND jsonb(s.attributes) ->> CAST(? AS TEXT) = ?"
             " AND p.realm = s.realm AND p.series = s.id AND p.time > ? AND p.time <= ?"
@@ -97,25 +97,27 @@ def _open_windows(view: ReadContext, now: int) -> Iterator[Window]:
             by_realm[realm].append(_Reading(*reading))
         for realm, readings in by_realm.items():
             of_latest = [each for each in readings if each.window_start == readings[-1].window_start]
-            yield _window(view._replace(realms=[realm]), name, of_latest, now)
+            yield _window(context._replace(realms=[realm]), name, of_latest, now)
 
 
-def _window(view: ReadContext, name: str, readings: list[_Reading], now: int) -> Window:
+def _window(context: ReadContext, name: str, readings: list[_Reading], now: int) -> Window:
     reported, used, start = readings[-1]
     span = Interval(start, start + WINDOW_SECONDS[name] * SECOND)
     resets = [after for before, after in pairwise(readings) if before.percent - after.percent > _RESET_FALL_PERCENT]
+    # The pace is measured from the last reset, or else from the start of the window.
     base = resets[-1] if resets else _Reading(start, 0, start)
     elapsed, grown = now - base.time, max(used - base.percent, 0)
     has_pace = elapsed > 0 and (elapsed / span.length >= _PACE_AFTER_SHARE_OF_TIME or grown >= _PACE_AFTER_PERCENT)
     at_reset = used + grown * (span.end - now) / elapsed if has_pace else None
     runs_out = now + round(elapsed * (100 - used) / grown) if at_reset and used < 100 < at_reset else None
     so_far = Interval(min(span.start, now), now + 1)
-    by_project = grouped_sums(view.tx, view.realms, selection_of(so_far), ["project"])
-    whole = whole_sums(view.tx, view.realms, selection_of(so_far))
-    ranked = sorted(by_project.items(), key=lambda each: (-each[1][AT["cost"]], each[0][0] or ""))
+    groups = grouped_sums(context.tx, context.realms, selection_of(so_far), ["project"])
+    by_project = {project: sums for (project,), sums in groups.items()}
+    whole = whole_sums(context.tx, context.realms, selection_of(so_far))
+    ranked = sorted(by_project, key=lambda project: (-by_project[project][AT["cost"]], project or ""))
     return {
         "name": name,
-        "realm": view.realms[0],
+        "realm": context.realms[0],
         "start_time": rfc3339(span.start),
         "reset_time": rfc3339(span.end),
         "used_percent": used,
@@ -130,24 +132,24 @@ def _window(view: ReadContext, name: str, readings: list[_Reading], now: int) ->
                 "share": round(sums[AT["cost"]] / whole[AT["cost"]], 4) if sums[AT["cost"]] else None,
                 "totals": totals_of(sums),
             }
-            for (project,), sums in ranked[:_LISTED]
-            if sums[AT["requests"]]
+            for project in ranked[:_LISTED]
+            if (sums := by_project[project])[AT["requests"]]
         ],
-        "loops": list(_costliest_loops(view, so_far)),
+        "loops": list(_costliest_loops(context, so_far)),
     }
 
 
-def _costliest_loops(view: ReadContext, span: Interval) -> Iterator[Loop]:
-    """Each has the totals of its work within the span, since a long turn may have begun before it."""
-    realm, within = view.realms[0], "FROM facts WHERE realm = ? AND start >= ? AND start < ?"
-    for unit, id in view.tx.rows(
+def _costliest_loops(context: ReadContext, span: Interval) -> Iterator[Loop]:
+    """A loop's totals cover only its work within the span, since a long turn may have begun earlier."""
+    realm, within = context.realms[0], "FROM facts WHERE realm = ? AND start >= ? AND start < ?"
+    for unit, id in context.tx.rows(
         f"SELECT unit, loop {within} AND requests > 0 AND loop IS NOT NULL"
         " GROUP BY 1, 2 ORDER BY SUM(cost) DESC, 2 LIMIT ?",
         [realm, span.start, span.end, _LISTED],
     ):
         own = f"SELECT {', '.join(MEASURES)} {within} AND unit = ? AND loop = ?"
-        sums = total(view.tx.rows(own, [realm, span.start, span.end, unit, id]))
-        yield {**loop_in_unit(view.tx, realm, unit, id), "totals": totals_of(sums)}
+        sums = total(context.tx.rows(own, [realm, span.start, span.end, unit, id]))
+        yield {**loop_in_unit(context.tx, realm, unit, id), "totals": totals_of(sums)}
 
 
 LIMITS = Report(

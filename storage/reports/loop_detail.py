@@ -1,31 +1,251 @@
-"""One loop in full. It is folded again from its records, so its parts take no room in the store."""
+"""One loop in full. The loop is folded again from its records, so that its parts take no room in the store."""
 
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mapping.canonical import to_json
+from typing_extensions import TypedDict
+
+from mapping.canonical import rfc3339, to_json
+from mapping.claude_code.vocabulary import AGENT_TOOLS
+from mapping.model import record
 from storage.delivery import DEFAULT_REALM
 from storage.engines.protocol import EACH_REALM, Transaction
+from storage.ledger import intervals, measures
 from storage.ledger import loops as ledger_loops
-from storage.ledger.evidence import StoredRecord
+from storage.ledger.calls import Call
+from storage.ledger.dimensions import agent_of
+from storage.ledger.evidence import SOURCE_NAMES, StoredRecord
 from storage.ledger.fold import Ledger, fold
-from storage.ledger.links import links_of, loop_id
+from storage.ledger.links import SpanRef, links_of, loop_id, ref_of, text_link
+from storage.ledger.membership import SpanTree
+from storage.ledger.tool_calls import ToolCall
 from storage.prices.pricing import Pricing
 from storage.reports import cursors
 from storage.reports.causes import CallCauses, Cause, LoopCauses, ResultCost
-from storage.reports.loop_work import CallDetail, LoopWork, Subagent, ToolCallDetail
-from storage.reports.loops import Loop, describe, hex_id
+from storage.reports.loops import Loop, describe, hex_id, milliseconds
 from storage.reports.parameters import LoopLookup, NotFoundError
 from storage.reports.records import Event, Span
-from storage.reports.report import ReadContext, Report
+from storage.reports.report import ReadContext, Report, Timestamp
+from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
 from storage.updating.units import load_units
 
 _ID = re.compile(r"[0-9a-f]{16}")
 _START_OF_ID = re.compile(r"[0-9a-f]{8,15}")
-
-
 _COSTLIEST_RESULTS = 5
+
+
+class Interval(TypedDict):
+    start_time: Timestamp
+    end_time: Timestamp
+    duration_ms: float
+
+
+class Step(TypedDict):
+    """`time` is when it ended or was seen. `start_time` is null without a span. `parent_id` names a tool call."""
+
+    id: str
+    parent_id: str | None
+    subagent_id: str | None
+    span_id: str | None
+    time: Timestamp
+    start_time: Timestamp | None
+    duration_ms: float | None
+    outcome: str
+    error_type: str | None
+    sources: list[str]
+    record_ids: list[str]
+
+
+class CallDetail(Step):
+    request_id: str | None
+    model: str | None
+    query_source: str | None
+    status_code: int | None
+    attempts: int | None
+    stop_reason: str | None
+    first_token_ms: int | None
+    tokens: Tokens
+    cost: Cost
+    price_version: str | None
+    gaps: dict[str, int]
+
+
+class ToolCallDetail(Step):
+    """`permission_wait` is null when nobody is known to have been asked. With no spans, the intervals are estimates."""
+
+    tool_use_id: str | None
+    asked_by: str | None
+    name: str
+    mcp: str | None
+    skill: str | None
+    decided_by: str | None
+    permission_wait: Interval | None
+    execution: Interval | None
+    may_include_wait: bool
+    execution_ms: int | None
+
+
+class Subagent(TypedDict):
+    """Its own spend, without that of the subagents it launched. `launched_by` names a tool call."""
+
+    id: str
+    name: str | None
+    launched_by: str | None
+    totals: Totals
+
+
+_Item = Call | ToolCall
+
+
+class _LoopSteps:
+    """The calls, tool calls and subagents of one loop, and which of them launched which."""
+
+    def __init__(self, loop: ledger_loops.Loop, tree: SpanTree) -> None:
+        self.tools = [tool for tool in loop.tools if not tool.is_lost]
+        self._calls, self._tree = loop.calls, tree
+        self._above: dict[SpanRef, ToolCall | None] = {
+            ref_of(tool.observations[0].record): tool for tool in self.tools if tool.has_wrapper
+        }
+        items: list[_Item] = [*loop.calls, *self.tools]
+        self._ids = _lasting_ids(items)
+        self._parents = {item: self._tool_above(item) for item in items}
+        self._launchers = self._find_launchers(items)
+        self._agent_of_launcher = {tool: agent for agent, tool in self._launchers.items()}
+        self._subagents: dict[_Item, str | None] = {}
+        for item in items:
+            self._subagents[item] = agent = self._subagent_of(item)
+            self._parents[item] = self._parents[item] or self._launchers.get(agent or "")
+
+    def call(self, call: Call) -> CallDetail:
+        fields, vector = call.fields, measures.of_call(call)
+        step = self._step(call, call.span)
+        if step["duration_ms"] is None:
+            step["duration_ms"] = fields.duration_ms
+        return {
+            **step,
+            "request_id": fields.request_id,
+            "model": call.model,
+            "query_source": fields.query_source,
+            "status_code": fields.status_code,
+            "attempts": fields.attempts,
+            "stop_reason": fields.stop_reason,
+            "first_token_ms": fields.first_token_ms,
+            "tokens": tokens_of(vector),
+            "cost": cost_of(vector),
+            "price_version": call.price_version,
+            "gaps": gaps_of(vector),
+        }
+
+    def tool_call(self, tool: ToolCall) -> ToolCallDetail:
+        return {
+            **self._step(tool, tool.parts.get(record.TOOL)),
+            "tool_use_id": tool.id,
+            "asked_by": self._ids.get(tool.asked_by) if tool.asked_by else None,
+            "name": tool.name,
+            "mcp": tool.fields.mcp_server,
+            "skill": tool.fields.skill,
+            "decided_by": tool.decided_by,
+            "permission_wait": _interval(tool.wait),
+            "execution": _interval(tool.execution) if tool.execution_ms is not None else None,
+            "may_include_wait": tool.may_include_wait,
+            "execution_ms": tool.execution_ms,
+        }
+
+    def subagents(self) -> list[Subagent]:
+        members: dict[str, list[_Item]] = {}
+        for item, agent in self._subagents.items():
+            if agent:
+                members.setdefault(agent, []).append(item)
+        return [self._subagent(agent, items) for agent, items in members.items()]
+
+    def _subagent(self, agent: str, items: list[_Item]) -> Subagent:
+        launcher = self._launchers.get(agent) or self._parents[items[0]]
+        names = (agent_of(item) for item in items if isinstance(item, Call))
+        vectors = (
+            measures.of_call(item) if isinstance(item, Call) else measures.of_tool_call(item, item.outcome)
+            for item in items
+        )
+        return {
+            "id": agent,
+            "name": (launcher and launcher.fields.agent_name) or next(filter(None, names), None),
+            "launched_by": self._ids[launcher] if launcher else None,
+            "totals": totals_of(measures.total(vectors)),
+        }
+
+    def _step(self, item: _Item, own_span: StoredRecord | None) -> Step:
+        parent, span = self._parents[item], own_span.record if own_span else None
+        return {
+            "id": self._ids[item],
+            "parent_id": self._ids[parent] if parent and parent is not item else None,
+            "subagent_id": self._subagents[item],
+            "span_id": span.span_id.hex() if span else None,
+            "time": rfc3339(item.time),
+            "start_time": rfc3339(span.time) if span else None,
+            "duration_ms": milliseconds(span.end - span.time) if span else None,
+            "outcome": item.outcome,
+            "error_type": item.fields.error_type,
+            "sources": [SOURCE_NAMES[source] for source in sorted(item.sources)],
+            "record_ids": [hex_id(stored.digest) for stored in _evidence(item)],
+        }
+
+    def _tool_above(self, item: _Item) -> ToolCall | None:
+        """Return the nearest tool call among the ancestors of the item's span, and remember the way there."""
+        if not item.observations or not (span := item.observations[0].record).end:
+            return None
+        path: dict[SpanRef, None] = {}
+        ref = self._tree.parents.get(ref_of(span))
+        while ref and ref not in self._above and ref not in path:
+            path[ref] = None
+            ref = self._tree.parents.get(ref)
+        found = self._above.get(ref) if ref else None
+        self._above.update(dict.fromkeys(path, found))
+        return found
+
+    def _find_launchers(self, items: list[_Item]) -> dict[str, ToolCall]:
+        by_use_id: dict[str | None, ToolCall] = {tool.id: tool for tool in self.tools if tool.id}
+        launchers = {agent: tool for tool in self.tools if (agent := tool.fields.launched_agent)}
+        for item in items:
+            fields, above = item.fields, self._parents[item]
+            launcher = by_use_id.get(fields.launched_by) or (above if above and above.name in AGENT_TOOLS else None)
+            if launcher and (agent := fields.agent_id):
+                launchers.setdefault(agent, launcher)
+        return launchers
+
+    def _subagent_of(self, item: _Item) -> str | None:
+        """Old clients give a subagent no id, so its launcher, or else its type, stands in."""
+        above = self._parents[item]
+        if agent := item.fields.agent_id:
+            return str(agent)
+        if above and above.name in AGENT_TOOLS:
+            return self._agent_of_launcher.get(above) or self._ids[above]
+        if isinstance(item, Call):
+            return agent_of(item) if (item.fields.query_source or "").startswith("agent") else None
+        return self._subagents.get(item.asked_by) if item.asked_by else None
+
+
+def _evidence(item: _Item) -> list[StoredRecord]:
+    if item.observations or isinstance(item, Call) or item.asked_by is None:
+        return item.observations
+    return item.asked_by.observations[-1:]
+
+
+def _lasting_ids(items: list[_Item]) -> dict[_Item, str]:
+    """Prefer the client's id for a request or tool use, since the best record changes as more records arrive."""
+    ids: dict[str, _Item] = {}
+    for number, item in enumerate(items):
+        native = item.fields.request_id if isinstance(item, Call) else item.id
+        choices = [text_link(native)] if native else []
+        choices += [*(each.digest for each in item.observations[:1]), text_link(f"{native} {number}")]
+        ids[next(id for id in map(hex_id, choices) if id not in ids)] = item
+    return {item: id for id, item in ids.items()}
+
+
+def _interval(interval: intervals.Interval | None) -> Interval | None:
+    if interval is None:
+        return None
+    start, end = interval
+    return {"start_time": rfc3339(start), "end_time": rfc3339(end), "duration_ms": milliseconds(end - start)}
 
 
 class ExplainedCall(CallDetail, CallCauses):
@@ -41,7 +261,7 @@ class CostlyResult(ResultCost):
     name: str
 
 
-class _Found(NamedTuple):
+class _FoundLoop(NamedTuple):
     realm: str
     unit: int
     ledger: Ledger
@@ -62,32 +282,30 @@ class LoopDetail(Loop):
     pending: int
 
 
-def loop_detail(view: ReadContext, query: LoopLookup) -> LoopDetail:
-    id = query.id
-    start = cursors.offset(query)
-    realm, unit, ledger, loop = _find(
-        view.tx, view.realms, _whole_id(view.tx, view.realms, id) if _START_OF_ID.fullmatch(id) else id
-    )
-    work = LoopWork(loop, ledger.tree)
-    why = LoopCauses(view.tx, realm, unit, loop_id(realm, loop.summary.link))
+def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
+    tx, start = context.tx, cursors.offset(query)
+    id = _whole_id(tx, context.realms, query.id) if _START_OF_ID.fullmatch(query.id) else query.id
+    realm, unit, ledger, loop = _find(tx, context.realms, id)
+    steps = _LoopSteps(loop, ledger.tree)
+    causes = LoopCauses(context.tx, realm, unit, loop_id(realm, loop.summary.link))
     tool_calls: list[ExplainedToolCall] = [
-        {**work.tool_call(tool), "result": why.of_result(tool)} for tool in work.tools
+        {**steps.tool_call(tool), "result": causes.of_result(tool)} for tool in steps.tools
     ]
     spans = [stored for stored in loop.group.members if stored.record.end]
     events = [stored for stored in loop.group.members if not stored.record.end]
-    longest = max(len(loop.calls), len(work.tools), len(spans), len(events))
+    longest = max(len(loop.calls), len(steps.tools), len(spans), len(events))
     page = slice(start, start + query.limit)
     return {
-        **describe(view.tx, [(realm, loop.summary)])[0],
-        "causes": why.of_loop(),
+        **describe(context.tx, [(realm, loop.summary)])[0],
+        "causes": causes.of_loop(),
         "costliest_results": _costliest(tool_calls),
-        "calls": [{**work.call(call), **why.of_call(call)} for call in loop.calls[page]],
+        "calls": [{**steps.call(call), **causes.of_call(call)} for call in loop.calls[page]],
         "tool_calls": tool_calls[page],
-        "subagents": work.subagents()[page],
+        "subagents": steps.subagents()[page],
         "spans": [_canonical(stored) for stored in spans[page]],
         "events": [_canonical(stored) for stored in events[page]],
         "next_cursor": cursors.encode(page.stop) if page.stop < longest else None,
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
@@ -117,8 +335,8 @@ def _number(id: str) -> int:
     return int.from_bytes(bytes.fromhex(id), signed=True)
 
 
-def _find(tx: Transaction, realms: Sequence[str], id: str) -> _Found:
-    """An id is one of the loop's links, so it still leads there after the loop has merged and taken another id."""
+def _find(tx: Transaction, realms: Sequence[str], id: str) -> _FoundLoop:
+    """An id is made from one of the loop's links, so an old id still resolves after a merge."""
     # The default realm may have been moved into another since the id was shown.
     shown_in = [*((realm, realm) for realm in realms), *((realm, DEFAULT_REALM) for realm in realms)]
     sought = [(realm, loop_id(former, _number(id))) for realm, former in dict.fromkeys(shown_in) if _ID.fullmatch(id)]
@@ -129,7 +347,9 @@ def _find(tx: Transaction, realms: Sequence[str], id: str) -> _Found:
         units = [unit for *key, unit in linked if key == [realm, link]]
         pricing = Pricing(tx, realm, stored_only=True)
         ledgers = {unit.id: fold(unit.members, pricing) for unit in load_units(tx, realm, units)}
-        candidates = [_Found(realm, unit, ledger, loop) for unit, ledger in ledgers.items() for loop in ledger.loops]
+        candidates = [
+            _FoundLoop(realm, unit, ledger, loop) for unit, ledger in ledgers.items() for loop in ledger.loops
+        ]
         matches = [each for each in candidates if each.loop.summary.link == link]
         if matches := matches or [each for each in candidates if _has_link(each.loop, link)]:
             return matches[0]

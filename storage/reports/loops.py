@@ -8,7 +8,8 @@ import msgspec
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from storage.engines.protocol import EACH_REALM, Transaction
+from mapping.model.durations import DAY, MILLISECOND, MINUTE, SECOND
+from storage.engines.protocol import EACH_REALM, Transaction, unindexed
 from storage.ledger.links import loop_id, text_link
 from storage.ledger.loops import LoopSummary, tag
 from storage.ledger.measures import AT, OUTCOMES
@@ -22,10 +23,10 @@ from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_rati
 
 State = Literal["running", "ended", "unknown"]
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
-# The client sends a turn's root up to five seconds after its last event.
-_ROOT_MAY_COME = 10 * 10**9
-_GIVEN_UP_AFTER = 30 * 60 * 10**9
-_LONGEST_TURN = 7 * 24 * 3600 * 10**9  # how far back `by_step` looks for a turn's start
+# The client sends a turn's root span up to five seconds after its last event.
+_ROOT_SPAN_DELAY = 10 * SECOND
+_ABANDONED_AFTER = 30 * MINUTE
+_LONGEST_TURN = 7 * DAY  # how far back `by_step` looks for a turn's start
 _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
@@ -81,24 +82,24 @@ def hex_id(number: int) -> str:
     return number.to_bytes(8, signed=True).hex()
 
 
-def loops(view: ReadContext, query: LoopsQuery) -> Loops:
+def loops(context: ReadContext, query: LoopsQuery) -> Loops:
     column = _SORT_COLUMNS[query.sort]
-    after = cursors.decode(query.cursor, tuple[str, cursors.Whole, cursors.Whole])
+    after = cursors.decode(query.cursor, tuple[str, cursors.Int64, cursors.Int64])
     if after and after[0] != query.sort:
         raise ParameterError("cursor", "belongs to another sort")
-    # Adding zero keeps the planner off the sorted index, where a session's few loops are the shorter way.
-    value, first_seen = (f"{name} + 0" if query.session else name for name in (column, "first_seen"))
+    # Sorting a session's few loops is quicker than walking the sorted index.
+    value, first_seen = (unindexed(name) if query.session else name for name in (column, "first_seen"))
     where = _conditions(query, first_seen)
     if after:
         where.add(f"({value}, id) < (?, ?)", *after[1:])
     select = f"SELECT {column}, id, summary FROM loops WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
-    found = view.tx.rows_of_each(view.realms, select, [*where.parameters, query.limit + 1])
+    found = context.tx.rows_of_each(context.realms, select, [*where.parameters, query.limit + 1])
     rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)
     page = rows[: query.limit]
     return {
-        "items": describe(view.tx, [(realm, _decode_summary(summary)) for _, _, realm, summary in page]),
+        "items": describe(context.tx, [(realm, _decode_summary(summary)) for _, _, realm, summary in page]),
         "next_cursor": cursors.encode(query.sort, *page[-1][:2]) if len(rows) > len(page) else None,
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
@@ -106,7 +107,7 @@ def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
     where = WhereClause()
     where.add("realm = ?", EACH_REALM)
     if query.since or query.until:
-        earliest = query.start - _LONGEST_TURN * bool(query.by_step)
+        earliest = query.start - _LONGEST_TURN if query.by_step else query.start
         where.add(f"{first_seen} >= ? AND {first_seen} <= ?", earliest, query.end - 1)
     where.any_of("scope", [text_link(session) for session in query.session])
     wanted: dict[str, Sequence[str]] = {**query.dimensions(), "kind": query.kind, "gap": query.gap}
@@ -122,6 +123,7 @@ def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
                 where.add(f"({tagged} OR {any_row(_HOLES_OF_LOOP)})", *tags, EACH_REALM)
             else:
                 where.add(f"({tagged})", *tags)
+    # With `by_step`, the matching step itself must have waited, which is checked below.
     a_step_waited = query.by_step and query.waited
     for name, is_wanted in (("work", query.worked), ("waited", None if a_step_waited else query.waited)):
         if is_wanted is not None:
@@ -137,11 +139,11 @@ def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
 
 
 def _with_matching_step(where: WhereClause, query: LoopsQuery) -> None:
-    """Look among the very facts that the other reports count, so that a count leads to its loops."""
+    """Search the same facts that the other reports count, so that a count links to exactly its loops."""
     step = WhereClause()
     step.add("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
-    # Adding zero keeps the planner off the index of time, since a unit's few facts are quicker.
-    step.add("s.start + 0 >= ? AND s.start + 0 <= ?", query.start, query.end - 1)
+    # Reading a unit's few facts is quicker than the index of times.
+    step.add(f"{unindexed('s.start')} BETWEEN ? AND ?", query.start, query.end - 1)
     step.any_of("s.tool", query.tool)
     step.any_of("s.outcome", query.outcome)
     if query.waited:
@@ -157,7 +159,7 @@ def describe(tx: Transaction, in_realms: Sequence[tuple[str, LoopSummary]]) -> l
 
 
 def _lost_in(realm: str, summary: LoopSummary, found: Sequence[Loss]) -> int:
-    """A hole that ends with a loop's own prompt took nothing of that loop."""
+    """Count the lost events that may be the loop's. Events lost before its prompt belong to an earlier loop."""
     hole, outage = {"realm": realm, "session": summary.session}, {"realm": realm}
     return sum(
         loss.events
@@ -204,21 +206,21 @@ def _time(time: TurnTime) -> Time:
 
 
 def milliseconds(nanoseconds: int) -> float:
-    return round(nanoseconds / 1e6, 3)
+    return round(nanoseconds / MILLISECOND, 3)
 
 
 def _state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
-    """Only a root proves an end. Without one, this is read from what came last and how long ago."""
+    """Only a root span proves an end. Without one, the state is inferred from the last record and its age."""
     if summary.interval:
         return "ended"
     quiet = time.time_ns() - summary.last_seen
-    if abs(quiet) < _ROOT_MAY_COME:
+    if abs(quiet) < _ROOT_SPAN_DELAY:
         return "running"
     if summary.outcome or (summary.kind == "command" and not summary.measures[AT["requests"]]):
         return "ended"
     # Events give no stop reason, so a last answer looks like a response whose tool call waits for permission.
     at_rest: State = "ended" if summary.answered else "unknown"
-    if not 0 < quiet < _GIVEN_UP_AFTER:
+    if not 0 < quiet < _ABANDONED_AFTER:
         return at_rest
     followed = summary.session and tx.rows(
         "SELECT 1 FROM loops WHERE realm = ? AND scope = ? AND extent_end > ? AND extent_start > ? LIMIT 1",

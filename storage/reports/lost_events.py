@@ -13,7 +13,7 @@ from storage.updating.rollups import DAY_WIDTH
 
 
 class Loss(NamedTuple):
-    """Nobody knows whose events an outage took, or how many. So an outage has only its realm, and counts as one."""
+    """A hole or an outage. The sessions and events of an outage are unknown, so an outage counts as one event."""
 
     first: int
     last: int
@@ -22,7 +22,7 @@ class Loss(NamedTuple):
 
 
 def losses(tx: Transaction, realms: Sequence[str], selection: Selection, dimensions: Sequence[str] = ()) -> list[Loss]:
-    """A hole belongs to all the work of its session, so it comes once for each value of the dimensions there."""
+    """A hole may concern any work of its session, so a hole is listed once for each of the session's groups."""
     where, tables = WhereClause(), "holes h"
     where.add("h.realm = ? AND h.first <= ? AND h.last >= ?", EACH_REALM, selection.end - 1, selection.start)
     where.any_of("h.scope", [text_link(session) for session in selection.session])

@@ -46,7 +46,7 @@ def single(help: str, default: Any = MISSING, *, ge: int | None = None, le: int 
 
 
 def repeated(help: str, *, most: int = 100) -> Any:
-    """Each value is a clause of one statement, whose depth the engine limits."""
+    """Declare a list. Its length is bounded, since each value becomes a clause, and SQLite limits their depth."""
     return field(default_factory=list, metadata={"help": help, "most": most})
 
 
@@ -64,7 +64,7 @@ def _limit(default: int, help: str = "The most items on a page") -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Query:
-    """Making one raises ParameterError."""
+    """The parameter that every report takes. Making a query with a bad value raises ParameterError."""
 
     realm: list[str] = repeated("A realm, of those that the token may read")
 
@@ -104,7 +104,7 @@ class Range(Query):
     now: int = field(default_factory=time.time_ns)
     zone: ZoneInfo = field(init=False)
     start: int = field(init=False)
-    end: int = field(init=False)  # not included, so it may be one more than a store can hold
+    end: int = field(init=False)  # exclusive, so the end may be one past the latest time that a store can hold
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,6 +149,7 @@ def _with_filters(names: Collection[str]) -> type:
     return make_dataclass("Filtered", filters, bases=(_ByLabel,), frozen=True, kw_only=True)
 
 
+# A type checker cannot follow a base class that is made at run time.
 if TYPE_CHECKING:
     _ByDimension = _ByLabel
     _ByDimensionOfActivity = _ByLabel
@@ -176,7 +177,7 @@ class Selection(_ByDimension):
 
 
 def selection_of(query: Range) -> Selection:
-    """Return the range and the filters of another question."""
+    """Return only the range and the filters of a query."""
     shared = Selection.parameters().keys() & query.parameters().keys()
     return Selection(now=query.now, **{name: getattr(query, name) for name in shared})
 

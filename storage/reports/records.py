@@ -1,13 +1,12 @@
-"""The records themselves, their identity report and their conflicts."""
+"""The stored records themselves: their list, how many were duplicates, and the keys under which they conflict."""
 
-from typing import Any, Literal, NotRequired, cast
+from typing import Any, Literal, NamedTuple, NotRequired, cast
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import to_json
 from mapping.filter.checks import MAX_TIME
 from storage.engines.protocol import EACH_REALM, Transaction
-from storage.ledger.evidence import StoredRecord
 from storage.records import reading
 from storage.reports import cursors
 from storage.reports.parameters import IdentityQuery, Paging, RecordsQuery
@@ -15,7 +14,13 @@ from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.status import ledger_counts
 
 _VARIANTS_SHOWN = 20
-_Position = tuple[cursors.Whole, cursors.Whole, cursors.Word, cursors.Count]
+
+
+class _RecordCursor(NamedTuple):
+    time: cursors.Int64
+    digest: cursors.Int64
+    realm: cursors.AsciiText
+    copy: cursors.Count  # a record with no key is listed once for each copy
 
 
 class _Envelope(TypedDict):
@@ -109,29 +114,28 @@ class Conflicts(TypedDict):
     pending: int
 
 
-def list_records(view: ReadContext, query: RecordsQuery) -> Records:
-    # A position is a record, its realm, and the copy of it to go on with.
-    beginning = (query.start, -MAX_TIME - 1, "", 0)
-    first: _Position = max(cursors.decode(query.cursor, _Position) or beginning, beginning)
-    before = (first[0], first[1] - 1) if first[1] > -MAX_TIME - 1 else (first[0] - 1, MAX_TIME)
-    # Each realm may hold the record of the position, and one more than a page shows that there is a next.
-    scanned = reading.scan_visible(view.tx, view.realms, before, query.end, query.limit + 1 + len(view.realms))
-    found = [(stored.address, realm, stored) for realm, stored in scanned if (*stored.address, realm) >= first[:3]]
+def list_records(context: ReadContext, query: RecordsQuery) -> Records:
+    beginning = _RecordCursor(query.start, -MAX_TIME - 1, "", 0)
+    first: _RecordCursor = max(cursors.decode(query.cursor, _RecordCursor) or beginning, beginning)
+    first_record = (first.time, first.digest, first.realm)
+    just_before = (first.time, first.digest - 1) if first.digest > beginning.digest else (first.time - 1, MAX_TIME)
+    # Each realm may hold the cursor's record, and one more than a page shows that there is a next page.
+    most = query.limit + 1 + len(context.realms)
+    scanned = reading.scan_visible(context.tx, context.realms, just_before, query.end, most)
     items: list[Record] = []
-    for ref, realm, stored in found:
-        for copy in range(first[3] if (*ref, realm) == first[:3] else 0, _times_shown(stored)):
+    for realm, stored in scanned:
+        if (position := (*stored.address, realm)) < first_record:
+            continue
+        times_listed = stored.copies if stored.record.identity == "unavailable" else 1
+        for copy in range(first.copy if position == first_record else 0, times_listed):
             if len(items) == query.limit:
-                return {"items": items, "next_cursor": cursors.encode(*ref, realm, copy), "pending": view.pending}
+                return {"items": items, "next_cursor": cursors.encode(*position, copy), "pending": context.pending}
             items.append(cast(Record, to_json(stored.record) | {"realm": realm}))
-    return {"items": items, "next_cursor": None, "pending": view.pending}
+    return {"items": items, "next_cursor": None, "pending": context.pending}
 
 
-def _times_shown(stored: StoredRecord) -> int:
-    return stored.copies if stored.record.identity == "unavailable" else 1
-
-
-def identity(view: ReadContext, query: IdentityQuery) -> Identity:
-    counts = ledger_counts(view.tx, view.realms)
+def identity(context: ReadContext, query: IdentityQuery) -> Identity:
+    counts = ledger_counts(context.tx, context.realms)
     consistent, duplicate, conflicting, conflicting_keys, unavailable = (
         sum(counts[f"{kind}.{name}"] for kind in ([query.kind] if query.kind else ["span", "event"]))
         for name in ("consistent", "duplicate", "conflicting", "conflicting_keys", "unavailable")
@@ -148,14 +152,14 @@ def identity(view: ReadContext, query: IdentityQuery) -> Identity:
         "identity_state": (
             "conflicting" if conflicting else "unavailable" if unavailable else "consistent" if consistent else "empty"
         ),
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
-def conflicts(view: ReadContext, query: Paging) -> Conflicts:
-    after = cursors.decode(query.cursor, tuple[cursors.Whole, cursors.Whole, cursors.Word])
-    found = view.tx.rows_of_each(
-        view.realms,
+def conflicts(context: ReadContext, query: Paging) -> Conflicts:
+    after = cursors.decode(query.cursor, tuple[cursors.Int64, cursors.Int64, cursors.AsciiText])
+    found = context.tx.rows_of_each(
+        context.realms,
         "SELECT time, digest, refs FROM conflicts WHERE realm = ? AND (time, digest, realm) < (?, ?, ?)"
         " ORDER BY time DESC, digest DESC LIMIT ?",
         [EACH_REALM, *(after or (MAX_TIME, MAX_TIME, "~")), query.limit + 1],
@@ -163,9 +167,9 @@ def conflicts(view: ReadContext, query: Paging) -> Conflicts:
     rows = sorted(((time, digest, realm, refs) for realm, time, digest, refs in found), reverse=True)
     page = rows[: query.limit]
     return {
-        "items": [_conflict(view.tx, realm, refs) for _, _, realm, refs in page],
+        "items": [_conflict(context.tx, realm, refs) for _, _, realm, refs in page],
         "next_cursor": cursors.encode(*page[-1][:3]) if len(rows) > len(page) else None,
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 

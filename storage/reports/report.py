@@ -11,7 +11,7 @@ from storage.reports.parameters import Query
 
 
 class _DateTimeFormat:
-    """Gives a text its format in the OpenAPI document. This is pydantic's hook, and needs no import of it."""
+    """Gives a text its format in the OpenAPI document. The hook works without importing pydantic."""
 
     def __get_pydantic_json_schema__(self, schema: object, handler: Callable[[object], dict[str, Any]]) -> object:
         return handler(schema) | {"format": "date-time"}
@@ -27,7 +27,7 @@ class ForwardStatus(TypedDict):
     sent_spans: int  # by this process
     rejected_spans: int  # by this process: the destination will never take them
     counted_since: Timestamp  # the start of this process
-    last_error: str | None  # null once it works again
+    last_error: str | None  # null once forwarding works again
 
 
 class Rejections(NamedTuple):

@@ -1,4 +1,4 @@
-"""Sessions, the latest or the dearest first, with their totals in the range."""
+"""Sessions, the latest or the costliest first, with their totals in the range."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,14 +8,14 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from storage.engines.protocol import EACH_REALM, Row, Transaction
+from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
 from storage.ledger.links import text_link
 from storage.ledger.measures import total
 from storage.reports import cursors
 from storage.reports.conditions import WhereClause, any_row
-from storage.reports.counters import increases
+from storage.reports.counters import counter_growth
 from storage.reports.lost_events import with_lost_events
-from storage.reports.parameters import MAX_LIMIT, CountersQuery, SessionsQuery
+from storage.reports.parameters import MAX_LIMIT, SessionsQuery
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Figures, figures_of
 from storage.reports.usage import grouped_rows, grouped_sums
@@ -41,8 +41,8 @@ class Sessions(TypedDict):
     pending: int
 
 
-class _Active(NamedTuple):
-    """In the order of the list."""
+class _ActiveSession(NamedTuple):
+    """The fields are in the order by which the list is sorted."""
 
     last: int
     session: str
@@ -50,53 +50,53 @@ class _Active(NamedTuple):
     first: int
 
 
-def sessions(view: ReadContext, query: SessionsQuery) -> Sessions:
-    page, next_cursor = (_dearest if query.sort == "cost" else _latest)(view, query)
+def sessions(context: ReadContext, query: SessionsQuery) -> Sessions:
+    page, next_cursor = (_costliest if query.sort == "cost" else _latest)(context, query)
     return {
-        "items": list(_described(view.tx, query, page)) if page else [],
+        "items": list(_described(context, query, page)) if page else [],
         "next_cursor": next_cursor,
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
-def _latest(view: ReadContext, query: SessionsQuery) -> tuple[list[_Active], str | None]:
-    after = cursors.decode(query.cursor, tuple[cursors.Whole, cursors.Word, cursors.Word])
-    rows = sorted(_active(view, query, after), reverse=True)
+def _latest(context: ReadContext, query: SessionsQuery) -> tuple[list[_ActiveSession], str | None]:
+    after = cursors.decode(query.cursor, tuple[cursors.Int64, cursors.AsciiText, cursors.AsciiText])
+    rows = sorted(_active(context, query, after), reverse=True)
     page = rows[: query.limit]
-    return page, cursors.encode(*page[-1][:3]) if len(rows) > len(page) else None
+    return page, cursors.encode(page[-1].last, page[-1].session, page[-1].realm) if len(rows) > len(page) else None
 
 
-def _active(view: ReadContext, query: SessionsQuery, after: Row | None) -> list[_Active]:
+def _active(context: ReadContext, query: SessionsQuery, after: Row | None) -> list[_ActiveSession]:
     """Walk the sessions from the latest, and stop at a full page."""
     if query.start >= query.end:
         return []
-    # Adding zero keeps the planner off the sorted index, where a few named sessions are the shorter way.
-    last = "a.last + 0" if query.session else "a.last"
+    # Looking up a few named sessions is quicker than walking the index of times.
+    last = unindexed("a.last") if query.session else "a.last"
     where = WhereClause()
     where.add(f"a.realm = ? AND {last} >= ? AND a.first <= ?", EACH_REALM, query.start, query.end - 1)
     where.any_of("a.id", [text_link(session) for session in query.session])
     if after:
-        where.add(f"{last} <= ? AND (a.last + 0, a.session, a.realm) < (?, ?, ?)", after[0], *after)
+        where.add(f"{last} <= ? AND ({unindexed('a.last')}, a.session, a.realm) < (?, ?, ?)", after[0], *after)
     if query.since and query.until:
-        # A session may have rested for the whole range.
+        # A session that began before the range and ended after it may have been idle throughout.
         meanwhile = "p.realm = ? AND p.session = a.session AND p.last >= ? AND p.first <= ?"
         where.add(any_row(f"session_activity p WHERE {meanwhile}"), EACH_REALM, query.start, query.end - 1)
     if query.dimensions():
         _with_matching_work(where, query)
     select = f"SELECT a.last, a.session, a.first FROM sessions a WHERE {where} ORDER BY {last} DESC, a.session DESC"
-    rows = view.tx.rows_of_each(view.realms, f"{select} LIMIT {query.limit + 1}", where.parameters)
-    return [_Active(last, session, realm, first) for realm, last, session, first in rows]
+    rows = context.tx.rows_of_each(context.realms, f"{select} LIMIT {query.limit + 1}", where.parameters)
+    return [_ActiveSession(last, session, realm, first) for realm, last, session, first in rows]
 
 
-def _dearest(view: ReadContext, query: SessionsQuery) -> tuple[list[_Active], str | None]:
-    """Of the sessions with any work in the range. An unknown cost comes last."""
-    parts = grouped_rows(view.tx, view.realms, query, ("realm", "session"), lambda table: "SUM(s.cost)")
+def _costliest(context: ReadContext, query: SessionsQuery) -> tuple[list[_ActiveSession], str | None]:
+    """Rank the sessions that did any work in the range. An unknown cost comes last."""
+    parts = grouped_rows(context.tx, context.realms, query, ("realm", "session"), lambda table: "SUM(s.cost)")
     ranked = sorted(
         (-sum(cost for (cost,) in rows), session, realm) for (realm, session), rows in parts.items() if session
     )
     page, next_cursor = cursors.page_of(ranked, query)
     of_page = SessionsQuery(session=[session for _, session, _ in page], limit=MAX_LIMIT)
-    found = {(each.session, each.realm): each for each in _active(view, of_page, None)} if page else {}
+    found = {(each.session, each.realm): each for each in _active(context, of_page, None)} if page else {}
     return [each for _, session, realm in page if (each := found.get((session, realm or "")))], next_cursor
 
 
@@ -115,20 +115,18 @@ def _with_matching_work(where: WhereClause, query: SessionsQuery) -> None:
     where.add(f"({' OR '.join(clauses)})", *parameters)
 
 
-def _described(tx: Transaction, query: SessionsQuery, page: Sequence[_Active]) -> Iterator[Session]:
+def _described(context: ReadContext, query: SessionsQuery, page: Sequence[_ActiveSession]) -> Iterator[Session]:
     realms, ids = sorted({each.realm for each in page}), sorted({each.session for each in page})
-    of_page = replace(query, session=ids)
+    tx, of_page = context.tx, replace(query, session=ids)
     sums = grouped_sums(tx, realms, of_page, ("realm", "session"))
     used: defaultdict[Row, list[Row]] = defaultdict(list)
-    for key in grouped_rows(tx, realms, of_page, ("realm", "session", "model", "project"), lambda table: "COUNT(*)"):
-        used[key[:2]].append(key[2:])
+    names = ("realm", "session", "model", "project")
+    for realm, session, model, project in grouped_rows(tx, realms, of_page, names, lambda table: "COUNT(*)"):
+        used[realm, session].append((model, project))
     lost = _lost_events(tx, realms, ids)
     counted: Counter[tuple[str, str]] = Counter()
-    tokens = CountersQuery(
-        session=ids, name=["claude_code.token.usage"], since=query.since, until=query.until, tz=query.tz
-    )
-    for increase in increases(tx, realms, tokens):
-        counted[increase.realm, increase.session] += round(increase.growth)
+    for series in counter_growth(context._replace(realms=realms), query, ["claude_code.token.usage"], ids):
+        counted[series.realm, series.session] += round(sum(series.amounts.values()))
     for each in page:
         key = (each.realm, each.session)
         yield {

@@ -26,29 +26,29 @@ class Statusline(TypedDict):
     pending: int
 
 
-def statusline(view: ReadContext, query: StatuslineQuery) -> Statusline:
+def statusline(context: ReadContext, query: StatuslineQuery) -> Statusline:
     def totals(sessions: list[str]) -> Totals:
         selection = Selection(since=query.since, until=query.until, tz=query.tz, session=sessions)
-        return totals_of(whole_sums(view.tx, view.realms, selection))
+        return totals_of(whole_sums(context.tx, context.realms, selection))
 
-    step = next(_priced_steps(view, query), None)
+    step = next(_priced_steps(context, query), None)
     prices = {"5m": step.prices.cache_write_5m, "1h": step.prices.cache_write_1h} if step else {}
     return {
         "totals": totals([]),
         "session_totals": totals([query.session]) if query.session else None,
-        # Picodollars a token are thousands of nano-dollars a million.
+        # One picodollar for a token is a thousand nanodollars for a million tokens.
         "cache_write_usd": {lifetime: usd(picodollars * 1000) for lifetime, picodollars in prices.items()},
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
-def _priced_steps(view: ReadContext, query: StatuslineQuery) -> Iterator[Step]:
+def _priced_steps(context: ReadContext, query: StatuslineQuery) -> Iterator[Step]:
     """Yield the recent requests of the model at the speed, the latest first."""
     if query.model is None:
         return
     wanted = (model_identity(query.model) or query.model, query.speed == "fast")
     latest = f"{SELECT_SEGMENTS} FROM segments s WHERE s.realm = ? AND s.thread <> ? ORDER BY s.start DESC LIMIT ?"
-    rows = view.tx.rows_of_each(view.realms, latest, [EACH_REALM, NO_THREAD, _SEGMENTS_SEARCHED])
+    rows = context.tx.rows_of_each(context.realms, latest, [EACH_REALM, NO_THREAD, _SEGMENTS_SEARCHED])
     for row in sorted((SegmentRow(*row[1:]) for row in rows), key=lambda row: row.position, reverse=True):
         for step in reversed(row.segment().steps):
             if step.cost and (model_identity(step.model or "") or step.model, step.speed == "fast") == wanted:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from zoneinfo import ZoneInfo
 
 from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import SECOND
 from mapping.model.errors import UserError
 
 ALL_TIME: Final = "all"
@@ -40,7 +41,10 @@ def normalised(text: str) -> str:
 
 
 def moment(text: str, zone: ZoneInfo, now_ns: int) -> int:
-    """Return Unix nanoseconds. A date or a time with no offset is in the zone."""
+    """Return Unix nanoseconds. A day, week, month or year stands for its first instant.
+
+    A date or a time with no offset is in the zone.
+    """
     text, now = normalised(text), _EPOCH + timedelta(microseconds=now_ns // 1000)
     try:
         if ago := _AGO.fullmatch(text):
@@ -80,14 +84,13 @@ def _day_named(text: str, today: date) -> date | None:
 
 
 def age_in_seconds(text: str, option: str) -> int:
-    """For what erases. It takes no minutes: someone who meant months by `m` would lose everything."""
+    """Read the age of records to erase. Minutes are refused: someone who meant months by `m` would lose all."""
     age = _AGO.fullmatch(text)
     if age is None or age[2] == "m" or not int(age[1]):
         raise UserError(f"{option} takes an age in weeks, days or hours, such as 12w, 90d or 12h")
     return int(timedelta(**{_UNITS[age[2]]: int(age[1])}).total_seconds())
 
 
-_SECOND = 10**9
 _QUARTER_HOUR_SECONDS = 900
 
 
@@ -108,15 +111,17 @@ def period_keys(local: datetime) -> dict[str, str]:
     }
 
 
-def periods_over(stretches: Iterable[tuple[int, int]], units: Sequence[str], zone: ZoneInfo) -> Iterator[Period]:
-    """Yield periods that do not overlap and cover the stretches, which are in order. Each has one key in every unit."""
-    unit = "hour" if "hour" in units else units[0] if len(units) == 1 else "day"
+def periods_over(ranges: Iterable[tuple[int, int]], units: Sequence[str], zone: ZoneInfo) -> Iterator[Period]:
+    """Cover the sorted ranges with periods that do not overlap. A period has one key in each of the units."""
+    # Weeks and months overlap, so several units are cut into days, or into hours.
+    finest = "hour" if "hour" in units else "day"
+    unit = units[0] if len(units) == 1 else finest
     reached = 0
-    for start, end in stretches:
+    for start, end in ranges:
         reached = max(reached, start)
         while reached < end:
-            local = datetime.fromtimestamp(reached // _SECOND, zone)
-            closes = max(_end_of(unit, local), reached // _SECOND + 1) * _SECOND
+            local = datetime.fromtimestamp(reached // SECOND, zone)
+            closes = max(_end_of(unit, local), reached // SECOND + 1) * SECOND
             yield Period(reached, closes, period_keys(local))
             reached = closes
 
@@ -133,7 +138,7 @@ def _end_of(unit: str, local: datetime) -> int:
 
 
 def _end_of_hour(local: datetime) -> int:
-    """It ends early if the clocks change within it, as they do on the Chatham Islands."""
+    """An hour ends early if the clocks change within the hour, as they do on the Chatham Islands."""
     now = int(local.timestamp())
     end = now + 3600 - local.minute * 60 - local.second
     for quarter in reversed(range(end - _QUARTER_HOUR_SECONDS, now, -_QUARTER_HOUR_SECONDS)):

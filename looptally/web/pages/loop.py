@@ -12,8 +12,7 @@ from looptally.web.pages.request import PageRequest
 from looptally.web.pages.titles import Titles
 from looptally.web.pages.waterfall import Waterfall
 from mapping.model.keys import OUTCOME
-from storage.reports.loop_detail import LoopDetail
-from storage.reports.loop_work import CallDetail, Step
+from storage.reports.loop_detail import CallDetail, LoopDetail, Step
 from storage.reports.records import Event, Span
 
 _INPUT_KINDS = {"cache_read": "Read from cache", "cache_write": "Written to cache", "uncached_input": "Uncached"}

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from looptally.display.outline import Extent, OutlineRow, extent_of, rows_of, unix_ms
 from looptally.web.pages.charts import Piece
-from storage.reports.loop_detail import LoopDetail
-from storage.reports.loop_work import ToolCallDetail
+from storage.reports.loop_detail import LoopDetail, ToolCallDetail
 
 _TICK_STEPS_MS = (
     *(1, 2, 5, 10, 20, 50, 100, 200, 500),

@@ -17,8 +17,7 @@ from looptally.display.outline import Extent, OutlineRow, extent_of, rows_of, un
 from looptally.display.text import counted, one_line
 from mapping.filter.checks import OTHER
 from storage.ledger.measures import OUTCOMES
-from storage.reports.loop_detail import LoopDetail
-from storage.reports.loop_work import CallDetail, ToolCallDetail
+from storage.reports.loop_detail import CallDetail, LoopDetail, ToolCallDetail
 
 _STEP_FIELDS = ("id", "parent_id", "subagent_id", "start_time", "time", "duration_ms", "outcome", "error_type")
 # Each has a shape of its own, since colour may be off.
