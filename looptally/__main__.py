@@ -8,7 +8,7 @@ import sys
 
 
 def main() -> None:
-    gc.disable()  # until the command is loaded
+    gc.disable()  # until the command is loaded: see receiver/tuning.py
     _import_nothing_from_the_current_folder()
     if sys.argv[1:] == ["statusline"]:
         _draw_the_status_line()

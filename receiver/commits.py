@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from mapping.model.durations import SECOND
 from mapping.model.record import Batch
 from receiver.background import FailureLog
 from storage.delivery import Delivery
@@ -18,7 +19,7 @@ from storage.errors import StoreError, WorkerAwayError
 _RECORDS_A_GROUP = 2000
 _REFUSAL_FLUSH_SECONDS = 2.0
 # The client gives an export up after about this long.
-_PATIENCE_NANOSECONDS = 10 * 10**9
+_CLIENT_TIMEOUT = 10 * SECOND
 _Job = tuple[Callable[[], Delivery], Future[Batch]]
 _Lane = queue.SimpleQueue[_Job | None]
 _Member = tuple[Delivery, Future[Batch] | None]  # nobody waits for a count of refusals
@@ -126,9 +127,9 @@ class CommitQueue:
         """Return how many records were written, or None if it failed."""
         for delivery, _ in group:
             since = self._refused_since.get(delivery.realm)
-            if since and self._clock() - since > _PATIENCE_NANOSECONDS:
+            if since and self._clock() - since > _CLIENT_TIMEOUT:
                 # An export holds the events of the seconds before it.
-                delivery.lost_since = since - _PATIENCE_NANOSECONDS
+                delivery.lost_since = since - _CLIENT_TIMEOUT
         try:
             self._write([delivery for delivery, _ in group])
         except Exception as error:

@@ -1,16 +1,17 @@
-"""Writes what an import reads: in large steps when it is alone, and in small ones beside a receiver."""
+"""Writes what an import reads: in large steps when the import is alone, and in small ones beside a receiver."""
 
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from mapping.model.durations import MINUTE
 from storage.delivery import Delivery
 from storage.store import BULK_RECORDS_A_STEP, Store
 
-# Waits until no other process of the same import is writing.
+# Lets one process of a parallel import write at a time.
 WriteLock = Callable[[], AbstractContextManager[object]]
-_RECENT = 300 * 10**9
+_RECENT = 5 * MINUTE
 
 
 class _Pace(NamedTuple):
@@ -29,8 +30,8 @@ def is_beside_a_receiver(store: Store) -> bool:
 
 
 class ImportWriter:
-    def __init__(self, store: Store, turn: WriteLock | None = None) -> None:
-        self._store, self._turn = store, turn
+    def __init__(self, store: Store, write_lock: WriteLock | None = None) -> None:
+        self._store, self._write_lock = store, write_lock
         self._pace = _BESIDE_A_RECEIVER
         self._unfolded = 0
         self._realms: set[str] = set()
@@ -44,10 +45,10 @@ class ImportWriter:
         store, size = self._store, len(delivery.batch.records)
         self._pace = _BESIDE_A_RECEIVER if is_beside_a_receiver(store) else _ALONE
         # Left unfolded, the records would fall to another process, which would have to unpack them.
-        folds_at_once = self._turn is not None and size + self._unfolded >= store.largest_unit
+        folds_at_once = self._write_lock is not None and size + self._unfolded >= store.largest_unit
         packed = store.prepare_import(delivery, fold_ahead=folds_at_once)
         self._realms.add(delivery.realm)
-        with (self._turn or nullcontext)():
+        with (self._write_lock or nullcontext)():
             added = store.write_import(packed)
             self._unfolded += added
             if folds_at_once or self._unfolded >= max(self._pace.records_a_fold // 2, store.largest_unit):

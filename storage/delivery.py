@@ -21,7 +21,15 @@ class FileProgress(NamedTuple):
     stamp: int  # changes whenever the file has to be looked at again
     session: str
     last: int  # a time, by which `prune` judges the file's age
-    state: bytes  # what the importer needs to go on reading
+    state: bytes  # where reading goes on
+    kept: str = ""  # the kinds of names with which the file was read, separated by commas
+
+
+class FileStamp(NamedTuple):
+    """The fields of `FileProgress` that tell whether a file has to be read again."""
+
+    stamp: int
+    kept: str
 
 
 @dataclass

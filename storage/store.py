@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 from mapping.filter.checks import MAX_TIME
 from mapping.model.errors import UserError
 from mapping.model.record import Erasure, Point, Record
-from storage.delivery import Delivery
+from storage.delivery import Delivery, FileStamp
 from storage.engines.protocol import Database, Transaction
 from storage.errors import DamageError, StoreError, WorkerAwayError
 from storage.prices.lists import PriceList, table_for
@@ -257,8 +257,8 @@ class StoreWriter(BaseStore):
             add_realms(tx, [realm])
             remember(tx, realm, erasure)
 
-    def file_stamps(self, realm: str) -> dict[int, int]:
-        """Return the `FileProgress.stamp` of each imported file, by the file's id."""
+    def file_stamps(self, realm: str) -> dict[int, FileStamp]:
+        """Return the stamp of each imported file, by the file's id."""
         return self._read(lambda tx: records.file_stamps(tx, realm), [realm])
 
     def file_state(self, realm: str, file_id: int) -> bytes:

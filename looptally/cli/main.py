@@ -1,7 +1,5 @@
 """The `looptally` command: finds the subcommand, and turns known faults into one-line messages."""
 
-import atexit
-import gc
 import io
 import os
 import shlex
@@ -15,6 +13,7 @@ import click
 from click.shell_completion import get_completion_class
 
 from mapping.model.errors import UserError
+from receiver.tuning import collect_garbage_rarely
 
 # Each panel of the help, and in it the module of each command. The first panel's commands are described.
 _PANELS = {
@@ -72,20 +71,12 @@ class _LazyGroup(click.Group):
 @click.pass_context
 def looptally(ctx: click.Context, install_completion: bool, show_completion: bool) -> None:
     """What each Claude Code turn cost, why it was slow and what failed. No prompt or command is ever stored."""
-    _collect_garbage_rarely()
+    collect_garbage_rarely()
     if install_completion or show_completion:
         print(install(ctx.command) if install_completion else script_for(ctx.command))
         ctx.exit()
     if ctx.invoked_subcommand is None:
         print(ctx.get_help())
-
-
-def _collect_garbage_rarely() -> None:
-    """Modules live to the end and records hold no cycles, so the collector's passes over them find nothing."""
-    gc.freeze()
-    gc.set_threshold(100_000, 20, 20)
-    gc.enable()
-    atexit.register(gc.freeze)
 
 
 def main() -> None:

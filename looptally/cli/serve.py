@@ -16,8 +16,7 @@ from looptally.cli.command import command, flag, option
 from looptally.cli.options import CLAUDE_DIR, DB, KEPT_NAMES, PATH, PRICES, port
 from looptally.cli.people import kept_names
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
-from looptally.forwarding.target import CacheWriteKey, Forwarding
-from looptally.server.settings import Settings
+from looptally.server.settings import CacheWriteKey, Forwarding, Settings
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file
 from storage.prices.lists import read_price_file
@@ -72,7 +71,6 @@ def serve(**options: Any) -> None:
     """
     # Loaded late, since the list of commands would wait for it.
     from looptally.server import running
-    from receiver import tuning
 
     given = SimpleNamespace(**options)
     if given.forward_header and not given.forward:
@@ -100,7 +98,6 @@ def serve(**options: Any) -> None:
         forwarding=Forwarding(given.forward, headers, given.forward_cache_write_key) if given.forward else None,
         json_logs=given.log_format == "json",
     )
-    tuning.share_one_heap()
     running.serve(settings)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any
@@ -67,7 +67,8 @@ class Source:
         if self.url is not None:
             from looptally.readers.remote import RemoteReader
 
-            yield RemoteReader(self.url, self.token)
+            with closing(RemoteReader(self.url, self.token)) as remote:
+                yield remote
             return
         with open_store(self.db, self.realms, only_reading=True) as store:
             finish_rebuild(store)

@@ -15,7 +15,6 @@ from looptally.urls import parse_url
 from mapping.model.errors import UserError
 from storage.hashing import hash64
 
-_TIMEOUT_SECONDS = 15.0
 _MAX_REPLY_BYTES = 65536
 _MAX_RETRY_AFTER_SECONDS = 300.0
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -43,7 +42,7 @@ class NotDeliveredError(UserError):
 
 
 class Destination:
-    def __init__(self, url: str, headers: Mapping[str, str]) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], reply_seconds: float) -> None:
         parts = parse_url(url)
         if parts is None:
             raise UserError("--forward takes an http:// or https:// URL, such as http://127.0.0.1:6006/v1/traces")
@@ -51,13 +50,16 @@ class Destination:
             raise UserError("--forward takes no user or password; send them with --forward-header Authorization=...")
         path = parts.path if parts.path.strip("/") else "/v1/traces"
         self._url, self._headers = parts._replace(path=path).geturl(), _checked_headers(headers)
-        self._client = HttpClient(_TIMEOUT_SECONDS, _MAX_REPLY_BYTES, use_proxy=False)
+        self._client = HttpClient(reply_seconds, _MAX_REPLY_BYTES, use_proxy=False)
         self.name = f"{parts.scheme}://{parts.netloc.lower()}"
         # Keys in the query or the headers get rotated, which must not send everything again.
         self.id = f"{hash64((self.name + path).encode()) % 2**64:016x}"
 
+    def close(self) -> None:
+        self._client.close()
+
     def send(self, request: bytes) -> int:
-        """Return how many spans it rejected for good."""
+        """Return how many spans the endpoint rejected for good. Raises NotDeliveredError."""
         try:
             reply = self._client.send(self._url, self._headers, gzip.compress(request, 1))
         except NoReplyError as error:
@@ -73,7 +75,7 @@ class Destination:
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     for name, value in headers.items():
-        # Neither is quoted: after a typing slip, the secret may be in either.
+        # The error quotes neither name nor value: after a typing slip, the secret may be in either.
         if not _HEADER_NAME.fullmatch(name) or not re.fullmatch("[ -~]*", value):
             raise UserError("--forward-header takes NAME=VALUE in printable ASCII, with no space or colon in NAME")
         if name.lower() in _OWN_HEADERS:

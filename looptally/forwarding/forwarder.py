@@ -1,4 +1,4 @@
-"""The thread that empties the store's outbox. It shares nothing with ingest but the store."""
+"""The thread that sends the spans in the store's outbox to a destination. It shares only the store with ingest."""
 
 import logging
 import random
@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from looptally.forwarding.destination import Destination, NotDeliveredError
 from looptally.forwarding.spans import encode
-from looptally.forwarding.target import CacheWriteKey
 from mapping.canonical import rfc3339
 from mapping.model.record import Record
 from receiver.background import BackgroundThread, FailureLog
@@ -19,6 +18,19 @@ from storage.store import SpanBatch, Store
 
 _SPANS_A_REQUEST = 512
 _STRIKES_TO_BLAME = 3
+_BAD_REQUEST = (400, 413, 422)
+# OTLP says to retry these, and no answer at all: https://opentelemetry.io/docs/specs/otlp/#retryable-response-codes
+_TEMPORARY = (None, 429, 502, 503, 504)
+
+log = logging.getLogger("looptally")
+
+
+@dataclass(frozen=True)
+class Timing:
+    poll_seconds: float = 0.5
+    max_backoff_seconds: float = 30.0
+    reply_seconds: float = 15.0
+    closing_seconds: float = 3.0
 
 
 @dataclass(frozen=True)
@@ -29,15 +41,19 @@ class _Part:
 
 
 class SendQueue:
-    """A queue of parts. It lives in memory, so after a restart the batch is sent from its start."""
+    """What is left to send of one realm's batch, one request's spans to a part.
+
+    A part that fails is halved and sent again later, until a single span is to blame. The queue lives in memory, so
+    after a restart the batch is sent from its start.
+    """
 
     def __init__(self) -> None:
-        self.room = _SPANS_A_REQUEST  # how large a batch to ask for
+        self.batch_size = _SPANS_A_REQUEST  # how large a batch to ask for
         self._spans: list[Record] = []
         self._parts: deque[_Part] = deque()
         self._taken = 0
 
-    def follow(self, batch: SpanBatch) -> None:
+    def update(self, batch: SpanBatch) -> None:
         """Keep the progress made, though the batch grows as spans arrive and shrinks when a session is forgotten."""
         is_wanted, is_known = _among(batch.spans), _among(self._spans)
         kept = (replace(part, spans=list(filter(is_wanted, part.spans))) for part in self._parts)
@@ -46,11 +62,11 @@ class SendQueue:
         self._parts += (_Part(new[at : at + _SPANS_A_REQUEST]) for at in range(0, len(new), _SPANS_A_REQUEST))
         self._spans = batch.spans
 
-    def reach_past_suspects(self, waiting_spans: int) -> None:
-        """Make room for later spans once only single spans that have failed are left."""
-        suspects = [len(part.spans) == 1 and part.taken_at_failure is not None for part in self._parts]
-        if suspects and all(suspects) and waiting_spans > self.room:
-            self.room *= 2
+    def grow_past_failing_spans(self, waiting_spans: int) -> None:
+        """Ask for later spans once only single spans that have failed are left."""
+        has_failed_alone = [len(part.spans) == 1 and part.taken_at_failure is not None for part in self._parts]
+        if has_failed_alone and all(has_failed_alone) and waiting_spans > self.batch_size:
+            self.batch_size *= 2
 
     def first(self) -> list[Record]:
         return self._parts[0].spans if self._parts else []
@@ -63,7 +79,7 @@ class SendQueue:
         self._parts.extendleft(reversed(_halves(self._parts.popleft())))
 
     def blame_or_postpone_first(self) -> bool:
-        """Note a failure. Return True if it is one span's fault; else the part goes to the back, in halves."""
+        """Record a failure. Return True if one span is to blame; else the part goes to the back, in halves."""
         part = self._parts[0]
         strikes = part.strikes + (part.taken_at_failure not in (None, self._taken))
         if len(part.spans) == 1 and strikes > part.strikes and strikes >= _STRIKES_TO_BLAME:
@@ -86,26 +102,22 @@ def _among(spans: list[Record]) -> Callable[[Record], bool]:
     return lambda span: span in by_id.get((span.trace_id, span.span_id), ())
 
 
-_POLL_SECONDS = 0.5
-_MAX_BACKOFF_SECONDS = 30.0
-_CLOSING_SECONDS = 3.0
-_BAD_REQUEST = (400, 413, 422)
-# OTLP says to retry these, and no answer at all: https://opentelemetry.io/docs/specs/otlp/#retryable-response-codes
-_TEMPORARY = (None, 429, 502, 503, 504)
-
-log = logging.getLogger("looptally")
-
-
 class Forwarder(BackgroundThread):
     """Delivers at least once: the position moves only after the destination has answered."""
 
     def __init__(
-        self, store: Store, url: str, headers: Mapping[str, str], cache_write_key: CacheWriteKey = "cache_creation"
+        self,
+        store: Store,
+        url: str,
+        headers: Mapping[str, str],
+        cache_write_key: str = "cache_creation",
+        timing: Timing | None = None,
     ) -> None:
-        self._destination = Destination(url, headers)
+        self._timing = timing or Timing()
+        self._destination = Destination(url, headers, self._timing.reply_seconds)
         self._store, self._cache_write_key = store, cache_write_key
         self._outbox = store.outbox(self._destination.id)
-        self._backlogs: dict[str, SendQueue] = {}
+        self._queues: dict[str, SendQueue] = {}
         self._sent, self._started = 0, time.time_ns()
         self.rejections: dict[str, Rejections] = {}
         self.failures = FailureLog("forwarding is behind, and spans wait in the store: %s", "forwarding works again")
@@ -113,7 +125,7 @@ class Forwarder(BackgroundThread):
         super().__init__("forwarder")
 
     def status(self) -> ForwardStatus:
-        """It reads the store, but never raises."""
+        """Figures that the store cannot give just now are None."""
         pending = lag = None
         error = self.failures.reason
         try:
@@ -134,9 +146,9 @@ class Forwarder(BackgroundThread):
         )
 
     def close(self) -> None:
-        """Spend a moment on what is left, since a sidecar's store may end with it. Call it before closing the store."""
+        """Spend a moment on what is left, since a sidecar's store may end with it. Call this before closing the store."""
         self._closing.set()
-        self._thread.join(_CLOSING_SECONDS)
+        self._thread.join(self._timing.closing_seconds)
         self._is_abandoned = True
 
     def _run(self) -> None:
@@ -144,13 +156,13 @@ class Forwarder(BackgroundThread):
         while not self._closing.wait(pause):
             sent_before = self._sent
             try:
-                pause = 0.0 if self._round() else _POLL_SECONDS
+                pause = 0.0 if self._round() else self._timing.poll_seconds
                 backoff = 0.0
                 self.failures.worked()
             except Exception as error:
                 # A destination that still takes some spans is not down.
                 backoff = backoff if self._sent == sent_before else 0.0
-                backoff = min(_MAX_BACKOFF_SECONDS, backoff * 2 or _POLL_SECONDS)
+                backoff = min(self._timing.max_backoff_seconds, backoff * 2 or self._timing.poll_seconds)
                 asked = error.retry_after if isinstance(error, NotDeliveredError) else 0.0
                 pause = max(asked, backoff * random.uniform(0.75, 1.0))
                 self._report(error)
@@ -160,56 +172,57 @@ class Forwarder(BackgroundThread):
                 pass
         except Exception as error:
             self._report(error)
+        self._destination.close()
 
     def _round(self) -> bool:
         """Give each realm one turn, and return whether anything was sent."""
         progressed = False
         waiting = self._outbox.waiting()
-        self._backlogs = {realm: self._backlogs.get(realm) or SendQueue() for realm in waiting}
+        self._queues = {realm: self._queues.get(realm) or SendQueue() for realm in waiting}
         # In random order, so that a realm that always fails does not starve those behind it.
         for realm in random.sample(list(waiting), len(waiting)):
-            backlog = self._backlogs[realm]
-            backlog.reach_past_suspects(waiting[realm].spans)
+            queue = self._queues[realm]
+            queue.grow_past_failing_spans(waiting[realm].spans)
             with self._outbox.turn(realm) as is_ours:
-                if is_ours and (batch := self._outbox.next_batch(realm, backlog.room)):
-                    self._deliver(batch, backlog)
+                if is_ours and (batch := self._outbox.next_batch(realm, queue.batch_size)):
+                    self._deliver(batch, queue)
                     progressed = True
         return progressed
 
-    def _deliver(self, batch: SpanBatch, backlog: SendQueue) -> None:
-        backlog.follow(batch)
-        while backlog.first():
+    def _deliver(self, batch: SpanBatch, queue: SendQueue) -> None:
+        queue.update(batch)
+        while queue.first():
             try:
-                self._send_first(batch.realm, backlog)
+                self._send_first(batch.realm, queue)
             except NotDeliveredError as error:
                 # Most such answers mean a wrong setting or a broken destination, for which no span may be lost.
-                if error.status in _TEMPORARY or not backlog.blame_or_postpone_first():
+                if error.status in _TEMPORARY or not queue.blame_or_postpone_first():
                     raise
-                self._settle_first(backlog, 1, error.status)
+                self._finish_first(queue, 1, error.status)
             if self._is_abandoned:
                 raise NotDeliveredError("stopped")
         self._outbox.mark_done(batch)
-        del self._backlogs[batch.realm]
+        del self._queues[batch.realm]
 
-    def _send_first(self, realm: str, backlog: SendQueue) -> None:
-        spans = backlog.first()
+    def _send_first(self, realm: str, queue: SendQueue) -> None:
+        spans = queue.first()
         try:
             rejected = min(len(spans), self._destination.send(encode(realm, spans, self._cache_write_key)))
         except NotDeliveredError as error:
             if error.status not in _BAD_REQUEST:
                 raise
             if len(spans) > 1:
-                backlog.halve_first()
+                queue.halve_first()
                 return
-            # One span must not block the rest for ever. It is to blame only if an empty request passes.
+            # One span must not block the rest for ever. The span is to blame only if an empty request passes.
             self._destination.send(encode(realm, [], self._cache_write_key))
-            self._settle_first(backlog, 1, error.status)
+            self._finish_first(queue, 1, error.status)
         else:
-            self._settle_first(backlog, rejected)
+            self._finish_first(queue, rejected)
 
-    def _settle_first(self, backlog: SendQueue, rejected: int, status: int | None = None) -> None:
-        sent = len(backlog.first()) - rejected
-        backlog.remove_first(was_taken=sent > 0)
+    def _finish_first(self, queue: SendQueue, rejected: int, status: int | None = None) -> None:
+        sent = len(queue.first()) - rejected
+        queue.remove_first(was_taken=sent > 0)
         self._sent += sent
         if rejected:
             why = f"it answered {status}" if status else "it took only part of a request"

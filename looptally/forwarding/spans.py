@@ -5,7 +5,6 @@ from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from looptally.forwarding.target import CacheWriteKey
 from mapping.canonical import canonical_attributes, record_name
 from mapping.model import keys, record
 from mapping.model.record import Record
@@ -14,7 +13,7 @@ from mapping.model.record import Record
 _RENAMED_BELOW_A_TOOL = {keys.TOOL: "agent_harness.tool.name", keys.TOOL_CALL_ID: "agent_harness.tool.call.id"}
 
 
-def encode(realm: str, spans: Sequence[Record], cache_write_key: CacheWriteKey) -> bytes:
+def encode(realm: str, spans: Sequence[Record], cache_write_key: str) -> bytes:
     request = ExportTraceServiceRequest()
     resource = request.resource_spans.add()
     _fill(resource.resource.attributes, {"service.name": "claude-code", "looptally.realm": realm})
@@ -35,7 +34,7 @@ def encode(realm: str, spans: Sequence[Record], cache_write_key: CacheWriteKey) 
     return request.SerializeToString()
 
 
-def _for_viewers(item: Record, cache_write_key: CacheWriteKey) -> dict[str, Any]:
+def _for_viewers(item: Record, cache_write_key: str) -> dict[str, Any]:
     values = canonical_attributes(item)
     if item.type != record.TOOL:
         values = {_RENAMED_BELOW_A_TOOL.get(key, key): value for key, value in values.items()}

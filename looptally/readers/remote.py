@@ -36,6 +36,9 @@ class RemoteReader:
         self._client = HttpClient(_TIMEOUT_SECONDS, _LONGEST_ANSWER_BYTES)
         self._headers = {"authorization": f"Bearer {token}".strip()} if token else {}
 
+    def close(self) -> None:
+        self._client.close()
+
     def ask(self, report: Report[Q, A], query: Q) -> A:
         given = query.given()
         route = report.route.format(id=quote(given.pop("id", ""), safe=""))

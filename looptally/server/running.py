@@ -4,7 +4,6 @@ import asyncio
 import logging
 import signal
 import socket
-import sys
 from contextlib import ExitStack, closing
 
 import anyio.to_thread
@@ -27,12 +26,11 @@ from receiver.commits import CommitQueue
 from receiver.otlp.grpc import add_services, create_server, is_worth_logging
 from receiver.otlp.ingest import Receiver
 from receiver.transcripts.importer import TranscriptFollower
+from receiver.tuning import prepare_for_serving
 from storage.delivery import DEFAULT_REALM
 from storage.store import Store
 
 _QUERY_THREADS = 8
-# A reply crosses threads several times, and each time may wait this long for one that folds or renders.
-_SWITCH_SECONDS = 0.0005
 
 log = logging.getLogger("looptally")
 
@@ -40,7 +38,7 @@ log = logging.getLogger("looptally")
 def serve(settings: Settings) -> None:
     configure_logs(as_json=settings.json_logs).addFilter(is_worth_logging)
     tls = listeners.tls_context(settings)
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    prepare_for_serving()
     with ExitStack() as opened:
         http_socket = opened.enter_context(listeners.bind(settings.host, settings.http_port, "--http-port"))
         state = _open_state(settings, opened)
@@ -70,6 +68,7 @@ def _open_state(settings: Settings, opened: ExitStack) -> AppState:
         log.warning("%s", warning)
     forwarding, failures, rejections = None, {}, {}
     if target := settings.forwarding:
+        # Loaded late, since the HTTP client and the official OTLP classes cost memory.
         from looptally.forwarding.forwarder import Forwarder
 
         forwarder = Forwarder(store, target.url, target.headers, target.cache_write_key)
@@ -102,9 +101,9 @@ async def _listen(
     grpc_port = listeners.add_grpc_port(grpc_server, settings, address)
     add_services(grpc_server, state.receiver, (address, grpc_port))
     await grpc_server.start()
-    # These change the store, so they start only once it is sure that this server will run.
+    # Upkeep changes the store, so it starts only once both ports are open.
     _start_upkeep(settings, state, opened)
-    greet(settings, state.store.location, http_port, grpc_port)
+    _greet(settings, state.store.location, http_port, grpc_port)
     try:
         await http.serve([http_socket])
     finally:
@@ -125,7 +124,7 @@ def _start_upkeep(settings: Settings, state: AppState, opened: ExitStack) -> Non
         state.failures["transcripts_failing"] = opened.enter_context(closing(follower)).failures
 
 
-def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> None:
+def _greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> None:
     host = socket.gethostname() if settings.host in ("0.0.0.0", "::") else bracketed(settings.host)
     endpoint = f"{'https' if settings.tls_cert else 'http'}://{host}:{http_port}"
     if settings.json_logs:
@@ -136,7 +135,7 @@ def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> 
             f"looptally is serving generated demo data on {endpoint}\nPress Ctrl+C to stop and remove it.", flush=True
         )
     else:
-        print("\n".join(_lines(settings, location, endpoint, f"{host}:{grpc_port}")), flush=True)
+        print("\n".join(_greeting(settings, location, endpoint, f"{host}:{grpc_port}")), flush=True)
     access = settings.access
     if not access.is_open and all(grant.writes_to for grant in access.grants):
         log.warning("nobody can read the pages or the API, since there is no --read-token")
@@ -150,7 +149,7 @@ def greet(settings: Settings, location: str, http_port: int, grpc_port: int) -> 
         log.warning("tokens travel in the clear unless a proxy adds TLS; see --tls-cert")
 
 
-def _lines(settings: Settings, location: str, endpoint: str, grpc_target: str) -> list[str]:
+def _greeting(settings: Settings, location: str, endpoint: str, grpc_target: str) -> list[str]:
     connect, exports = connection_advice(
         endpoint, needs_token=not settings.access.is_open, keeps_projects="project" in settings.keep.kinds
     )

@@ -2,14 +2,23 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from looptally.forwarding.target import Forwarding
 from looptally.urls import is_loopback
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.access import REALM, Access
 from storage.delivery import DEFAULT_REALM
 from storage.prices.lists import PriceList
+
+CacheWriteKey = Literal["cache_creation", "cache_write"]
+
+
+@dataclass(frozen=True, repr=False)
+class Forwarding:
+    url: str
+    headers: dict[str, str]
+    cache_write_key: CacheWriteKey
 
 
 @dataclass(frozen=True, repr=False)

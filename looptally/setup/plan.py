@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -208,9 +208,9 @@ def _start(service: Service, choices: Choices) -> str:
     service.install(arguments, config.settings_file().absolute())
     if is_run_by_hand:
         return "Installed. Stop the `looptally serve` that you started, and the service takes over."
-    client, deadline = HttpClient(seconds=2, max_bytes=100), time.monotonic() + _READY_SECONDS
+    deadline = time.monotonic() + _READY_SECONDS
     while time.monotonic() < deadline:
-        with suppress(NoReplyError):
+        with suppress(NoReplyError), closing(HttpClient(seconds=2, max_bytes=100)) as client:
             if client.send(f"{choices.address}/readyz", {}).status == 200:
                 return f"Running. The pages are at {choices.address}"
         time.sleep(0.2)

@@ -1,7 +1,6 @@
-"""The sign-in cookie. It is signed with the token's digest, so any receiver can check it and it holds no token."""
+"""The sign-in cookie. It holds a signature instead of the token, so every receiver with the token can check it."""
 
 import hmac
-import re
 import time
 from typing import Final, Literal
 
@@ -12,11 +11,8 @@ from receiver.access import Access, Grant
 
 LIFETIME_DAYS: Final = 7
 _NAME = "looptally"
-_ANY_NAME = re.compile(_NAME + "(_[0-9]+)?")
-# Each is checked against every token, before anyone is known.
-_MOST_COOKIES = 32
 _DAY_SECONDS = 24 * 3600
-# The browser keeps it after it has expired, so that the sign-in page can say what happened.
+# The browser keeps the cookie after it has expired, so that the sign-in page can say what happened.
 _KEPT_SECONDS = 30 * _DAY_SECONDS
 
 
@@ -28,14 +24,14 @@ def sign_in(request: HTTPConnection, response: Response, grant: Grant) -> None:
     response.set_cookie(name, value, _KEPT_SECONDS, secure="https" in schemes, httponly=True, samesite="lax")
 
 
-def sign_out(request: HTTPConnection, response: Response, access: Access) -> None:
-    for name in {_own_name(request), *_valid(request, access)}:
-        response.delete_cookie(name, httponly=True)
+def sign_out(request: HTTPConnection, response: Response) -> None:
+    response.delete_cookie(_own_name(request), httponly=True)
 
 
 def signed_in(request: HTTPConnection, access: Access) -> Grant | None:
-    valid = _valid(request, access)
-    return valid.get(_own_name(request)) or next(iter(valid.values()), None)
+    value = request.cookies.get(_own_name(request), "")
+    grant = _signer(value, access)
+    return grant if grant and int(value.partition(".")[0]) > time.time() else None
 
 
 def why_ended(request: HTTPConnection, access: Access) -> Literal["expired", "token_removed"] | None:
@@ -49,16 +45,6 @@ def _own_name(request: HTTPConnection) -> str:
     """A browser shares a host's cookies among all its ports, so two servers there need two names."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"{_NAME}_{port}" if port.isascii() and port.isdigit() else _NAME
-
-
-def _valid(request: HTTPConnection, access: Access) -> dict[str, Grant]:
-    """Those of other ports count too, since another receiver with the same token may have made them."""
-    cookies = {name: value for name, value in request.cookies.items() if _ANY_NAME.fullmatch(name)}
-    return {
-        name: grant
-        for name, value in list(cookies.items())[:_MOST_COOKIES]
-        if (grant := _signer(value, access)) and int(value.partition(".")[0]) > time.time()
-    }
 
 
 def _signer(value: str, access: Access) -> Grant | None:

@@ -1,4 +1,4 @@
-"""Imports the transcripts that are new or have grown."""
+"""Imports the transcripts that are new or have grown: once, or again and again beside a server."""
 
 import logging
 import time
@@ -23,6 +23,12 @@ from storage.store import Store
 
 _FILES_A_COMMIT = 100
 _DAMAGE_LISTED = 20
+_MIN_PAUSE_SECONDS = 2.0
+_MAX_PAUSE_SECONDS = 30.0
+# Looking through a large folder is done less often, so that it takes about this share of a core.
+_IDLE_SHARE = 0.003
+
+log = logging.getLogger("looptally")
 
 
 @dataclass
@@ -62,18 +68,18 @@ def to_be_read(store: Store, options: ImportOptions, transcripts: Iterable[Trans
 
 
 def newest_first(transcripts: Iterable[Transcript]) -> list[Transcript]:
-    """So today's figures are there long before a first import ends."""
+    """In this order, today's figures are there long before a first import ends."""
     return sorted(transcripts, key=last_activity, reverse=True)
 
 
 class TranscriptImport:
-    """One pass. Any method may raise StoreError, and nothing is lost by that or by an interruption."""
+    """One pass over some files. Nothing is lost by a StoreError or an interruption: the next pass reads the rest."""
 
-    def __init__(self, store: Store, options: ImportOptions, turn: WriteLock | None = None) -> None:
+    def __init__(self, store: Store, options: ImportOptions, write_lock: WriteLock | None = None) -> None:
         self.report = ImportReport()
-        self._store, (self._realm, self._keep, self._since, self._until) = store, options
+        self._store, self._options = store, options
         self._delivery = Delivery(options.realm, Batch(), "history")
-        self._writer = ImportWriter(store, turn)
+        self._writer = ImportWriter(store, write_lock)
 
     def run(
         self,
@@ -83,25 +89,27 @@ class TranscriptImport:
     ) -> None:
         """The last records are left unfolded, since a turn that is still running would be folded at every line."""
         for transcript in transcripts:
-            stored = self._store.file_state(self._realm, file_id(transcript))
+            stored = self._store.file_state(self._options.realm, file_id(transcript))
             try:
-                for chunk in read_transcript(transcript, stored, self._keep):
+                for chunk in read_transcript(transcript, stored, self._options.keep):
                     self._add(chunk)
                     advance(chunk.bytes_read)
                     if stopping():
                         self._commit()
                         return
-            except OSError as error:
-                self.report.unreadable_files += not isinstance(error, FileNotFoundError)
+            except FileNotFoundError:
+                pass  # Claude Code deletes old transcripts
+            except OSError:
+                self.report.unreadable_files += 1
             else:
                 self.report.files_read += 1
         self._commit()
 
     def _add(self, chunk: Chunk) -> None:
         delivery, records = self._delivery, chunk.batch.records
-        if self._since or self._until <= MAX_TIME:
+        if self._options.since or self._options.until <= MAX_TIME:
             # No bookmark is left, so that a later import still finds what this one left out.
-            records = [item for item in records if self._since <= item.time < self._until]
+            records = [item for item in records if self._options.since <= item.time < self._options.until]
         else:
             delivery.files.append(chunk.progress)
         delivery.batch.records += records
@@ -117,22 +125,16 @@ class TranscriptImport:
         delivery, report = self._delivery, self.report
         if not delivery.batch.records and not delivery.files and not delivery.batch.dropped:
             return
-        self._delivery = Delivery(self._realm, Batch(), "history")
+        self._delivery = Delivery(self._options.realm, Batch(), "history")
         report.records_read += len(delivery.batch.records)
         report.records_added += self._writer.write(delivery)
         report.dropped += delivery.batch.dropped
         report.sessions.update(filter(None, (item.attributes.get(keys.SESSION) for item in delivery.batch.records)))
 
 
-_MIN_PAUSE_SECONDS = 2.0
-_MAX_PAUSE_SECONDS = 30.0
-# Looking through a large folder is done less often, so that it takes about this share of a core.
-_IDLE_SHARE = 0.003
-
-log = logging.getLogger("looptally")
-
-
 class TranscriptFollower(BackgroundThread):
+    """Keeps importing transcripts as they grow, so that the hole of an outage fills by itself."""
+
     def __init__(self, store: Store, claude_folder: Path, realm: str, keep: Keep) -> None:
         self._store, self._claude_folder, self._realm, self._keep = store, claude_folder, realm, keep
         self.failures = FailureLog("transcripts are not imported just now: %s")

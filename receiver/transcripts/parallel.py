@@ -1,6 +1,8 @@
-"""Spreads a large import over several processes. Each reads, maps and folds its own files, and they write in turns."""
+"""Spreads a large import over several processes, which write one at a time.
 
-import gc
+Each process reads, maps and folds its own files. Folding is most of the work, so one writer for all would be slower.
+"""
+
 import multiprocessing
 import os
 import signal
@@ -15,13 +17,14 @@ from mapping.model.errors import UserError
 from receiver.import_writer import is_beside_a_receiver
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
+from receiver.tuning import collect_garbage_rarely
 from storage.store import Store
 
-# A process takes half a second to start, in which it could have read half of this.
+# Start a process only for each 32 MiB: its start costs as much time as reading 16 MiB.
 _BYTES_A_PROCESS = 32 * 2**20
-# Almost a third of the work is writing, so more would only wait for their turn.
+# Almost a third of the work is writing, so more processes would only wait for the write lock.
 _MOST_PROCESSES = 4
-_LONGEST_TURN_SECONDS = 10
+_LOCK_WAIT_SECONDS = 10
 _PROGRESS_SECONDS = 0.2
 # A child may not inherit an open SQLite connection.
 _spawning = multiprocessing.get_context("spawn")
@@ -32,7 +35,7 @@ _START_FOLDER = sysconfig.get_path("stdlib")
 def import_all(
     store: Store, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
 ) -> ImportReport:
-    """Raises UserError. Nothing is lost by that or by an interruption."""
+    """Raises UserError. Nothing is lost by an error or an interruption: the next import reads the rest."""
     processes = min(os.cpu_count() or 1, _MOST_PROCESSES, sum(each.size for each in transcripts) // _BYTES_A_PROCESS)
     if processes > 1 and store.location_for_writers and not is_beside_a_receiver(store):
         return import_together(store, options, transcripts, advance, processes)
@@ -54,7 +57,7 @@ def import_together(
     advance: Callable[[int], object],
     processes: int,
 ) -> ImportReport:
-    """This process is one of them."""
+    """`processes` includes this one."""
     try:
         folder = Path.cwd()
         with chdir(_START_FOLDER):  # the first lock starts a process that cleans up
@@ -95,6 +98,8 @@ def import_together(
 
 
 class _SharedWork:
+    """What the processes share: the next file to take, the progress and the write lock."""
+
     def __init__(self, transcripts: Sequence[Transcript]) -> None:
         self._transcripts = transcripts
         self._taken, self._bytes_read = _spawning.Value("q"), _spawning.Value("q")
@@ -103,11 +108,12 @@ class _SharedWork:
     def do(
         self, store: Store, options: ImportOptions, advance: Callable[[int], object], stopping: Callable[[], bool]
     ) -> ImportReport:
-        job = TranscriptImport(store, options, self._turn)
+        job = TranscriptImport(store, options, self._write_lock)
         job.run(self._untaken(), advance, stopping)
         return job.report
 
     def advance(self, size: int) -> int:
+        """Return how many bytes all the processes have read."""
         with self._bytes_read.get_lock():
             self._bytes_read.value += size
             return int(self._bytes_read.value)
@@ -122,22 +128,21 @@ class _SharedWork:
             yield self._transcripts[number]
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """The store is safe without turns: they only spare wasted folds. So a killed holder is not waited for."""
-        has_it = self._writing.acquire(timeout=_LONGEST_TURN_SECONDS)
+    def _write_lock(self) -> Iterator[None]:
+        """The lock only spares wasted folds, and the store is safe without it. So a killed holder blocks nobody."""
+        is_locked = self._writing.acquire(timeout=_LOCK_WAIT_SECONDS)
         try:
             yield
         finally:
-            if has_it:
+            if is_locked:
                 self._writing.release()
 
 
 def _work(folder: Path, location: str, options: ImportOptions, work: _SharedWork, to_parent: Connection) -> None:
     os.chdir(folder)  # the store's path may be relative
-    # Ctrl-C reaches the whole group, and the parent answers it.
+    # Ctrl-C reaches the whole group, and the parent handles the signal.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # A batch is many objects and holds no cycles, so the collector would go through each for nothing.
-    gc.set_threshold(100_000)
+    collect_garbage_rarely()
     parent = multiprocessing.parent_process()
     assert parent is not None
     outcome: ImportReport | str

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,10 +16,10 @@ from mapping.claude_code.transcript.state import FileState, Sidecar
 from mapping.filter import checks
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document, try_decode
-from mapping.model.record import Batch, Drop
+from mapping.model.record import PROFILE, Batch, Drop
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.projects import project_of
-from receiver.transcripts.selection import file_id, reading_rules, stamp
+from receiver.transcripts.selection import file_id, stamp
 from storage.delivery import FileProgress
 from storage.hashing import hash64
 
@@ -30,6 +31,7 @@ _MAX_SIDECAR_BYTES = 2**20
 _LINES_TO_FIND_DIRECTORY = 200
 _DAMAGE_LISTED = 100
 _TAIL_BYTES = 2**15
+_SKIP_BYTES = 2**20
 _TIMESTAMP = re.compile(rb'"timestamp": ?"([\w:.+-]{20,40})"')
 _BLANK = codecs.BOM_UTF8 + b" \t\r\n"
 
@@ -55,9 +57,9 @@ class Chunk(NamedTuple):
 
 
 class _Bookmark(msgspec.Struct):
-    """It is stored, so it holds no path and no content."""
+    """Where the last import stopped. A bookmark is stored, so it holds no path and no content."""
 
-    rules: int = 0
+    rules: int = 0  # a hash of what decides the records of a line; with other rules the file is read from its start
     offset: int = 0
     line: int = 1
     sample: int = 0  # a hash of the bytes around what was read, which tells a replaced file from a grown one
@@ -69,8 +71,9 @@ _decode_sidecar = msgspec.json.Decoder(Sidecar).decode
 
 
 def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterator[Chunk]:
-    """Each chunk can be committed alone, so an interrupted import goes on from it. Raises OSError."""
-    rules = hash64(reading_rules(transcript, keep).encode())
+    """Each chunk can be committed alone, so an interrupted import goes on from the last chunk. Raises OSError."""
+    kept = ",".join(sorted(keep.kinds))
+    rules = hash64(f"{PROFILE} {kept} {transcript.has_sidecar}".encode())
     with Path(transcript.path).open("rb", buffering=2**18) as file:
         # Another release's bookmark may have another shape.
         bookmark = try_decode(_decode_bookmark, stored) or _Bookmark(rules)
@@ -86,7 +89,7 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             batch, session = mapper.take(), bookmark.state.session
             bookmark.sample = _sample(file, bookmark.offset)
             state = msgspec.msgpack.encode(bookmark)
-            progress = FileProgress(file_id(transcript), file_stamp, session or "", transcript.modified, state)
+            progress = FileProgress(file_id(transcript), file_stamp, session or "", transcript.modified, state, kept)
             session = session or (transcript.stem if checks.is_global_id(transcript.stem) else None)
             damage = [DamagedLine(checks.opaque_id(session), checks.agent_id(transcript.agent), *at) for at in damaged]
             bytes_read, reported = bookmark.offset - reported, bookmark.offset
@@ -99,22 +102,23 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             if data is None or not data.isspace():
                 line = None if data is None else parse_line(data)
                 if line is None and not complete:
-                    yield chunk(stamp(transcript, keep), unfinished=True)
+                    yield chunk(stamp(transcript), unfinished=True)
                     return
-                if not (line and mapper.read(line)) and (data is None or data.strip(_BLANK)):
+                is_understood = line and mapper.read(line)
+                if not is_understood and (data is None or data.strip(_BLANK)):
                     mapper.batch.dropped[Drop.DAMAGED_LINE] += 1
                     if len(damaged) < _DAMAGE_LISTED:
                         damaged.append((bookmark.line, data is None))
             bookmark.offset += size
             bookmark.line += complete
             if len(mapper.batch.records) >= _RECORDS_A_CHUNK or bookmark.offset - began_at >= _BYTES_A_CHUNK:
-                yield chunk(0)
+                yield chunk(file_stamp=0)  # no stamp, since the file is not finished
                 began_at = bookmark.offset
-        yield chunk(stamp(transcript, keep))
+        yield chunk(stamp(transcript))
 
 
 def last_activity(transcript: Transcript) -> int:
-    """A copied or restored file has a new date, so its last lines know better."""
+    """A copied or restored file has a new date, so the times in its last lines are used where there are any."""
     with suppress(OSError), Path(transcript.path).open("rb") as file:
         file.seek(max(0, transcript.size - _TAIL_BYTES))
         times = (checks.timestamp(text.decode()) for text in _TIMESTAMP.findall(file.read(_TAIL_BYTES)))
@@ -123,6 +127,7 @@ def last_activity(transcript: Transcript) -> int:
 
 
 def _sample(file: BinaryIO, offset: int) -> int:
+    """Return a hash of the first and the last bytes before the offset."""
     position, size = file.tell(), min(offset, _SAMPLE_BYTES)
     parts = []
     for start in (0, offset - size):
@@ -134,7 +139,7 @@ def _sample(file: BinaryIO, offset: int) -> int:
 
 def _first_directory(file: BinaryIO) -> object:
     file.seek(0)
-    for _, (data, _, _) in zip(range(_LINES_TO_FIND_DIRECTORY), lines(file, MAX_LINE_BYTES), strict=False):
+    for data, _, _ in islice(lines(file, MAX_LINE_BYTES), _LINES_TO_FIND_DIRECTORY):
         if (line := parse_line(data or b"")) and line.cwd:
             return line.cwd
     return None
@@ -150,11 +155,8 @@ def _sidecar(transcript: Transcript) -> Sidecar:
         return Sidecar()
 
 
-_SKIP_BYTES = 2**20
-
-
 def lines(file: BinaryIO, limit: int) -> Iterator[tuple[bytes | None, int, bool]]:
-    """Yield each line (None if it is too long), its size, and whether a line break ended it."""
+    """Yield each line, its size, and whether a line break ended it. A line past the limit is None, and never held."""
     while data := file.readline(limit + 1):
         size = len(data)
         if size <= limit:

@@ -1,49 +1,42 @@
-"""Tells which transcripts have to be read, without opening one. Reports ask this first, so it loads little."""
+"""Chooses which transcripts to read, and into which realm, without opening one.
+
+Nothing joins across realms, so a transcript must go to one realm only: the one that has its session's telemetry.
+Every report asks here first, so this module loads little.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
 from pathlib import Path
 
-from mapping.filter.names import KINDS, Keep
+from mapping.filter.names import Keep
 from mapping.model.record import PROFILE
 from receiver.transcripts.discovery import Transcript
-from storage.delivery import DEFAULT_REALM
+from storage.delivery import DEFAULT_REALM, FileStamp
 from storage.hashing import hash64
 from storage.store import Store
+
+_SESSIONS_LOOKED_UP = 200
 
 
 def file_id(transcript: Transcript) -> int:
     return hash64(os.fsencode(transcript.path))
 
 
-def stamp(transcript: Transcript, keep: Keep) -> int:
-    return hash64(f"{reading_rules(transcript, keep)} {transcript.size} {transcript.modified}".encode())
+def stamp(transcript: Transcript) -> int:
+    """Return a hash that changes whenever the file may give other records."""
+    return hash64(f"{PROFILE} {transcript.has_sidecar} {transcript.size} {transcript.modified}".encode())
 
 
-def reading_rules(transcript: Transcript, keep: Keep) -> str:
-    """When this changes, the same lines give other records, so the file is read from its start."""
-    return f"{PROFILE} {sorted(keep.kinds)} {transcript.has_sidecar}"
-
-
-def unread(transcripts: Iterable[Transcript], stamps: Mapping[int, int], keep: Keep) -> Iterator[Transcript]:
-    """A file that was read with more names has nothing to add with fewer."""
-    others = sorted(set(KINDS) - keep.kinds)
-    as_wide = [Keep(keep.kinds.union(more)) for size in range(len(others) + 1) for more in combinations(others, size)]
-    latest = keep  # most files were read alike, so the last match is tried first
+def unread(transcripts: Iterable[Transcript], stamps: Mapping[int, FileStamp], keep: Keep) -> Iterator[Transcript]:
+    """Yield the files that are new, have changed, or were read without a kind of name that is now kept."""
     for transcript in transcripts:
         stored = stamps.get(file_id(transcript))
-        if stored and (match := next((each for each in (latest, *as_wide) if stamp(transcript, each) == stored), None)):
-            latest = match
-        else:
+        if not stored or stored.stamp != stamp(transcript) or not keep.kinds.issubset(stored.kept.split(",")):
             yield transcript
 
 
-_SESSIONS_LOOKED_UP = 200
-
-
 def realm_for(store: Store, transcripts: Sequence[Transcript]) -> str:
-    """Return the realm for an import that names none."""
+    """Return the realm for an import that names none: where possible, the one with these sessions' telemetry."""
     if set(store.realms()) <= {DEFAULT_REALM}:
         return DEFAULT_REALM
     live = store.live_realms()
@@ -60,7 +53,7 @@ def assign_realms(
     """Return the transcripts by realm. Every import asks here, so that none counts a session in a second realm.
 
     A realm that holds earlier imports is moved into the target. A realm that is filled by telemetry or by files may be
-    a whole team's, so it stays, and keeps the transcripts of its sessions.
+    a whole team's, so that realm stays, and keeps the transcripts of its sessions.
     """
     target = chosen or realm_for(store, transcripts)
     others = [realm for realm in store.reachable_realms() if realm != target]

@@ -8,6 +8,7 @@ import msgspec
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.record import Point, Record
+from storage.delivery import FileStamp
 from storage.engines.protocol import EACH_REALM, Row, Transaction, select_by_keys
 from storage.errors import DamageError
 from storage.hashing import hash64
@@ -143,8 +144,9 @@ def every_point(tx: Transaction, realm: str, since: int, until: int) -> Iterator
             yield Point(name, attributes, temporality, start, time, value)
 
 
-def file_stamps(tx: Transaction, realm: str) -> dict[int, int]:
-    return dict(tx.rows("SELECT id, stamp FROM files WHERE realm = ?", [realm]))
+def file_stamps(tx: Transaction, realm: str) -> dict[int, FileStamp]:
+    rows = tx.rows("SELECT id, stamp, kept FROM files WHERE realm = ?", [realm])
+    return {file_id: FileStamp(stamp, kept) for file_id, stamp, kept in rows}
 
 
 def file_state(tx: Transaction, realm: str, file_id: int) -> bytes:

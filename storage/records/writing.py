@@ -157,7 +157,7 @@ class PackedDeliveries:
             ("realm", *FileProgress._fields),
             sorted(self._files.values()),
             "ON CONFLICT (realm, id) DO UPDATE SET stamp = excluded.stamp, session = excluded.session,"
-            " last = excluded.last, state = excluded.state",
+            " last = excluded.last, state = excluded.state, kept = excluded.kept",
         )
         add_ingest_counts(tx, self._ingest_counts, time.time_ns())
         return added

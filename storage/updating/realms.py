@@ -17,7 +17,7 @@ _COLUMNS_AFTER_REALM = {
     "series": "id, name, session, temporality, attributes, last_day",
     "points": "series, time, start, value",
     "tallies": "kind, name, count, last",
-    "files": "id, stamp, session, last, state",
+    "files": "id, stamp, session, last, state, kept",
     "tombstones": "id",
 }
 

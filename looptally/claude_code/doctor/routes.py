@@ -1,7 +1,7 @@
 """The route that each signal would take from the client, and small requests that try a route out."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
@@ -68,9 +68,9 @@ class Answer(NamedTuple):
 
 
 def ask_http(url: SplitResult, headers: Mapping[str, str], authorities: str, body: bytes | None = None) -> Answer:
-    client = HttpClient(TIMEOUT_SECONDS, _LARGEST_REPLY_BYTES, authorities=authorities)
     try:
-        reply = client.send(url._replace(netloc=address(url)).geturl(), headers, body)
+        with closing(HttpClient(TIMEOUT_SECONDS, _LARGEST_REPLY_BYTES, authorities=authorities)) as client:
+            reply = client.send(url._replace(netloc=address(url)).geturl(), headers, body)
     except NoReplyError as error:
         return Answer(error.fault)
     return Answer(reply.status, reply.body if reply.status == 200 else b"")

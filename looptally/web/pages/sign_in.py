@@ -8,7 +8,6 @@ from starlette.responses import RedirectResponse, Response
 
 from looptally.web import cookie
 from looptally.web.pages.request import PageRequest
-from looptally.web.state import state_of
 from receiver.limits import Refusal, RefusedError
 
 _MAX_FORM_BYTES = 8192
@@ -51,7 +50,7 @@ async def sign_in(http: Request) -> Response:
 async def sign_out(http: Request) -> Response:
     response = RedirectResponse("/sign-in", 303)
     if not _is_from_another_site(http):
-        cookie.sign_out(http, response, state_of(http).receiver.access)
+        cookie.sign_out(http, response)
     return response
 
 

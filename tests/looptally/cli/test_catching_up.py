@@ -67,6 +67,11 @@ def test_no_file_is_opened_when_nothing_is_new_even_after_an_import_with_more_na
     assert "Nothing new" in looptally("import", "--keep", "none").out
 
 
+def test_a_file_is_read_again_for_a_name_that_it_was_not_read_with(transcript):
+    looptally("import", "--keep", "branch,skill")
+    assert requests_by_project() == {"shop": 1}
+
+
 def test_a_store_that_cannot_be_written_answers_with_a_warning(transcript, monkeypatch):
     def refuse(*_):
         raise StoreError("the disk is full")

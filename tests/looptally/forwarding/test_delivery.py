@@ -11,7 +11,7 @@ from itertools import pairwise
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from looptally.forwarding.forwarder import Forwarder
+from looptally.forwarding.forwarder import Forwarder, Timing
 from mapping.model.errors import UserError
 from storage.store import Store
 from tests.looptally.forwarding.viewer import Reply, Viewer
@@ -21,11 +21,7 @@ from tests.support.server import eventually
 pytestmark = pytest.mark.slow
 
 SECRET = {"Authorization": "Bearer CANARY-key"}
-
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr("looptally.forwarding.forwarder._POLL_SECONDS", 0.1)
+NO_PAUSES = {"max_backoff_seconds": 0.002}
 
 
 @pytest.fixture
@@ -46,12 +42,12 @@ def add(store, numbers, realm="default", **fields):
     store.catch_up()
 
 
-def forwarding(store, url, headers=SECRET):
-    return closing(Forwarder(store, url, headers))
+def forwarding(store, url, headers=SECRET, **timing):
+    return closing(Forwarder(store, url, headers, timing=Timing(poll_seconds=0.1, **timing)))
 
 
-def drain(store, url):
-    with forwarding(store, url) as forwarder:
+def drain(store, url, **timing):
+    with forwarding(store, url, **timing) as forwarder:
         return drained(forwarder)
 
 
@@ -110,12 +106,11 @@ def test_a_retry_does_not_repeat_what_was_taken(store, viewer):
     assert viewer.numbers() == list(range(1, 1001))
 
 
-def test_a_hung_destination_holds_up_neither_writes_nor_closing(either_store, viewer, monkeypatch):
-    monkeypatch.setattr("looptally.forwarding.forwarder._CLOSING_SECONDS", 0.2)
+def test_a_hung_destination_holds_up_neither_writes_nor_closing(either_store, viewer):
     released = threading.Event()
     viewer.answer = lambda spans: Reply(503 if released.wait(60) else 200)
     add(either_store, [1])
-    with forwarding(either_store, viewer.url) as forwarder:
+    with forwarding(either_store, viewer.url, closing_seconds=0.2) as forwarder:
         eventually(lambda: viewer.requests)
         add(either_store, [2])
     assert forwarder.status()["pending_spans"] == 2
@@ -124,13 +119,13 @@ def test_a_hung_destination_holds_up_neither_writes_nor_closing(either_store, vi
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nx: ", b"HTTP/1.1 200 OK\r\n\r\n"], ids=["head", "body"])
-def test_a_reply_that_trickles_for_ever_times_out(store, monkeypatch, start):
-    monkeypatch.setattr("looptally.forwarding.destination._TIMEOUT_SECONDS", 0.5)
-    monkeypatch.setattr("looptally.forwarding.forwarder._CLOSING_SECONDS", 0)
+def test_a_reply_that_trickles_for_ever_times_out(store, start):
     add(store, [1])
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        forwarding(store, f"http://127.0.0.1:{listener.getsockname()[1]}") as forwarder,
+        forwarding(
+            store, f"http://127.0.0.1:{listener.getsockname()[1]}", reply_seconds=0.5, closing_seconds=0
+        ) as forwarder,
         listener.accept()[0] as connection,
     ):
         connection.sendall(start)
@@ -232,24 +227,19 @@ def failing_on(number, status):
     return lambda spans: Reply(status if chat(number).span_id in [span.span_id for span in spans] else 200)
 
 
-@pytest.fixture
-def no_pauses(monkeypatch):
-    monkeypatch.setattr("looptally.forwarding.forwarder._MAX_BACKOFF_SECONDS", 0.002)
-
-
 @pytest.mark.parametrize(("status", "poison"), [(500, 1), (500, 7), (500, 40), (403, 20)])
-def test_a_span_that_always_fails_among_spans_that_pass_is_passed_over(store, viewer, no_pauses, status, poison):
+def test_a_span_that_always_fails_among_spans_that_pass_is_passed_over(store, viewer, status, poison):
     viewer.answer = failing_on(poison, status)
     add(store, range(1, 41))
-    status = drain(store, viewer.url)
+    status = drain(store, viewer.url, **NO_PAUSES)
     assert (status["sent_spans"], status["rejected_spans"]) == (39, 1)
     assert viewer.numbers() == [number for number in range(1, 41) if number != poison]
 
 
-def test_later_spans_of_any_number_overtake_a_lone_span_that_fails(store, viewer, no_pauses):
+def test_later_spans_of_any_number_overtake_a_lone_span_that_fails(store, viewer):
     viewer.answer = failing_on(1, 500)
     add(store, [1])
-    with forwarding(store, viewer.url) as forwarder:
+    with forwarding(store, viewer.url, **NO_PAUSES) as forwarder:
         eventually(lambda: len(viewer.requests) > 9)
         assert forwarder.status()["rejected_spans"] == 0, "nothing shows yet that the span is to blame"
         for first, last in [(2, 1100), (1101, 1101), (1102, 1102)]:
@@ -259,11 +249,11 @@ def test_later_spans_of_any_number_overtake_a_lone_span_that_fails(store, viewer
     assert viewer.numbers() == list(range(2, 1103))
 
 
-def test_a_destination_that_fails_on_every_span_for_a_while_loses_none(store, viewer, no_pauses):
+def test_a_destination_that_fails_on_every_span_for_a_while_loses_none(store, viewer):
     # As one whose database is away: an empty request still passes, and so did the first.
     viewer.answer = lambda spans: Reply(500 if spans and 1 < len(viewer.requests) < 60 else 200)
     add(store, range(1, 521))
-    assert drain(store, viewer.url)["rejected_spans"] == 0
+    assert drain(store, viewer.url, **NO_PAUSES)["rejected_spans"] == 0
     assert viewer.numbers() == list(range(1, 521))
 
 

@@ -120,10 +120,13 @@ def test_a_cookie_has_the_rights_of_its_token_and_cannot_be_altered(plain):
     assert "SECRET" not in cookie.value
 
     def with_cookie(value, method="GET", path="/api/v1/status"):
-        return as_holder_of(plain, None).request(method, path, b"", JSON | {"cookie": f"looptally={value}"})
+        return as_holder_of(plain, None).request(method, path, b"", JSON | {"cookie": f"{cookie.key}={value}"})
 
     assert with_cookie(cookie.value).json()["realms"] == ["red"]
     assert with_cookie(cookie.value, "POST", "/v1/traces").status == 401
+    for other_name in ("looptally", "looptally_1"):
+        headers = {"cookie": f"{other_name}={cookie.value}"}
+        assert as_holder_of(plain, None).request("GET", "/api/v1/status", b"", headers).status == 401
     for forged in (f"9{cookie.value}", cookie.value[:-1], ".", "", "\xe9.\xe9", team.READ_ALL):
         assert with_cookie(forged).status == 401
 

@@ -13,3 +13,6 @@ DROP TABLE IF EXISTS census;
 DROP TABLE IF EXISTS presence;
 DROP TABLE IF EXISTS stretches;
 DROP TABLE IF EXISTS breakdowns;
+
+-- The kinds of names, as in --keep, with which a transcript was read.
+ALTER TABLE files ADD COLUMN kept TEXT NOT NULL DEFAULT '';

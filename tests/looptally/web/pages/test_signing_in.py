@@ -48,10 +48,10 @@ def test_two_servers_on_one_host_keep_a_sign_in_each_until_a_token_goes(team, st
 
 
 @pytest.mark.parametrize(("expires", "words"), [(10**9, "as each does after 7 days"), (10**10, "Reading all realms")])
-def test_a_cookie_holds_under_either_name_until_it_expires(team, open_page, expires, words):
+def test_a_cookie_holds_until_it_expires(team, open_page, expires, words):
     signature = hmac.digest(sha256(READ_ALL.encode()).digest(), f"sign-in until {expires}".encode(), "sha256").hex()
     page = open_page(team, "/sign-in")
-    name = "looptally" if expires > 10**9 else f"looptally_{team.http_port}"
+    name = f"looptally_{team.http_port}"
     page.context.add_cookies([{"name": name, "value": f"{expires}.{signature}", "url": team.url}])
     page.goto("/status")
     expect(page.locator("body")).to_contain_text(words)
