@@ -47,8 +47,7 @@ class HttpClient:
     def send(self, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Reply:
         """POST the body, or GET if there is none. Raises NoReplyError."""
         try:
-            # The library's own timeouts start again with every byte, and only its async client can be cancelled.
-            return asyncio.run(asyncio.wait_for(self._exchange(httpx2.URL(url), headers, body), self._seconds))
+            return self._runner.run(self._exchange(httpx2.URL(url), headers, body))
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError, OverflowError) as error:
             fault = _fault(error)
         raise NoReplyError(fault)

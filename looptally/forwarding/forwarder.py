@@ -146,7 +146,7 @@ class Forwarder(BackgroundThread):
         )
 
     def close(self) -> None:
-        """Spend a moment on what is left, since a sidecar's store may end with it. Call this before closing the store."""
+        """Spend a moment on what is left, since a sidecar's store may end with it. Close the store afterwards."""
         self._closing.set()
         self._thread.join(self._timing.closing_seconds)
         self._is_abandoned = True
