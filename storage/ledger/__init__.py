@@ -1,1 +1,1 @@
-"""One pure function, `fold.fold`, from the records of a unit to its calls, tool calls and loops."""
+"""The counting rules, as pure functions from stored records to requests, tool calls and loops. Start at `fold`."""

@@ -23,7 +23,7 @@ class Dimension(NamedTuple):
     name: str
     title: str
     help: str
-    of_call: Callable[[Call], str | None] | None = None  # else it holds for a whole loop
+    of_call: Callable[[Call], str | None] | None = None  # None for a dimension that holds for a whole loop
     kept_as: str | None = None  # the attribute, if the operator has to keep the name
     varies_in_a_loop: bool = True
 
@@ -74,7 +74,7 @@ DIMENSIONS: Final = (
     Dimension("skill", "Skill", "The skill in use", lambda call: call.fields.skill, keys.SKILL),
     Dimension("mcp", "MCP server", "The MCP server in use", _mcp_server_of, keys.MCP_SERVER),
 )
-# One loop can span several values of each of these, so loops are not counted by them.
+# One loop can span several values of these dimensions, so loops are not counted by them.
 WITHIN_LOOPS: Final = frozenset(each.name for each in DIMENSIONS if each.of_call and each.varies_in_a_loop)
 NAMES: Final = tuple(dimension.name for dimension in DIMENSIONS)
 _OF_CALLS = {dimension.name: dimension.of_call for dimension in DIMENSIONS if dimension.of_call}
@@ -82,11 +82,11 @@ _OF_LOOPS = {dimension.kept_as: dimension.name for dimension in DIMENSIONS if no
 
 
 def of_loop(members: Sequence[StoredRecord]) -> Dimensions:
-    """Return the surface, the kept names and the labels. A live record's win over a transcript's."""
+    """Return the surface, the kept names and the labels. Telemetry wins over a transcript."""
     found: dict[str, str] = {}
     trusted = sorted((member for member in members if not member.conflicted), key=lambda m: m.source == TRANSCRIPT)
     for member in trusted:
-        attributes = member.attributes if member.other_readings else member.record.attributes
+        attributes = member.attributes
         for key, name in _names_among(*attributes):
             found.setdefault(name, str(attributes[key]))
     if surface := _surface(trusted):
@@ -99,7 +99,7 @@ def of_counter(attributes: Mapping[str, str]) -> dict[str, str]:
 
 
 def _surface(members: Sequence[StoredRecord]) -> str | None:
-    """Live data names its entry point only if asked to. Without it, an editor or an app passes for the SDK."""
+    """Telemetry names its entry point only if configured to. Otherwise an editor or an app looks like the SDK."""
     guess = None
     for member in members:
         fields = member.fields
@@ -114,6 +114,7 @@ def _surface(members: Sequence[StoredRecord]) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _names_among(*present: str) -> list[tuple[str, str]]:
+    """Return each attribute that gives a dimension of a whole loop, with the name of that dimension."""
     labels = [key for key in present if key.startswith(keys.LABEL_PREFIX)]
     named = [(key, _OF_LOOPS[key]) for key in present if key in _OF_LOOPS]
     return named + [(key, LABEL_PREFIX + key.removeprefix(keys.LABEL_PREFIX)) for key in labels]
@@ -129,7 +130,7 @@ def _with_values(of_its_loop: Dimensions, *values: str | None) -> Dimensions:
 
 
 def of_tool_call(tool: ToolCall, of_asker: Dimensions) -> Dimensions:
-    """A tool call counts under the request that asked for it, but under its own MCP server or skill."""
+    """A tool call counts under the request that asked for it, with its own MCP server and skill."""
     fields = tool.fields
     return changed(of_asker, mcp=fields.mcp_server, **({"skill": fields.skill} if fields.skill else {}))
 

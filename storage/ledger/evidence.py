@@ -1,4 +1,9 @@
-"""Source-record identity: which records are duplicates, which conflict, and which reading of a record counts."""
+"""Deduplication, the first step of the fold: turns stored records into observations, which each count once.
+
+Records with one source key (a span's ids, say) describe the same thing. Equal records are duplicates. Different
+records are variants that conflict, unless they are only different *readings* of one source: made by another release
+(another profile), with other names kept, or from a transcript that grew or was copied. The best reading counts.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,29 +24,35 @@ Address = tuple[int, int]  # of a stored record: its time and digest
 
 SPAN, EVENT, TRANSCRIPT = range(3)  # the best source first
 SOURCE_NAMES: Final = ("span", "event", "transcript")
-# Each reading of these replaces the one before, which then says nothing more.
+# A later reading of these types says all that an earlier reading said.
 _RUNNING_TOTALS = (record.SESSION_ENDED, record.TURN_ENDED, record.COST_REPORTED)
 _ENDS = (record.SESSION_ENDED, record.TURN_ENDED)
 _MAY_SHARE_AN_ID = (record.MESSAGE_COMPLETED, record.TOOL_COMPLETED)
-_RECENT_ORIGINALS = 8
+_RECENT_ORIGINALS = 8  # bounds the work where a gateway gives all responses one id
+_COUNT_OF_IDENTITY = {
+    "native_span": "span.consistent",
+    "producer_record": "event.consistent",
+    "unavailable": "event.unavailable",
+    "history_record": "history.records",
+}
 
 
 class StoredRecord(msgspec.Struct, eq=False, gc=False):
-    """A record as the store holds it. `deduplicate` sets the last two fields."""
+    """A record as the store holds it. `deduplicate` sets `conflicted` and `other_readings`."""
 
     record: Record
     fields: Fields
-    source: int
+    source: int  # SPAN, EVENT or TRANSCRIPT
     digest: int
     address: Address
     copies: int = 1
-    hidden: bool = False  # another reading stood for it when it was last folded
+    hidden: bool = False  # a better reading outranked this record in the last fold
     conflicted: bool = False
     other_readings: Sequence["StoredRecord"] = ()
 
     @property
     def time(self) -> int:
-        """When it was over."""
+        """The end of a span, or the time of an event."""
         return self.record.end or self.record.time
 
     @property
@@ -51,17 +62,24 @@ class StoredRecord(msgspec.Struct, eq=False, gc=False):
 
     @property
     def attributes(self) -> Mapping[str, object]:
-        """The record's own, with the names that other imports of its file kept and the launch that a relay shows."""
+        """The record's attributes, with what only its other readings know.
+
+        Another import of the same file may have kept more names. A parent's file that relays a subagent's line
+        knows which tool call launched the subagent.
+        """
+        if not self.other_readings:
+            return self.record.attributes
         lent: dict[str, object] = {}
         for other in self.other_readings:
             if other.fields.file_start_ms == self.fields.file_start_ms:
                 lent.update((key, other.record.attributes[key]) for key in _names(other.record))
             if other.fields.is_relayed and other.fields.launched_by:
                 lent[keys.LAUNCHED_BY] = other.fields.launched_by
-        return {**lent, **self.record.attributes} if lent else self.record.attributes
+        return {**lent, **self.record.attributes}
 
     @property
     def named_fields(self) -> Fields:
+        """`fields`, with the additions of `attributes`."""
         return fields_of(self.attributes) if self.other_readings else self.fields
 
 
@@ -73,13 +91,23 @@ def stored_record(item: Record, digest: int, copies: int = 1, hidden: bool = Fal
 address_of: Final = attrgetter("address")
 
 
+def merged_attributes(best_first: Sequence[StoredRecord]) -> dict[str, object]:
+    """Take each attribute from the best observation that has the attribute."""
+    merged: dict[str, object] = {}
+    for observation in reversed(best_first):
+        merged.update(observation.attributes)
+    return merged
+
+
 @dataclass
 class Evidence:
+    """What `deduplicate` makes of a unit's records."""
+
     observations: list[StoredRecord] = field(default_factory=list)  # in order of time, then content
     counts: Counter[str] = field(default_factory=Counter)  # "<kind>.<count>", for the identity report
-    conflicts: list[list[StoredRecord]] = field(default_factory=list)
-    outranked: list[StoredRecord] = field(default_factory=list)  # another reading stands for each
-    redundant: list[StoredRecord] = field(default_factory=list)  # outranked for good, and not worth their room
+    conflicts: list[list[StoredRecord]] = field(default_factory=list)  # the variants of each conflicting key
+    outranked: list[StoredRecord] = field(default_factory=list)  # a better reading counts in their place
+    redundant: list[StoredRecord] = field(default_factory=list)  # outranked for good, so they can be deleted
 
 
 def deduplicate(members: Iterable[StoredRecord]) -> Evidence:
@@ -88,11 +116,10 @@ def deduplicate(members: Iterable[StoredRecord]) -> Evidence:
     for member in members:
         member.conflicted, member.other_readings = False, ()
         groups.setdefault(source_key(member), []).append(member)
-    alone: list[str] = []
     for group in groups.values():
         first = group[0]
-        if len(group) == 1 == first.copies:
-            alone.append(first.record.identity)
+        if len(group) == 1 and first.copies == 1:
+            evidence.counts[_COUNT_OF_IDENTITY[first.record.identity]] += 1
             evidence.observations.append(first)
         elif first.source == TRANSCRIPT:
             _choose_readings(group, evidence)
@@ -100,17 +127,8 @@ def deduplicate(members: Iterable[StoredRecord]) -> Evidence:
             _keep_keyless(group, evidence)
         else:
             _judge_key(group, evidence)
-    evidence.counts.update(map(_CENSUS_OF_IDENTITY.__getitem__, alone))
     evidence.observations.sort(key=address_of)
     return evidence
-
-
-_CENSUS_OF_IDENTITY = {
-    "native_span": "span.consistent",
-    "producer_record": "event.consistent",
-    "unavailable": "event.unavailable",
-    "history_record": "history.records",
-}
 
 
 def source_key(member: StoredRecord) -> object:
@@ -121,18 +139,19 @@ def source_key(member: StoredRecord) -> object:
         return item.namespace, fields.process, fields.sequence
     if item.identity == "history_record":
         return item.type, fields.record_id
-    # No key: this gathers the candidates for being one event. A later release may know an event by another type.
+    # An event with no key is grouped with the records that might be the same event. A sequence number is better
+    # than the type, which a later release may map differently.
     return item.time, item.span_id, fields.session, item.type if fields.sequence is None else fields.sequence
 
 
 def _by_profile(group: list[StoredRecord]) -> list[list[StoredRecord]]:
-    """The newest first."""
+    """Split the records by the profile that mapped them, the newest profile first."""
     numbers = sorted({member.record.profile_number for member in group}, reverse=True)
     return [[member for member in group if member.record.profile_number == number] for number in numbers]
 
 
 def _judge_key(group: list[StoredRecord], evidence: Evidence) -> None:
-    """Records conflict only within one profile, since two releases may read the same bytes differently."""
+    """Count the records of one key. They conflict only within a profile, since releases read the bytes differently."""
     kind, copies = group[0].record.kind, sum(member.copies for member in group)
     readings = _by_profile(group)
     if conflicting := next((reading for reading in readings if len(_variants(reading)) > 1), None):
@@ -146,10 +165,11 @@ def _judge_key(group: list[StoredRecord], evidence: Evidence) -> None:
         return
     evidence.counts[f"{kind}.consistent"] += 1
     evidence.counts[f"{kind}.duplicate"] += copies - 1
-    _stand_for(_variants(readings[0])[0], group, evidence)
+    _keep_best(_variants(readings[0])[0], group, evidence)
 
 
 def _keep_keyless(group: list[StoredRecord], evidence: Evidence) -> None:
+    """Without a key, nothing proves a conflict, so each variant of the newest profile is an observation."""
     evidence.counts["event.unavailable"] += sum(member.copies for member in group)
     newest, *older = _by_profile(group)
     variants = _variants(newest)
@@ -160,7 +180,7 @@ def _keep_keyless(group: list[StoredRecord], evidence: Evidence) -> None:
     evidence.outranked += outranked
 
 
-def _stand_for(best: StoredRecord, group: list[StoredRecord], evidence: Evidence) -> None:
+def _keep_best(best: StoredRecord, group: list[StoredRecord], evidence: Evidence) -> None:
     others = sorted((member for member in group if member is not best), key=address_of)
     redundant = {other for other in others if best.source == TRANSCRIPT and _adds_nothing(other, best)}
     best.other_readings = [other for other in others if other not in redundant]
@@ -170,12 +190,13 @@ def _stand_for(best: StoredRecord, group: list[StoredRecord], evidence: Evidence
 
 
 def _variants(group: list[StoredRecord]) -> list[StoredRecord]:
-    """Return the distinct records. One that only lacks some of another's kept names is the same observation."""
+    """Return the distinct records. A record that only lacks some kept names becomes a reading of the fuller one."""
     if len(group) == 1:
         return group
     by_content: dict[bytes, list[StoredRecord]] = {}
     for member in sorted(group, key=lambda member: (-len(_names(member.record)), member.digest)):
-        item, member.other_readings = member.record, ()
+        item = member.record
+        member.other_readings = ()
         unnamed = {key: value for key, value in item.attributes.items() if not is_name(key)}
         content = msgspec.msgpack.encode(msgspec.structs.replace(item, attributes=unnamed), order="deterministic")
         alike = by_content.setdefault(content, [])
@@ -195,7 +216,11 @@ def _names_agree(one: Record, other: Record) -> bool:
 
 
 def _choose_readings(group: list[StoredRecord], evidence: Evidence) -> None:
-    """A transcript is read again, grows and is copied, so its records never conflict."""
+    """Choose among transcript records with one key. They never conflict, since files grow and are copied.
+
+    In each file, the newest profile supersedes the older ones. The rest are normally readings of one original, but
+    a gateway that repeats ids makes several originals. The best reading of each original counts.
+    """
     newest_of_file = {_file_of(member): member for reading in reversed(_by_profile(group)) for member in reading}
     current: list[StoredRecord] = []
     superseded: list[StoredRecord] = []
@@ -214,7 +239,7 @@ def _choose_readings(group: list[StoredRecord], evidence: Evidence) -> None:
         files = set(map(_file_of, readings))
         older = [member for member in superseded if _file_of(member) in files]
         superseded = [member for member in superseded if _file_of(member) not in files]
-        _stand_for(min(readings, key=reading_rank), readings + older, evidence)
+        _keep_best(min(readings, key=reading_rank), readings + older, evidence)
 
 
 def _file_of(member: StoredRecord) -> tuple[str | None, int | None]:
@@ -222,14 +247,14 @@ def _file_of(member: StoredRecord) -> tuple[str | None, int | None]:
 
 
 def are_two_originals(one: StoredRecord, other: StoredRecord) -> bool:
-    """Whether two transcript records with one id are plainly two responses or results. A copy keeps its time."""
+    """Whether two transcript records with one id are plainly two responses or results, and not a record and a copy."""
     first, second = one.fields, other.fields
     if one.record.type not in _MAY_SHARE_AN_ID or _is_replay(first, second):
         return False
     if first.request_id and second.request_id and first.request_id != second.request_id:
         return True
     if one.time == other.time:
-        return False
+        return False  # a copy keeps the time
     if one.record.type == record.TOOL_COMPLETED:
         return True
     if first.input and second.input and first.input != second.input:
@@ -249,7 +274,10 @@ def _is_replay(first: Fields, second: Fields) -> bool:
 
 
 def _adds_nothing(other: StoredRecord, best: StoredRecord) -> bool:
-    """Keeping every fork's copy would make each further fork dearer. What an earlier release stored stays."""
+    """Whether an outranked transcript record can be deleted.
+
+    Keeping every fork's copy would make each further fork slower to fold. A copy that an earlier release stored stays.
+    """
     if other.record.type in _RUNNING_TOTALS:
         return True
     copy, original = other.fields, best.fields
@@ -262,10 +290,12 @@ def _adds_nothing(other: StoredRecord, best: StoredRecord) -> bool:
 
 
 def reading_rank(member: StoredRecord) -> tuple[int | str, ...]:
-    """The smallest rank wins: the largest output, the original, the newer profile, more names, the fuller one."""
+    """The smallest rank wins: the largest output, then the original, then the newer profile, then the fuller record."""
     item, fields = member.record, member.fields
+    # Of a session's or turn's ends the latest wins, and of a session's starts the earliest.
+    by_time = -item.time if item.type in _ENDS else item.time if item.type == record.SESSION_STARTED else 0
     return (
-        -item.time if item.type in _ENDS else item.time if item.type == record.SESSION_STARTED else 0,
+        by_time,
         1 if fields.output is None else -fields.output,
         fields.is_copy,
         fields.is_relayed,

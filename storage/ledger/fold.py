@@ -1,4 +1,13 @@
-"""Derives the ledger of one unit. The result depends on the set of records alone, never on their order."""
+"""The fold: derives the requests, tool calls and loops of one unit, which is a set of linked records.
+
+1. `evidence` removes duplicates and finds conflicts.
+2. `calls` joins the observations of each request, and `tool_joining` those of each tool call.
+3. `membership` puts each observation into a loop.
+4. `turns` and `loops` describe each loop, and `measures` says what each part adds to the totals.
+
+The result depends on the set of records alone, never on their order. So a late record is counted by folding its unit
+again, and a rebuild gives the same figures.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +25,6 @@ from storage.ledger.evidence import Evidence, StoredRecord, address_of, deduplic
 from storage.ledger.loops import (
     Loop,
     LoopSummary,
-    Times,
     Work,
     find_askers,
     flag_possible_duplicates,
@@ -24,11 +32,11 @@ from storage.ledger.loops import (
     summarise,
     tag,
 )
-from storage.ledger.measures import AT, GAPS, TIME_PARTS, UNKNOWN_WAIT, Fact, Vector
+from storage.ledger.measures import AT, GAPS, TIME_PARTS, Fact, Vector
 from storage.ledger.membership import Group, Membership, SpanTree
 from storage.ledger.tool_calls import ToolCall, time_tools
 from storage.ledger.tool_joining import join_tool_calls, keep_best_source
-from storage.ledger.turns import TURN_PARTS, HookRun, TurnAnalysis, hook_runs, measured_by_spans, split_time
+from storage.ledger.turns import TURN_PARTS, HookRun, TurnAnalysis, hook_runs
 
 # Sets the cost of each call that can be priced.
 Pricer = Callable[[Sequence[Call]], None]
@@ -55,6 +63,8 @@ class PlacedWork(NamedTuple):
 
 @dataclass
 class Ledger:
+    """All that is derived from one unit."""
+
     evidence: Evidence
     tree: SpanTree
     calls: list[Call] = field(default_factory=list)
@@ -76,7 +86,7 @@ def fold(members: Iterable[StoredRecord], price: Pricer) -> Ledger:
 
 def _add_work(ledger: Ledger, membership: Membership, tools: list[ToolCall]) -> None:
     in_loops = {group: Work(group) for group in membership.loops()}
-    strays: list[Work] = []
+    strays: list[Work] = []  # one for each call or tool call that belongs to no loop
 
     def work_of(observation: StoredRecord) -> Work:
         home = membership.home(observation)
@@ -88,15 +98,14 @@ def _add_work(ledger: Ledger, membership: Membership, tools: list[ToolCall]) -> 
     for call in ledger.calls:
         work_of(call.observations[0]).calls.append(call)
     for tool in tools:
-        asker = tool.asked_by.observations if tool.asked_by else []
-        work_of((tool.observations or asker)[0]).tools.append(tool)
+        work_of(tool.first_observation).tools.append(tool)
     for group, work in in_loops.items():
         _add_loop(ledger, group, work)
     for work in strays:
         _add_stray(ledger, work)
     for each in ledger.evidence.observations:
         if each.record.type in _BETWEEN_TURNS and membership.home(each) not in in_loops:
-            place = Place(each.fields.session or "", _of_client([each], dimensions.of_loop([each])))
+            place = Place(each.fields.session or "", _with_client_version([each], dimensions.of_loop([each])))
             ledger.placed_work.append(PlacedWork(Work(None), {}, place, [each], hook_runs([each])))
     ledger.loops.sort(key=lambda loop: (loop.summary.first_seen, loop.summary.link))
     ledger.facts.sort(key=attrgetter("time"))
@@ -109,30 +118,32 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     work.tools.sort(key=lambda tool: (tool.time, tool.id or ""))
     find_askers(work.calls, work.tools)
     time_tools(work.tools)
-    turn = TurnAnalysis(group.members, work.calls, work.tools)
-    root = group.root.interval if group.root else None
-    spans = measured_by_spans(group.members, work.tools)
-    times = Times(root, split_time(root, spans) if root else None, turn.time(root, spans))
+    turn = TurnAnalysis(group.root.interval if group.root else None, group.members, work.calls, work.tools)
     context = dimensions.of_loop(group.members)
-    opener = next((call for call in work.calls if call.is_main), work.calls[0] if work.calls else None)
-    own = Place(
-        group.session or "", dimensions.of_call(opener, context) if opener else _of_client(group.members, context)
-    )
+    own = Place(group.session or "", _loop_dimensions(group, work, context))
     places = _places(work, context, own.session)
-    facts = _work_facts(work, places)
-    facts.append(of_loop := Fact(group.members[0].record.time, *own, _loop_measures(group, work, times, unjoined)))
+    loop_fact = Fact(group.members[0].record.time, *own, _loop_measures(group, work, turn, unjoined))
+    facts = [*_work_facts(work, places), loop_fact]
     for fact in facts:
         fact.loop = group.link
-    summary = summarise(group, work, turn, times, measures.total(fact.measures for fact in facts), context)
-    _describe_loop(of_loop, summary)
+    summary = summarise(group, work, turn, measures.total(fact.measures for fact in facts), context)
+    _describe_loop(loop_fact, summary)
     ledger.facts += facts
     ledger.placed_work.append(PlacedWork(work, places, own, group.members, turn.hooks))
     ledger.loops.append(Loop(group, work.calls, work.tools, summary, _tags(work, facts, summary)))
 
 
+def _loop_dimensions(group: Group, work: Work, context: Dimensions) -> Dimensions:
+    """A loop counts under the model and settings of its main thread's first request."""
+    if not work.calls:
+        return _with_client_version(group.members, context)
+    return dimensions.of_call(next((call for call in work.calls if call.is_main), work.calls[0]), context)
+
+
 def _describe_loop(fact: Fact, summary: LoopSummary) -> None:
-    """A command that asks no model is left out of the medians, which it would pull towards nothing."""
-    totals, fact.outcome = summary.measures, summary.outcome or "unknown"
+    """Add what the medians need. A command that asks no model is left out, since it would pull them towards zero."""
+    totals = summary.measures
+    fact.outcome = summary.outcome or "unknown"
     if totals[AT["cost_reported"]] or totals[AT["cost_estimated"]]:
         fact.turn_cost = totals[AT["cost"]]
     if totals[AT["requests"]] and summary.time:
@@ -151,12 +162,12 @@ def _add_stray(ledger: Ledger, work: Work) -> None:
         ledger.placed_work.append(PlacedWork(work, places, place, observations, ()))
 
 
-def _of_client(observations: Sequence[StoredRecord], context: Dimensions) -> Dimensions:
+def _with_client_version(observations: Sequence[StoredRecord], context: Dimensions) -> Dimensions:
     return dimensions.changed(context, client_version=observations[0].record.version if observations else None)
 
 
 def _is_bare_acceptance(tool: ToolCall) -> bool:
-    """With no id and no loop, an accepted decision cannot be paired with its result, which counts for both."""
+    """With no id and no loop, an accepted decision cannot be paired with its result, so only the result counts."""
     return not tool.id and not tool.is_lost and tool.outcome == "unknown"
 
 
@@ -169,49 +180,38 @@ def _places(work: Work, context: Dimensions, loop_session: str) -> dict[Call | T
         if asker := tool.asked_by:
             inherited = places[asker].dimensions if asker in places else dimensions.of_call(asker, context)
         else:
-            inherited = _of_client(tool.observations, context)
+            inherited = _with_client_version(tool.observations, context)
         session = loop_session or tool.fields.session or (asker.fields.session if asker else None)
         places[tool] = Place(session or "", dimensions.of_tool_call(tool, inherited))
     return places
 
 
 def _work_facts(work: Work, places: dict[Call | ToolCall, Place]) -> list[Fact]:
-    facts = [_call_fact(call, places[call]) for call in work.calls]
-    for tool in work.tools:
-        outcome = None if tool.is_lost else tool.outcome
-        wait_ms = tool.wait.ms if tool.wait else UNKNOWN_WAIT if tool.may_include_wait else None
-        vector = measures.of_tool_call(tool, outcome)
-        facts.append(Fact(tool.time, *places[tool], vector, outcome and tool.name, outcome, tool.execution_ms, wait_ms))
-    return facts
+    facts = [measures.fact_of_call(call, *places[call]) for call in work.calls]
+    return facts + [measures.fact_of_tool_call(tool, *places[tool]) for tool in work.tools]
 
 
-def _call_fact(call: Call, place: Place) -> Fact:
-    fact = Fact(call.time, *place, measures.of_call(call), None, call.outcome)
-    fact.execution_ms = interval.ms if (interval := call.interval) else None
-    fact.first_token_ms = call.fields.first_token_ms
-    return fact
-
-
-def _loop_measures(group: Group, work: Work, times: Times, unjoined: bool) -> Vector:
+def _loop_measures(group: Group, work: Work, turn: TurnAnalysis, unjoined: bool) -> Vector:
     vector = measures.one_fact()
     vector[AT["loops"]] = 1
     vector[AT["gap_unjoined"]] = int(unjoined)
     vector[AT["gap_subagent_missing"]] = missing_subagents(work)
+    # Calls and tool calls count their own conflicts.
     if conflicted := {member for member in group.members if member.conflicted}:
         conflicted.difference_update(*(call.observations for call in work.calls))
         conflicted.difference_update(*(tool.observations for tool in work.tools))
         vector[AT["gap_conflict"]] = int(bool(conflicted))
-    if time := times.turn:
+    if time := turn.time:
         vector[AT["timed_loops"]] = 1
         vector[AT["estimated_loops"]] = int(time.basis != "spans")
         vector[AT["wait_unknown_loops"]] = int(time.permission_wait is None or time.tool_includes_wait)
         vector[AT["hooks_known_loops"]] = int(time.hooks is not None)
         for part in TURN_PARTS:
             vector[AT[f"turn_{part}_ms"]] = getattr(time, part) or 0
-    if times.measured:
+    if turn.measured:
         vector[AT["rooted_loops"]] = 1
         for part in TIME_PARTS:
-            vector[AT[f"{part}_ms"]] = round(getattr(times.measured, part) / MILLISECOND)
+            vector[AT[f"{part}_ms"]] = round(getattr(turn.measured, part) / MILLISECOND)
     else:
         vector[AT["untimed_loops"]] = int(bool(work.calls or work.tools))
         vector[AT["gap_root_missing"]] = int(group.first_span is not None)
@@ -219,6 +219,7 @@ def _loop_measures(group: Group, work: Work, times: Times, unjoined: bool) -> Ve
 
 
 def _tags(work: Work, facts: list[Fact], summary: LoopSummary) -> set[str]:
+    """Return every name and value by which a filter finds the loop."""
     tags = set[str]().union(*map(_dimension_tags, {fact.dimensions for fact in facts}))
     pairs = [("outcome", call.outcome) for call in work.calls if call.trusted]
     for tool, outcome in {(fact.tool, fact.outcome) for fact in facts}:

@@ -1,7 +1,8 @@
-"""Intervals of Unix nanoseconds, and how an interval is shared among things that overlap."""
+"""Arithmetic on times in Unix nanoseconds: intervals that overlap, and the search for an item near a given time."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeVar
 
 from mapping.model.durations import MILLISECOND
@@ -25,18 +26,18 @@ class Interval(NamedTuple):
 
 
 def covered(intervals: Iterable[Interval], whole: Interval) -> int:
-    total, (reached, end) = 0, whole
-    for opens, closes in sorted(intervals):
-        if closes > end:
-            closes = end
-        if closes > reached and closes > opens:
-            total += closes - (opens if opens > reached else reached)
-            reached = closes
+    """Return how much of `whole` lies in at least one of the intervals."""
+    total, reached = 0, whole.start
+    for interval in sorted(intervals):
+        start, end = max(interval.start, reached), min(interval.end, whole.end)
+        if end > start:
+            total += end - start
+            reached = end
     return total
 
 
 def partition(whole: Interval, *kinds: Sequence[Interval]) -> list[int]:
-    """Give each instant to the first kind that covers it. Return each kind's share, and then the rest."""
+    """Give each instant of `whole` to the first kind that covers the instant. Return each share, and then the rest."""
     union: list[Interval] = []
     shares, taken = [], 0
     for kind in kinds:
@@ -46,7 +47,9 @@ def partition(whole: Interval, *kinds: Sequence[Interval]) -> list[int]:
     return [*shares, whole.length - taken]
 
 
+# A search looks at this many items on each side, so that a huge turn does not compare every item with every other.
 _NEIGHBOURS = 32
+time_of = attrgetter("time")
 
 
 class Timed(Protocol):
@@ -58,7 +61,7 @@ T = TypeVar("T", bound=Timed)
 
 
 def around(in_time_order: Sequence[T], time: int) -> Sequence[T]:
-    at = bisect_left(in_time_order, time, key=lambda item: item.time)
+    at = bisect_left(in_time_order, time, key=time_of)
     return in_time_order[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
 
 
@@ -67,6 +70,7 @@ def nearest(in_time_order: Sequence[T], time: int, fits: Callable[[T], bool]) ->
 
 
 def pairs_within(in_time_order: Sequence[T], window: int) -> Iterator[tuple[T, T]]:
+    """Yield the pairs of neighbours that lie at most `window` apart, with the earlier item first."""
     for at, earlier in enumerate(in_time_order, 1):
         for later in in_time_order[at : at + _NEIGHBOURS]:
             if later.time - earlier.time > window:

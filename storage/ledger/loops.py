@@ -1,9 +1,8 @@
-"""A loop, and the summary of it that is stored for lists."""
+"""A loop: how its requests and tool calls relate to each other, and the summary that is stored for lists."""
 
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import msgspec
 
@@ -11,7 +10,7 @@ from mapping.claude_code.vocabulary import AGENT_TOOLS
 from mapping.model import record
 from storage.ledger.calls import Call, may_be_one
 from storage.ledger.dimensions import Dimensions
-from storage.ledger.evidence import EVENT, SOURCE_NAMES, TRANSCRIPT, StoredRecord
+from storage.ledger.evidence import EVENT, SOURCE_NAMES, SPAN, TRANSCRIPT, StoredRecord
 from storage.ledger.intervals import Interval, nearest
 from storage.ledger.measures import Vector
 from storage.ledger.membership import Group
@@ -20,16 +19,18 @@ from storage.ledger.turns import TimeSplit, TurnAnalysis, TurnOutcome, TurnTime
 
 
 class LoopSummary(msgspec.Struct, array_like=True):
-    link: int
+    """What a list shows of a loop. The summary is stored, so that a list needs no fold."""
+
+    link: int  # `links.loop_id` makes the public id from it
     kind: str
     command: str | None
     session: str | None
-    prompt_line: str | None
+    prompt_line: str | None  # the id of the opening line in the transcript
     version: str | None
     sources: list[str]
     first_seen: int
     last_seen: int
-    interval: Interval | None
+    interval: Interval | None  # of the root span
     measured: TimeSplit | None
     time: TurnTime | None
     outcome: TurnOutcome | None
@@ -38,13 +39,7 @@ class LoopSummary(msgspec.Struct, array_like=True):
     measures: list[int]
     models: list[str]
     tools: dict[str, int]
-    context: Dimensions
-
-
-class Times(NamedTuple):
-    root: Interval | None
-    measured: TimeSplit | None
-    turn: TurnTime | None
+    context: Dimensions  # the dimensions that hold for the whole loop
 
 
 @dataclass
@@ -71,34 +66,37 @@ def tag(name: str, value: str) -> str:
 
 
 def flag_possible_duplicates(calls: list[Call]) -> None:
-    """Flag a call that may be the same request as one from a better source, where nothing proves it."""
+    """Flag each call that did not join a call from a better source, but may still be the same request."""
     if len({frozenset(call.sources) for call in calls}) < 2:
         return
     for call in calls:
         best = min(call.sources)
-        if best and call.trusted:
+        if best != SPAN and call.trusted:
             twin = nearest(calls, call.time, lambda other: min(other.sources) < best and may_be_one(call, other))  # noqa: B023
             call.doubtful |= twin is not None
 
 
 def find_askers(calls: list[Call], tools: list[ToolCall]) -> None:
-    """Set each tool call's request: the one its events name, else the last that its agent began before it."""
-    by_request: dict[str | None, Call] = {}
-    by_agent: dict[str | None, list[tuple[int, Call]]] = {}
-    for call in calls:
-        if call.fields.request_id:
-            by_request[call.fields.request_id] = call
-        if (call.fields.agent_id and not call.fields.part_of) or call.is_main:
-            by_agent.setdefault(call.fields.agent_id, []).append((call.trusted[0].record.time, call))
-    for begun in by_agent.values():
-        begun.sort(key=lambda pair: pair[0])
+    """Find the request that asked for each tool, where no transcript shows the request.
+
+    That is the request that the tool call's events name, or else the last request that the same agent began before.
+    """
+    by_request = {call.fields.request_id: call for call in calls if call.fields.request_id}
+    by_agent: dict[str | None, list[Call]] = {}
+    in_conversation = [call for call in calls if call.is_main or (call.fields.agent_id and not call.fields.part_of)]
+    for call in sorted(in_conversation, key=_start_of):
+        by_agent.setdefault(call.fields.agent_id, []).append(call)
     for tool in tools:
         if tool.asked_by and tool.asked_by.trusted:
             continue
-        tool.asked_by = by_request.get(tool.fields.request_id)
-        if tool.asked_by is None and tool.observations and (begun := by_agent.get(tool.fields.agent_id, [])):
-            at = bisect_right(begun, tool.observations[0].record.time, key=lambda pair: pair[0])
-            tool.asked_by = begun[max(at - 1, 0)][1]
+        tool.asked_by = by_request.get(tool.fields.request_id or "")
+        if tool.asked_by is None and tool.observations and (of_agent := by_agent.get(tool.fields.agent_id)):
+            at = bisect_right(of_agent, tool.observations[0].record.time, key=_start_of)
+            tool.asked_by = of_agent[max(at - 1, 0)]
+
+
+def _start_of(call: Call) -> int:
+    return call.trusted[0].record.time
 
 
 def missing_subagents(work: Work) -> int:
@@ -121,9 +119,7 @@ def _may_be_of_any_subagent(call: Call) -> bool:
     return has_no_id and (source is None or "agent" in source)
 
 
-def summarise(
-    group: Group, work: Work, turn: TurnAnalysis, times: Times, measures: Vector, context: Dimensions
-) -> LoopSummary:
+def summarise(group: Group, work: Work, turn: TurnAnalysis, measures: Vector, context: Dimensions) -> LoopSummary:
     members, root = group.members, group.root and group.root.record
     kind, command, prompt_line = _opening(members)
     return LoopSummary(
@@ -135,11 +131,11 @@ def summarise(
         version=(root or members[0].record).version,
         sources=[SOURCE_NAMES[source] for source in sorted({member.source for member in members})],
         first_seen=members[0].record.time,
-        last_seen=max(member.record.end or member.record.time for member in members),
-        interval=times.root,
-        measured=times.measured,
-        time=times.turn,
-        outcome=turn.outcome(has_root=root is not None),
+        last_seen=max(member.time for member in members),
+        interval=turn.root,
+        measured=turn.measured,
+        time=turn.time,
+        outcome=turn.outcome,
         answered=turn.seems_answered,
         compactions=turn.compactions,
         measures=list(measures),
@@ -151,9 +147,10 @@ def summarise(
 
 def _opening(members: list[StoredRecord]) -> tuple[str, str | None, str | None]:
     """Return the loop's kind, its command, and the id of its opening transcript line."""
-    events = [member for member in members if not member.conflicted]
-    prompts = (each.fields for each in events if each.record.type == record.USER_PROMPT and not each.fields.delivery)
-    live, history = next(prompts, None), next((each.fields for each in events if each.fields.turn_id), None)
+    trusted = [member for member in members if not member.conflicted]
+    prompts = (each.fields for each in trusted if each.record.type == record.USER_PROMPT and not each.fields.delivery)
+    live = next(prompts, None)
+    history = next((each.fields for each in trusted if each.fields.turn_id), None)
     line = (live and live.line_id) or (history.turn_id if history else None)
     if live and (live.command or live.command_source):
         return "command", live.command, line

@@ -1,4 +1,7 @@
-"""Everything that is added up, as one vector of integers, so that a rollup can also subtract it."""
+"""What each request, tool call and loop adds to the totals: a fact, with a vector of integers called measures.
+
+Integers can be subtracted exactly, so a total is corrected by taking away a unit's old facts and adding the new ones.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -56,7 +59,7 @@ MEASURES: Final = (
     "hooks_known_loops",
     *(f"turn_{part}_ms" for part in TURN_PARTS),
 )
-AT: Final = {name: index for index, name in enumerate(MEASURES)}
+AT: Final = {name: index for index, name in enumerate(MEASURES)}  # each measure's index in a vector
 Vector = Sequence[int]
 
 _ONE_FACT = [1] + [0] * (len(MEASURES) - 1)
@@ -64,7 +67,7 @@ _tokens_of = attrgetter(*TOKENS)
 _TOKEN_SLOTS = [(AT[f"{token}_tokens"], AT[f"{token}_known"]) for token in TOKENS]
 
 
-UNKNOWN_WAIT: Final = -1  # in place of a wait that the execution time may include
+UNKNOWN_WAIT: Final = -1  # stands for a wait that cannot be told apart from the execution
 
 
 class Fact(msgspec.Struct, gc=False):
@@ -78,8 +81,8 @@ class Fact(msgspec.Struct, gc=False):
     outcome: str | None = None
     execution_ms: int | None = None
     wait_ms: int | None = None
-    loop: int | None = None  # its link
-    turn_cost: int | None = None  # these two only for a loop that made a request
+    loop: int | None = None  # the loop's link
+    turn_cost: int | None = None  # this and `turn_ms` are set only for a loop that made a request
     turn_ms: int | None = None
     first_token_ms: int | None = None
 
@@ -90,6 +93,13 @@ def one_fact() -> list[int]:
 
 def total(vectors: Iterable[Vector]) -> list[int]:
     return list(map(sum, zip(*vectors, strict=True))) or [0] * len(MEASURES)
+
+
+def fact_of_call(call: Call, session: str, dimensions: Dimensions) -> Fact:
+    fact = Fact(call.time, session, dimensions, of_call(call), outcome=call.outcome)
+    fact.execution_ms = call.interval.ms if call.interval else None
+    fact.first_token_ms = call.fields.first_token_ms
+    return fact
 
 
 def of_call(call: Call) -> list[int]:
@@ -126,20 +136,28 @@ def of_call(call: Call) -> list[int]:
     return vector
 
 
+def fact_of_tool_call(tool: ToolCall, session: str, dimensions: Dimensions) -> Fact:
+    outcome = None if tool.is_lost else tool.outcome
+    fact = Fact(tool.time, session, dimensions, of_tool_call(tool, outcome), outcome and tool.name, outcome)
+    fact.execution_ms = tool.execution_ms
+    fact.wait_ms = tool.wait.ms if tool.wait else UNKNOWN_WAIT if tool.may_include_wait else None
+    return fact
+
+
 def of_tool_call(tool: ToolCall, outcome: str | None) -> list[int]:
     """`outcome` is None for a tool call that is lost to a conflict."""
     vector = one_fact()
-    if any(each.conflicted for each in tool.observations):
-        vector[AT["gap_conflict"]] = 1
+    vector[AT["gap_conflict"]] = int(any(each.conflicted for each in tool.observations))
     if outcome:
         vector[AT[f"tool_{outcome}"]] = 1
     return vector
 
 
+# The names of the counts that `status` shows of all requests ever stored.
 REQUESTS: Final = "requests"
 LIVE_ONLY: Final = "requests.live_only"
 HISTORY_ONLY: Final = "requests.history_only"
-# Each is followed by the model, if that is known. No list has a price for either; the second have a cost all the same.
+# The model follows each prefix. No price list has the model; `implied` requests are priced by the client's rate.
 UNPRICED_PREFIX: Final = "unpriced "
 IMPLIED_PREFIX: Final = "implied "
 _PLAIN = ((REQUESTS, AT["requests"]), (LIVE_ONLY, AT["live_only"]), (HISTORY_ONLY, AT["gap_history_only"]))

@@ -1,7 +1,9 @@
 """Decides which loop each observation belongs to.
 
-Every name that a turn goes by (its root span, its prompt id, its opening transcript line, a subagent it launched)
-starts as a group of its own. Evidence merges groups, the strongest first, and never two that have different roots.
+Each source knows a turn by another name: spans by the root span, events by the prompt id, and a transcript by the
+opening line or by the run of a subagent. Every name starts as a group of its own. Two groups merge when something
+carries both names, such as an event with a span id, or a request that two sources saw. The strongest evidence comes
+first, and two groups with different root spans never merge. Groups that still lack a root are then placed by time.
 """
 
 from bisect import bisect_right
@@ -14,30 +16,49 @@ from mapping.model import record
 from mapping.model.record import Record
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord
-from storage.ledger.links import CALL_TYPES, SpanRef, id_link, is_main_thread, prompt_names, ref_of, scoped, span_link
+from storage.ledger.intervals import time_of
+from storage.ledger.links import (
+    CALL_TYPES,
+    SpanRef,
+    id_link,
+    is_main_thread,
+    parent_ref_of,
+    prompt_names,
+    ref_of,
+    scoped,
+    span_link,
+)
 from storage.ledger.tool_calls import ToolCall
+
+# The kinds of name, the best first: a root span, a prompt id, a transcript's opening line, the top of a broken chain
+# of spans, and a subagent's run. Each of the first three stands for a whole turn.
+_ROOT, _PROMPT, _TURN, _SPAN, _AGENT = range(5)
+_MAX_OVERLAPPING_ROOTS = 16
+_rank_of = attrgetter("rank")
 
 
 class SpanTree:
+    """The parent of each span in a unit. The tree may be broken, very deep, or even hold cycles."""
+
     def __init__(self, observations: Iterable[StoredRecord]) -> None:
         self.roots: dict[SpanRef, StoredRecord] = {}
         self.parents: dict[SpanRef, SpanRef] = {}
         self._tops: dict[SpanRef, SpanRef] = {}
-        disputed = set()
+        disputed = set()  # spans whose variants name different parents
         for observation in observations:
             item = observation.record
-            ref = (item.namespace, item.trace_id, item.span_id)
+            ref = ref_of(item)
             if item.type == record.INTERACTION:
                 self.roots[ref] = observation
             elif item.parent_span_id and observation.fields.intended_type != record.INTERACTION:
-                parent = (item.namespace, item.trace_id, item.parent_span_id)
+                parent = parent_ref_of(item)
                 if self.parents.setdefault(ref, parent) != parent:
                     disputed.add(ref)
         for ref in disputed.union(self.roots):
             self.parents.pop(ref, None)
 
     def top(self, ref: SpanRef) -> SpanRef:
-        """Return the nearest interaction above a span, else the id at which its chain breaks off."""
+        """Return the nearest interaction above a span, or else the span at which the chain of parents breaks off."""
         tops = self._tops
         if ref in tops:
             return tops[ref]
@@ -46,6 +67,7 @@ class SpanTree:
             path[ref] = None
             ref = self.parents[ref]
         if ref in path:
+            # A cycle has no top, so its smallest span stands in, wherever the walk began.
             steps = list(path)
             top = min(steps[steps.index(ref) :])
         else:
@@ -56,6 +78,8 @@ class SpanTree:
 
 
 class DisjointSet:
+    """A node of a union-find structure: `find` leads to the set that has absorbed this one."""
+
     merged_into: Self | None = None
 
     def find(self) -> Self:
@@ -66,26 +90,23 @@ class DisjointSet:
         return group
 
 
-# The kinds of name, the best first.
-_ROOT, _PROMPT, _TURN, _SPAN, _AGENT = range(5)
-_time = attrgetter("time")
-
-
 class Group(DisjointSet):
+    """The observations that are known to belong to one turn."""
+
     def __init__(self, rank: int, link: int, root: StoredRecord | None = None) -> None:
-        self.rank = rank  # the best kind of name that it has; `_ROOT` also when the root is named but has not come
+        self.rank = rank  # the kind of its best name; `_ROOT` also while a root that an event names is missing
         self.link = link  # the link of that name: the loop's id
         self.root = root
         self.members: list[StoredRecord] = []
-        self.placed_by_time = False
+        self.placed_by_time = False  # the root took in another group only because its interval held that group
 
     @property
     def first_span(self) -> Record | None:
-        return min((member.record for member in self.members if member.source == SPAN), key=_time, default=None)
+        return min((member.record for member in self.members if member.source == SPAN), key=time_of, default=None)
 
     @property
     def session(self) -> str | None:
-        """A live record knows best; of a transcript's, a message is the one that knows whether it is a copy."""
+        """Where sessions differ, as after a fork, telemetry wins, and then a message, whose original is known."""
         if self.root and self.root.fields.session:
             return self.root.fields.session
         named = [member for member in self.members if member.fields.session]
@@ -95,12 +116,17 @@ class Group(DisjointSet):
 
 
 class _Launch(NamedTuple):
+    """A tool call that may have started a subagent."""
+
     time: int
     turn: Group | None
 
 
 def _merge(one: Group | None, other: Group | None, *, weak: bool = False) -> bool:
-    """Weak evidence may place a stray span or subagent, but may not make one turn out of two."""
+    """Merge two groups under the better name, and return whether they are now one.
+
+    Weak evidence may place a stray span or subagent in a turn, but may not make one turn out of two.
+    """
     if one is None or other is None:
         return False
     one, other = one.find(), other.find()
@@ -123,6 +149,7 @@ class Membership:
         self._groups: dict[object, Group] = {
             ref: Group(_ROOT, span_link(*ref), None if root.conflicted else root) for ref, root in tree.roots.items()
         }
+        # For each observation, the groups of the names that the observation carries.
         self._names = {observation: self._names_of(observation) for observation in observations}
         self._bind_openings(observations)
         self._bind_work(observations, calls, tools)
@@ -136,6 +163,7 @@ class Membership:
             self._gather_orphans([group for group in self.loops() if group.root is None])
 
     def loops(self) -> list[Group]:
+        """Return the groups that are loops: each has the name of a whole turn, or at least a span."""
         return [
             group
             for group in self._groups.values()
@@ -148,7 +176,9 @@ class Membership:
 
     def _group(self, rank: int, native_id: str, session: str | None) -> Group:
         link = id_link(native_id, session)
-        return self._groups.get((rank, link)) or self._groups.setdefault((rank, link), Group(rank, link))
+        if (rank, link) not in self._groups:
+            self._groups[rank, link] = Group(rank, link)
+        return self._groups[rank, link]
 
     def _span_group(self, ref: SpanRef) -> Group:
         top = self._tree.top(ref)
@@ -169,10 +199,11 @@ class Membership:
         return names
 
     def _bind_openings(self, observations: Sequence[StoredRecord]) -> None:
+        """A prompt is the strongest evidence, since it names its root span, its prompt id and its transcript line."""
         openings = [each for each in observations if each.record.type in (record.USER_PROMPT, record.PROMPT_SUBMITTED)]
         for opening in openings:
             item = opening.record
-            # A prompt event points at its interaction, so it tells two turns apart before either root has come.
+            # A prompt event points at its root span, which tells two turns apart before either root has come.
             if item.trace_id and not opening.conflicted and ref_of(item) not in self._tree.parents:
                 group = self._span_group(ref_of(item)).find()
                 if group.rank == _SPAN:
@@ -181,65 +212,64 @@ class Membership:
             fields = opening.fields
             line = self._group(_TURN, fields.line_id, fields.session) if fields.line_id else None
             if not opening.conflicted:
-                self._bind([*self._names[opening], line], weak=False)
+                for one, other in pairwise([*self._names[opening], line]):
+                    _merge(one, other)
 
     def _bind_work(
         self, observations: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall]
     ) -> None:
-        # A background subagent's events carry the id of whichever prompt is current, so they are weak evidence.
-        evidence = [(is_main_thread(call.fields), call.trusted) for call in calls if len(call.trusted) > 1]
-        evidence += [
-            (is_main_thread(each.fields), [each])
-            for each, names in self._names.items()
-            if len(names) > 1 and not each.conflicted
+        """Merge the names that one request, one event or one tool call carries. Only the main thread's are strong."""
+        witnesses = [(call.fields, call.trusted) for call in calls if len(call.trusted) > 1]
+        witnesses += [
+            (each.fields, [each]) for each, names in self._names.items() if len(names) > 1 and not each.conflicted
         ]
-        # A deferred tool runs in a later turn than the one that asked for it, so a tool call is weak evidence too.
-        evidence += [
-            (False, tool.observations) for tool in tools if len(tool.observations) > 1 and len(tool.sources) > 1
-        ]
-        for is_strong, together in evidence:
-            if is_strong:
-                self._bind([group for each in together for group in self._names[each]], weak=False)
+        for fields, together in witnesses:
+            if is_main_thread(fields):
+                self._bind(together, weak=False)
         if any(group.rank == _AGENT for group in self._groups.values()):
             self._bind_subagents(observations, tools)
-        for _, together in evidence:
-            self._bind([group for each in together for group in self._names[each]], weak=True)
+        # A background subagent's events carry the id of the current prompt, which may belong to a later turn.
+        for _, together in witnesses:
+            self._bind(together, weak=True)
+        # A deferred tool runs in a later turn than the turn that asked for the tool.
+        for tool in tools:
+            if len(tool.observations) > 1 and len(tool.sources) > 1:
+                self._bind(tool.observations, weak=True)
+
+    def _bind(self, together: Sequence[StoredRecord], *, weak: bool) -> None:
+        for one, other in pairwise(group for each in together for group in self._names[each]):
+            _merge(one, other, weak=weak)
 
     def _bind_subagents(self, observations: Sequence[StoredRecord], tools: Sequence[ToolCall]) -> None:
-        """Each run of a subagent belongs to the turn that launched or resumed it."""
-        launches: dict[object, list[_Launch]] = {}
-        for tool in sorted(tools, key=_time):
-            known = tool.observations or (tool.asked_by.observations if tool.asked_by else [])
-            if known and tool.id:
-                session = known[0].fields.session
-                launch = _Launch((tool.asked_by or tool).time, _best(self._names[known[0]]))
-                launches.setdefault(scoped(tool.id, session), []).append(launch)
+        """Put each run of a subagent into the turn that launched or resumed the subagent."""
+        by_tool_use: dict[str, list[_Launch]] = {}
+        by_agent: dict[tuple[str, str | None], list[_Launch]] = {}
+        for tool in sorted(tools, key=time_of):
+            if tool.id:
+                session = tool.first_observation.fields.session
+                launch = _Launch((tool.asked_by or tool).time, _best(self._names[tool.first_observation]))
+                by_tool_use.setdefault(scoped(tool.id, session), []).append(launch)
                 if agent := tool.fields.launched_agent:
-                    launches.setdefault((agent, session), []).append(launch)
-        turn_of_prompt: dict[object, Group | None] = {
+                    by_agent.setdefault((agent, session), []).append(launch)
+        by_prompt: dict[object, Group | None] = {
             (each.fields.transcript_prompt_id, each.fields.session): _best(self._names[each])
             for each in observations
             if each.fields.transcript_prompt_id and not each.fields.agent_id
         }
         for observation in observations:
             fields = observation.named_fields
-            if observation.source == TRANSCRIPT and fields.agent_id and not fields.turn_id:
-                by_tool = launches.get(scoped(fields.launched_by or "", fields.session))
-                by_agent = launches.get((fields.agent_id, fields.session))
-                launcher = _last_before(by_tool or by_agent or [], observation.time)
-                prompted = (
-                    None if fields.launched_by else turn_of_prompt.get((fields.transcript_prompt_id, fields.session))
-                )
-                turn = (prompted or launcher) if fields.resumed_at_ms else (launcher or prompted)
-                _merge(turn, self._names[observation][0], weak=True)
-
-    @staticmethod
-    def _bind(groups: Sequence[Group | None], *, weak: bool) -> None:
-        for one, other in pairwise(groups):
-            _merge(one, other, weak=weak)
+            if observation.source != TRANSCRIPT or not fields.agent_id or fields.turn_id:
+                continue
+            launches = by_tool_use.get(scoped(fields.launched_by or "", fields.session))
+            launches = launches or by_agent.get((fields.agent_id, fields.session), [])
+            launcher = _last_before(launches, observation.time)
+            prompted = None if fields.launched_by else by_prompt.get((fields.transcript_prompt_id, fields.session))
+            # The launch of a resumed subagent lies in an earlier turn, so the prompt id is the better guide.
+            turn = (prompted or launcher) if fields.resumed_at_ms else (launcher or prompted)
+            _merge(turn, self._names[observation][0], weak=True)
 
     def _follow_best_source(self, calls: Sequence[Call], tools: Sequence[ToolCall]) -> None:
-        """The observations of one call stand in one loop: that of the best source that names any."""
+        """Put all observations of a request or tool call into one loop: the span's, or else the best-named loop."""
         homes = self._homes
         for together in (*(call.observations for call in calls), *(tool.observations for tool in tools)):
             if len(together) > 1:
@@ -250,26 +280,24 @@ class Membership:
                         homes[observation] = home
 
     def _place_by_time(self, rootless: list[Group]) -> None:
-        by_session: dict[str | None, list[Group]] = {}
+        """Merge each group that lacks a root into the root of its session that was running when the group began."""
+        by_session: dict[str | None, list[_Root]] = {}
         for group in self.loops():
             if group.root:
-                by_session.setdefault(group.root.fields.session, []).append(group)
-        intervals = {session: _Intervals(groups) for session, groups in by_session.items()}
+                by_session.setdefault(group.root.fields.session, []).append(_Root(group, group.root.record))
+        indexes = {session: _RootIndex(roots) for session, roots in by_session.items()}
         for group in rootless:
             session, span = group.session, group.first_span
-            if group.rank == _ROOT or session not in intervals:
+            if group.rank == _ROOT or session not in indexes:
                 continue
-            holders = []
-            if span:
-                holders = [
-                    held for held, root in intervals[session].holding(span.time) if root.trace_id == span.trace_id
-                ]
-                del holders[1:]
+            # Spans go to the latest root of their trace. Without a trace in common, only a single root is proof.
+            running = indexes[session].running_at(span.time) if span else []
+            holders = [root for root in running if span and root.span.trace_id == span.trace_id][:1]
             if not holders and session and group.rank <= _TURN:
-                holders = [held for held, _ in intervals[session].holding(min(m.record.time for m in group.members))]
+                holders = indexes[session].running_at(min(member.record.time for member in group.members))
             if len(holders) == 1:
-                _merge(holders[0], group)
-                holders[0].placed_by_time = True
+                _merge(holders[0].group, group)
+                holders[0].group.placed_by_time = True
 
     @staticmethod
     def _gather_orphans(rootless: list[Group]) -> None:
@@ -282,20 +310,26 @@ class Membership:
                 latest[key] = group
 
 
-class _Intervals:
-    def __init__(self, rooted: list[Group]) -> None:
-        pairs = [(group, group.root.record) for group in rooted if group.root]
-        self._pairs = sorted(pairs, key=lambda pair: (pair[1].time, pair[1].span_id))
-        self._latest_end = list(accumulate((root.end for _, root in self._pairs), max))
+class _Root(NamedTuple):
+    group: Group
+    span: Record
 
-    def holding(self, time: int) -> list[tuple[Group, Record]]:
+
+class _RootIndex:
+    """The root spans of one session, in order of their starts."""
+
+    def __init__(self, roots: list[_Root]) -> None:
+        self._roots = sorted(roots, key=lambda root: (root.span.time, root.span.span_id))
+        self._latest_end = list(accumulate((root.span.end for root in self._roots), max))
+
+    def running_at(self, time: int) -> list[_Root]:
         """Return the roots whose interval holds the time, the latest to start first."""
-        at = bisect_right(self._pairs, time, key=lambda pair: pair[1].time)
-        found: list[tuple[Group, Record]] = []
-        while at and self._latest_end[at - 1] >= time and len(found) < 16:
+        at = bisect_right(self._roots, time, key=lambda root: root.span.time)
+        found: list[_Root] = []
+        while at and self._latest_end[at - 1] >= time and len(found) < _MAX_OVERLAPPING_ROOTS:
             at -= 1
-            if self._pairs[at][1].end >= time:
-                found.append(self._pairs[at])
+            if self._roots[at].span.end >= time:
+                found.append(self._roots[at])
         return found
 
 
@@ -305,9 +339,5 @@ def _last_before(launches: Sequence[_Launch], time: int) -> Group | None:
 
 
 def _best(groups: Iterable[Group]) -> Group | None:
-    best = None
-    for candidate in groups:
-        group = candidate.find()
-        if best is None or group.rank < best.rank:
-            best = group
-    return best
+    """Return the group with the best kind of name, and of equals the first."""
+    return min(map(Group.find, groups), key=_rank_of, default=None)

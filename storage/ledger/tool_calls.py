@@ -1,4 +1,8 @@
-"""A tool call: a wrapper span with its wait and execution, or else one tool use seen in events or a transcript."""
+"""One tool call, with its outcome and with how long it waited for a person and ran.
+
+A tool call's *parts* are its observations by type. Spans give a wrapper with a permission wait and an execution below
+it, log events give a decision and a result, and a transcript gives a result. Any of the parts may be missing.
+"""
 
 from collections.abc import Sequence
 
@@ -8,31 +12,33 @@ from mapping.model import record
 from mapping.model.durations import MILLISECOND
 from mapping.model.fields import Fields, fields_of
 from storage.ledger.calls import Call
-from storage.ledger.evidence import TRANSCRIPT, StoredRecord
+from storage.ledger.evidence import TRANSCRIPT, StoredRecord, merged_attributes
 from storage.ledger.intervals import Interval
 
 AUTOMATIC = ("config", "hook")  # deciders that ask nobody
-_WORST_FIRST = (
-    *(record.TOOL_COMPLETED, record.TOOL_DECISION, record.TOOL_RESULT),
-    *(record.PERMISSION_WAIT, record.EXECUTION, record.TOOL),
+_BEST_FIRST = (
+    record.TOOL,
+    record.EXECUTION,
+    record.PERMISSION_WAIT,
+    record.TOOL_RESULT,
+    record.TOOL_DECISION,
+    record.TOOL_COMPLETED,
 )
+SHORTEST_WAIT = 500 * MILLISECOND  # nobody answers a prompt sooner, and the client's own clock is off by less
+_WAIT_TOLERANCE = 1.1  # by this factor, tool calls may outlast a wait and still be taken for that wait
 
 
 class ToolCall:
-    __slots__ = (
-        *("_fields", "_outcome", "asked_by", "asked_name", "execution", "id"),
-        *("may_include_wait", "observations", "parts", "time", "wait"),
-    )
-
     def __init__(self, time: int, id: str | None) -> None:
-        self.time, self.id = time, id
+        self.time = time  # the end, if that is known
+        self.id = id
         self.observations: list[StoredRecord] = []
         self.parts: dict[str, StoredRecord] = {}  # one trusted observation of each type
         self.asked_by: Call | None = None
-        self.asked_name: str | None = None  # set when a transcript shows the model asking for it
+        self.asked_name: str | None = None  # the tool that the model asked for, if a transcript shows that
         self.execution: Interval | None = None
         self.wait: Interval | None = None  # for a person
-        self.may_include_wait = False  # a transcript does not tell the execution from a wait before it
+        self.may_include_wait = False  # a transcript gives one time for the wait and the execution
         self._fields: Fields | None = None
         self._outcome: str | None = None
 
@@ -42,20 +48,21 @@ class ToolCall:
             self.trust(observation)
 
     def trust(self, part: StoredRecord) -> None:
-        self.parts[part.record.type], self._fields, self._outcome = part, None, None
+        self.parts[part.record.type] = part
+        self._fields = self._outcome = None
 
     @property
     def fields(self) -> Fields:
-        """Each from the best part that has it."""
-        if self._fields is None and len(self.parts) == 1:
-            [only] = self.parts.values()
-            self._fields = only.named_fields
-        elif self._fields is None:
-            merged: dict[str, object] = {}
-            for part in filter(None, map(self.parts.get, _WORST_FIRST)):
-                merged.update(part.attributes)
-            self._fields = fields_of(merged)
+        """Each field from the best part that has the field."""
+        if self._fields is None:
+            parts = [self.parts[type] for type in _BEST_FIRST if type in self.parts]
+            self._fields = parts[0].named_fields if len(parts) == 1 else fields_of(merged_attributes(parts))
         return self._fields
+
+    @property
+    def first_observation(self) -> StoredRecord:
+        """A tool use that was never answered has no observation, so the response that asked for the tool stands in."""
+        return self.asked_by.observations[0] if self.asked_by and not self.observations else self.observations[0]
 
     @property
     def name(self) -> str:
@@ -71,6 +78,7 @@ class ToolCall:
 
     @property
     def is_lost(self) -> bool:
+        """Whether a conflict took the wrapper span, or else every observation."""
         return record.TOOL not in self.parts if self.has_wrapper else not self.parts and not self.asked_name
 
     @property
@@ -100,17 +108,13 @@ class ToolCall:
 
     @property
     def execution_ms(self) -> int | None:
-        """A transcript gives a refused call a time too, but it never ran."""
+        """None for a denied call, which never ran, though a transcript gives a time."""
         return self.execution.ms if self.execution and self.outcome != "denied" else None
 
 
-# Nobody answers a prompt sooner, and the client's own clock is off by less.
-SHORTEST_WAIT = 500 * MILLISECOND
-_SLACK = 1.1
-
-
 def time_tools(in_order_of_time: Sequence[ToolCall]) -> None:
-    free_since: dict[Call | None, int] = {}  # when the tool before, of the same response, was over
+    """Set each tool call's wait and execution: from its spans, else its events, else its transcript lines."""
+    free_since: dict[Call | None, int] = {}  # for each response, when its previous tool call ended
     for tool in in_order_of_time:
         asker = tool.asked_by
         earliest = free_since.get(asker, 0) if asker else 0
@@ -119,6 +123,7 @@ def time_tools(in_order_of_time: Sequence[ToolCall]) -> None:
         else:
             _from_transcript(tool, earliest)
         if tool.name in QUESTION_TOOLS and tool.execution:
+            # The whole run of a question is a wait for the answer.
             tool.wait = Interval(min((tool.wait or tool.execution).start, tool.execution.start), tool.execution.end)
             tool.execution, tool.may_include_wait = None, False
         free_since[asker] = tool.time
@@ -139,7 +144,7 @@ def _from_telemetry(tool: ToolCall, could_start: int | None) -> None:
 def _from_transcript(tool: ToolCall, earliest: int) -> None:
     whole = _interval_of(tool.parts.get(record.TOOL_COMPLETED))
     if whole and (tool.name in EDITING_TOOLS or tool.name in QUESTION_TOOLS):
-        # These never run beside another tool.
+        # These tools never run in parallel, so each starts only when the previous tool call has ended.
         whole = Interval(max(whole.start, earliest), whole.end)
     tool.execution, tool.may_include_wait = whole, bool(whole and whole.length >= SHORTEST_WAIT)
 
@@ -153,14 +158,14 @@ def was_asked(tool: ToolCall) -> bool:
 
 
 def share_out_wait(tools: Sequence[ToolCall], wait: int) -> int:
-    """Give a turn's wait to its tool calls, as far as it can be told whose it was. Return what is left."""
+    """Move a turn's total wait into the tool calls that must have waited. Return the wait that has no clear owner."""
     slow = [tool for tool in tools if tool.may_include_wait and tool.name not in AGENT_TOOLS]
-    # An edit takes no time of its own, so it has the first claim.
+    # An edit itself takes next to no time, so a slow edit has the first claim to the wait.
     edits = [tool for tool in slow if tool.name in EDITING_TOOLS]
     for group in (edits, [tool for tool in slow if tool.name not in EDITING_TOOLS]):
         wholes = {tool: tool.execution for tool in group if tool.execution}
         together = sum(whole.length for whole in wholes.values())
-        if wait < SHORTEST_WAIT or (len(wholes) > 1 and together > wait * _SLACK):
+        if wait < SHORTEST_WAIT or (len(wholes) > 1 and together > wait * _WAIT_TOLERANCE):
             break
         given = min(wait, together)
         for tool, whole in wholes.items():
