@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mapping.model.durations import MINUTE
 from storage.delivery import Delivery
-from storage.store import BULK_RECORDS_A_STEP, Store
+from storage.store import BULK_RECORDS_A_STEP, StoreWriter
 
 # Lets one process of a parallel import write at a time.
 WriteLock = Callable[[], AbstractContextManager[object]]
@@ -25,12 +25,12 @@ _ALONE = _Pace(1500, BULK_RECORDS_A_STEP, 0.002)
 _BESIDE_A_RECEIVER = _Pace(100, 200, 0.005)
 
 
-def is_beside_a_receiver(store: Store) -> bool:
+def is_beside_a_receiver(store: StoreWriter) -> bool:
     return time.time_ns() - store.last_telemetry() < _RECENT
 
 
 class ImportWriter:
-    def __init__(self, store: Store, write_lock: WriteLock | None = None) -> None:
+    def __init__(self, store: StoreWriter, write_lock: WriteLock | None = None) -> None:
         self._store, self._write_lock = store, write_lock
         self._pace = _BESIDE_A_RECEIVER
         self._unfolded = 0

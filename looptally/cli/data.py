@@ -29,7 +29,7 @@ from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
 from storage.prices.lists import read_price_file
 from storage.reports.parameters import Range, UsageQuery
-from storage.store import Store
+from storage.store import StoreReader
 
 
 @command(
@@ -109,13 +109,13 @@ def distribute(db: str | None) -> None:
     print(f"The store {store.location} is distributed by realm over {counted(workers, 'worker')}.")
 
 
-def _set_damage_aside(store: Store) -> None:
+def _set_damage_aside(store: StoreReader) -> None:
     store.repair()
     for warning in damage_warnings(store):
         complain(warning)
 
 
-def _write_lines(store: Store, wanted: Range, output: BinaryIO) -> str:
+def _write_lines(store: StoreReader, wanted: Range, output: BinaryIO) -> str:
     encode = msgspec.json.Encoder().encode
     records = points = 0
     chosen = sorted(set(wanted.realm)) or store.realms()

@@ -23,7 +23,7 @@ from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.errors import StoreError
 from storage.reports.time_ranges import age_in_seconds, moment
-from storage.store import Erased, KeptName, Store
+from storage.store import Erased, KeptName, StoreUpkeep
 
 _SCRUB_TRIES = 3
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -136,13 +136,13 @@ def _label(given: str) -> KeptName:
     return KeptName(keys.LABEL_PREFIX + key, value)
 
 
-def _whole_id(store: Store, given: str, realms: Sequence[str]) -> str:
+def _whole_id(store: StoreUpkeep, given: str, realms: Sequence[str]) -> str:
     if not (given := opaque_id(given) or ""):
         raise UserError(f"--session takes a session id; {WHERE_TO_FIND}")
     return given if store.was_forgotten(given, realms) else only_session(given, store.sessions_starting(given, realms))
 
 
-def _erase(store: Store, erase: Callable[..., Erased], subject: str, *, dry_run: bool, yes: bool) -> None:
+def _erase(store: StoreUpkeep, erase: Callable[..., Erased], subject: str, *, dry_run: bool, yes: bool) -> None:
     doomed = erase(dry_run=True)
     if not doomed.records and not doomed.points:
         if not dry_run:
@@ -170,7 +170,7 @@ def _erase(store: Store, erase: Callable[..., Erased], subject: str, *, dry_run:
     print(f"Removed {_amounts(erased)} {subject}.")
 
 
-def _delete_damaged_copies(store: Store) -> None:
+def _delete_damaged_copies(store: StoreUpkeep) -> None:
     for copy in store.damaged_copies():
         try:
             copy.unlink(missing_ok=True)
@@ -178,7 +178,7 @@ def _delete_damaged_copies(store: Store) -> None:
             raise UserError(f"cannot delete {one_line(str(copy))}: {error.strerror}") from None
 
 
-def _scrub(store: Store, subject: str) -> None:
+def _scrub(store: StoreUpkeep, subject: str) -> None:
     for tries_left in reversed(range(_SCRUB_TRIES)):
         try:
             store.scrub(while_serving=False)

@@ -29,7 +29,7 @@ from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
 from storage.prices.lists import PriceList, read_price_file
 from storage.reports.parameters import Range
-from storage.store import Store
+from storage.store import Store, StoreReader
 
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
 
@@ -120,7 +120,7 @@ def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
         complain(one_line(warning))
 
 
-def tell_unpriced(store: Store, realms: Sequence[str]) -> None:
+def tell_unpriced(store: StoreReader, realms: Sequence[str]) -> None:
     for model in map(explain_unpriced, store.unpriced_models(realms)):
         name = one_line(model["model"] or "an unknown model")
         if unpriced := model["requests"] - model["estimated"]:

@@ -13,7 +13,7 @@ from receiver.otlp.ingest import to_delivery
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportOptions, TranscriptImport
 from storage.delivery import DEFAULT_REALM
-from storage.store import Store
+from storage.store import StoreWriter
 
 KEEP = Keep(frozenset({"project", "mcp", "agent"}))
 _SEED = 11
@@ -21,7 +21,7 @@ _EXPORT_SECONDS = 2
 
 
 class Feed:
-    def __init__(self, store: Store, claude_folder: Path, now: float) -> None:
+    def __init__(self, store: StoreWriter, claude_folder: Path, now: float) -> None:
         self._store, self._claude_folder, self._now = store, claude_folder, now
         self._rng = Random(_SEED)
         self._turns = coming_turns(Random(_SEED + 1), now)

@@ -14,7 +14,7 @@ from mapping.model.record import Record
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
 from storage.reports.report import ForwardStatus, Rejections
-from storage.store import SpanBatch, Store
+from storage.store import SpanBatch, StoreReader
 
 _SPANS_A_REQUEST = 512
 _STRIKES_TO_BLAME = 3
@@ -107,7 +107,7 @@ class Forwarder(BackgroundThread):
 
     def __init__(
         self,
-        store: Store,
+        store: StoreReader,
         url: str,
         headers: Mapping[str, str],
         cache_write_key: str = "cache_creation",

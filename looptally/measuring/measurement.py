@@ -32,7 +32,7 @@ from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
 from receiver.transcripts.selection import realm_for
 from storage.delivery import DEFAULT_REALM, Delivery
-from storage.store import Store
+from storage.store import Store, StoreReader, StoreWriter
 
 _DRAIN_SECONDS = 2
 
@@ -49,7 +49,7 @@ class RefusalCount:
 
 
 @contextmanager
-def receiving(store: Store, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
+def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
     """Yield the endpoint. Afterwards, all that was acknowledged is in the store."""
     with socket.create_server(("127.0.0.1", 0)) as listener, closing(CommitQueue(store.write, lambda _: None)) as queue:
         config = uvicorn.Config(
@@ -77,7 +77,7 @@ _CLIENT_NAMES = ("claude", "claude.exe", "claude.cmd")
 _MILLISECOND = 10**6
 
 
-def run_command(command: Sequence[str], store: Store, keep: Keep, *, events_only: bool) -> Run:
+def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, events_only: bool) -> Run:
     folder, is_client = claude_folder(None), Path(command[0]).name in _CLIENT_NAMES
     program = _program(command[0])
     refusals = RefusalCount()
@@ -111,7 +111,7 @@ def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
     return summarise(LocalReader(store), run._replace(sessions=sessions), imported.unreadable_files)
 
 
-def fill_in(store: Store, claude_folder: Path, sessions: Set[str], keep: Keep) -> ImportReport:
+def fill_in(store: StoreWriter, claude_folder: Path, sessions: Set[str], keep: Keep) -> ImportReport:
     """A resumed session is read whole, since its earlier turns explain the context of the new ones."""
     job = TranscriptImport(store, ImportOptions(DEFAULT_REALM, keep))
     job.run(
@@ -126,7 +126,7 @@ def fill_in(store: Store, claude_folder: Path, sessions: Set[str], keep: Keep) -
     return job.report
 
 
-def copy_or_set_aside(start: int, source: Store, location: str) -> None:
+def copy_or_set_aside(start: int, source: StoreReader, location: str) -> None:
     """The source is temporary, so what the target cannot take goes to a spare store in the user's data folder."""
     try:
         with Store(location) as target:
@@ -139,14 +139,14 @@ def copy_or_set_aside(start: int, source: Store, location: str) -> None:
         warn(f"they are kept in {spare}; give it to `looptally export --db`, and the result to `looptally import`")
 
 
-def _copy_since(start: int, source: Store, target: Store) -> None:
+def _copy_since(start: int, source: StoreReader, target: StoreWriter) -> None:
     writer, realm = ImportWriter(target), realm_for(target, [])
     for batch in _batches(source, start, writer):
         writer.write(Delivery(realm, batch))
     target.catch_up([realm])
 
 
-def _batches(source: Store, start: int, writer: ImportWriter) -> Iterator[Batch]:
+def _batches(source: StoreReader, start: int, writer: ImportWriter) -> Iterator[Batch]:
     records = source.every_record(DEFAULT_REALM, start)
     while some_records := list(islice(records, writer.records_a_commit)):
         yield Batch(records=some_records)

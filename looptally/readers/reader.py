@@ -10,7 +10,7 @@ from storage.reports.loop_detail import LoopDetail
 from storage.reports.loops import Loop, Loops
 from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery
 from storage.reports.report import A, ForwardStatus, Q, Report
-from storage.store import Store
+from storage.store import StoreReader
 
 
 class Reader(Protocol):
@@ -51,7 +51,7 @@ _SETTLE_SECONDS = 2.0
 class LocalReader:
     def __init__(
         self,
-        store: Store,
+        store: StoreReader,
         readable: Sequence[str] | None = None,
         forwarding: Callable[[], ForwardStatus] | None = None,
         *,

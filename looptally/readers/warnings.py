@@ -7,7 +7,7 @@ from looptally.reports.status import explain_damage
 from mapping.filter.names import Keep
 from storage.prices.lists import PriceList, why_unmatched
 from storage.reports.parameters import UsageQuery
-from storage.store import Store
+from storage.store import Store, StoreReader
 
 
 def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
@@ -23,7 +23,7 @@ def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
     return [f"the price of {key} is never used: it {reason}" for key, reason in reasons.items() if reason]
 
 
-def damage_warnings(store: Store) -> list[str]:
+def damage_warnings(store: StoreReader) -> list[str]:
     return [
         f"{wording.damage(each['what'], each['count'])}: {each['remedy']}"
         for each in map(explain_damage, store.damage())

@@ -24,13 +24,15 @@ from receiver.otlp.ingest import Transport
 from storage.errors import StoreError
 from storage.reports.parameters import UsageQuery
 from storage.reports.report import ForwardStatus
-from storage.store import Store
+from storage.store import StoreReader
 
 _REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
 class Metrics(Collector):
-    def __init__(self, store: Store, commits: CommitQueue, forwarding: Callable[[], ForwardStatus] | None) -> None:
+    def __init__(
+        self, store: StoreReader, commits: CommitQueue, forwarding: Callable[[], ForwardStatus] | None
+    ) -> None:
         self._store, self._commits, self._forwarding = store, commits, forwarding
         # They would double the series to say what the process's start time says.
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -89,7 +91,7 @@ _TOKEN_KINDS = ("uncached_input", "cache_read", "cache_write", "output")
 _LABELS = ("period", "realm", "model")
 
 
-def spend_gauges(store: Store, today: date | None = None) -> list[GaugeMetricFamily]:
+def spend_gauges(store: StoreReader, today: date | None = None) -> list[GaugeMetricFamily]:
     """Periods are in UTC. It does not wait for the ledger, whose lag has a gauge of its own. Raises StoreError."""
     cost = GaugeMetricFamily("looptally_cost_usd", "Cost of the requests that have a price", labels=_LABELS)
     tokens = GaugeMetricFamily("looptally_tokens", "Tokens that were reported", labels=(*_LABELS, "kind"))

@@ -5,7 +5,7 @@ import sys
 import time
 
 from receiver.background import BackgroundThread, FailureLog
-from storage.store import Store
+from storage.store import StoreUpkeep
 
 _PAUSE_SECONDS = 3600
 _RETRY_SECONDS = 60
@@ -17,7 +17,7 @@ log = logging.getLogger("looptally")
 class Retention(BackgroundThread):
     """A clock that jumps ahead must not erase everything, so only elapsed time and newer records move the cut-off."""
 
-    def __init__(self, store: Store, seconds: int) -> None:
+    def __init__(self, store: StoreUpkeep, seconds: int) -> None:
         self._store, self._seconds = store, seconds
         self._believed = store.last_known_time(time.time_ns(), counting_writes=False) or time.time_ns()
         self._believed_at = _time_awake_or_asleep()

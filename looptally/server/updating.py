@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
-from storage.store import BULK_RECORDS_A_STEP, RECORDS_A_STEP, Store
+from storage.store import BULK_RECORDS_A_STEP, RECORDS_A_STEP, BaseStore
 
 _PAUSE_SECONDS = 1.0
 # How often to look for what other processes wrote.
@@ -28,7 +28,7 @@ log = logging.getLogger("looptally")
 
 
 class BackgroundUpdater(BackgroundThread):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: BaseStore) -> None:
         self._store = store
         self._written = self._written_since_look = 0
         self._wake = threading.Event()

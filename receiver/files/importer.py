@@ -21,7 +21,7 @@ from receiver.import_writer import ImportWriter
 from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
 from receiver.otlp.json import JsonRequest
 from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
-from storage.store import Store
+from storage.store import StoreWriter
 
 _MAX_RECORD_BYTES = 2**20
 _FAULTS_LISTED = 20
@@ -69,7 +69,9 @@ _decode_record = msgspec.json.Decoder(dict[str, Any]).decode
 class FileImport:
     """With no `realm`, each line goes to the realm that it names. After a StoreError, what was committed stays."""
 
-    def __init__(self, store: Store, realm: str | None, keep: Keep, since: int = 0, until: int = MAX_TIME + 1) -> None:
+    def __init__(
+        self, store: StoreWriter, realm: str | None, keep: Keep, since: int = 0, until: int = MAX_TIME + 1
+    ) -> None:
         self.report = FileReport()
         self._store, self._writer = store, ImportWriter(store)
         self._is_new_store = not store.realms()

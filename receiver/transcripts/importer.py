@@ -19,7 +19,7 @@ from receiver.transcripts.discovery import Transcript, find_transcripts
 from receiver.transcripts.reading import Chunk, DamagedLine, last_activity, read_transcript
 from receiver.transcripts.selection import assign_realms, file_id, unread
 from storage.delivery import Delivery
-from storage.store import Store
+from storage.store import Store, StoreWriter
 
 _FILES_A_COMMIT = 100
 _DAMAGE_LISTED = 20
@@ -62,7 +62,7 @@ class ImportOptions(NamedTuple):
     until: int = MAX_TIME + 1
 
 
-def to_be_read(store: Store, options: ImportOptions, transcripts: Iterable[Transcript]) -> list[Transcript]:
+def to_be_read(store: StoreWriter, options: ImportOptions, transcripts: Iterable[Transcript]) -> list[Transcript]:
     in_range = (transcript for transcript in transcripts if transcript.modified >= options.since)
     return newest_first(unread(in_range, store.file_stamps(options.realm), options.keep))
 
@@ -75,7 +75,7 @@ def newest_first(transcripts: Iterable[Transcript]) -> list[Transcript]:
 class TranscriptImport:
     """One pass over some files. Nothing is lost by a StoreError or an interruption: the next pass reads the rest."""
 
-    def __init__(self, store: Store, options: ImportOptions, write_lock: WriteLock | None = None) -> None:
+    def __init__(self, store: StoreWriter, options: ImportOptions, write_lock: WriteLock | None = None) -> None:
         self.report = ImportReport()
         self._store, self._options = store, options
         self._delivery = Delivery(options.realm, Batch(), "history")

@@ -18,7 +18,7 @@ from receiver.import_writer import is_beside_a_receiver
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
 from receiver.tuning import collect_garbage_rarely
-from storage.store import Store
+from storage.store import Store, StoreWriter
 
 # Start a process only for each 32 MiB: its start costs as much time as reading 16 MiB.
 _BYTES_A_PROCESS = 32 * 2**20
@@ -43,7 +43,7 @@ def import_all(
 
 
 def _import_alone(
-    store: Store, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
+    store: StoreWriter, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
 ) -> ImportReport:
     job = TranscriptImport(store, options)
     job.run(transcripts, advance)
@@ -106,7 +106,7 @@ class _SharedWork:
         self._writing = _spawning.Lock()
 
     def do(
-        self, store: Store, options: ImportOptions, advance: Callable[[int], object], stopping: Callable[[], bool]
+        self, store: StoreWriter, options: ImportOptions, advance: Callable[[int], object], stopping: Callable[[], bool]
     ) -> ImportReport:
         job = TranscriptImport(store, options, self._write_lock)
         job.run(self._untaken(), advance, stopping)

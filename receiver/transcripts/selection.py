@@ -13,7 +13,7 @@ from mapping.model.record import PROFILE
 from receiver.transcripts.discovery import Transcript
 from storage.delivery import DEFAULT_REALM, FileStamp
 from storage.hashing import hash64
-from storage.store import Store
+from storage.store import Store, StoreWriter
 
 _SESSIONS_LOOKED_UP = 200
 
@@ -35,7 +35,7 @@ def unread(transcripts: Iterable[Transcript], stamps: Mapping[int, FileStamp], k
             yield transcript
 
 
-def realm_for(store: Store, transcripts: Sequence[Transcript]) -> str:
+def realm_for(store: StoreWriter, transcripts: Sequence[Transcript]) -> str:
     """Return the realm for an import that names none: where possible, the one with these sessions' telemetry."""
     if set(store.realms()) <= {DEFAULT_REALM}:
         return DEFAULT_REALM

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from looptally.display.text import complain, counted
-from storage.store import BULK_RECORDS_A_STEP, Store
+from storage.store import BULK_RECORDS_A_STEP, BaseStore
 
 
 @contextmanager
@@ -23,7 +23,7 @@ def progress_bar(total: int, label: str = "Importing") -> Iterator[Callable[[int
         yield lambda done: progress.advance(task, done)
 
 
-def finish_rebuild(store: Store, *, announce: bool = True) -> None:
+def finish_rebuild(store: BaseStore, *, announce: bool = True) -> None:
     """With no server, nothing else would, and every answer would be short until then."""
     if not (left := store.left_to_rebuild()):
         return
