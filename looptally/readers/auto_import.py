@@ -1,4 +1,4 @@
-"""Keeps reports on the store that `setup` made from being stale, even with the receiver down."""
+"""Imports new transcripts before a report, so that the store that `setup` made is current with no receiver running."""
 
 import os
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from storage.store import Store
 
 FOLDERS_KEY = "import-first"
 
-# It takes the number of bytes to read, and yields a function that takes how many more are done.
+# A progress display takes the number of bytes to read, and yields a function that advances the display.
 Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
 
 
@@ -25,20 +25,14 @@ def followed_folders() -> list[Path]:
     return [Path(folder) for folder in ([folders] if isinstance(folders, str) else folders) if folder]
 
 
-def imports_first(location: str) -> bool:
-    """Only the store that the file itself names does, not one that an option or a variable chooses."""
-    settings = config.read()
-    named = str(settings.get("db") or default_store())
-    return bool(settings.get(FOLDERS_KEY)) and _real(location) == _real(named)
-
-
 def catch_up(store: Store, location: str, progress: Progress = lambda _: nullcontext(lambda _: None)) -> None:
-    """A failure is only a warning, since the store can still say what it has."""
-    if not imports_first(location):
+    """Import only into the store that the settings file names. A failure is a warning, since old totals still help."""
+    folders = followed_folders()
+    if not folders or _real(location) != _real(str(config.read().get("db") or default_store())):
         return
     try:
         keep = Keep.parse([config.setting("keep") or ""], [])
-        for folder in followed_folders():
+        for folder in folders:
             import_new(store, folder, keep, progress)
     except UserError as error:
         warn(f"new transcripts were not imported, so this may be out of date: {error}")

@@ -7,27 +7,26 @@ from time import monotonic, sleep
 from typing import NamedTuple, Self
 
 from looptally.readers.reader import Reader
-from looptally.reports import registry as reports
 from mapping.filter import checks
 from mapping.model.errors import UserError
 from storage.delivery import DEFAULT_REALM
 from storage.ledger.links import id_link, loop_id
-from storage.reports.loops import Loop, hex_id
+from storage.reports.loop_detail import LOOP
+from storage.reports.loops import LOOPS, Loop, hex_id
 from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError
 
-# Opening it again lets a store that imports by itself take in what is new.
+# A reader is opened anew for each try, since opening a store imports new transcripts.
 OpenReader = Callable[[], AbstractContextManager[Reader]]
 
-# The client sends its events every five seconds.
-PATIENCE_SECONDS = 7.0
 _PAUSE_SECONDS = 0.25
 
 
 class Asker(NamedTuple):
-    """An MCP server is told the tool use. Its session may be an earlier one, since it lives on after /clear."""
+    """Who asks for the last turn. An MCP server outlives /clear, so only its tool use is sure to be current."""
 
     session: str | None = None
     tool_use: str | None = None
+    patience_seconds: float = 7.0  # the client sends its events every five seconds
 
     @classmethod
     def here(cls, tool_use: object = None) -> Self:
@@ -37,21 +36,22 @@ class Asker(NamedTuple):
 
 class LastTurn(NamedTuple):
     loop: Loop
-    notes: list[str]  # why it may not be the one that was meant
+    notes: list[str]  # why the loop may not be the one that was meant
 
 
 def asking_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ()) -> Loop | None:
-    """Wait for the asker's tool call to arrive, since all that came before it has then arrived too."""
-    deadline = monotonic() + PATIENCE_SECONDS
+    """Return the turn in which Claude asks. Once its tool call has arrived, so have all earlier turns."""
+    deadline = monotonic() + asker.patience_seconds
     while True:
         with open_reader() as reader:
             if asker.tool_use and (found := _with_tool_use(reader, asker.tool_use, asker.session, realms)):
                 return found
             latest = _latest(reader, realms, session=[asker.session]) if asker.session else None
         is_open = latest is not None and latest["state"] == "running" and latest["outcome"] is None
-        # With no tool use to look for, a call that has no result yet is the asker's, and an ended turn is not.
-        is_clear = not asker.tool_use and (not latest or not is_open or latest["totals"]["tools"]["unknown"])
-        if is_clear or monotonic() >= deadline:
+        # With no tool use to look for, a tool call that has no result yet is taken to be the asker's.
+        has_open_call = latest is not None and latest["totals"]["tools"]["unknown"] > 0
+        is_decided = not asker.tool_use and (not is_open or has_open_call)
+        if is_decided or monotonic() >= deadline:
             return latest if is_open else None
         sleep(_PAUSE_SECONDS)
 
@@ -63,29 +63,27 @@ def last_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ())
     with open_reader() as reader:
         own = _latest(reader, realms, session=[session], until=until) if session else None
         found = own or _latest(reader, realms, until=until)
-    if found:
-        notes = (
-            ["This session has no earlier turn in the store, so this is another session's."]
-            if session and not own
-            else []
-        )
-        if asker.tool_use and not asking:
-            notes.append("The turn in which you ask has not arrived, so others may be missing. See `looptally doctor`.")
-        return LastTurn(found, notes)
-    earlier = " before this one" if asking else ""
-    raise UserError(f"no loop{earlier} has made a request yet; `looptally status` says what has arrived")
+    if found is None:
+        earlier = " before this one" if asking else ""
+        raise UserError(f"no loop{earlier} has made a request yet; `looptally status` says what has arrived")
+    notes = []
+    if session and not own:
+        notes.append("This session has no earlier turn in the store, so this is another session's.")
+    if asker.tool_use and not asking:
+        notes.append("The turn in which you ask has not arrived, so others may be missing. See `looptally doctor`.")
+    return LastTurn(found, notes)
 
 
 def _latest(
     reader: Reader, realms: Sequence[str], session: Sequence[str] = (), until: str | None = None
 ) -> Loop | None:
     query = LoopsQuery(realm=list(realms), session=list(session), until=until, limit=1, worked=True)
-    return next(iter(reader.ask(reports.LOOPS, query)["items"]), None)
+    return next(iter(reader.ask(LOOPS, query)["items"]), None)
 
 
 def _with_tool_use(reader: Reader, tool_use: str, session: str | None, realms: Sequence[str]) -> Loop | None:
     """Any of a loop's links serves as its id, and the default realm's ids resolve in every realm."""
     id = hex_id(loop_id(DEFAULT_REALM, id_link(tool_use, session)))
     with suppress(NotFoundError):
-        return reader.ask(reports.LOOP, LoopLookup(id=id, realm=list(realms), limit=1))
+        return reader.ask(LOOP, LoopLookup(id=id, realm=list(realms), limit=1))
     return None

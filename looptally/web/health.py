@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from starlette.requests import Request
 
 from looptally.readers.reader import Reader
-from looptally.reports import registry as reports
 from looptally.reports.health import Diagnosis, Health, current_first, is_recent, problem
-from looptally.reports.status import Status
+from looptally.reports.status import STATUS, Status
 from looptally.web.state import state_of
 from storage.errors import StoreError
 from storage.reports.parameters import Query
@@ -45,7 +44,7 @@ _NO_SENDER = problem(
 def server_status(request: Request, reader: Reader, query: Query) -> Status:
     state = state_of(request)
     state.commits.flush_refusals()
-    status = reader.ask(reports.STATUS, query)
+    status = reader.ask(STATUS, query)
     heard_from = {*status["signals_by_realm"], *(each["realm"] for each in status["diagnoses"])}
     silent = [realm for realm in awaited_realms(request) if realm not in heard_from]
     senders = state.receiver.access.ingest_realms
@@ -59,13 +58,13 @@ def server_status(request: Request, reader: Reader, query: Query) -> Status:
 
 
 def awaited_realms(request: Request) -> list[str]:
-    """Those that this reader expects data in, whether or not the store has any."""
+    """Return the realms in which this reader expects data, whether or not the store has any."""
     readable = request.state.readable
     return sorted(state_of(request).receiver.access.ingest_realms if readable is None else readable)
 
 
 def failures(request: Request) -> Iterator[Diagnosis]:
-    """It does not need the store. A reason names the store or a destination, so it is for a reader of every realm."""
+    """Work without the store. Only a reader of every realm sees a reason, which names the store or a destination."""
     state, sees_all = state_of(request), request.state.readable is None
     for name, log in list(state.failures.items()):
         if (reason := log.reason) and (sees_all or name != "forwarding_failing"):
@@ -76,9 +75,8 @@ def failures(request: Request) -> Iterator[Diagnosis]:
 
 
 def unreadable(request: Request, error: StoreError) -> Diagnosis:
-    return _with_detail(_UNREADABLE, str(error) if request.state.readable is None else None).diagnosis(
-        "store_unreadable"
-    )
+    reason = str(error) if request.state.readable is None else None
+    return _with_detail(_UNREADABLE, reason).diagnosis("store_unreadable")
 
 
 def _with_detail(health: Health, reason: str | None) -> Health:

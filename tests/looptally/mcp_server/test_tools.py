@@ -2,6 +2,7 @@
 
 import time
 from contextlib import nullcontext
+from itertools import count
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -9,7 +10,6 @@ import pytest
 from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, brief
 from looptally.mcp_server.server import TOOLS, Toolbox
-from looptally.readers import last_turn
 from looptally.readers.last_turn import Asker
 from looptally.readers.reader import LocalReader
 from mapping.model.errors import UserError
@@ -17,13 +17,11 @@ from tests.support import otlp
 from tests.support.commands import looptally
 from tests.support.plans import HOUR, ms, reading, turn
 
-ASKING = Asker("before-the-clear", "toolu_asking")
+ASKING = Asker("before-the-clear", "toolu_asking", patience_seconds=0)
 
 
 @pytest.fixture
-def ask(pipeline, monkeypatch):
-    monkeypatch.setattr(last_turn, "PATIENCE_SECONDS", 0)
-
+def ask(pipeline):
     def open_reader():
         pipeline.store.catch_up()
         return nullcontext(LocalReader(pipeline.store))
@@ -68,11 +66,17 @@ def test_show_last_run_by_claude_skips_the_asking_turn(pipeline, earlier_turns, 
     assert last_cost() == "7"
 
 
-def test_it_waits_for_the_asking_turn_and_so_for_the_rest_of_the_one_before(ask, pipeline, earlier_turns, monkeypatch):
+def test_it_waits_for_the_asking_turn_and_so_for_the_rest_of_the_one_before(pipeline, earlier_turns):
     late = [*turn(earlier_turns - 9, 11), *asking_turn(earlier_turns - 5)]
-    monkeypatch.setattr(last_turn, "PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(last_turn, "sleep", lambda seconds: pipeline.events(*late))
-    assert "cost: usd=11 " in ask("loop", ASKING)
+    tries = count(1)
+
+    def open_reader():
+        if next(tries) == 2:
+            pipeline.events(*late)
+        return nullcontext(LocalReader(pipeline.store))
+
+    asker = ASKING._replace(patience_seconds=60)
+    assert "cost: usd=11 " in Toolbox(open_reader, [], "UTC").answer("loop", {}, asker)
 
 
 def test_it_says_when_the_turn_may_not_be_the_one_meant(ask, pipeline, earlier_turns):
@@ -90,7 +94,7 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
     pipeline.events(*turn(now - HOUR, *[0.01] * 300, 429))
     pipeline.counters(reading("five_hour", 60, now - 2 * HOUR, now - 60))
 
-    answers = {name: ask(name, Asker(otlp.SESSION)) for name in TOOLS}
+    answers = {name: ask(name, Asker(otlp.SESSION, patience_seconds=0)) for name in TOOLS}
 
     assert {"loop", "loops", "usage", "causes", "advice", "limits"} <= set(answers)
     assert max(map(len, answers.values())) < MOST_CHARACTERS / 2

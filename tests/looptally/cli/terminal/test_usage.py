@@ -168,7 +168,7 @@ def test_a_report_never_creates_a_store(command, home):
 
 
 def test_an_answer_that_is_behind_says_so(db, pipeline, monkeypatch):
-    monkeypatch.setattr("looptally.readers.reader._SETTLE_SECONDS", 0)
+    monkeypatch.setattr("looptally.readers.reader.CATCH_UP_SECONDS", 0)
     pipeline.spans(otlp.chat(2), otlp.chat(3))
 
     said = looptally("usage", "--format", "json")
