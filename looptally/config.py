@@ -5,6 +5,7 @@ file at every redraw, so this module loads no large library.
 """
 
 import os
+import re
 import tomllib
 from datetime import date
 from pathlib import Path
@@ -71,6 +72,8 @@ def _as_typed(key: str, value: object) -> str:
 
 
 HTTP_PORT, GRPC_PORT = 4318, 4317
+# The keys of the tokens that `setup` makes for this machine's receiver.
+LOCAL_READ_TOKEN, LOCAL_INGEST_TOKEN = "local-token", "local-client-token"
 
 
 def store_location(chosen: str | None) -> str:
@@ -88,6 +91,14 @@ def receiver_address() -> str:
 
 def local_address(http_port: int | str) -> str:
     return f"http://127.0.0.1:{http_port}"
+
+
+def local_token(key: str, url: str) -> str | None:
+    """Return a token that `setup` made, but only if the URL is that of the receiver which `setup` configured."""
+    settings = read()
+    port = re.escape(str(settings.get("http-port", HTTP_PORT)))
+    is_local = re.match(rf"http://(127\.0\.0\.1|localhost):{port}(/|$)", url)
+    return str(settings[key]) if is_local and key in settings else None
 
 
 def claude_folder(chosen: Path | None) -> Path:

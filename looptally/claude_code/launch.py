@@ -15,13 +15,15 @@ from urllib.parse import quote
 import psutil
 from platformdirs import user_cache_path
 
+from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.hazards import client_warnings, credential_leak, diversions, is_managed_endpoint
 from looptally.claude_code.settings import Configuration, Scope, is_events_only
 from looptally.claude_code.variables import REDIRECTS, same_endpoint
 from looptally.config import receiver_address
+from looptally.display.text import warn
 from looptally.urls import is_listening, is_loopback, parse_url
-from mapping.filter.names import chosen_name
+from mapping.filter.names import Keep, chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.files import replace_file
@@ -30,30 +32,33 @@ from storage.files import replace_file
 class Launch(NamedTuple):
     arguments: list[str]
     environment: dict[str, str]
-    warnings: list[str]
 
 
 class RunOptions(NamedTuple):
-    endpoint: str | None
-    token: str | None
-    project: str | None
+    keep: Keep
     events_only: bool
-    repository: bool
+    endpoint: str | None
+    token: str | None = None
+    project: str | None = None
     is_client: bool = True  # any other program takes no --settings, and may start several clients
 
 
 def prepare_launch(configuration: Configuration, arguments: list[str], options: RunOptions) -> Launch:
+    """Return how to start the client with telemetry on, and warn of whatever will get in the way."""
     if options.project is not None and chosen_name(options.project) is None:
         raise UserError("--project takes a short, printable name that looks like no credential or e-mail address")
     connected = _connected_endpoint(configuration)
     endpoint = options.endpoint or connected or receiver_address()
     if leak := credential_leak(configuration, endpoint):
-        return Launch(arguments, dict(os.environ), [leak, "the client starts with its telemetry left as it is"])
+        warn(leak)
+        warn("the client starts with its telemetry left as it is")
+        return Launch(arguments, dict(os.environ))
     events_only = options.events_only or (connected is not None and is_events_only(configuration))
-    wanted = names.telemetry_variables(endpoint, options.token, events_only=events_only, repository=options.repository)
-    if options.token:
+    token = options.token or config.local_token(config.LOCAL_INGEST_TOKEN, endpoint)
+    wanted = names.telemetry_variables(endpoint, token, options.keep.kinds, events_only=events_only)
+    if token:
         if any(diversions(configuration, endpoint)) or configuration.managed_value(names.BETA_ENDPOINT):
-            wanted[names.HEADERS] = ""  # it would go to another receiver
+            wanted[names.HEADERS] = ""  # the token would go to another receiver
     elif names.HEADERS not in configuration.managed:
         # Another receiver's credentials must not reach this one.
         is_ours = same_endpoint(configuration.get(names.ENDPOINT), endpoint)
@@ -64,20 +69,24 @@ def prepare_launch(configuration: Configuration, arguments: list[str], options: 
 
     # A settings file beats the environment. `--settings` beats every file but the managed ones.
     clashes = _clashes(configuration, pinned, "user", "project")
-    may_add = options.is_client and _may_add(arguments)
+    may_add = options.is_client and _lacks_settings_option(arguments)
     settings_file = _write_settings({name: pinned[name] for name in clashes}) if clashes and may_add else None
     lost = {} if settings_file else clashes
     if settings_file:
         arguments = ["--settings", str(settings_file), *arguments]
-    elif options.token and any("ENDPOINT" in name for name in lost):
+    elif token and any("ENDPOINT" in name for name in lost):
         wanted[names.HEADERS] = ""
     managed = _clashes(configuration, pinned, "managed")
     lost |= {name: origin for name, origin in managed.items() if not is_managed_endpoint(configuration, name)}
-    warnings = [f"{origin} decides {name}, which cannot be overridden here" for name, origin in lost.items()]
-    warnings += client_warnings(configuration, wanted)
+    for name, origin in lost.items():
+        warn(f"{origin} decides {name}, which cannot be overridden here")
+    for warning in client_warnings(configuration, wanted):
+        warn(warning)
+    if _is_down(endpoint):
+        warn(f"nothing listens at {endpoint}; start `looptally serve`, or catch up later with `looptally import`")
     environment = {name: value for name, value in os.environ.items() if name not in pinned}
     environment |= {name: value for name, value in wanted.items() if value}
-    return Launch(arguments, environment, warnings + _receiver_warnings(endpoint))
+    return Launch(arguments, environment)
 
 
 def _connected_endpoint(configuration: Configuration) -> str | None:
@@ -90,7 +99,7 @@ def _connected_endpoint(configuration: Configuration) -> str | None:
 
 
 def _resource(existing: str, options: RunOptions) -> str:
-    # The token is always new, even in a nested client: two processes that shared one would conflict.
+    # The instance id is new even in a nested client, since the records of two processes with one id would conflict.
     ours = {keys.INSTANCE: str(uuid.uuid4()) if options.is_client else ""}
     ours |= {keys.PROJECT: quote(options.project, safe="")} if options.project else {}
     kept = [pair for pair in existing.split(",") if pair.strip() and pair.partition("=")[0].strip() not in ours]
@@ -116,8 +125,8 @@ def _clashes(configuration: Configuration, pinned: Mapping[str, str], *scopes: S
     }
 
 
-def _may_add(arguments: list[str]) -> bool:
-    """The client reads one `--settings`. A copy of the user's own would not do: its paths may depend on its place."""
+def _lacks_settings_option(arguments: list[str]) -> bool:
+    """The client reads one `--settings`, and the user's file cannot be copied, since it may hold relative paths."""
     return all(argument.partition("=")[0] != "--settings" for argument in arguments)
 
 
@@ -134,12 +143,10 @@ def _write_settings(env: Mapping[str, str]) -> Path | None:
     return path
 
 
-def _receiver_warnings(endpoint: str) -> list[str]:
+def _is_down(endpoint: str) -> bool:
     """Only this machine is asked: its answer is immediate, and the client must not wait for a network."""
     url = parse_url(endpoint)
-    if url is None or url.port is None or not is_loopback(url.hostname) or is_listening(str(url.hostname), url.port):
-        return []
-    return [f"nothing listens at {endpoint}; start `looptally serve`, or catch up later with `looptally import`"]
+    return bool(url and url.port and is_loopback(url.hostname) and not is_listening(str(url.hostname), url.port))
 
 
 _WINDOWS_ENDINGS = ".COM;.EXE;.BAT;.CMD"

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from looptally.urls import base_url
 from mapping.model.errors import UserError
@@ -77,14 +77,17 @@ def connection_advice(endpoint: str, *, needs_token: bool, keeps_projects: bool 
 
 
 def telemetry_variables(
-    endpoint: str, token: str | None = None, *, events_only: bool = False, repository: bool = False
+    endpoint: str, token: str | None = None, kept_kinds: Collection[str] = (), *, events_only: bool = False
 ) -> dict[str, str]:
     """Return the essential variables, the token's header, the switches for names, and every content switch off."""
+    if token and not (_TOKEN.fullmatch(token) and token.isascii() and token.isprintable()):
+        raise UserError(f"{HEADERS} cannot carry this token: use printable ASCII with no space, comma, ; or %")
     # Turned off rather than left out, so that they beat an earlier connection and the shell.
     no_traces = {TRACES_BETA: "0", exporter_variable("traces"): "none"} if events_only else {}
     header = {HEADERS: f"Authorization=Bearer {token}"} if token else {}
-    extras = {ENTRYPOINT: "true"} | ({REPOSITORY: "true"} if repository else {}) | dict.fromkeys(CONTENT_SWITCHES, "0")
-    return essential_variables(endpoint) | no_traces | header | extras
+    repository = {REPOSITORY: "true"} if "project" in kept_kinds else {}
+    no_content = dict.fromkeys(CONTENT_SWITCHES, "0")
+    return essential_variables(endpoint) | no_traces | header | {ENTRYPOINT: "true"} | repository | no_content
 
 
 # Each of these beats the general variable. The last sends logs and traces elsewhere.
@@ -102,12 +105,6 @@ def checked_endpoint(text: str) -> str:
     if endpoint.endswith(tuple(f"/v1/{signal}" for signal in SIGNALS)):
         raise UserError("leave /v1/… off --endpoint: Claude Code adds that part itself")
     return endpoint
-
-
-def checked_token(token: str | None) -> str | None:
-    if token and not (_TOKEN.fullmatch(token) and token.isascii() and token.isprintable()):
-        raise UserError(f"{HEADERS} cannot carry this token: use printable ASCII with no space, comma, ; or %")
-    return token or None
 
 
 def same_endpoint(one: str, other: str) -> bool:

@@ -13,7 +13,7 @@ from looptally.claude_code.hazards import client_warnings, credential_leak, dive
 from looptally.claude_code.launch import RunOptions, become_client, find_client, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.claude_code.shells import render_variables
-from looptally.claude_code.variables import DEFAULT_ENDPOINT, checked_endpoint, checked_token, shown
+from looptally.claude_code.variables import DEFAULT_ENDPOINT, checked_endpoint, shown
 from looptally.cli.command import command, confirm, flag, option
 from looptally.cli.options import CLAUDE_DIR, EVENTS_ONLY, INGEST_TOKEN, YES
 from looptally.cli.terminal.screen import BLANK, Styled, write
@@ -62,19 +62,17 @@ def connect(
     """
     if undo and form:
         raise UserError("give --undo or --print, not both")
+    folder = claude_folder(claude_dir)
     if undo:
-        _undo(Connection(claude_folder(claude_dir)), yes)
+        _undo(Connection(folder), yes)
         return
-    variables = names.telemetry_variables(
-        checked_endpoint(endpoint or receiver_address()),
-        checked_token(token),
-        events_only=events_only,
-        repository="project" in Keep.parse(keep, ()).kinds,
-    )
+    endpoint = checked_endpoint(endpoint or receiver_address())
+    token = token or config.local_token(config.LOCAL_INGEST_TOKEN, endpoint)
+    variables = names.telemetry_variables(endpoint, token, Keep.parse(keep, ()).kinds, events_only=events_only)
     if form:
-        _print(claude_folder(claude_dir), variables, form)
+        _print(folder, variables, form)
     else:
-        _connect(claude_folder(claude_dir), variables, yes)
+        _connect(folder, variables, yes)
 
 
 def _checked_configuration(folder: Path, endpoint: str) -> Configuration:
@@ -163,13 +161,13 @@ def run(
       looptally run --project shop -p "fix the failing test"
       looptally run --events-only --resume
     """
-    endpoint, token = checked_endpoint(endpoint) if endpoint else None, checked_token(token)
-    program = find_client()
-    repository = "project" in Keep.parse([config.setting("keep") or ""], ()).kinds
     options = RunOptions(
-        endpoint=endpoint, token=token, project=project, events_only=events_only, repository=repository
+        keep=Keep.parse([config.setting("keep") or ""], ()),
+        events_only=events_only,
+        endpoint=checked_endpoint(endpoint) if endpoint else None,
+        token=token,
+        project=project,
     )
+    program = find_client()
     launch = prepare_launch(Configuration(claude_folder(None)), list(arguments), options)
-    for warning in launch.warnings:
-        warn(warning)
     become_client(program, launch.arguments, launch.environment)

@@ -13,9 +13,8 @@ import click
 import msgspec
 
 from looptally.cli.command import command
-from looptally.cli.importing import set_prices, tell_unpriced
 from looptally.cli.options import DB, PATH, PRICES, announced_range, period, realms
-from looptally.cli.source import import_what_is_new, open_store
+from looptally.cli.source import import_what_is_new, open_store, set_prices, tell_unpriced
 from looptally.cli.terminal.progress import finish_rebuild
 from looptally.display import figures
 from looptally.display.text import complain, counted, one_line
@@ -27,7 +26,7 @@ from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
-from storage.prices.lists import read_price_file
+from storage.prices.lists import PriceList
 from storage.reports.parameters import Range, UsageQuery
 from storage.store import StoreReader
 
@@ -73,20 +72,19 @@ def backup(file: Path, db: str | None) -> None:
 
 
 @command(DB, PRICES)
-def rebuild(db: str | None, prices: Path | None) -> None:
+def rebuild(db: str | None, prices: PriceList | None) -> None:
     """Count the records again, with today's rules and prices.
 
     Examples:
       looptally rebuild
       looptally rebuild --prices prices.json
     """
-    price_list = read_price_file(prices) if prices else None
     with open_store(db) as store:
         _set_damage_aside(store)
         finish_rebuild(store)
         before = figures.cost(LocalReader(store).ask(reports.USAGE, UsageQuery())["totals"])
-        store.start_rebuild(price_list)
-        set_prices(store, price_list, Keep())
+        store.start_rebuild(prices)
+        set_prices(store, prices, Keep())
         finish_rebuild(store, announce=False)
         usage = LocalReader(store).ask(reports.USAGE, UsageQuery())
         work = f"{counted(usage['loops'], 'loop')}, {counted(usage['totals']['requests'], 'request')}"

@@ -11,11 +11,10 @@ import click
 from looptally.cli.command import command, option
 from looptally.cli.options import CLAUDE_DIR_HELP, DB, KEPT_NAMES, PATH, PRICES, announced_range, period
 from looptally.cli.people import kept_names
+from looptally.cli.source import store_for_import, tell_unpriced
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, counted, one_line
-from looptally.readers.warnings import use_prices
-from looptally.reports.status import explain_unpriced
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError
@@ -27,9 +26,8 @@ from receiver.transcripts.importer import ImportOptions, ImportReport, to_be_rea
 from receiver.transcripts.parallel import import_all
 from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
-from storage.prices.lists import PriceList, read_price_file
+from storage.prices.lists import PriceList
 from storage.reports.parameters import Range
-from storage.store import Store, StoreReader
 
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
 
@@ -55,7 +53,7 @@ def import_(
     keep: Sequence[str],
     label: Sequence[str],
     person_key_file: Path | None,
-    prices: Path | None,
+    prices: PriceList | None,
 ) -> None:
     """Read past sessions, or the given files, into the store.
 
@@ -72,18 +70,17 @@ def import_(
         raise UserError("--realm takes a name of up to 64 letters, digits and . _ -")
     wanted = announced_range(since, until, tz)
     kept = kept_names(keep, label, person_key_file, needs_key=False)
-    price_list = read_price_file(prices) if prices else None
     if not files:
         for folder in [claude_folder(each) for each in claude_dir] or [claude_folder(None)]:
-            import_transcripts(store_location(db), folder, realm, kept, wanted, price_list)
-    elif not import_files(store_location(db), files, realm, kept, wanted, price_list):
+            _import_transcripts(store_location(db), folder, realm, kept, wanted, prices)
+    elif not _import_files(store_location(db), files, realm, kept, wanted, prices):
         sys.exit(1)
 
 
-NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
+_NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
 
 
-def import_transcripts(
+def _import_transcripts(
     location: str, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
 ) -> None:
     shown = one_line(str(folder))
@@ -96,9 +93,7 @@ def import_transcripts(
         print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
         print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
         return
-    with Store(location) as store:
-        set_prices(store, prices, keep)
-        finish_rebuild(store)
+    with store_for_import(location, prices, keep) as store:
         by_realm, report = assign_realms(store, transcripts, chosen_realm, complain), ImportReport()
         finish_rebuild(store)
         for realm, own in by_realm.items():
@@ -111,25 +106,11 @@ def import_transcripts(
         store.catch_up(list(by_realm), seconds=60)
         _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until))
         if report.records_added and not keep.kinds:
-            print(NAMES_HINT)
+            print(_NAMES_HINT)
         tell_unpriced(store, list(by_realm))
 
 
-def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
-    for warning in use_prices(store, prices, keep):
-        complain(one_line(warning))
-
-
-def tell_unpriced(store: StoreReader, realms: Sequence[str]) -> None:
-    for model in map(explain_unpriced, store.unpriced_models(realms)):
-        name = one_line(model["model"] or "an unknown model")
-        if unpriced := model["requests"] - model["estimated"]:
-            print(f"No price for {name} ({counted(unpriced, 'request')}): {model['remedy']}.")
-        else:
-            print(f"No list has the prices of {name} yet, so they are estimated from the client's own figures.")
-
-
-def tell_erased(dropped: Counter[Drop]) -> None:
+def _tell_erased(dropped: Counter[Drop]) -> None:
     if erased := dropped[Drop.ERASED]:
         print(f"Left out {counted(erased, 'record')} of what was pruned or forgotten.")
 
@@ -153,20 +134,18 @@ def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool) ->
         print(f"Nothing to import in that range from {counted(found, 'transcript')}.")
     else:
         print(f"Nothing new in {counted(found, 'transcript')}.")
-    tell_erased(report.dropped)
+    _tell_erased(report.dropped)
 
 
 _STANDARD_INPUT = Path("-")
 
 
-def import_files(
+def _import_files(
     location: str, paths: Sequence[Path], realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
 ) -> bool:
     """Return whether every line could be read."""
     total_bytes = sum(_size(path) for path in paths if path != _STANDARD_INPUT)
-    with Store(location) as store:
-        set_prices(store, prices, keep)
-        finish_rebuild(store)
+    with store_for_import(location, prices, keep) as store:
         job = FileImport(store, realm, keep, wanted.start, wanted.end)
         with closing(job), progress_bar(total_bytes) as advance:
             for path in paths:
@@ -212,13 +191,13 @@ def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged:
         print(f"Left out {counted(invalid, 'value')} that failed the checks.")
     if foreign := report.dropped[Drop.FOREIGN_RECORD]:
         print(f"Left out {counted(foreign, 'record')} of other programs than Claude Code.")
-    tell_erased(report.dropped)
+    _tell_erased(report.dropped)
     if report.has_otlp and "person" in keep.kinds and keep.person_key is None:
         print("People were left out of the OTLP requests. To keep them, import again with --person-key-file.")
     if flags := _flags_that_keep(report.names_left_out):
         print(f"Names were left out. To keep them, import again with: {flags}")
     elif report.has_otlp and report.records_added and not keep.kinds:
-        print(NAMES_HINT)
+        print(_NAMES_HINT)
 
 
 def _flags_that_keep(left_out: Collection[str]) -> str:

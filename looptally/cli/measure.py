@@ -11,13 +11,12 @@ import click
 from looptally.cli.command import command, option
 from looptally.cli.options import EVENTS_ONLY, KEPT_NAMES, PATH, PRICES
 from looptally.cli.people import kept_names
+from looptally.cli.source import store_for_import
 from looptally.cli.terminal import screen
 from looptally.display.text import warn
-from looptally.readers.warnings import use_prices
 from looptally.server.logs import configure_logs
 from mapping.model.errors import UserError
-from storage.prices.lists import read_price_file
-from storage.store import Store
+from storage.prices.lists import PriceList
 
 _SUMMARY_HELP = "Also append the summary here as Markdown, or write it as JSON if FILE ends in .json."
 _DB_HELP = "Also add the command's records to this store: a SQLite file or a postgresql:// URL."
@@ -41,7 +40,7 @@ def measure(
     keep: Sequence[str],
     label: Sequence[str],
     person_key_file: Path | None,
-    prices: Path | None,
+    prices: PriceList | None,
 ) -> None:
     """Run a command, and say what its Claude Code clients cost, why, and what failed.
 
@@ -58,16 +57,12 @@ def measure(
     from looptally.measuring.measurement import copy_or_set_aside, run_command, run_unmeasured, summary_of
 
     kept = kept_names(keep, label, person_key_file, needs_key=True)
-    price_list = read_price_file(prices) if prices else None
     configure_logs(as_json=False)
     with ExitStack() as opened:
         store = None
         with _only_a_warning("the command is not measured, since the temporary folder cannot hold a store"):
             folder = opened.enter_context(TemporaryDirectory(prefix="looptally-measure-"))
-            created = opened.enter_context(Store(str(Path(folder, "measure.db"))))
-            for warning in use_prices(created, price_list, kept):
-                warn(warning)
-            store = created
+            store = opened.enter_context(store_for_import(str(Path(folder, "measure.db")), prices, kept))
         if store is None:
             sys.exit(run_unmeasured(words))
         run = run_command(list(words), store, kept, events_only=events_only)

@@ -13,6 +13,7 @@ from looptally.cli.command import Decorator, flag, option, several
 from looptally.cli.terminal.reports.parts import narrowings, scope
 from looptally.display.text import complain
 from mapping.model.errors import UserError
+from storage.prices.lists import read_price_file
 from storage.reports.parameters import ParameterError, Range, Selection
 from storage.reports.report import Q
 
@@ -43,7 +44,13 @@ KEPT_NAMES = several(
     option("label", "Also store this resource attribute, such as team.id.", "KEY", multiple=True),
     PERSON_KEY_FILE,
 )
-PRICES = option("prices", "Your own prices for estimates, as JSON.", "FILE", type=PATH)
+PRICES = option(
+    "prices",
+    "Your own prices for estimates, as JSON.",
+    "FILE",
+    type=PATH,
+    callback=lambda context, parameter, path: path and read_price_file(path),
+)
 ZONE = option("tz", "Such as Europe/Berlin. Default: the local zone.", "ZONE")
 
 

@@ -19,12 +19,12 @@ from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.server.settings import CacheWriteKey, Forwarding, Settings
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file
-from storage.prices.lists import read_price_file
 from storage.reports.time_ranges import age_in_seconds
 from storage.store import Store
 
 
-class _Header(click.types.StringParamType):
+class _Header(click.ParamType[str]):
+    name = "header"
     # A header's value may hold spaces, so the variable has one header a line.
     envvar_list_splitter = "\n"
 
@@ -82,7 +82,7 @@ def serve(**options: Any) -> None:
         http_port=given.http_port,
         grpc_port=given.grpc_port,
         keep=kept_names(given.keep, given.label, given.person_key_file, needs_key=True),
-        prices=read_price_file(given.prices) if given.prices else None,
+        prices=given.prices,
         transcripts_folder=claude_folder(given.claude_dir) if given.history else None,
         transcripts_realm=given.history_realm,
         titles_folder=claude_folder(given.claude_dir) if given.titles else None,

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from looptally import config
 from looptally.cli.command import command, confirm, flag, option, switch
-from looptally.cli.importing import set_prices
 from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
-from looptally.cli.terminal.progress import finish_rebuild, progress_bar
+from looptally.cli.source import store_for_import
+from looptally.cli.terminal.progress import progress_bar
 from looptally.cli.terminal.reports.welcome import welcome
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, write
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
@@ -73,7 +73,7 @@ def setup(
     if undo:
         # This folder too, in case the settings file no longer names it.
         folders = list(dict.fromkeys([*followed_folders(), folder]))
-        _undo(plan.undoing_steps(folders), location, yes)
+        _undo(list(plan.undoing_steps(folders)), location, yes)
         plan.tidy(folders)
         return
     may_take_usual = plan.may_take_usual_ports(folder)
@@ -127,9 +127,7 @@ def _history_text(choices: "Choices") -> str:
 
 def _import(choices: "Choices") -> str:
     prices = config.setting("prices")
-    with Store(choices.db) as store:
-        set_prices(store, read_price_file(Path(prices)) if prices else None, choices.keep)
-        finish_rebuild(store)
+    with store_for_import(choices.db, read_price_file(Path(prices)) if prices else None, choices.keep) as store:
         files_read = import_new(store, choices.claude_folder, choices.keep, progress_bar)
     return f"Imported {counted(files_read, 'transcript')}." if files_read else "Nothing new."
 
@@ -156,7 +154,7 @@ def _propose(steps: Sequence["SetupStep"], yes: bool) -> None:
 
 def _take(step: "SetupStep") -> None:
     if step.run:
-        write(_row(step, step.run(), "green"))
+        write(_row(step, step.run() or step.done, "green"))
 
 
 def _went_well(step: "SetupStep") -> bool:

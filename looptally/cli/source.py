@@ -8,20 +8,24 @@ from functools import wraps
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
+from looptally import config
 from looptally.cli.command import option, several
 from looptally.cli.options import DB, READ_TOKEN, query_of, realms
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import store_location
-from looptally.display.text import one_line
+from looptally.display.text import complain, counted, one_line
 from looptally.readers.auto_import import catch_up
 from looptally.readers.reader import LocalReader, Reader
+from looptally.readers.warnings import use_prices
 from looptally.reports import registry as reports
+from looptally.reports.status import explain_unpriced
+from mapping.filter.names import Keep
 from mapping.model.errors import UserError
+from storage.prices.lists import PriceList
 from storage.reports.parameters import UsageQuery
 from storage.reports.report import Q
-from storage.store import Store
+from storage.store import Store, StoreReader
 
 
 @contextmanager
@@ -40,7 +44,6 @@ def import_what_is_new(store: Store, db: str | None) -> None:
 
 
 START_OF_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f-]{0,26})?")
-_TYPED = 2
 WHERE_TO_FIND = "`looptally usage --group-by session` lists them"
 
 
@@ -67,7 +70,8 @@ class Source:
         if self.url is not None:
             from looptally.readers.remote import RemoteReader
 
-            with closing(RemoteReader(self.url, self.token)) as remote:
+            token = self.token or config.local_token(config.LOCAL_READ_TOKEN, self.url)
+            with closing(RemoteReader(self.url, token)) as remote:
                 yield remote
             return
         with open_store(self.db, self.realms, only_reading=True) as store:
@@ -95,15 +99,38 @@ def source_options(function: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(function)
     def with_source(db: str | None, url: str | None, token: str | None, realm: Sequence[str], **rest: Any) -> None:
-        db_rank, url_rank = _rank("db"), _rank("url")
-        if db_rank == url_rank == _TYPED:
+        db_origin, url_origin = _origin("db"), _origin("url")
+        if db_origin == url_origin == click.ParameterSource.COMMANDLINE:
             raise UserError("give --db or --url, not both")
-        function(source=Source(db, url if url_rank >= db_rank else None, token, list(realm)), **rest)
+        function(source=Source(db, url if url_origin <= db_origin else None, token, list(realm)), **rest)
 
     url_option = option("url", "Ask this server instead of reading a store.", "URL")
     return several(DB, url_option, READ_TOKEN, realms())(with_source)
 
 
-def _rank(name: str) -> int:
-    ranks = {ParameterSource.COMMANDLINE: _TYPED, ParameterSource.ENVIRONMENT: 1}
-    return ranks.get(click.get_current_context().get_parameter_source(name) or ParameterSource.DEFAULT, 0)
+def _origin(name: str) -> click.ParameterSource:
+    """Return where an option's value came from. Click sorts the most explicit origin first."""
+    return click.get_current_context().get_parameter_source(name) or click.ParameterSource.DEFAULT
+
+
+def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
+    for warning in use_prices(store, prices, keep):
+        complain(one_line(warning))
+
+
+def tell_unpriced(store: StoreReader, realms: Sequence[str]) -> None:
+    for model in map(explain_unpriced, store.unpriced_models(realms)):
+        name = one_line(model["model"] or "an unknown model")
+        if unpriced := model["requests"] - model["estimated"]:
+            print(f"No price for {name} ({counted(unpriced, 'request')}): {model['remedy']}.")
+        else:
+            print(f"No list has the prices of {name} yet, so they are estimated from the client's own figures.")
+
+
+@contextmanager
+def store_for_import(location: str, prices: PriceList | None, keep: Keep) -> Iterator[Store]:
+    """Open or create the store, with the prices set and no rebuild left to do."""
+    with Store(location) as store:
+        set_prices(store, prices, keep)
+        finish_rebuild(store)
+        yield store

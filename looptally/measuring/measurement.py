@@ -20,6 +20,7 @@ from looptally.measuring.processes import ClientWatch, run_to_its_end
 from looptally.measuring.summary import Run, Summary, stored_sessions, summarise
 from looptally.readers.reader import LocalReader
 from mapping.filter.names import Keep
+from mapping.model.durations import MILLISECOND
 from mapping.model.errors import UserError
 from mapping.model.record import Batch
 from receiver.access import Access
@@ -74,7 +75,6 @@ def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterato
 # A client that is killed loses what it has not sent, which is otherwise five seconds' worth.
 _PROMPT_EXPORTS = {"OTEL_LOGS_EXPORT_INTERVAL": "1000", "OTEL_TRACES_EXPORT_INTERVAL": "1000"}
 _CLIENT_NAMES = ("claude", "claude.exe", "claude.cmd")
-_MILLISECOND = 10**6
 
 
 def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, events_only: bool) -> Run:
@@ -82,15 +82,13 @@ def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, event
     program = _program(command[0])
     refusals = RefusalCount()
     with receiving(store, keep, refusals) as endpoint, closing(ClientWatch(folder)) as clients:
-        options = RunOptions(endpoint, None, None, events_only, "project" in keep.kinds, is_client)
+        options = RunOptions(keep, events_only, endpoint, is_client=is_client)
         launch = prepare_launch(Configuration(folder), list(command[1:]), options)
-        for warning in launch.warnings:
-            warn(warning)
         # Transcripts give whole milliseconds.
-        start, started = time.time_ns() // _MILLISECOND * _MILLISECOND, time.monotonic_ns()
+        start, started = time.time_ns() // MILLISECOND * MILLISECOND, time.monotonic_ns()
         words = client_command(program, launch.arguments) if is_client else [program, *launch.arguments]
         exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment | {clients.marker: "1"})
-        duration_ms = (time.monotonic_ns() - started) // _MILLISECOND
+        duration_ms = (time.monotonic_ns() - started) // MILLISECOND
         running_clients, running_processes = clients.wait_for_the_last()
     return Run(start, duration_ms, exit_code, clients.sessions, running_clients, running_processes, refusals.count)
 

@@ -49,6 +49,7 @@ def check_service(read_token: str | None) -> Iterator[Health]:
         yield problem(f"{name} is not running.", f"{restart} {service.where_to_look}")
         return
     url = urlsplit(f"{local_address(config.setting('http-port') or HTTP_PORT)}/api/v1/status")
+    read_token = read_token or config.local_token(config.LOCAL_READ_TOKEN, url.geturl())
     answer = ask_http(url, {"authorization": f"Bearer {read_token}"} if read_token else {}, "")
     status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)
     if status and _numbers(status.version) < _numbers(own_version()):

@@ -15,7 +15,7 @@ from looptally.claude_code.connection import STATUS_LINE, Connection
 from looptally.claude_code.hazards import credential_leak, hazards
 from looptally.claude_code.settings import Configuration, is_events_only, wants_code_mode
 from looptally.claude_code.shells import quote_program
-from looptally.claude_code.variables import REDIRECTS, checked_endpoint, checked_token, same_endpoint, shown
+from looptally.claude_code.variables import REDIRECTS, checked_endpoint, same_endpoint, shown
 from looptally.config import GRPC_PORT, HTTP_PORT, local_address, receiver_address
 from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
@@ -29,7 +29,6 @@ from receiver.peers import can_identify_peers
 from storage.delivery import DEFAULT_REALM
 from storage.files import remove_drafts
 
-_READY_SECONDS = 30
 _USUAL = {"http-port": HTTP_PORT, "grpc-port": GRPC_PORT, "service": True, "statusline": True}
 _ACCESS_KEYS = ("ingest-token", "ingest-token-file", "read-token", "read-token-file")
 _BY_HAND = (
@@ -42,7 +41,8 @@ _RESTART = "restart your `looptally serve` afterwards: it keeps the settings and
 class SetupStep(NamedTuple):
     title: str
     text: str
-    run: Callable[[], str] | None = None  # returns what it did; None if there is nothing to do
+    run: Callable[[], str | None] | None = None  # None if there is nothing to do
+    done: str = ""  # what to say afterwards, unless `run` returns a text
     warnings: Sequence[str] = ()
 
 
@@ -76,7 +76,12 @@ def new_tokens() -> dict[str, str]:
     if can_identify_peers() or any(map(settings.get, _ACCESS_KEYS)) or settings.get("no-auth") == "true":
         return {}
     sender, reader = (config.setting(key) or secrets.token_hex(24) for key in ("client-token", "token"))
-    return {"ingest-token": f"{DEFAULT_REALM}={sender}", "client-token": sender, "read-token": reader, "token": reader}
+    return {
+        "ingest-token": f"{DEFAULT_REALM}={sender}",
+        "read-token": reader,
+        config.LOCAL_INGEST_TOKEN: sender,
+        config.LOCAL_READ_TOKEN: reader,
+    }
 
 
 def settings_step(choices: Choices) -> SetupStep:
@@ -95,14 +100,10 @@ def settings_step(choices: Choices) -> SetupStep:
     if choices.events_only is not None:
         values["events-only"] = choices.events_only
 
-    def run() -> str:
-        settings_file.save(values, _USUAL)
-        return "Saved."
-
     text = f"Remember these choices for every command, in {config.settings_file()}."
     if choices.tokens:
         text += " It also gets tokens that keep other users out; the pages ask for its read-token."
-    return SetupStep("Settings", text, run)
+    return SetupStep("Settings", text, partial(settings_file.save, values, _USUAL), "Saved.")
 
 
 def connection_step(choices: Choices) -> SetupStep:
@@ -119,21 +120,20 @@ def connection_step(choices: Choices) -> SetupStep:
     if events_only is None:
         chose_it_before = connection.env().get(names.TRACES_BETA) == "0" and is_events_only(configuration)
         events_only = chose_it_before or wants_code_mode(configuration)
-    token = checked_token(choices.tokens.get("client-token") or config.setting("client-token"))
-    repository = "project" in choices.keep.kinds
-    variables = names.telemetry_variables(endpoint, token, events_only=events_only, repository=repository)
+    token = config.setting("client-token")
+    if not token and same_endpoint(endpoint, choices.address):
+        token = choices.tokens.get(config.LOCAL_INGEST_TOKEN) or config.setting(config.LOCAL_INGEST_TOKEN)
+    variables = names.telemetry_variables(endpoint, token, choices.keep.kinds, events_only=events_only)
     changes = connection.changes_to_connect(variables)
     warnings = list(hazards(configuration, connection.env(), variables))
     if not changes:
-        return SetupStep("Telemetry", f"Claude Code already sends it to {endpoint}.", None, warnings)
-
-    def run() -> str:
-        connection.connect(changes, by_setup=True)
-        return "Connected. Sessions that start from now on send it."
+        return SetupStep("Telemetry", f"Claude Code already sends it to {endpoint}.", warnings=warnings)
 
     what = "events and metrics, but no traces," if events_only else "its telemetry"
     where = f'{counted(len(changes), "variable")} in the "env" block of {connection.settings_file}'
-    return SetupStep("Telemetry", f"Have Claude Code send {what} to {endpoint}, by {where}.", run, warnings)
+    text = f"Have Claude Code send {what} to {endpoint}, by {where}."
+    connect = partial(connection.connect, changes, by_setup=True)
+    return SetupStep("Telemetry", text, connect, "Connected. Sessions that start from now on send it.", warnings)
 
 
 def _other_telemetry(configuration: Configuration, ours: Sequence[str]) -> str | None:
@@ -169,46 +169,40 @@ def status_line_step(choices: Choices) -> SetupStep:
     if is_managed or (present and not connection.added_status_line()):
         return SetupStep("Status line", "You have one, and it stays. Its script can call `looptally statusline`.")
 
-    def run() -> str:
-        connection.add_status_line(command)
-        return "Added."
-
     text = "Show cost, context and limits in Claude Code, in place of most of its footer's hints"
-    return SetupStep("Status line", f"{text} (--no-statusline leaves it out).", run)
+    text += " (--no-statusline leaves it out)."
+    return SetupStep("Status line", text, partial(connection.add_status_line, command), "Added.")
 
 
 def _without_status_line(connection: Connection) -> SetupStep | None:
-    def run() -> str:
-        connection.remove_status_line()
-        return "Removed."
-
+    if not connection.added_status_line():
+        return None
     text = f"Remove looptally's from {connection.settings_file}."
-    return SetupStep("Status line", text, run) if connection.added_status_line() else None
+    return SetupStep("Status line", text, connection.remove_status_line, "Removed.")
 
 
-def service_step(choices: Choices) -> SetupStep:
+def service_step(choices: Choices, ready_seconds: float = 30) -> SetupStep:
     service = local_service()
     restart = [_RESTART] if has_own_receiver(choices.http_port) else []
     if not choices.service:
-        return _without_service(service) or SetupStep("Service", f"Left out. {_BY_HAND}", None, restart)
+        return _without_service(service) or SetupStep("Service", f"Left out. {_BY_HAND}", warnings=restart)
     if service.is_the_users_own():
         text = f"{service.file} is your own, and it stays. Delete it to have setup write one."
-        return SetupStep("Service", text, None, restart)
+        return SetupStep("Service", text, warnings=restart)
     if not service.is_available():
-        return SetupStep(
-            "Service", f"None, since {service.manager} does not run for you here. {_BY_HAND}", None, restart
-        )
+        text = f"None, since {service.manager} does not run for you here. {_BY_HAND}"
+        return SetupStep("Service", text, warnings=restart)
     text = f"Run the receiver now and at every login, by {service.file} (--no-service leaves it out)."
-    return SetupStep("Service", text, partial(_start, service, choices))
+    return SetupStep("Service", text, partial(_start, service, choices, ready_seconds))
 
 
-def _start(service: Service, choices: Choices) -> str:
+def _start(service: Service, choices: Choices, ready_seconds: float) -> str:
     is_run_by_hand = not service.is_running() and has_own_receiver(choices.http_port)
     arguments = ["serve", "--history", "--claude-dir", str(choices.claude_folder)]
     service.install(arguments, config.settings_file().absolute())
     if is_run_by_hand:
         return "Installed. Stop the `looptally serve` that you started, and the service takes over."
-    deadline = time.monotonic() + _READY_SECONDS
+    deadline = time.monotonic() + ready_seconds
     while time.monotonic() < deadline:
         with suppress(NoReplyError), closing(HttpClient(seconds=2, max_bytes=100)) as client:
             if client.send(f"{choices.address}/readyz", {}).status == 200:
@@ -218,15 +212,8 @@ def _start(service: Service, choices: Choices) -> str:
 
 
 def _without_service(service: Service) -> SetupStep | None:
-    def run() -> str:
-        service.remove()
-        return "Stopped and removed."
-
-    return SetupStep("Service", f"Stop it, and remove {service.file}.", run) if service.is_installed() else None
-
-
-def undoing_steps(claude_folders: Sequence[Path]) -> list[SetupStep]:
-    return list(filter(None, _undoing_steps(claude_folders)))
+    text = f"Stop it, and remove {service.file}."
+    return SetupStep("Service", text, service.remove, "Stopped and removed.") if service.is_installed() else None
 
 
 def tidy(claude_folders: Sequence[Path]) -> None:
@@ -237,11 +224,7 @@ def tidy(claude_folders: Sequence[Path]) -> None:
     remove_drafts(local_service().file)
 
 
-def _undoing_steps(claude_folders: Sequence[Path]) -> Iterator[SetupStep | None]:
-    def forget() -> str:
-        settings_file.remove()
-        return "Removed."
-
+def undoing_steps(claude_folders: Sequence[Path]) -> Iterator[SetupStep]:
     for folder in claude_folders:
         connection, is_followed = Connection(folder), folder in followed_folders()
         if not is_followed and not connection.undo_file.exists():
@@ -260,20 +243,17 @@ def _undoing_steps(claude_folders: Sequence[Path]) -> Iterator[SetupStep | None]
             yield SetupStep(
                 "Telemetry", f"It keeps going to {shown(names.ENDPOINT, endpoint)}, which setup did not choose."
             )
-    yield _without_service(local_service())
+    if step := _without_service(local_service()):
+        yield step
     if settings_file.has_lines():
         # Last, since the file tells what there is to undo.
-        yield SetupStep("Settings", f"Take back what setup wrote in {config.settings_file()}.", forget)
+        text = f"Take back what setup wrote in {config.settings_file()}."
+        yield SetupStep("Settings", text, settings_file.remove, "Removed.")
 
 
 def _without_connection(connection: Connection) -> SetupStep:
     changes, edited = connection.changes_to_undo()
 
-    def run() -> str:
-        connection.undo(changes)
-        return "Restored."
-
     text = f"Restore {counted(len(changes), 'variable')} in {connection.settings_file}."
-    return SetupStep(
-        "Telemetry", text, run, [f"changed since, and so left alone: {', '.join(edited)}"] if edited else []
-    )
+    warnings = [f"changed since, and so left alone: {', '.join(edited)}"] if edited else []
+    return SetupStep("Telemetry", text, partial(connection.undo, changes), "Restored.", warnings)

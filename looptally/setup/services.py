@@ -45,11 +45,11 @@ class Service(ABC):
         """Return the text of `file`, which holds NOTICE."""
 
     @abstractmethod
-    def _restart(self) -> None:
+    def restart(self) -> None:
         """Have the manager read `file`, start it at every login, and start it anew now."""
 
     @abstractmethod
-    def _stop(self) -> None:
+    def stop(self) -> None:
         """Stop it, and for later logins too. It is no error if it does not run."""
 
     def is_installed(self) -> bool:
@@ -62,10 +62,10 @@ class Service(ABC):
 
     def install(self, arguments: Sequence[str], settings_file: Path) -> None:
         replace_file(self.file, self.definition(arguments, settings_file).encode(self.encoding))
-        self._restart()
+        self.restart()
 
     def remove(self) -> None:
-        self._stop()
+        self.stop()
         replace_file(self.file, None)
 
 
@@ -131,12 +131,12 @@ NoNewPrivileges=yes
 WantedBy=default.target
 """
 
-    def _restart(self) -> None:
+    def restart(self) -> None:
         call(*_SYSTEMCTL, "daemon-reload")
         call(*_SYSTEMCTL, "enable", _UNIT)
         call(*_SYSTEMCTL, "restart", _UNIT)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if self.is_available():
             output_of(*_SYSTEMCTL, "disable", "--now", _UNIT)
         # With no manager to ask, the link that starts it at login would stay.
@@ -187,11 +187,11 @@ class LaunchdService(Service):
         }
         return plistlib.dumps(agent, sort_keys=False).decode()
 
-    def _restart(self) -> None:
-        self._stop()
+    def restart(self) -> None:
+        self.stop()
         call("launchctl", "bootstrap", self._domain, str(self.file))
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         output_of("launchctl", "bootout", f"{self._domain}/{_LABEL}")
         # That returns before the agent is gone, and until then it cannot be loaded again.
         deadline = time.monotonic() + STOP_SECONDS
@@ -248,12 +248,12 @@ class ScheduledTask(Service):
 </Task>
 """
 
-    def _restart(self) -> None:
+    def restart(self) -> None:
         output_of("schtasks", "/End", "/TN", self._task)
         call("schtasks", "/Create", "/TN", self._task, "/XML", str(self.file), "/F")
         call("schtasks", "/Run", "/TN", self._task)
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         if output_of("schtasks", "/Query", "/TN", self._task) is not None:
             output_of("schtasks", "/End", "/TN", self._task)
             call("schtasks", "/Delete", "/TN", self._task, "/F")

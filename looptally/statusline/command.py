@@ -13,6 +13,7 @@ from looptally.statusline.memory import Memory, digest
 from mapping.model.errors import UserError
 
 _CLIENTS_MARGIN = 4
+_TIMEOUT_SECONDS = 0.025
 
 
 def run() -> None:
@@ -26,14 +27,14 @@ def run() -> None:
         os.write(1, f"{text}\n".encode())
 
 
-def draw(data: bytes) -> str:
+def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
     now = _now()
     midnight = datetime.combine(now.date(), time(), now.tzinfo)
     seen = client_input.parse(data, now.timestamp())
     before = memory.recall(seen.session) if seen.session else Memory()
     known = before.after(seen, now.timestamp(), midnight.timestamp())
     try:
-        replies = receiver.consult(seen, midnight.astimezone().isoformat(), known.terminal.unsent_since)
+        replies = receiver.consult(seen, midnight.astimezone().isoformat(), known.terminal.unsent_since, timeout)
         trouble = "receiver down" if replies.is_down else None
     except UserError:
         replies, trouble = receiver.Replies(), "bad settings"

@@ -17,7 +17,6 @@ from looptally.urls import is_loopback, parse_url
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
 from receiver.peers import is_another_users_port
 
-PATIENCE_SECONDS = 0.025
 _CUMULATIVE = 2
 
 
@@ -27,9 +26,10 @@ class Replies(NamedTuple):
     took_limits: bool = False
 
 
-def consult(seen: ClientInput, midnight: str, limits_time: float | None) -> Replies:
+def consult(seen: ClientInput, midnight: str, limits_time: float | None, timeout: float) -> Replies:
     """Ask, and pass the limits on. Another machine is too far away, and its figures would be those of a whole team."""
-    url = parse_url(_address())
+    address = _address()
+    url = parse_url(address)
     if url is None or url.scheme != "http" or not url.hostname or not is_loopback(url.hostname):
         return Replies()
     if not config.setting("endpoint") and is_another_users_port(url.hostname, url.port or 80):
@@ -37,15 +37,16 @@ def consult(seen: ClientInput, midnight: str, limits_time: float | None) -> Repl
     question = {"since": midnight, "session": seen.session, "model": seen.model, "speed": seen.is_fast and "fast"}
     query = urlencode({name: value for name, value in question.items() if value})
     host, base = url.netloc.rpartition("@")[2], url.path.rstrip("/")
-    requests = [_request(f"GET {base}/api/v1/statusline?{query}", host, config.setting("token"))]
+    read_token = config.setting("token") or config.local_token(config.LOCAL_READ_TOKEN, address)
+    requests = [_request(f"GET {base}/api/v1/statusline?{query}", host, read_token)]
     limits = [limit for limit in seen.limits if limit.resets and limit.name in WINDOW_SECONDS]
     if limits and limits_time:
-        export = _export(limits, limits_time)
-        requests.append(_request(f"POST {base}/v1/metrics", host, config.setting("client-token"), export))
-    deadline = time.monotonic() + PATIENCE_SECONDS
+        ingest_token = config.setting("client-token") or config.local_token(config.LOCAL_INGEST_TOKEN, address)
+        requests.append(_request(f"POST {base}/v1/metrics", host, ingest_token, _export(limits, limits_time)))
+    deadline = time.monotonic() + timeout
     try:
         # As bytes, the host needs no IDNA codec.
-        connections = [_sent(request, url.hostname.encode(), url.port or 80) for request in requests]
+        connections = [_send(request, url.hostname.encode(), url.port or 80, timeout) for request in requests]
     except OSError as error:
         # A time-out only shows a busy machine, except on Windows, which takes seconds to refuse a connection.
         return Replies(is_down=isinstance(error, ConnectionRefusedError) or os.name == "nt")
@@ -85,8 +86,8 @@ def _request(method_and_target: str, host: str, token: str | None, body: bytes =
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def _sent(request: bytes, host: bytes, port: int) -> socket.socket:
-    connection = socket.create_connection((host, port), PATIENCE_SECONDS)  # type: ignore[arg-type]
+def _send(request: bytes, host: bytes, port: int, timeout: float) -> socket.socket:
+    connection = socket.create_connection((host, port), timeout)  # type: ignore[arg-type]
     connection.sendall(request)
     return connection
 

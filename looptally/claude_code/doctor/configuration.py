@@ -79,7 +79,7 @@ def _telemetry_names(names: Iterable[str]) -> list[str]:
 
 _CONNECT = "Run `looptally setup`, or for another machine's receiver `looptally connect --endpoint URL`."
 _SPELLINGS = (
-    *names.telemetry_variables("", repository=True),
+    *names.telemetry_variables("", kept_kinds=["project"]),
     *REDIRECTS,
     names.HEADERS,
     names.RESOURCE,

@@ -5,6 +5,7 @@ from urllib.parse import SplitResult
 
 import msgspec
 
+from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.doctor.configuration import check_files, check_lock, check_proxy, check_values
 from looptally.claude_code.doctor.routes import (
@@ -101,6 +102,7 @@ def status_url(route: Route) -> SplitResult | None:
 
 
 def check_arrivals(url: SplitResult, read_token: str | None, authorities: str, signals: list[str]) -> Iterator[Health]:
+    read_token = read_token or config.local_token(config.LOCAL_READ_TOKEN, url.geturl())
     headers = {"authorization": f"Bearer {read_token}"} if read_token else {}
     answer = ask_http(url._replace(path=url.path.rstrip("/") + "/api/v1/status"), headers, authorities)
     status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 from xml.etree import ElementTree
@@ -68,13 +69,13 @@ def test_a_refusal_is_told_the_rest_is_done_and_no_service_takes_it_back(use, ma
 
 
 def test_a_service_that_never_answers_is_a_failure(use, manager, set_up, monkeypatch):
-    monkeypatch.setattr(use(SystemdService).__class__, "_restart", lambda self: None)
-    monkeypatch.setattr(plan, "_READY_SECONDS", 0.1)
+    monkeypatch.setattr(type(use(SystemdService)), "restart", lambda self: None)
+    monkeypatch.setattr(plan, "service_step", partial(plan.service_step, ready_seconds=0.1))
     assert "does not answer at http://127.0.0.1:" in set_up("--yes", code=1).out
 
 
 def test_a_receiver_that_runs_in_a_terminal_keeps_its_ports(use, manager, looptally, server, monkeypatch):
-    monkeypatch.setattr(use(SystemdService).__class__, "_restart", lambda self: None)
+    monkeypatch.setattr(type(use(SystemdService)), "restart", lambda self: None)
     result = looptally("setup", "--yes", "--http-port", server.http_port, "--grpc-port", server.grpc_port)
     assert (result.code, "Stop the `looptally serve` that you started" in result.out) == (0, True)
 

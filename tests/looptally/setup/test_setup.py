@@ -6,14 +6,19 @@ import shlex
 import socket
 import stat
 import subprocess
+import threading
 import time
 import tomllib
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from looptally import config
+from looptally.claude_code.launch import RunOptions, prepare_launch
+from looptally.claude_code.settings import Configuration
 from looptally.setup import plan
 from looptally.setup.ports import has_own_receiver, usable_port
+from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from tests.support import otlp
 from tests.support.client_commands import write_json
@@ -295,17 +300,46 @@ def test_where_users_cannot_be_told_apart_private_tokens_keep_the_others_out(
     set_up("--yes")
 
     assert remembered() == made
-    assert made["token"] not in shown.out and made["client-token"] not in shown.out
+    assert made["local-token"] not in shown.out and made["local-client-token"] not in shown.out
     assert [stat.S_IMODE(file.stat().st_mode) for file in files] == [0o600, 0o600]
     name, _, value = client_settings(claude)["env"]["OTEL_EXPORTER_OTLP_HEADERS"].partition("=")
     with Server(tmp_path / "server", env={"LOOPTALLY_CONFIG": str(files[1])}) as server:
         json_body = {"content-type": "application/json"}
         assert server.request("POST", "/v1/logs", b"{}", json_body | {name: value}).status == 200
-        assert server.request("GET", "/api/v1/usage", None, {name: f"Bearer {made['token']}"}).status == 200
+        assert server.request("GET", "/api/v1/usage", None, {name: f"Bearer {made['local-token']}"}).status == 200
         assert server.request("POST", "/v1/logs", b"{}", json_body).status == 401
         assert server.request("GET", "/api/v1/usage").status == 401
     looptally("setup", "--undo", "--yes")
     assert files_in(home) == before
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_the_tokens_that_setup_makes_go_only_to_its_own_receiver(set_up, looptally, ports, monkeypatch, is_local):
+    monkeypatch.setattr(plan, "can_identify_peers", lambda: False)
+    set_up("--yes")
+    made, presented = remembered(), set()
+
+    class Listener(BaseHTTPRequestHandler):
+        def do_GET(self):
+            presented.add(self.headers["authorization"])
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", ports[0] if is_local else 0), Listener) as server:
+        url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        looptally("usage", "--url", url)
+        looptally("doctor", "--url", url)
+        server.shutdown()
+    assert presented == {f"Bearer {made['read-token']}" if is_local else None}
+
+    sender = made["ingest-token"].partition("=")[2]
+    assert (sender in looptally("connect", "--print", "bash", "--endpoint", url).out) == is_local
+    launch = prepare_launch(Configuration(config.claude_folder(None)), [], RunOptions(Keep(), False, url))
+    assert (sender in str(launch.environment)) == is_local
+    looptally("setup", "--undo", "--yes")
+    monkeypatch.setenv("LOOPTALLY_ENDPOINT", url)
+    set_up("--yes")
+    assert ("OTEL_EXPORTER_OTLP_HEADERS" in client_settings(config.claude_folder(None))["env"]) == is_local
 
 
 @pytest.mark.posix

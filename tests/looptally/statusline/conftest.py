@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from looptally.statusline import command, receiver
+from looptally.statusline import command
 from tests.support.server import free_ports
 
 
@@ -15,7 +15,6 @@ def closed_port(home, monkeypatch):
 
 
 @pytest.fixture
-def draw(monkeypatch):
+def draw():
     """Return the parts of the line. It waits for a receiver as long as a busy machine may need."""
-    monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 30)
-    return lambda document: command.draw(json.dumps(document).encode()).split(" · ")
+    return lambda document, timeout=30: command.draw(json.dumps(document).encode(), timeout).split(" · ")

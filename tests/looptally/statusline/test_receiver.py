@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from looptally.statusline import command, receiver
+from looptally.statusline import command
 from tests.looptally.statusline.inputs import cache, limits, status
 from tests.support import otlp
 from tests.support.plans import HOUR, turn
@@ -132,7 +132,6 @@ def test_another_machine_is_never_contacted(draw, monkeypatch):
 
 
 def test_a_receiver_that_never_answers_is_given_up(draw, monkeypatch):
-    monkeypatch.setattr(receiver, "PATIENCE_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("LOOPTALLY_HTTP_PORT", str(silent.getsockname()[1]))
-        assert draw(status(2)) == ["session $2.00"]
+        assert draw(status(2), timeout=0.2) == ["session $2.00"]

@@ -36,7 +36,7 @@ def clean_ledger(capture, tmp_path):
 @pytest.mark.parametrize("change", RESAVED)
 def test_a_file_that_was_saved_again_gives_the_same_ledger(pipeline, claude, tmp_path, change):
     shutil.copytree(SUBAGENTS.folder, claude)
-    for path in files_of(claude):
+    for path in claude.rglob("*.jsonl"):
         path.write_bytes(RESAVED[change](path.read_bytes()))
     assert pipeline.import_history(claude).damage == []
     assert ledger_of(pipeline) == clean_ledger(SUBAGENTS, tmp_path)
