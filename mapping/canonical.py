@@ -6,6 +6,7 @@ from typing import Any
 
 from mapping.filter import names
 from mapping.model import keys, record
+from mapping.model.durations import SECOND
 from mapping.model.record import Erasure, Point, Record
 
 AGENT = "claude_code"
@@ -18,7 +19,7 @@ PROFILE_KEY = "agent_harness.normalization.profile"
 
 
 def rfc3339(nanoseconds: int) -> str:
-    seconds, fraction = divmod(nanoseconds, 10**9)
+    seconds, fraction = divmod(nanoseconds, SECOND)
     digits = f"{fraction:09}".removesuffix("000").removesuffix("000")
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{digits}Z"
 

@@ -59,12 +59,14 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
     time = _nanoseconds(document.get("start_time" if is_span else "time"))
     end = _nanoseconds(document.get("end_time")) if is_span else 0
     trace_id, span_id, parent = (_id(document.get(key)) for key in ("trace_id", "span_id", "parent_span_id"))
-    # A program that cuts deep values short leaves a text here. Read as no absences, it would make a conflict.
+    needs_ids = is_span or trace_id or span_id or parent
+    # A program that cuts deep values short leaves a text in place of the absences. Without them, the record
+    # would conflict with its original.
     if allowed is None or not isinstance(native.get(UNAVAILABLE_KEY) or {}, dict):
         batch.dropped[Drop.MALFORMED_RECORD] += 1
     elif not time or (is_span and end < time):
         batch.dropped[Drop.INVALID_TIME] += 1
-    elif ((is_span or trace_id or span_id or parent) and not valid_ids(trace_id, span_id)) or len(parent) not in (0, 8):
+    elif (needs_ids and not valid_ids(trace_id, span_id)) or len(parent) not in (0, 8):
         batch.dropped[Drop.INVALID_ID] += 1
     else:
         values = _checked(with_todays_ids(type, native), allowed, keep, batch.dropped)
@@ -87,7 +89,7 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
                 parent_span_id=parent,
                 end=end,
                 status=(status if status in ("OK", "ERROR") else "UNSET") if is_span else None,
-                # Under another profile it would conflict with the record that it was exported from.
+                # The profile stays, since under today's profile the record could conflict with a newer reading.
                 profile=profile if isinstance(profile, str) and _KNOWN_PROFILE.fullmatch(profile) else record.PROFILE,
             )
         )

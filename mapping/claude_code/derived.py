@@ -15,7 +15,7 @@ _OUTCOME_OF_DECISION = {"accept": "success", "reject": "denied", "cancelled": "c
 
 
 def add_derived(type: str, native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    if derive := _DERIVATIONS.get(type):
+    for derive in _DERIVATIONS.get(type, ()):
         derive(native, values, unavailable)
     if values.get(keys.OUTCOME) == OTHER:
         values[keys.OUTCOME] = "unknown"
@@ -24,20 +24,17 @@ def add_derived(type: str, native: Attributes, values: Values, unavailable: Unav
 
 
 def add_span_outcome(failed: bool, values: Values) -> None:
-    """A span's own ERROR is a failure. UNSET proves nothing, so it is never read as success."""
+    """A span's own ERROR is a failure. UNSET proves nothing, and is never read as success."""
     if keys.OUTCOME not in values:
         values[keys.OUTCOME] = "failure" if failed else "unknown"
         if failed:
             values.setdefault(keys.ERROR_TYPE, OTHER)
 
 
-def _total_input(values: Values, unavailable: Unavailable) -> None:
+def _total_input(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+    """The input is the sum of its three parts. A total that the client sent only checks that sum."""
     claimed = values.pop(keys.INPUT, None)
-    parts: tuple[Any, ...] = (
-        values.get(keys.UNCACHED_INPUT),
-        values.get(keys.CACHE_READ),
-        values.get(keys.CACHE_WRITE),
-    )
+    parts: list[Any] = [values.get(key) for key in (keys.UNCACHED_INPUT, keys.CACHE_READ, keys.CACHE_WRITE)]
     if None in parts:
         unavailable[keys.INPUT] = "incomplete" if parts.count(None) < len(parts) else "not_observed"
     elif claimed is not None and claimed != sum(parts):
@@ -47,7 +44,7 @@ def _total_input(values: Values, unavailable: Unavailable) -> None:
         unavailable.pop(keys.INPUT, None)
 
 
-def _request(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+def _model_and_provider(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     model = native.get("model")
     if isinstance(model, str) and model.endswith(LONG_CONTEXT_SUFFIX):
         values[keys.LONG_CONTEXT] = True
@@ -62,8 +59,6 @@ def _request(native: Attributes, values: Values, unavailable: Unavailable) -> No
 
 
 def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    _total_input(values, unavailable)
-    _request(native, values, unavailable)
     if values.get(keys.ERROR_TYPE) == OTHER and (general := error_class(native.get("error.type"))) not in (None, OTHER):
         # The client's own class is not listed yet, but the API's is.
         values[keys.ERROR_TYPE] = general
@@ -80,27 +75,19 @@ def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
 
 
 def _api_request(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    _total_input(values, unavailable)
-    _request(native, values, unavailable)
     values.setdefault(keys.OUTCOME, "success")
 
 
 def _api_error(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    _request(native, values, unavailable)
     values[keys.OUTCOME] = "failure"
 
 
-def _message(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    _total_input(values, unavailable)
-
-
-def _tool(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+def _phase(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     # Never `verify`: a tool's name does not say what it checked.
     values[keys.PHASE] = "edit" if values.get(keys.TOOL) in EDITING_TOOLS else "tool"
 
 
 def _tool_result(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    _tool(native, values, unavailable)
     if values.get(keys.DECISION) == "reject":
         values[keys.OUTCOME] = "denied"
 
@@ -109,15 +96,15 @@ def _decision(native: Attributes, values: Values, unavailable: Unavailable) -> N
     values[keys.OUTCOME] = _OUTCOME_OF_DECISION.get(values.get(keys.DECISION, ""), "unknown")
 
 
-_DERIVATIONS: dict[str, Callable[[Attributes, Values, Unavailable], None]] = {
-    record.CHAT: _chat,
-    record.API_REQUEST: _api_request,
-    record.API_ERROR: _api_error,
-    record.MESSAGE_COMPLETED: _message,
-    record.COST_REPORTED: _message,
-    record.TOOL: _tool,
-    record.TOOL_RESULT: _tool_result,
-    record.TOOL_COMPLETED: _tool,
-    record.PERMISSION_WAIT: _decision,
-    record.TOOL_DECISION: _decision,
+_DERIVATIONS: dict[str, tuple[Callable[[Attributes, Values, Unavailable], None], ...]] = {
+    record.CHAT: (_total_input, _model_and_provider, _chat),
+    record.API_REQUEST: (_total_input, _model_and_provider, _api_request),
+    record.API_ERROR: (_model_and_provider, _api_error),
+    record.MESSAGE_COMPLETED: (_total_input,),
+    record.COST_REPORTED: (_total_input,),
+    record.TOOL: (_phase,),
+    record.TOOL_RESULT: (_phase, _tool_result),
+    record.TOOL_COMPLETED: (_phase,),
+    record.PERMISSION_WAIT: (_decision,),
+    record.TOOL_DECISION: (_decision,),
 }

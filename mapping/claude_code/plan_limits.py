@@ -1,4 +1,4 @@
-"""A plan's limits. The client gives them only to the status line, which sends them on as a counter.
+"""A plan's limits. Claude Code gives the figures only to the status line, which sends them on as a counter.
 
 Each point is the percentage used since its window opened. The status line loads this module, so it stays small.
 """

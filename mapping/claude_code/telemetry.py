@@ -1,4 +1,4 @@
-"""Turns decoded OTLP into canonical records and counter points."""
+"""Turns decoded OTLP into canonical records and counter points, through the allowlist."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from mapping.claude_code.allowlist.spans import SPAN_EVENTS, SPANS, UNLISTED_SPA
 from mapping.claude_code.derived import add_derived, add_span_outcome
 from mapping.claude_code.vocabulary import SURFACE_OF_HOST_APP
 from mapping.filter import checks
-from mapping.filter.checks import MAX_TIME, version_numbers
+from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep, People, chosen_name
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.model import keys, record
@@ -25,7 +25,24 @@ _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _STATUS = {1: "OK", 2: "ERROR"}
 _TEMPORALITY: dict[int, Temporality] = {1: "delta", 2: "cumulative"}
 _REQUESTS = (record.CHAT, record.API_REQUEST, record.API_ERROR)
+# Name, attributes, temporality, start and time: a `Point` without its value.
 _Window = tuple[str, tuple[tuple[str, Any], ...], Temporality, int, int]
+_TOOL_CONTENT = "OTEL_LOG_TOOL_CONTENT"
+_TOOL_DETAILS = "OTEL_LOG_TOOL_DETAILS"
+_PROMPTS = "OTEL_LOG_USER_PROMPTS"
+_RAW_BODIES = (("body", "body_ref"), "OTEL_LOG_RAW_API_BODIES")
+# For each record, the attributes that hold content, and the client's switch that makes it send them.
+_GATED_KEYS = {
+    "interaction": (("user_prompt",), _PROMPTS),
+    "user_prompt": (("prompt", "prompt_text"), _PROMPTS),
+    "assistant_response": (("response",), "OTEL_LOG_ASSISTANT_RESPONSES"),
+    "tool": (("full_command", "file_path"), _TOOL_DETAILS),
+    "tool_result": (("tool_input",), _TOOL_DETAILS),
+    "api_request_body": _RAW_BODIES,
+    "api_response_body": _RAW_BODIES,
+    "managed_settings_resolved": (("managed_settings.settings",), "OTEL_LOG_MANAGED_SETTINGS"),
+    "llm_request": (("system_prompt_hash", "new_context"), "ENABLE_BETA_TRACING_DETAILED"),
+}
 
 
 def to_canonical(scopes: Iterable[NativeScope], keep: Keep) -> Batch:
@@ -52,10 +69,12 @@ def valid_ids(trace_id: bytes, span_id: bytes) -> bool:
 
 
 class _ScopeMapper:
+    """Maps the records of one instrumentation scope into the batch."""
+
     def __init__(self, scope: NativeScope, keep: Keep, batch: Batch) -> None:
         resource = scope.resource
         self._keep, self._batch, self._resource = keep, batch, resource
-        self._is_ours = scope.name.startswith(_SCOPE)
+        self._is_claude_code = scope.name.startswith(_SCOPE)
         self._namespace = checks.chosen_id(resource.get(keys.NAMESPACE)) or record.DEFAULT_NAMESPACE
         self._instance = checks.chosen_id(resource.get(keys.INSTANCE))
         self._version = None
@@ -64,7 +83,7 @@ class _ScopeMapper:
         if self._host_app is None:
             self._version = checks.client_version(resource.get("service.version"))
         # The tracing scope's own version is always 1.0.0.
-        if self._version is None and self._is_ours and not scope.name.endswith(".tracing"):
+        if self._version is None and self._is_claude_code and not scope.name.endswith(".tracing"):
             self._version = checks.client_version(scope.version)
         self._labels = {
             keys.LABEL_PREFIX + key: name for key in keep.labels if (name := chosen_name(resource.get(key)))
@@ -74,7 +93,7 @@ class _ScopeMapper:
         self._origins_of_sessions: dict[str, dict[str, str]] = {}
 
     def span(self, span: NativeSpan) -> None:
-        if (name := self._own_name(span.name)) is None:
+        if (name := self._short_name(span.name)) is None:
             return
         dropped = self._batch.dropped
         if not valid_ids(span.trace_id, span.span_id) or len(span.parent_span_id) not in (0, 8):
@@ -117,7 +136,7 @@ class _ScopeMapper:
             if rule is None:
                 dropped[Drop.UNLISTED_SPAN_EVENT] += 1
                 if event.name == "tool.output":
-                    self._batch.content_switches.add(TOOL_CONTENT)
+                    self._batch.content_switches.add(_TOOL_CONTENT)
             elif not 0 < event.time <= MAX_TIME:
                 dropped[Drop.INVALID_VALUE] += 1
             else:
@@ -129,9 +148,9 @@ class _ScopeMapper:
                 self._batch.records.append(replace(item, trace_id=span.trace_id, span_id=span.span_id))
 
     def log(self, log: NativeLog) -> None:
-        short_name = log.attributes.get("event.name")
-        use_short = isinstance(short_name, str) and not log.name.startswith(_PREFIX)
-        if (name := self._own_name(str(short_name) if use_short else log.name)) is None:
+        event_name = log.attributes.get("event.name")
+        full_name = event_name if isinstance(event_name, str) and not log.name.startswith(_PREFIX) else log.name
+        if (name := self._short_name(full_name)) is None:
             return
         time = log.time or checks.timestamp(log.attributes.get("event.timestamp")) or 0
         if not 0 < time <= MAX_TIME:
@@ -150,7 +169,7 @@ class _ScopeMapper:
         self._batch.records.append(replace(item, trace_id=log.trace_id, span_id=log.span_id) if has_ids else item)
 
     def point(self, point: NativePoint, sums: defaultdict[_Window, float]) -> None:
-        if (name := self._own_name(point.name)) is None:
+        if (name := self._short_name(point.name)) is None:
             return
         dropped = self._batch.dropped
         rule, value = METRICS.get(name), checks.amount(point.value)
@@ -167,14 +186,15 @@ class _ScopeMapper:
                 values[keys.INSTANCE] = self._instance
             if self._keeps_origin:
                 origin = self._origin(point.attributes)
-                # A session's series are stored under one set of names, so its points must add up under one too.
+                # A session's series are stored under one set of names, so its points must be summed under that set.
                 session = values.get(keys.SESSION)
                 values.update(self._origins_of_sessions.setdefault(session, origin) if session else origin)
             temporality = _TEMPORALITY.get(point.temporality, "unspecified")
             sums[rule.type, tuple(sorted(values.items())), temporality, point.start, point.time] += value
 
-    def _own_name(self, name: str) -> str | None:
-        if name.startswith(_PREFIX) or self._is_ours:
+    def _short_name(self, name: str) -> str | None:
+        """Return the name without its prefix, or None for a record of another program."""
+        if name.startswith(_PREFIX) or self._is_claude_code:
             return name.removeprefix(_PREFIX)
         self._batch.dropped[Drop.FOREIGN_RECORD] += 1
         return None
@@ -187,7 +207,7 @@ class _ScopeMapper:
 
     def _filter(self, name: str, rule: Rule, native: Attributes) -> tuple[str | None, dict[str, Any], dict[str, str]]:
         version = self._version_of(native)
-        if switch := switch_on(name, native, version):
+        if switch := _content_switch(name, native, version):
             self._batch.content_switches.add(switch)
         values, unavailable = copy_allowed(rule, native, version, self._keep, self._batch.dropped)
         if rule.type == record.OTHER:
@@ -214,27 +234,12 @@ class _ScopeMapper:
         return chosen_name(self._resource.get(keys.PROJECT) or native.get(repository) or self._resource.get(repository))
 
 
-TOOL_CONTENT = "OTEL_LOG_TOOL_CONTENT"
-_TOOL_DETAILS = "OTEL_LOG_TOOL_DETAILS"
-_PROMPTS = "OTEL_LOG_USER_PROMPTS"
-_RAW_BODIES = (("body", "body_ref"), "OTEL_LOG_RAW_API_BODIES")
-_GATED_KEYS = {
-    "interaction": (("user_prompt",), _PROMPTS),
-    "user_prompt": (("prompt", "prompt_text"), _PROMPTS),
-    "assistant_response": (("response",), "OTEL_LOG_ASSISTANT_RESPONSES"),
-    "tool": (("full_command", "file_path"), _TOOL_DETAILS),
-    "tool_result": (("tool_input",), _TOOL_DETAILS),
-    "api_request_body": _RAW_BODIES,
-    "api_response_body": _RAW_BODIES,
-    "managed_settings_resolved": (("managed_settings.settings",), "OTEL_LOG_MANAGED_SETTINGS"),
-    "llm_request": (("system_prompt_hash", "new_context"), "ENABLE_BETA_TRACING_DETAILED"),
-}
-
-
-def switch_on(name: str, native: Attributes, version: str | None) -> str | None:
+def _content_switch(name: str, native: Attributes, version: str | None) -> str | None:
+    """Return the client's content switch that a record shows to be on. None of the content is kept."""
     gated, switch = _GATED_KEYS.get(name, ((), ""))
     for key in gated:
         if native.get(key, "<REDACTED>") != "<REDACTED>":
             # Before 2.1.101 tool spans carried commands and paths with every switch off.
-            return switch if name != "tool" or not version or version_numbers(version) >= (2, 1, 101) else None
+            is_ungated = name == "tool" and version and checks.version_numbers(version) < (2, 1, 101)
+            return None if is_ungated else switch
     return None

@@ -11,7 +11,7 @@ from mapping.filter.names import chosen_name
 MCP_OTHER: Final = "mcp_other"
 EDITING_TOOLS: Final = frozenset({"Edit", "MultiEdit", "NotebookEdit", "Write"})
 AGENT_TOOLS: Final = frozenset({"Agent", "Task"})
-# All that these do is wait for a person.
+# These tools only wait for a person's answer.
 QUESTION_TOOLS: Final = frozenset({"AskUserQuestion", "ExitPlanMode"})
 FINAL_STOP_REASONS: Final = ("end_turn", "stop_sequence", "refusal")
 _BUILT_IN_AGENTS = "Explore Plan general-purpose claude statusline-setup claude-code-guide fork workflow-subagent"
@@ -125,7 +125,8 @@ LONG_CONTEXT_SUFFIX: Final = "[1m]"
 
 NO_LIMIT: Final = "none"
 LimitKind = Literal["five_hour", "seven_day", "model", "spend", "credit", "plan", "throttle", "unknown"]
-# Every limit of a plan has the same status and class of error, so only the message tells them apart. The first wins.
+# Every limit of a plan has the same status and class of error, so only the message tells the kinds apart.
+# The first pattern that matches wins.
 _LIMIT_MESSAGES: Final[dict[LimitKind, str]] = {
     "five_hour": r"(session|5-hour) limit",
     "model": rf"{_FAMILY}[\d. ]*(weekly )?limit",
@@ -164,13 +165,13 @@ def named_limit(value: object) -> str:
 
 
 def limit_kind(named: object, error: object, status_code: int | None) -> LimitKind | None:
-    """Return what refused a failed request, or None if the failure had another cause."""
+    """Return the kind of limit that refused a request, or None if the failure had another cause."""
     by_message = next((kind for kind in _LIMIT_MESSAGES if kind == named), None)
     return by_message or _LIMIT_OF_ERROR.get(error) or _LIMIT_OF_ERROR.get(status_code)
 
 
 def outcome_of_failure(named: object, error: object, status_code: int | None) -> Literal["error", "limit"]:
-    """A throttle passes by itself, and says nothing of what is left to use."""
+    """Return the outcome of a turn whose last request failed. A throttle soon passes, so it counts as an error."""
     return "error" if limit_kind(named, error, status_code) in (None, "throttle") else "limit"
 
 
@@ -179,7 +180,7 @@ def query_source(value: object) -> object:
     if not isinstance(value, str):
         return None
     dotted = value.replace(":", ".")
-    # A chosen agent or output style may follow these two.
+    # A chosen agent or output style may follow these prefixes, and is cut off.
     for prefix in ("agent.custom", "repl_main_thread"):
         if dotted.startswith(prefix):
             return prefix

@@ -10,6 +10,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Final
 
+from mapping.model.durations import DAY, SECOND
+
 Check = Callable[[object], object]
 
 OTHER: Final = "_OTHER"
@@ -23,8 +25,8 @@ _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 _NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][-+]?\d{1,3})?", re.ASCII)
 _VERSION = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,5})([-+][\w.+-]{1,60})?", re.ASCII)
 _LABELLED_AGENT = re.compile(r"a.+-([0-9a-f]{6,})")
-# What the vendor never makes, and a person's or a host's name, a card number or a secret may look like.
-_TELLING_ID = re.compile(r".*[.:].*|(\d-?){13,19}|[0-9a-fA-F]{32,}")
+# Shapes that the vendor's ids never have, but that a person's or a host's name, a card number or a secret may have.
+_REVEALING_ID = re.compile(r".*[.:].*|(\d-?){13,19}|[0-9a-fA-F]{32,}")
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _DIGEST = r"id-[0-9a-f]{16}"
 _VENDORS_TOOL_USE = re.compile(rf"(srv)?toolu_(bdrk_|vrtx_)?[A-Za-z0-9]{{1,32}}|{_UUID}|{_DIGEST}")
@@ -64,8 +66,6 @@ def count(value: object) -> int | None:
 
 def milliseconds(value: object) -> int | None:
     """a duration from 0 to 10^12 ms, rounded"""
-    if type(value) is int:
-        return value if 0 <= value <= MAX_COUNT else None
     number = amount(value)
     return None if number is None else round(number)
 
@@ -109,7 +109,7 @@ def opaque_id(value: object) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _checked_id(text: str) -> str | None:
-    return chosen_id(text) and (_digest(text) if _TELLING_ID.fullmatch(text) else text)
+    return chosen_id(text) and (_digest(text) if _REVEALING_ID.fullmatch(text) else text)
 
 
 def tool_use_id(value: object) -> str | None:
@@ -119,17 +119,14 @@ def tool_use_id(value: object) -> str | None:
 
 def agent_id(value: object) -> str | None:
     """an id of the vendor's shapes, without the label that a named agent adds to it, else its digest"""
-    if (
-        isinstance(value, str)
-        and (labelled := _LABELLED_AGENT.fullmatch(value[:256]))
-        and not is_global_id(labelled[0])
-    ):
+    labelled = _LABELLED_AGENT.fullmatch(value[:256]) if isinstance(value, str) else None
+    if labelled and not is_global_id(labelled[0]):
         value = f"a{labelled[1]}"
     return _vendors_or_digest(value, _VENDORS_AGENT)
 
 
 def _vendors_or_digest(value: object, vendors: re.Pattern[str]) -> str | None:
-    """A gateway may build such an id from a tool's or an agent's name. The digest still joins."""
+    """A gateway may build an id from a tool's or an agent's name. The digest still joins."""
     if isinstance(value, str) and vendors.fullmatch(value):
         return value
     text = chosen_id(value)
@@ -142,7 +139,7 @@ def _digest(text: str) -> str:
 
 @lru_cache(maxsize=2048)
 def is_global_id(text: str) -> bool:
-    """Anthropic's ids and UUIDs never repeat. A gateway's may, in another session."""
+    """Anthropic's ids and UUIDs never repeat. A gateway's ids may repeat in another session."""
     return _GLOBAL_ID.fullmatch(text) is not None
 
 
@@ -165,7 +162,7 @@ def timestamp(value: object) -> int | None:
         age = datetime.fromisoformat(value) - _EPOCH
     except (ValueError, TypeError, OverflowError):
         return None
-    nanoseconds = (age.days * 86400 + age.seconds) * 10**9 + age.microseconds * 1000
+    nanoseconds = age.days * DAY + age.seconds * SECOND + age.microseconds * 1000
     return nanoseconds if 0 < nanoseconds <= MAX_TIME else None
 
 

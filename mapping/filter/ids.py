@@ -1,4 +1,4 @@
-"""The keys of transcript records, and the ids of records that an earlier release stored as they came."""
+"""Builds the keys of transcript records, and turns ids that the first profile stored whole into today's digests."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,6 +37,7 @@ def with_todays_ids(type: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _todays_record_id(type: str, stored: str, attributes: Mapping[str, Any]) -> str:
+    """Check both parts of a key from `record_id`. The key may hold a shortened id, so an attribute's id is better."""
     is_tool = type == record.TOOL_COMPLETED
     check = checks.tool_use_id if is_tool else checks.opaque_id
     is_qualified = ":" in stored and type in (record.TOOL_COMPLETED, record.MESSAGE_COMPLETED, record.COST_REPORTED)

@@ -1,4 +1,7 @@
-"""Names that the operator may choose to keep, and the check that they still have to pass."""
+"""Names that the operator may choose to keep, and the check that a kept name still has to pass.
+
+A person is kept only as a keyed digest. Without the key, nobody can tell who the person is, not even by guessing.
+"""
 
 import hmac
 import re
@@ -28,7 +31,7 @@ NO_NAMES: Final = "none"  # lets an option overrule a variable or the settings f
 MAX_NAME_LENGTH: Final = 256
 MAX_LABELS: Final = 16
 
-# The client sends these in place of a name that it hides.
+# The client sends these words in place of a hidden name.
 _MASKS = frozenset({"custom", "custom_skill", "third-party", "<REDACTED>"})
 _LABEL_KEY = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 # Matched against the words of a key, so `User.Email`, `userName` and `host.name` all count.
@@ -48,11 +51,21 @@ _BASE64_RUN = re.compile(r"[A-Za-z0-9+/]{32,}")
 _CHANGE_OF_CASE = re.compile(r"(?=[a-z0-9][A-Z]|[A-Z][A-Z0-9]|[A-Za-z][0-9+]|[0-9][a-z])")
 
 
+MIN_KEY_LENGTH: Final = 32
+# The best first: `user.id` is one installation, so someone with two machines has two.
+IDENTITY_KEYS: Final = ("user.email", "enduser.id", "user.id")
+_MAX_IDENTITY_LENGTH = 320
+_DIGEST_LENGTH = 16
+_DIGEST = re.compile(f"[0-9a-f]{{{_DIGEST_LENGTH}}}")
+
+
 @dataclass(frozen=True)
 class Keep:
+    """The kinds of name, and the labels, that the operator keeps."""
+
     kinds: frozenset[str] = frozenset()
     labels: tuple[str, ...] = ()
-    # Without it, people are kept only where a digest was made earlier, as in an export.
+    # Without a key, people are kept only where a digest was made earlier, as in an export.
     person_key: bytes | None = field(default=None, repr=False)
 
     @classmethod
@@ -98,22 +111,14 @@ def chosen_name(value: object) -> str | None:
 
 
 def _holds_a_key(text: str) -> bool:
-    """Slashes part a path's words, but also occur in base64. Only there do case and digits change at every turn."""
+    """Slashes occur both in paths and in base64. Only base64 keeps changing between cases and digits."""
     if any(not word.isalpha() for word in _LONG_WORD.findall(text)):
         return True
     return any(len(_CHANGE_OF_CASE.findall(run)) > len(run) / 3 for run in _BASE64_RUN.findall(text))
 
 
-MIN_KEY_LENGTH: Final = 32
-# The best first: `user.id` is one installation, so someone with two machines has two.
-IDENTITY_KEYS: Final = ("user.email", "enduser.id", "user.id")
-_MAX_IDENTITY_LENGTH = 320
-_DIGEST_LENGTH = 16
-_DIGEST = re.compile(f"[0-9a-f]{{{_DIGEST_LENGTH}}}")
-
-
 def digest_of(identity: str, key: bytes) -> str:
-    """Stores hold these digests, and operators make them with other tools, so this may never change."""
+    """Stores hold these digests, and operators make them with other tools, so the formula may never change."""
     return hmac.digest(key, identity.strip().lower().encode(errors="replace"), "sha256").hex()[:_DIGEST_LENGTH]
 
 
@@ -123,7 +128,7 @@ def person_digest(value: object) -> str | None:
 
 
 class People:
-    """Tells who sent the records of one resource. It holds identities, so it must not outlive their request."""
+    """Tells who sent the records of one resource. An instance holds identities, so must not outlive the request."""
 
     def __init__(self, key: bytes, resource: Attributes) -> None:
         self._resource = resource

@@ -32,6 +32,8 @@ def under(prefix: str, accept: Check, sources: str) -> tuple[Field, ...]:
 
 @dataclass(frozen=True)
 class Rule:
+    """The allowlist of one kind of record."""
+
     type: str
     fields: tuple[Field, ...]
     names: tuple[Field, ...] = ()  # read only when the operator keeps that kind of name
@@ -39,7 +41,7 @@ class Rule:
 
     @cached_property
     def sources(self) -> frozenset[str]:
-        # The last five only identify the record or repeat a kept value.
+        # These keys only identify the record or repeat a kept value, so they are not counted as unlisted.
         repeats = ("event.name", "event.timestamp", "span.type", "app.version", "gen_ai.operation.name")
         return frozenset(row.source for row in self.fields).union(repeats)
 
@@ -49,7 +51,7 @@ class Rule:
 
     @cached_property
     def rows_for(self) -> Callable[[frozenset[str]], list[tuple[str, str, Check, str | None, bool]]]:
-        """A client sends few sets of keys, and each needs few of the rows. Plain tuples unpack faster than Fields."""
+        """The rows for the keys present, cached since a client sends few sets of keys. Plain tuples unpack faster."""
         return lru_cache(maxsize=64)(lambda present: [(*row,) for row in self.fields if row.source in present])
 
 

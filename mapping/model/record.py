@@ -1,4 +1,4 @@
-"""The record: one immutable, content-free observation."""
+"""What the filter makes: records, which are immutable and hold no content, counter points, and batches of both."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -45,7 +45,7 @@ Temporality = Literal["delta", "cumulative", "unspecified"]
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
-    """Only this package builds one, from values that passed a check. Absent ids are empty."""
+    """A span or event, built from values that passed a check. Absent ids are empty."""
 
     type: str
     identity: Identity
@@ -89,6 +89,8 @@ class Erasure(msgspec.Struct, frozen=True):
 
 
 class Drop(StrEnum):
+    """Why a value or a record was not stored."""
+
     UNLISTED_ATTRIBUTE = "unlisted_attribute"
     INVALID_VALUE = "invalid_value"
     UNLISTED_CATEGORY = "unlisted_category"
@@ -107,12 +109,14 @@ class Drop(StrEnum):
     INVALID_POINT = "invalid_point"
 
 
-# These lose a whole record of ours, so the sender is told through `partial_success`.
+# These reasons lose a whole record of Claude Code's, so the sender is told through `partial_success`.
 REJECTIONS = (Drop.MALFORMED_RECORD, Drop.INVALID_ID, Drop.INVALID_TIME, Drop.INVALID_POINT)
 
 
 @dataclass
 class Batch:
+    """What the filter makes of one request or file: safe records, and counts of everything else."""
+
     records: list[Record] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     dropped: Counter[Drop] = field(default_factory=Counter)

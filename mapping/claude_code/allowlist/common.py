@@ -16,8 +16,6 @@ from mapping.filter.checks import (
 from mapping.filter.rules import Field, under
 from mapping.model import keys
 
-SAFE_FIELDS_VERSION = "2.1.268"
-
 
 def success(value: object) -> str | None:
     """true or false, as `success` or `failure`"""
@@ -52,14 +50,11 @@ REQUEST = (
     Field("anthropic.provider", keys.PROVIDER, vocabulary.provider),
     Field("anthropic.custom_base_url", "agent_harness.provider.custom_base_url", flag),
 )
-TOKENS = (
+USAGE = (
     Field("input_tokens", keys.UNCACHED_INPUT, count),
     Field("cache_read_tokens", keys.CACHE_READ, count),
     Field("cache_creation_tokens", keys.CACHE_WRITE, count),
     Field("output_tokens", keys.OUTPUT, count),
-)
-USAGE = (
-    *TOKENS,
     Field("cost_usd", keys.COST, dollars),
     Field("ttft_ms", keys.FIRST_TOKEN, milliseconds),
     *under("request", one_of("cold hit miss partial expected"), "cache_outcome"),

@@ -16,36 +16,32 @@ _SPEND = (
 )
 
 
-def _counter(name: str, *fields: Field) -> tuple[str, Rule]:
-    return name, Rule(f"claude_code.{name}", (*common.SESSION, *fields))
+def _counter(name: str, *fields: Field) -> Rule:
+    return Rule(f"claude_code.{name}", (*common.SESSION, *fields))
 
 
 def _type(words: str) -> Field:
     return Field("type", "type", one_of(words))
 
 
-METRICS = dict(
-    [
-        _counter("session.count", Field("start_type", "start_type", one_of("fresh resume continue agents_view"))),
-        _counter("token.usage", _type("input output cacheRead cacheCreation"), *_SPEND),
-        _counter("cost.usage", *_SPEND),
-        _counter("lines_of_code.count", _type("added removed"), _MODEL),
-        _counter("commit.count"),
-        _counter("pull_request.count"),
-        _counter("active_time.total", _type("user cli")),
-        _counter(
-            "code_edit_tool.decision",
-            Field("tool_name", "tool_name", vocabulary.tool_name),
-            Field("decision", "decision", vocabulary.decision),
-            Field("source", "source", vocabulary.decision_source),
-            Field("language", "language", vocabulary.language),
-        ),
-        # It is the account's, so it names no session.
-        (
-            METRIC.removeprefix("claude_code."),
-            Rule(METRIC, (Field("window", "window", one_of(" ".join(WINDOW_SECONDS))),)),
-        ),
-    ]
+_RULES = (
+    _counter("session.count", Field("start_type", "start_type", one_of("fresh resume continue agents_view"))),
+    _counter("token.usage", _type("input output cacheRead cacheCreation"), *_SPEND),
+    _counter("cost.usage", *_SPEND),
+    _counter("lines_of_code.count", _type("added removed"), _MODEL),
+    _counter("commit.count"),
+    _counter("pull_request.count"),
+    _counter("active_time.total", _type("user cli")),
+    _counter(
+        "code_edit_tool.decision",
+        Field("tool_name", "tool_name", vocabulary.tool_name),
+        Field("decision", "decision", vocabulary.decision),
+        Field("source", "source", vocabulary.decision_source),
+        Field("language", "language", vocabulary.language),
+    ),
+    # A plan's limit belongs to the account, so this counter has no session.
+    Rule(METRIC, (Field("window", "window", one_of(" ".join(WINDOW_SECONDS))),)),
 )
-# These tell one process's series from another's, and are no dimension of a report.
+METRICS = {rule.type.removeprefix("claude_code."): rule for rule in _RULES}
+# These keys tell one process's series from another's, and are no dimension of a report.
 SERIES_OWNER_KEYS = (keys.SESSION, keys.INSTANCE, keys.NAMESPACE)

@@ -2,11 +2,11 @@
 
 from mapping.claude_code import vocabulary
 from mapping.claude_code.allowlist import common
-from mapping.claude_code.allowlist.common import SAFE_FIELDS_VERSION
 from mapping.filter.checks import amount, count, flag, milliseconds, one_of, opaque_id, tool_use_id
 from mapping.filter.rules import Field, Rule, under
 from mapping.model import keys, record
 
+SAFE_FIELDS_VERSION = "2.1.268"  # the first client whose spans have fields that never hold content
 FIRST_CONTENT = "agent_harness.latency.first_content_ms"
 
 _ERROR = (

@@ -136,12 +136,12 @@ TOOL_COMPLETED = Rule(
     ),
     expected=(keys.TOOL,),
 )
-# A running total of the session, which forks inherit. It is never added up, and only tells the client's prices.
+# A running total of the session, which forks inherit. The total is never counted, and only shows the client's prices.
 COST_REPORTED = Rule(
     record.COST_REPORTED,
     (*_FILE, *_USAGE, Field("model", keys.RESPONSE_MODEL, vocabulary.model), Field("costUSD", keys.COST, dollars)),
 )
-# How far a turn has come. A later reading replaces it.
+# A turn as of its last line so far. A later reading replaces the record.
 TURN_ENDED = Rule(
     record.TURN_ENDED,
     (

@@ -1,4 +1,8 @@
-"""Turns the lines of one transcript file into `ai.*` events. It invents no spans and no intervals."""
+"""Turns the lines of one transcript file into `ai.*` events. The mapper invents no spans and no intervals.
+
+`read` takes the lines in order, and `take` returns the records so far. Each line inherits its turn and agent from its
+parent line. A response has many lines, so it stays open and becomes a record only later.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -25,7 +29,7 @@ from mapping.claude_code.transcript.state import (
 )
 from mapping.claude_code.transcript.usage import (
     cache_miss_reason,
-    is_made_up,
+    is_synthetic,
     output_of,
     reported_costs,
     response_fields,
@@ -40,6 +44,7 @@ from mapping.filter.names import Keep
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.lenient_json import try_decode
 from mapping.model import keys
+from mapping.model.durations import MILLISECOND
 from mapping.model.record import Batch, Record
 
 # A line's parent and a result's tool use are nearly always a few lines back, so the memory of a file is bounded.
@@ -67,7 +72,7 @@ class _OpenTurn(msgspec.Struct, gc=False):
 
     turn: TurnProgress
     line: Line
-    thread: Lineage
+    lineage: Lineage
     session: str | None
     version: str | None
 
@@ -104,10 +109,10 @@ class TranscriptMapper:
         self._messages: dict[str, _OpenMessage] = {}
         self._last_lines: dict[str, tuple[int, Line]] = {}
         self._turns: dict[str, _OpenTurn] = {}
-        self._promptless: tuple[int, Lineage] | None = None  # a turn that a response began, and when
+        self._promptless: tuple[int, Lineage] | None = None  # when a response began a turn that has no prompt yet
 
     def read(self, line: Line) -> bool:
-        """Return False for a line of the conversation that cannot count, since it has no time or no id at all."""
+        """Return False for a line of the conversation that cannot count, for want of a time or of any id."""
         state, kind = self.state, line.type
         if line.sessionId != state.session:
             state.session = checks.opaque_id(line.sessionId) or state.session
@@ -123,21 +128,21 @@ class TranscriptMapper:
         if time is None:
             return line.message is None or not in_conversation
         state.start, state.last_time = state.start or time, time
-        thread = self._thread(line, time)
-        if thread.agent is None and line.isSidechain is not True:
+        lineage = self._lineage_of(line, time)
+        if lineage.agent is None and line.isSidechain is not True:
             self._note_session(line, time)
         if in_conversation:
-            if not self._conversation(line, thread, time):
+            if not self._conversation(line, lineage, time):
                 return False
         elif kind == "progress" and (relayed := relayed_line(line)):
-            inside = thread._replace(agent=checks.agent_id(relayed.agentId) or checks.agent_id(line.uuid))
+            inside = lineage._replace(agent=checks.agent_id(relayed.agentId) or checks.agent_id(line.uuid))
             self._conversation(relayed, inside, checks.timestamp(relayed.timestamp) or time)
         elif line.attachment and line.attachment.type == "model_call":
-            thread = self._side_request(line, thread, time)
+            lineage = self._side_request(line, lineage, time)
         elif kind in ("system", "attachment"):
-            self._keep_time(line, thread, time)
+            self._track_time(line, lineage, time)
         if type(line.uuid) is str:
-            remember(state.threads, crc32(line.uuid.encode()), thread, _LINES_REMEMBERED)
+            remember(state.threads, crc32(line.uuid.encode()), lineage, _LINES_REMEMBERED)
         return True
 
     def take(self) -> Batch:
@@ -148,42 +153,42 @@ class TranscriptMapper:
             native = self._file_fields(line) | {"sessionId": session}
             self._emit(rules.SESSION_ENDED, time, session, native, self.state.version)
         for id, each in self._turns.items():
-            native = self._turn_fields(each.line, each.thread) | each.turn.fields() | {"sessionId": each.session}
+            native = self._turn_fields(each.line, each.lineage) | each.turn.fields() | {"sessionId": each.session}
             self._emit(rules.TURN_ENDED, each.turn.last, id, native, each.version)
         self._messages, self._last_lines, self._turns = {}, {}, {}
         batch, self.batch = self.batch, Batch()
         return batch
 
-    def _conversation(self, line: Line, thread: Lineage, time: int) -> bool:
+    def _conversation(self, line: Line, lineage: Lineage, time: int) -> bool:
         if line.type == "user":
             self.state.user_lines += 1
             for block in blocks(line):
                 # A side question (/btw) has no tools, so any result in its file is a copy of the conversation's.
                 if block.type == "tool_result" and not self._is_side_question:
-                    self._tool_result(line, block, thread, time)
-        elif line.message is None or is_made_up(line):
+                    self._tool_result(line, block, lineage, time)
+        elif line.message is None or is_synthetic(line):
             return True
-        elif not self._response(line, line.message, thread, time):
+        elif not self._response(line, line.message, lineage, time):
             return False
-        self._keep_time(line, thread, time)
+        self._track_time(line, lineage, time)
         return True
 
-    def _keep_time(self, line: Line, thread: Lineage, time: int) -> None:
+    def _track_time(self, line: Line, lineage: Lineage, time: int) -> None:
         state = self.state
-        chore = state.timeline.read(line, thread.agent or "", time)
-        if thread.agent is None:
-            turn = state.timeline.turns.get(thread.turn or "")
-            if turn is None or not extend_turn(turn, line, time, is_chore=chore is not None):
+        ended = state.timeline.read(line, lineage.agent or "", time)
+        if lineage.agent is None:
+            turn = state.timeline.turns.get(lineage.turn or "")
+            if turn is None or not extend_turn(turn, line, time, is_hook_or_compaction=ended is not None):
                 return
-            if not turn.has_responses and thread.turn_kind != "prompt":
+            if not turn.has_responses and lineage.turn_kind != "prompt":
                 return  # a command that asks the model nothing is no loop
-            self._turns[thread.turn or ""] = _OpenTurn(turn, line, thread, state.session, state.version)
-        if chore:
-            rule = rules.HOOK_RAN if chore.hook_event else rules.COMPACTED
-            native = self._turn_fields(line, thread) | chore._asdict()
+            self._turns[lineage.turn or ""] = _OpenTurn(turn, line, lineage, state.session, state.version)
+        if ended:
+            rule = rules.HOOK_RAN if ended.hook_event else rules.COMPACTED
+            native = self._turn_fields(line, lineage) | ended._asdict()
             self._emit(rule, time, checks.opaque_id(line.uuid), native, state.version)
 
-    def _follow_runs(self, line: Line, time: int) -> None:
+    def _track_subagent_runs(self, line: Line, time: int) -> None:
         """A subagent that is given more to do goes on in the same file, for the turn that resumed it."""
         state, kinds = self.state, [block.type for block in blocks(line)]
         if line.type == "assistant":
@@ -193,51 +198,58 @@ class TranscriptMapper:
             is_for_another_turn = prompt != state.prompt and (line.origin is not None or line.isMeta is not True)
             is_instruction = "tool_result" not in kinds and line.isCompactSummary is not True
             if is_instruction and state.responses and (state.has_finished or is_for_another_turn):
-                state.resumed_at, state.prompt = time // 10**6, prompt
+                state.resumed_at, state.prompt = time // MILLISECOND, prompt
             state.prompt, state.has_finished = state.prompt or prompt, False
 
-    def _thread(self, line: Line, time: int) -> Lineage:
+    def _lineage_of(self, line: Line, time: int) -> Lineage:
         state, parent = self.state, line.parentUuid
         inherited = state.threads.get(crc32(parent.encode())) if type(parent) is str else None
         if line.agentId == _SIDE_REQUEST_AGENT:
             return inherited or Lineage()
         if self._agent or line.agentId or line.isSidechain is True:
             if self._agent:
-                self._follow_runs(line, time)
+                self._track_subagent_runs(line, time)
             agent = checks.agent_id(line.agentId) or self._agent or (inherited and inherited.agent)
             if inherited and agent and inherited.agent == agent:
                 return inherited
             # Inline sidechains of 1.0 have no agent id, so their first line's id stands in.
             return (inherited or state.current)._replace(agent=agent or checks.opaque_id(line.uuid))
-        thread = inherited._replace(agent=None) if inherited and inherited.agent else inherited or state.current
+        lineage = inherited._replace(agent=None) if inherited and inherited.agent else inherited or state.current
+        return self._main_lineage(line, lineage, time)
+
+    def _main_lineage(self, line: Line, lineage: Lineage, time: int) -> Lineage:
+        """A main-thread line keeps the inherited turn, unless the line opens a new turn."""
+        state = self.state
         if line.type == "assistant":
-            if thread.turn is None:
-                thread = Lineage(checks.opaque_id(line.uuid), "unknown")
-                self._promptless = (time, thread)
-                state.timeline.open_turn(thread.turn or "", None, time)
+            if lineage.turn is None:
+                lineage = Lineage(checks.opaque_id(line.uuid), "unknown")
+                self._promptless = (time, lineage)
+                state.timeline.open_turn(lineage.turn or "", None, time)
         elif opens := opening(line, state.prompt):
             uuid = checks.opaque_id(line.uuid)
             if uuid and not opens.mid_turn:
-                thread = Lineage(uuid, opens.kind)
+                lineage = Lineage(uuid, opens.kind)
                 state.timeline.open_turn(uuid, line.parentUuid, time)
-                self._adopt_early_lines(thread, time)
+                self._adopt_early_lines(lineage, time)
             if opens.kind == "prompt":
                 prompt_line = (line.attachment and checks.opaque_id(line.attachment.source_uuid)) or uuid
-                native = self._turn_fields(line, thread) | {"uuid": prompt_line, "promptId": line.promptId}
+                native = self._turn_fields(line, lineage) | {"uuid": prompt_line, "promptId": line.promptId}
                 self._emit(rules.PROMPT_SUBMITTED, time, prompt_line, native, state.version)
         if line.uuid:
-            state.current, state.prompt = thread, checks.opaque_id(line.promptId) or state.prompt
-        return thread
+            state.current, state.prompt = lineage, checks.opaque_id(line.promptId) or state.prompt
+        return lineage
 
     def _adopt_early_lines(self, opened: Lineage, time: int) -> None:
         """2.1.201 may write a session's first response before the prompt that it answers."""
         promptless, self._promptless = self._promptless, None
-        if promptless is None or promptless[0] < time:
+        if promptless is None:
             return
-        early = promptless[1]
+        began, early = promptless
+        if began < time:
+            return
         self.state.threads = {line: opened if old == early else old for line, old in self.state.threads.items()}
         if begun := self._turns.pop(early.turn or "", None):
-            begun.turn.start, begun.thread = time, opened
+            begun.turn.start, begun.lineage = time, opened
             self.state.timeline.turns[opened.turn or ""], self._turns[opened.turn or ""] = begun.turn, begun
         for response in self._messages.values():
             if response.context["turn"] == early.turn:
@@ -254,19 +266,19 @@ class TranscriptMapper:
         if time >= self._last_lines.get(state.session, (0,))[0]:
             self._last_lines[state.session] = (time, line)
 
-    def _response(self, line: Line, message: Message, thread: Lineage, time: int) -> bool:
+    def _response(self, line: Line, message: Message, lineage: Lineage, time: int) -> bool:
         state = self.state
         native_id = checks.opaque_id(message.id) or checks.opaque_id(line.requestId) or checks.opaque_id(line.uuid)
         if native_id is None:
             return False
-        key = self._response_key(native_id, line, thread)
+        key = self._response_key(native_id, line, lineage)
         if response := self._messages.pop(key, None):
             response.time = max(time, response.time)
             if output_of(line) >= output_of(response.line):
                 response.line = line
         else:
-            context = self._turn_fields(line, thread)
-            context["querySource"] = _query_source(line, thread, context.get("agentType"))
+            context = self._turn_fields(line, lineage)
+            context["querySource"] = _query_source(line, lineage, context.get("agentType"))
             response = _OpenMessage(time, line, context, state.version, state.responses[native_id].lead)
         response.stop_reason = message.stop_reason or response.stop_reason
         if message.diagnostics:
@@ -282,17 +294,17 @@ class TranscriptMapper:
             self._close(oldest, self._messages.pop(oldest))
         return True
 
-    def _response_key(self, native_id: str, line: Line, thread: Lineage) -> str:
-        """A gateway's ids may repeat. The uuid of a response's first line tells those apart, and a fork keeps it."""
+    def _response_key(self, native_id: str, line: Line, lineage: Lineage) -> str:
+        """Return the record's key. Where ids may repeat, the uuid of the first line is added, which a fork keeps."""
         state = self.state
         earlier = state.responses.pop(native_id, None)
-        now = Response.of(line, thread.turn, thread.agent, state.user_lines)
+        now = Response.of(line, lineage.turn, lineage.agent, state.user_lines)
         if earlier and not is_another_response(earlier, now):
-            now = earlier.continued_by(now, is_trusted=checks.is_global_id(native_id))
+            now = earlier.continued_by(now, has_unique_id=checks.is_global_id(native_id))
         else:
             now.id_repeats = earlier is not None
             now.key = self._qualified(native_id, line) if earlier else self._record_id(native_id, line)
-            now.lead = state.timeline.begin_response(line, thread.agent or "", now.key)
+            now.lead = state.timeline.begin_response(line, lineage.agent or "", now.key)
         remember(state.responses, native_id, now, _MESSAGES_OPEN)
         return now.key
 
@@ -311,34 +323,34 @@ class TranscriptMapper:
         tool_id, kinds = checks.tool_use_id(block.id), self._keep.kinds
         if tool_id is None or len(response.tool_uses) >= rules.MAX_TOOLS_A_MESSAGE:
             return
-        distinct = (tool_id, str(block.name), crc32(block.input)) if not checks.is_global_id(tool_id) else tool_id
+        # A gateway may give parallel tool uses one id, so their names and inputs tell the uses apart.
+        is_unique = checks.is_global_id(tool_id)
+        distinct = tool_id if is_unique else (tool_id, str(block.name), crc32(block.input))
         if distinct in response.tool_uses:
             return
         name = str(vocabulary.tool_name(block.name) or checks.OTHER)
         has_names = name == "Skill" or name in vocabulary.AGENT_TOOLS
         given = (try_decode(_decode_tool_input, block.input) if has_names else None) or _ToolInput()
         use = ToolUse(
-            response.time,
-            name,
-            vocabulary.mcp_server(block.name) if "mcp" in kinds else None,
-            vocabulary.mcp_tool(block.name) if "mcp" in kinds else None,
-            names.chosen_name(given.skill) if "skill" in kinds else None,
-            str(vocabulary.agent_type(given.subagent_type) or "") or None,
-            names.chosen_name(given.subagent_type) if "agent" in kinds else None,
+            time=response.time,
+            name=name,
+            mcp_server=vocabulary.mcp_server(block.name) if "mcp" in kinds else None,
+            mcp_tool=vocabulary.mcp_tool(block.name) if "mcp" in kinds else None,
+            skill=names.chosen_name(given.skill) if "skill" in kinds else None,
+            agent_type=str(vocabulary.agent_type(given.subagent_type) or "") or None,
+            agent_name=names.chosen_name(given.subagent_type) if "agent" in kinds else None,
         )
         # A use that an earlier response made under the same id was never answered.
-        is_parallel = (
-            any(other == tool_id for other, _ in response.tool_uses.values()) if distinct != tool_id else False
-        )
+        is_parallel = not is_unique and any(other == tool_id for other, _ in response.tool_uses.values())
         waiting = self.state.tool_uses.get(tool_id, []) if is_parallel else []
         remember(self.state.tool_uses, tool_id, [*waiting, use], _TOOLS_REMEMBERED)
         response.tool_uses[distinct] = (tool_id, name)
 
-    def _tool_result(self, line: Line, block: ContentBlock, thread: Lineage, time: int) -> None:
+    def _tool_result(self, line: Line, block: ContentBlock, lineage: Lineage, time: int) -> None:
         tool_id = checks.tool_use_id(block.tool_use_id)
         if tool_id is None:
             return
-        native = self._turn_fields(line, thread)
+        native = self._turn_fields(line, lineage)
         native["tool_use_id"], native["outcome"] = tool_id, tool_outcome(line, block)
         native["result_size"] = result_size(block)
         waiting = self.state.tool_uses.pop(tool_id, [])
@@ -346,23 +358,22 @@ class TranscriptMapper:
         if waiting:
             self.state.tool_uses[tool_id] = waiting
         if use:
-            native["tool_name"], native["duration_ms"] = use.name, max(0, time - use.time) // 10**6
+            native["tool_name"], native["duration_ms"] = use.name, max(0, time - use.time) // MILLISECOND
             if self._keep.kinds:
                 native.update(mcp_server=use.mcp_server, mcp_tool=use.mcp_tool, skill=use.skill)
-        if (use is None or use.name in vocabulary.AGENT_TOOLS) and (
-            launch := try_decode(_decode_launch, line.toolUseResult)
-        ):
+        may_have_launched = use is None or use.name in vocabulary.AGENT_TOOLS
+        if may_have_launched and (launch := try_decode(_decode_launch, line.toolUseResult)):
             native["toolUseResult.agentId"] = launch.agentId
         self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, line), native, self.state.version)
 
-    def _side_request(self, line: Line, thread: Lineage, time: int) -> Lineage:
+    def _side_request(self, line: Line, lineage: Lineage, time: int) -> Lineage:
         model, fields = side_request_fields(line)
         if fields is not None:
-            native = self._file_fields(line) | fields | {"requestedModel": thread.model}
+            native = self._file_fields(line) | fields | {"requestedModel": lineage.model}
             request_id = checks.opaque_id(fields["requestId"])
             key = self._record_id(request_id, line) if request_id else checks.opaque_id(line.uuid)
             self._emit(rules.MESSAGE_COMPLETED, time, key, native, self.state.version)
-        return thread._replace(model=vocabulary.model(model) or thread.model)
+        return lineage._replace(model=vocabulary.model(model) or lineage.model)
 
     def _reported_costs(self, line: Line) -> None:
         state = self.state
@@ -379,7 +390,11 @@ class TranscriptMapper:
 
     def _file_fields(self, line: Line) -> dict[str, Any]:
         state = self.state
-        fields = {"sessionId": state.session, "entrypoint": line.entrypoint, "fileStart": (state.start or 0) // 10**6}
+        fields = {
+            "sessionId": state.session,
+            "entrypoint": line.entrypoint,
+            "fileStart": (state.start or 0) // MILLISECOND,
+        }
         if self._keep.kinds and isinstance(self._directory, str):
             fields["cwd"] = self._directory
             fields["project"] = self._project_of(self._directory) if "project" in self._keep.kinds else None
@@ -387,14 +402,14 @@ class TranscriptMapper:
             fields["gitBranch"] = None if line.gitBranch == "HEAD" else line.gitBranch
         return fields
 
-    def _turn_fields(self, line: Line, thread: Lineage) -> dict[str, Any]:
+    def _turn_fields(self, line: Line, lineage: Lineage) -> dict[str, Any]:
         fields = self._file_fields(line)
-        fields["turn"], fields["turnKind"] = thread.turn, thread.turn_kind
-        if thread.agent:
-            fields["agentId"], fields["agentType"] = thread.agent, line.attributionAgent or self._sidecar.agentType
+        fields["turn"], fields["turnKind"] = lineage.turn, lineage.turn_kind
+        if lineage.agent:
+            fields["agentId"], fields["agentType"] = lineage.agent, line.attributionAgent or self._sidecar.agentType
         if line.forkedFrom or line.requestSessionId not in (None, line.sessionId):
             fields["copied"] = True
-        if thread.agent and line.parentToolUseID:
+        if lineage.agent and line.parentToolUseID:
             fields["relayed"], fields["toolUseId"] = True, line.parentToolUseID
             launches = self.state.tool_uses.get(checks.tool_use_id(line.parentToolUseID) or "")
             fields["agentType"] = launches and (launches[0].agent_name or launches[0].agent_type)
@@ -414,8 +429,8 @@ class TranscriptMapper:
         self.batch.records.append(Record(rule.type, "history_record", time, values, version, absent))
 
 
-def _query_source(line: Line, thread: Lineage, agent_type: object) -> str | None:
-    if thread.agent:
+def _query_source(line: Line, lineage: Lineage, agent_type: object) -> str | None:
+    if lineage.agent:
         listed = vocabulary.agent_type(agent_type)
         return None if listed is None else "agent.custom" if listed == "custom" else f"agent.builtin.{listed}"
     if line.entrypoint == "cli":

@@ -1,4 +1,8 @@
-"""What the mapper knows of a file besides the line at hand."""
+"""What the mapper remembers of a transcript file between lines: the facts that only the order of lines tells.
+
+That is when a request was sent, how a turn ended, and whether a line continues a response. `FileState` is stored with
+the file's bookmark, so its parts hold only checked ids and categories, and their fields keep their names and order.
+"""
 
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -9,20 +13,20 @@ from mapping.claude_code import vocabulary
 from mapping.claude_code.transcript.lines import INTERRUPTION, Line, blocks, texts
 from mapping.claude_code.transcript.usage import input_of, limit_of, output_of
 from mapping.filter import checks
+from mapping.model.durations import MILLISECOND
 
-_MILLISECOND = 10**6
 _AGENTS_REMEMBERED = 64
 _PROMPTS_REMEMBERED = 64
 _TURNS_REMEMBERED = 4
-# A summary line gives a Stop hook's time. The others run between turns.
+# A summary line gives a Stop hook's time. The other two hooks run between turns.
 _HOOKS_LEFT_OUT = ("Stop", "SessionStart", "SessionEnd")
 
 
 class RequestLeadUp(msgspec.Struct, array_like=True, gc=False):
     """What led up to a request."""
 
-    sent: int = 0  # the time of the line before it
-    follows: str | None = None  # for a turn's first request: the response that it descends from
+    sent: int = 0  # the time of the line before the response
+    follows: str | None = None  # for a turn's first request: the response that the turn descends from
     prompt_length: int = 0
     after_compaction: bool = False
     retries: int = 0
@@ -31,16 +35,18 @@ class RequestLeadUp(msgspec.Struct, array_like=True, gc=False):
     def fields(self, end: int) -> dict[str, Any]:
         is_timed = 0 < self.sent <= end
         return {
-            "duration_ms": (end - self.sent) // _MILLISECOND if is_timed else None,
+            "duration_ms": (end - self.sent) // MILLISECOND if is_timed else None,
             "follows": self.follows,
             "prompt_length": self.prompt_length or None,
             "after_compaction": self.after_compaction or None,
             "attempts": self.retries + 1 if self.retries else None,
-            "retry_ms": (min(self.retried_at, end) - self.sent) // _MILLISECOND if self.retries and is_timed else None,
+            "retry_ms": (min(self.retried_at, end) - self.sent) // MILLISECOND if self.retries and is_timed else None,
         }
 
 
 class TurnProgress(msgspec.Struct, array_like=True, gc=False):
+    """A turn as of its latest line."""
+
     start: int
     last: int
     has_responses: bool = False
@@ -48,7 +54,7 @@ class TurnProgress(msgspec.Struct, array_like=True, gc=False):
     outcome: str | None = None
 
     def fields(self) -> dict[str, Any]:
-        duration = (self.last - self.start) // _MILLISECOND
+        duration = (self.last - self.start) // MILLISECOND
         return {"duration_ms": duration, "turn_duration": self.active_ms, "outcome": self.outcome}
 
 
@@ -60,7 +66,7 @@ class HookOrCompaction(NamedTuple):
 
 
 class Timeline(msgspec.Struct):
-    """It is stored with the file's bookmark. The main thread's agent is the empty string."""
+    """The next request of each agent, and the recent turns. The main thread's agent is the empty string."""
 
     leads: dict[str, RequestLeadUp] = {}
     turns: dict[str, TurnProgress] = {}
@@ -88,21 +94,21 @@ class Timeline(msgspec.Struct):
         return lead
 
     def read(self, line: Line, agent: str, time: int) -> HookOrCompaction | None:
-        """Note a line's share in the next request of its agent."""
+        """Note what a line adds to its agent's next request. Return the hook or compaction that ended at the line."""
         lead = self._lead(agent)
         if line.subtype == "api_error":
             lead.retries += 1
-            lead.retried_at = max(lead.sent, time) + (checks.milliseconds(line.retryInMs) or 0) * _MILLISECOND
+            lead.retried_at = max(lead.sent, time) + (checks.milliseconds(line.retryInMs) or 0) * MILLISECOND
             return None
-        chore = None
+        ended = None
         if line.type == "user":
             lead.prompt_length += sum(map(len, texts(line)))
         elif line.type != "assistant":
             lead.prompt_length += len(line.attachment.prompt) if line.attachment else 0
             lead.after_compaction |= line.subtype == "compact_boundary"
-            chore = _chore(line, agent, max(0, time - (lead.sent or time)) // _MILLISECOND)
+            ended = _hook_or_compaction(line, agent, max(0, time - (lead.sent or time)) // MILLISECOND)
         lead.sent = max(lead.sent, time)
-        return chore
+        return ended
 
     def _lead(self, agent: str) -> RequestLeadUp:
         if agent not in self.leads:
@@ -110,7 +116,7 @@ class Timeline(msgspec.Struct):
         return self.leads[agent]
 
 
-def _chore(line: Line, agent: str, since_last_line_ms: int) -> HookOrCompaction | None:
+def _hook_or_compaction(line: Line, agent: str, since_last_line_ms: int) -> HookOrCompaction | None:
     if hook := line.attachment:
         duration = checks.milliseconds(hook.durationMs)
         is_hook = duration is not None and hook.hookEvent and hook.hookEvent not in _HOOKS_LEFT_OUT
@@ -118,7 +124,7 @@ def _chore(line: Line, agent: str, since_last_line_ms: int) -> HookOrCompaction 
     if line.subtype == "stop_hook_summary":
         hooks = [each for each in line.hookInfos if isinstance(each, dict)] if isinstance(line.hookInfos, list) else []
         stated = [ms for each in hooks if (ms := checks.milliseconds(each.get("durationMs"))) is not None]
-        # They run side by side.
+        # The hooks run in parallel.
         return (
             HookOrCompaction(max(stated, default=since_last_line_ms), "SubagentStop" if agent else "Stop")
             if hooks
@@ -130,7 +136,7 @@ def _chore(line: Line, agent: str, since_last_line_ms: int) -> HookOrCompaction 
     return None
 
 
-def extend_turn(turn: TurnProgress, line: Line, time: int, *, is_chore: bool) -> bool:
+def extend_turn(turn: TurnProgress, line: Line, time: int, *, is_hook_or_compaction: bool) -> bool:
     """Return False for a main-thread line that is no part of the turn's work, such as a recap an hour later."""
     if line.type == "assistant":
         turn.has_responses, turn.outcome = True, _outcome_after(line)
@@ -145,7 +151,7 @@ def extend_turn(turn: TurnProgress, line: Line, time: int, *, is_chore: bool) ->
         turn.active_ms, turn.outcome = (turn.active_ms or 0) + active_ms, turn.outcome or "finished"
     elif line.attachment and line.attachment.type == "max_turns_reached":
         turn.outcome = "limit"
-    elif not is_chore and line.subtype != "api_error":
+    elif not is_hook_or_compaction and line.subtype != "api_error":
         return False
     turn.last = max(turn.last, time)
     return True
@@ -162,13 +168,14 @@ def _outcome_after(response: Line) -> str | None:
 
 
 def remember(memory: dict[Any, Any], key: object, value: object, limit: int) -> None:
+    """Set a value, and drop the oldest key once there are more than `limit`."""
     memory[key] = value
     if len(memory) > limit:
         del memory[next(iter(memory))]
 
 
 class Response(msgspec.Struct, array_like=True, gc=False):
-    """What the lines so far say of one response. It is stored with the file's bookmark."""
+    """What the lines so far say of one response."""
 
     request_id: str | None
     turn: str | None
@@ -188,9 +195,13 @@ class Response(msgspec.Struct, array_like=True, gc=False):
         request_id = checks.opaque_id(line.requestId)
         return cls(request_id, turn, agent, user_lines, input_of(line), output_of(line), str(stop_reason or "") or None)
 
-    def continued_by(self, line: "Response", *, is_trusted: bool) -> "Response":
-        """A tool result may lie inside a response. If neither its id nor its counts can show that, nobody can know."""
-        is_unproven = self.id_repeats or not (is_trusted or line.input or line.request_id)
+    def continued_by(self, line: "Response", *, has_unique_id: bool) -> "Response":
+        """Return the response as of its next line.
+
+        A tool result may lie between two lines of one response, or between two responses under a repeated id. If
+        neither ids nor token counts tell which, the response is flagged as `may_be_several`.
+        """
+        is_unproven = self.id_repeats or not (has_unique_id or line.input or line.request_id)
         line.may_be_several = self.may_be_several or (is_unproven and line.user_lines > self.user_lines)
         line.key, line.id_repeats, line.lead = self.key, self.id_repeats, self.lead
         line.stop_reason = line.stop_reason or self.stop_reason
@@ -198,17 +209,19 @@ class Response(msgspec.Struct, array_like=True, gc=False):
 
 
 def is_another_response(earlier: Response, line: Response) -> bool:
+    """Whether a line with a known message id starts another response, as with a gateway that repeats ids."""
     if earlier.request_id and line.request_id and earlier.request_id != line.request_id:
         return True
     has_ended = earlier.stop_reason is not None
-    is_vendors = bool(line.request_id and checks.is_global_id(line.request_id))
+    has_unique_id = bool(line.request_id and checks.is_global_id(line.request_id))
     if line.user_lines == earlier.user_lines and earlier.agent == line.agent:
         # Some gateways give the real counts only on a response's last line.
-        return has_ended and not is_vendors and 0 < earlier.input != line.input > 0
+        inputs_differ = earlier.input > 0 and line.input > 0 and earlier.input != line.input
+        return has_ended and inputs_differ and not has_unique_id
     # A server tool makes the input grow within a response, but only before it has ended.
-    if earlier.input != line.input and (has_ended or (earlier.input and not is_vendors)):
+    if earlier.input != line.input and (has_ended or (earlier.input and not has_unique_id)):
         return True
-    if is_vendors:
+    if has_unique_id:
         return False
     ends_differently = line.stop_reason not in (None, earlier.stop_reason) or line.output != earlier.output
     return (earlier.turn, earlier.agent) != (line.turn, line.agent) or (has_ended and ends_differently)
@@ -234,17 +247,17 @@ class ToolUse(NamedTuple):
 
 
 class FileState(msgspec.Struct):
-    """All that is needed to go on with a file later. It is stored, so it holds only checked ids and categories."""
+    """All that is needed to go on with a file later."""
 
     start: int | None = None
     session: str | None = None
     version: str | None = None
     prompt: str | None = None
     sessions: list[str] = []
-    current: Lineage = Lineage()
-    threads: dict[int, Lineage] = {}
-    tool_uses: dict[str, list[ToolUse]] = {}  # unanswered; a gateway may give several one id
-    responses: dict[str, Response] = {}  # the last ones, which may go on
+    current: Lineage = Lineage()  # of the main thread's latest line
+    threads: dict[int, Lineage] = {}  # by a checksum of each recent line's uuid
+    tool_uses: dict[str, list[ToolUse]] = {}  # without a result yet; a gateway may give several uses one id
+    responses: dict[str, Response] = {}  # the latest responses, which may get more lines
     timeline: Timeline = msgspec.field(default_factory=Timeline)
     user_lines: int = 0
     last_time: int = 0

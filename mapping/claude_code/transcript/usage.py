@@ -12,7 +12,7 @@ from mapping.claude_code.vocabulary import named_limit
 from mapping.filter import checks
 from mapping.lenient_json import try_decode
 
-# Clients with no `toolDenialKind` say it only in the result's text.
+# Clients with no `toolDenialKind` show a refusal only in the result's text.
 _REFUSED = re.compile(
     rb"""The\ user\ doesn't\ want\ to\ (proceed|take\ this\ action) | User\ rejected\ tool\ use
     | Permission\ to\ use\  | Permission\ for\ this\ (action|tool\ use)\ (was|has\ been)\ denied
@@ -46,12 +46,13 @@ _TEXT_START = re.compile(rb'(?:\[.*?"text":\s*)?"(?:<tool_use_error>)?(?:Error: 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def is_made_up(line: Line) -> bool:
-    """The client writes some answers itself. Only one that reports an error stands for a request."""
+def is_synthetic(line: Line) -> bool:
+    """The client writes some answers itself. Such an answer stands for a request only if it reports an error."""
     return line.message is not None and line.message.model == "<synthetic>" and line.isApiErrorMessage is not True
 
 
 def output_of(line: Line) -> int:
+    """Return -1 for an unknown output, so that any known output is larger."""
     usage = line.message and line.message.usage
     tokens = checks.count(usage.get("output_tokens")) if isinstance(usage, dict) else None
     return -1 if tokens is None else tokens
@@ -97,7 +98,7 @@ def response_fields(line: Line, stop_reason: object) -> dict[str, Any]:
     message = line.message
     assert message is not None
     if line.isApiErrorMessage is True:
-        # Its message id, model and zero usage are all placeholders.
+        # An error line's message id, model and zero usage are all placeholders.
         error = None if line.error == "unknown" else line.error
         failure = {"apiErrorStatus": line.apiErrorStatus, "error": error, "limit": limit_of(line)}
         return {"requestId": line.requestId, "outcome": "failure", **failure}
