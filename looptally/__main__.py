@@ -1,4 +1,4 @@
-"""Starts a command. The status line goes past the parser, which takes longer to load than it may run."""
+"""Starts a command. The status line skips the parser, since loading Click would take too long."""
 
 # pathlib would be loaded before the import path is safe.
 # ruff: noqa: PTH120, PTH121
@@ -35,7 +35,7 @@ def _is_current_folder(path: str) -> bool:
 
 
 def _draw_the_status_line() -> None:
-    """The interpreter's shutdown would add much to its time. It buffers no output."""
+    """Exit at once, since the interpreter's shutdown is slow. The status line leaves no buffered output."""
     from looptally.statusline.command import run
 
     run()

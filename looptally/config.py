@@ -19,6 +19,9 @@ PREFIX = "LOOPTALLY_"
 FILE_VARIABLE = "LOOPTALLY_CONFIG"
 
 Value = str | list[str]  # as it would be typed, so that an option's own checks apply
+HTTP_PORT, GRPC_PORT = 4318, 4317
+# The keys of the tokens that `setup` makes for this machine's receiver.
+LOCAL_READ_TOKEN, LOCAL_INGEST_TOKEN = "local-token", "local-client-token"
 
 
 def variable_of(key: str) -> str:
@@ -71,11 +74,6 @@ def _as_typed(key: str, value: object) -> str:
     raise UserError(f"{settings_file()}: {key!r} must be text, a number, true, false or a list; there are no [tables]")
 
 
-HTTP_PORT, GRPC_PORT = 4318, 4317
-# The keys of the tokens that `setup` makes for this machine's receiver.
-LOCAL_READ_TOKEN, LOCAL_INGEST_TOKEN = "local-token", "local-client-token"
-
-
 def store_location(chosen: str | None) -> str:
     return chosen or setting("db") or default_store()
 
@@ -85,7 +83,7 @@ def default_store() -> str:
 
 
 def receiver_address() -> str:
-    """Where this machine's telemetry goes."""
+    """Return the address that this machine's telemetry goes to."""
     return setting("endpoint") or local_address(setting("http-port") or HTTP_PORT)
 
 

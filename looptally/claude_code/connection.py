@@ -27,8 +27,8 @@ class _UndoRecord(msgspec.Struct):
     had_file: bool
     had_env: bool
     earlier: Changes = {}
-    written: dict[str, list[str]] = {}  # digests, so that no second copy of a token lies about
-    status_line: str | None = None  # the digests of those that were added, with spaces between
+    written: dict[str, list[str]] = {}  # digests, so that the record holds no copy of a token
+    status_line: str | None = None  # the digests of the added status lines, separated by spaces
     by_setup: bool = False  # `setup` chose the endpoint, not `connect`
 
 
@@ -58,7 +58,7 @@ class Connection:
             if _digest(env.get(name)) not in record.written.get(name, []):
                 record.earlier[name], record.written[name] = env.get(name), []
             record.written[name].append(_digest(value))
-        # The record goes first: alone, it does no harm.
+        # The undo record is saved first, since a record without its change does no harm after a crash.
         self._save_record(record)
         self._save({"env": changes})
 
@@ -97,11 +97,11 @@ class Connection:
         return status_line.get("command", status_line) if isinstance(status_line, dict) else status_line
 
     def added_status_line(self) -> bool:
-        """Once the user has edited its command, it is theirs. An option such as `padding` does not make it so."""
+        """Say whether the status line's command is one that looptally wrote. Options such as `padding` may differ."""
         return _digest(_status_line(self.status_line_command())) in (self._record().status_line or "").split()
 
     def add_status_line(self, command: str) -> None:
-        """One that is the user's stays, even if they added it while they read the question."""
+        """The user's own status line stays, even one that was added while the user read the question."""
         if not self.status_line_command() or self.added_status_line():
             record = self._record()
             record.status_line = f"{record.status_line or ''} {_digest(_status_line(command))}".strip()
@@ -153,7 +153,7 @@ class Connection:
 
 
 def _repeated_key(text: str) -> str | None:
-    """Look in the objects that are edited, where removing a member would bring its twin to life."""
+    """Find a key that is repeated at the top or in "env", where removing one member would activate the other."""
     outer = list(json_text.members(text, text.index("{")))
     env = [each.value_start for each in outer if each.name == "env"]
     for members in (outer, *(json_text.members(text, opening) for opening in env)):

@@ -39,7 +39,7 @@ def hazards(configuration: Configuration, user_env: Mapping[str, str], wanted: M
 
 
 def client_warnings(configuration: Configuration, wanted: Mapping[str, str]) -> Iterator[str]:
-    """Yield those that hold however the variables reach the client."""
+    """Yield the warnings that hold however the variables reach the client."""
     if names.is_on(wanted[names.TRACES_BETA]) and wants_code_mode(configuration):
         yield f"{CODE_MODE_CLASH}; --events-only leaves tracing off"
     yield from lock_warnings(configuration, wanted[names.ENDPOINT])
@@ -86,7 +86,7 @@ def lock_warnings(configuration: Configuration, endpoint: str) -> Iterator[str]:
 
 
 def is_managed_endpoint(configuration: Configuration, name: str) -> bool:
-    """Callers leave such a variable out of their warnings, since `diversions` reports it."""
+    """Say whether managed settings choose an endpoint with this variable, which `diversions` then reports."""
     return any(name == _managed_endpoint(configuration, signal) for signal in names.SIGNALS)
 
 

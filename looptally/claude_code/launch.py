@@ -28,6 +28,11 @@ from mapping.model import keys
 from mapping.model.errors import UserError
 from storage.files import replace_file
 
+_WINDOWS_ENDINGS = ".COM;.EXE;.BAT;.CMD"
+# Finds the program's relative path in the batch file that npm or pnpm writes for the program.
+_BATCH_TARGET = re.compile(r'"%~?dp0%?\\([^"]+\.(?:exe|[cm]?js))"\s+%\*')
+_SPECIAL_IN_BATCH = re.compile(r'[\r\n"%&|<>^]')
+
 
 class Launch(NamedTuple):
     arguments: list[str]
@@ -147,12 +152,6 @@ def _is_down(endpoint: str) -> bool:
     """Only this machine is asked: its answer is immediate, and the client must not wait for a network."""
     url = parse_url(endpoint)
     return bool(url and url.port and is_loopback(url.hostname) and not is_listening(str(url.hostname), url.port))
-
-
-_WINDOWS_ENDINGS = ".COM;.EXE;.BAT;.CMD"
-# In the batch file that npm or pnpm writes for a program: its path from that file's folder, before the arguments.
-_BATCH_TARGET = re.compile(r'"%~?dp0%?\\([^"]+\.(?:exe|[cm]?js))"\s+%\*')
-_SPECIAL_IN_BATCH = re.compile(r'[\r\n"%&|<>^]')
 
 
 def find_client() -> str:

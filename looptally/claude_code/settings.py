@@ -21,6 +21,14 @@ MANAGED_FOLDER = Path(
 )
 
 Scope = Literal["shell", "user", "project", "managed"]
+_SIGNAL_ENDPOINTS = tuple(names.for_signal(names.ENDPOINT, signal) for signal in names.SIGNALS)
+_ALL_ENDPOINTS = (names.ENDPOINT, *_SIGNAL_ENDPOINTS, names.BETA_ENDPOINT)
+_EXPORTERS = tuple(map(names.exporter_variable, names.SIGNALS))
+_MAY_BE_TURNED_OFF = ("OTEL_LOG_USER_PROMPTS", "OTEL_LOG_TOOL_CONTENT", "OTEL_LOG_TOOL_DETAILS")
+_DESTINATION = re.compile(
+    r"OTEL_EXPORTER_(OTLP_(\w+_)?(ENDPOINT|HEADERS|PROTOCOL|CERTIFICATE|CLIENT_KEY|INSECURE)|PROMETHEUS_(HOST|PORT))"
+)
+CODE_MODE_CLASH = "Code Mode is turned on, but while tracing is on it neither starts nor resumes its sessions"
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -71,7 +79,7 @@ class Configuration:
 
     def __init__(self, claude_folder: Path) -> None:
         self.user_file = claude_folder / "settings.json"
-        project = project_files()
+        project = _project_files()
         drop_ins = sorted(MANAGED_FOLDER.glob("managed-settings.d/[!.]*.json"))
         self.shell = Layer("shell", "the shell", dict(os.environ))
         self.layers = [  # weakest first
@@ -94,8 +102,8 @@ class Configuration:
         return ""
 
     def locker(self, name: str) -> str | None:
-        """Name the managed setting for whose sake the client removes the developer's own value of this variable."""
-        return next((each for each in self.managed if name in removed_by(each, self.managed_value(each))), None)
+        """Name the managed setting that makes the client remove the developer's own value of this variable."""
+        return next((each for each in self.managed if name in _removed_by(each, self.managed_value(each))), None)
 
     def applies(self, layer: Layer, name: str) -> bool:
         if name not in layer.env or (layer.scope != "managed" and self.locker(name)):
@@ -131,12 +139,11 @@ def same_file(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-_SIGNAL_ENDPOINTS = tuple(names.for_signal(names.ENDPOINT, signal) for signal in names.SIGNALS)
-_ALL_ENDPOINTS = (names.ENDPOINT, *_SIGNAL_ENDPOINTS, names.BETA_ENDPOINT)
+def _removed_by(managed_name: str, value: str) -> tuple[str, ...]:
+    """Name the developer's variables that one managed variable, or the setting HEADERS_HELPER, removes.
 
-
-def removed_by(managed_name: str, value: str) -> tuple[str, ...]:
-    """Name the developer's variables that one managed variable, or the setting HEADERS_HELPER, removes."""
+    See "How managed settings lock the OTLP destination" at https://code.claude.com/docs/en/monitoring-usage.
+    """
     turns_off = (managed_name == names.TELEMETRY and not names.is_on(value)) or (
         managed_name in map(names.exporter_variable, ("traces", "logs")) and "otlp" not in value
     )
@@ -149,7 +156,7 @@ def _removals() -> dict[str, tuple[str, ...]]:
     removals: dict[str, tuple[str, ...]] = {
         names.ENDPOINT: _ALL_ENDPOINTS,
         names.PROTOCOL: _per_signal(names.PROTOCOL),
-        # That page does not say so, but 2.1.280 and 2.1.358 treat the helper as a credential.
+        # The documentation does not say so, but 2.1.280 and 2.1.358 treat the helper as a credential.
         names.HEADERS_HELPER: _ALL_ENDPOINTS,
         **{credential: (*_per_signal(credential), *_ALL_ENDPOINTS) for credential in names.CREDENTIALS},
     }
@@ -167,15 +174,8 @@ def _per_signal(variable: str) -> tuple[str, ...]:
 _REMOVALS = _removals()
 
 
-_EXPORTERS = tuple(map(names.exporter_variable, names.SIGNALS))
-_MAY_BE_TURNED_OFF = ("OTEL_LOG_USER_PROMPTS", "OTEL_LOG_TOOL_CONTENT", "OTEL_LOG_TOOL_DETAILS")
-_DESTINATION = re.compile(
-    r"OTEL_EXPORTER_(OTLP_(\w+_)?(ENDPOINT|HEADERS|PROTOCOL|CERTIFICATE|CLIENT_KEY|INSECURE)|PROMETHEUS_(HOST|PORT))"
-)
-
-
-def project_files() -> list[Path]:
-    """Return them weakest first."""
+def _project_files() -> list[Path]:
+    """Return the project's settings files, weakest first."""
     here = Path(".claude").absolute()
     files = [here / "settings.json", here / "settings.local.json"]
     root = None if sys.platform == "win32" else repository_root(here.parent)
@@ -185,17 +185,17 @@ def project_files() -> list[Path]:
 
 
 def may_set_freely(name: str) -> bool:
-    """Only OpenTelemetry's variables count: a repository must not choose the proxy or authorities for our requests."""
+    """Say whether a project may set the variable. A repository must never choose our proxy or certificates.
+
+    See "Variables Claude Code ignores in env" at https://code.claude.com/docs/en/settings-reference.
+    """
     is_reserved = name in (*_EXPORTERS, *names.CONTENT_SWITCHES) or _DESTINATION.fullmatch(name)
     return name.startswith("OTEL_") and not is_reserved
 
 
 def turns_off(name: str, value: str) -> bool:
-    """Such a value beats the user's file, unless the shell has the variable too."""
+    """Say whether the value turns something off. A project may do that, unless the shell sets the variable."""
     return value == "none" if name in _EXPORTERS else name in _MAY_BE_TURNED_OFF and names.is_off(value)
-
-
-CODE_MODE_CLASH = "Code Mode is turned on, but while tracing is on it neither starts nor resumes its sessions"
 
 
 def tracing_switch(configuration: Configuration) -> str:
@@ -209,12 +209,12 @@ def is_tracing(configuration: Configuration) -> bool:
 
 
 def wants_code_mode(configuration: Configuration) -> bool:
-    """Only the user can turn it on, and a 0 anywhere keeps it off."""
+    """Only the shell and the user's file can turn Code Mode on, and a 0 in any layer keeps Code Mode off."""
     values = [(layer.scope, layer.env.get(names.CODE_MODE, "")) for layer in configuration.layers]
     is_asked_for = any(scope in ("shell", "user") and names.is_on(value) for scope, value in values)
     return is_asked_for and not any(names.is_off(value) for _, value in values)
 
 
 def is_events_only(configuration: Configuration) -> bool:
-    """Tracing is off on purpose: nothing asks for traces, or Code Mode needs it off."""
+    """Say whether tracing is off on purpose: nothing asks for traces, or Code Mode needs tracing off."""
     return not is_tracing(configuration) and (not configuration.exports("traces") or wants_code_mode(configuration))

@@ -4,10 +4,11 @@ import re
 import shlex
 from collections.abc import Collection, Mapping
 
+from looptally.config import HTTP_PORT, local_address
 from looptally.urls import base_url
 from mapping.model.errors import UserError
 
-DEFAULT_ENDPOINT = "http://127.0.0.1:4318"
+DEFAULT_ENDPOINT = local_address(HTTP_PORT)
 SIGNALS = ("traces", "logs", "metrics")
 
 TELEMETRY = "CLAUDE_CODE_ENABLE_TELEMETRY"
@@ -31,6 +32,8 @@ CONTENT_SWITCHES = (
     "OTEL_LOG_RAW_API_BODIES",
     "OTEL_LOG_MANAGED_SETTINGS",
 )
+_TOKEN = re.compile(r"[^\s,;%]+")
+_PASSWORD_OR_QUERY = re.compile(r"[^/]*@|\?.*")
 
 
 def is_on(value: str) -> bool:
@@ -82,7 +85,7 @@ def telemetry_variables(
     """Return the essential variables, the token's header, the switches for names, and every content switch off."""
     if token and not (_TOKEN.fullmatch(token) and token.isascii() and token.isprintable()):
         raise UserError(f"{HEADERS} cannot carry this token: use printable ASCII with no space, comma, ; or %")
-    # Turned off rather than left out, so that they beat an earlier connection and the shell.
+    # Turned off rather than left out, so that the values beat an earlier connection and the shell.
     no_traces = {TRACES_BETA: "0", exporter_variable("traces"): "none"} if events_only else {}
     header = {HEADERS: f"Authorization=Bearer {token}"} if token else {}
     repository = {REPOSITORY: "true"} if "project" in kept_kinds else {}
@@ -90,14 +93,11 @@ def telemetry_variables(
     return essential_variables(endpoint) | no_traces | header | {ENTRYPOINT: "true"} | repository | no_content
 
 
-# Each of these beats the general variable. The last sends logs and traces elsewhere.
+# A signal's own variable beats the general one, and BETA_ENDPOINT sends logs and traces elsewhere.
 REDIRECTS = (
     *(for_signal(variable, signal) for variable in (ENDPOINT, PROTOCOL, HEADERS) for signal in SIGNALS),
     BETA_ENDPOINT,
 )
-
-_TOKEN = re.compile(r"[^\s,;%]+")
-_PASSWORD_OR_QUERY = re.compile(r"[^/]*@|\?.*")
 
 
 def checked_endpoint(text: str) -> str:
@@ -112,7 +112,7 @@ def same_endpoint(one: str, other: str) -> bool:
 
 
 def foreign_variables(env: Mapping[str, str], endpoint: str) -> list[str]:
-    """Name those that would divert a signal from the endpoint, or hand it another receiver's credentials."""
+    """Name the variables that would divert a signal from the endpoint, or hand it another receiver's credentials."""
     names = list(REDIRECTS) if same_endpoint(env.get(ENDPOINT, ""), endpoint) else [*REDIRECTS, HEADERS]
     return [name for name in names if env.get(name)]
 

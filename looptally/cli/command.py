@@ -36,7 +36,7 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
     def options_by_key(self) -> dict[str, click.Parameter]:
-        """An option's key in the settings file is named after its first variable."""
+        """Return the options by their keys in the settings file. A key is named after the first variable."""
         return {
             config.key_of(each.envvar if isinstance(each.envvar, str) else each.envvar[0]): each
             for each in self.params
@@ -44,7 +44,7 @@ class Command(click.Command):
         }
 
     def _typed_options(self, ctx: click.Context, args: list[str]) -> tuple[list[click.Option], int]:
-        """Return them, and the position at which the arguments for another program begin."""
+        """Return the options that were typed, and the position at which the arguments for another program begin."""
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         by_spelling = {spelling: each for each in options for spelling in (*each.opts, *each.secondary_opts)}
         typed, at = [], 0
@@ -58,7 +58,7 @@ class Command(click.Command):
         return typed, at
 
     def _settings(self, ctx: click.Context) -> dict[str, Any]:
-        """Left to Click, a wrong value would be blamed on an option that nobody typed."""
+        """Return the settings file's values, checked. Click would blame a wrong one on an option nobody typed."""
         settings, defaults = config.read(), {}
         for key, each in self.options_by_key().items():
             if key not in settings or config.variable(key):
@@ -97,7 +97,7 @@ def several(*parameters: Decorator) -> Decorator:
 
 
 def option(name: str, help: str, metavar: str | None = None, *aliases: str, **details: Any) -> Decorator:
-    """The help names a variable only if it cannot be guessed. An alias without dashes names the parameter."""
+    """Make an option with a variable, which the help names if unusual. An alias with no dashes names the parameter."""
     usual = config.variable_of(name.partition("/")[0])
     details.setdefault("envvar", usual)
     details.setdefault("show_envvar", details["envvar"] not in (usual, None))

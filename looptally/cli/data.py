@@ -119,7 +119,7 @@ def _write_lines(store: StoreReader, wanted: Range, output: BinaryIO) -> str:
     chosen = sorted(set(wanted.realm)) or store.realms()
     for realm in chosen if wanted.realm else [NO_REALM, *chosen]:
         erasure = store.erasure_of(realm)
-        # The export of a period is an archive, whose horizon would keep the archives of earlier periods out.
+        # A period's export leaves out the prune cutoff, which would block the import of earlier periods' exports.
         for line in erasure_to_json(Erasure(erasure.tombstones) if wanted.since or wanted.until else erasure):
             output.write(encode(line | {"realm": realm}) + b"\n")
     for realm in chosen:
@@ -134,7 +134,7 @@ def _write_lines(store: StoreReader, wanted: Range, output: BinaryIO) -> str:
 
 @contextmanager
 def _new_private_file(path: Path) -> Iterator[Path]:
-    """Half a file would pass for a whole one. So yield a draft, which gets the name only once it is on the disk."""
+    """Yield a draft that is renamed to `path` once complete, since half a file would pass for a whole one."""
     shown = one_line(str(path))
     # A supervisor's SIGTERM should clean up as Ctrl-C does.
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

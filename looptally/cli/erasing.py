@@ -20,6 +20,7 @@ from looptally.display.text import counted, one_line
 from mapping.filter.checks import opaque_id
 from mapping.filter.names import person_digest
 from mapping.model import keys
+from mapping.model.durations import DAY, SECOND
 from mapping.model.errors import UserError
 from storage.errors import StoreError
 from storage.reports.time_ranges import age_in_seconds, moment
@@ -27,13 +28,12 @@ from storage.store import Erased, KeptName, StoreUpkeep
 
 _SCRUB_TRIES = 3
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_DAY = 86_400 * 10**9
-_DOUBTFUL_GAP = 30 * _DAY
+_DOUBTFUL_GAP = 30 * DAY
 _SESSION_HELP = "Its id, or the first 8 characters. It can be repeated."
 _PERSON_HELP = "A digest, or with --person-key-file an address. It can be repeated."
 _LABEL_HELP = "Such as team.id=payments. It can be repeated."
 
-# No variable or setting agrees to these, since one that was meant for `setup` would then erase unasked.
+# Here --yes has no variable or setting, since one that was meant for `setup` would then erase unasked.
 _CONSENT = several(flag("dry-run", "Only say what would go."), flag("yes", "Do not ask.", "-y", envvar=None))
 
 
@@ -54,21 +54,21 @@ def prune(older_than: str, tz: str | None, db: str | None, realm: Sequence[str],
       looptally prune --older-than 90d --yes
     """
     if config.setting("realm") and not realm:
-        # Whoever counts on it would lose the old records of every other realm.
+        # A user who counts on that setting would lose the old records of every other realm.
         raise UserError(
             "LOOPTALLY_REALM, or `realm` in the settings, limits only reports; give --realm, or unset it to prune all"
         )
     announced_range(realms=realm)
     now, zone, is_date = time.time_ns(), zone_of(tz), _DATE.fullmatch(older_than)
-    before = _midnight(older_than, zone) if is_date else now - age_in_seconds(older_than, "--older-than") * 10**9
+    before = _midnight(older_than, zone) if is_date else now - age_in_seconds(older_than, "--older-than") * SECOND
     before = min(max(0, before), now)
-    local = datetime.fromtimestamp(before // 10**9, zone)
+    local = datetime.fromtimestamp(before // SECOND, zone)
     subject = f"from before {local:%Y-%m-%d %H:%M} ({zone.key})"
     with open_store(db, realm) as store:
         known = store.last_known_time(now, counting_writes=True) or now
         if yes and not dry_run and not is_date and now - known > _DOUBTFUL_GAP:
             raise UserError(
-                f"the clock is {(now - known) // _DAY:,} days past all that the store knows, so nothing was removed;"
+                f"the clock is {(now - known) // DAY:,} days past all that the store knows, so nothing was removed;"
                 f" if it is right, give the date: --older-than {local:%Y-%m-%d}"
             )
         _erase(store, partial(store.prune, before, realm), subject, dry_run=dry_run, yes=yes)
@@ -120,9 +120,9 @@ def forget(
     subjects.update((_label(given), f"with the label {one_line(given)}") for given in label)
     announced_range(realms=realm)
     with open_store(db, realm) as store:
-        # Else a session that was missed would be unknown here, and the next report would import it.
+        # A session that is not imported yet would be unknown here, and the next report would import it.
         import_what_is_new(store, db)
-        # All are looked up first, so that a misspelt one stops the command before anything is removed.
+        # All sessions are looked up first, so that a misspelt id stops the command before anything is removed.
         for whole_id in (_whole_id(store, given, realm) for given in session):
             subjects[whole_id] = f"of session {whole_id}"
         for forgotten, subject in subjects.items():
@@ -143,22 +143,22 @@ def _whole_id(store: StoreUpkeep, given: str, realms: Sequence[str]) -> str:
 
 
 def _erase(store: StoreUpkeep, erase: Callable[..., Erased], subject: str, *, dry_run: bool, yes: bool) -> None:
-    doomed = erase(dry_run=True)
-    if not doomed.records and not doomed.points:
+    found = erase(dry_run=True)
+    if not found.records and not found.points:
         if not dry_run:
-            # An earlier run may have been interrupted between the rows and their bytes.
+            # An earlier run may have deleted the rows, and been interrupted before wiping their bytes.
             _scrub(store, subject)
         print(f"The store holds nothing {subject}.")
         return
     for copy in store.damaged_copies():
         print(f"Erasing also deletes {one_line(str(copy))}, a copy of the store from before a repair.")
     if dry_run:
-        print(f"Would remove {_amounts(doomed)} {subject}.")
+        print(f"Would remove {_amounts(found)} {subject}.")
         return
     if not yes:
         if not sys.stdin.isatty():
-            raise UserError(f"this would remove {_amounts(doomed)}, and there is no terminal to ask on; add --yes")
-        print(f"This removes {_amounts(doomed)} {subject}.\nStore: {store.location}")
+            raise UserError(f"this would remove {_amounts(found)}, and there is no terminal to ask on; add --yes")
+        print(f"This removes {_amounts(found)} {subject}.\nStore: {store.location}")
         if not click.confirm("It cannot be undone. Go on?"):
             print("Nothing was removed.")
             sys.exit(1)

@@ -30,6 +30,8 @@ from storage.prices.lists import PriceList
 from storage.reports.parameters import Range
 
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
+_NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
+_STANDARD_INPUT = Path("-")
 
 
 @command(
@@ -77,9 +79,6 @@ def import_(
         sys.exit(1)
 
 
-_NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
-
-
 def _import_transcripts(
     location: str, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
 ) -> None:
@@ -99,10 +98,10 @@ def _import_transcripts(
         for realm, own in by_realm.items():
             if realm != (chosen_realm or DEFAULT_REALM):
                 print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
-            order = ImportOptions(realm, keep, wanted.start, wanted.end)
-            changed = to_be_read(store, order, own)
+            options = ImportOptions(realm, keep, wanted.start, wanted.end)
+            changed = to_be_read(store, options, own)
             with progress_bar(sum(transcript.size for transcript in changed)) as advance:
-                report.add(import_all(store, order, changed, advance))
+                report.add(import_all(store, options, changed, advance))
         store.catch_up(list(by_realm), seconds=60)
         _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until))
         if report.records_added and not keep.kinds:
@@ -135,9 +134,6 @@ def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool) ->
     else:
         print(f"Nothing new in {counted(found, 'transcript')}.")
     _tell_erased(report.dropped)
-
-
-_STANDARD_INPUT = Path("-")
 
 
 def _import_files(

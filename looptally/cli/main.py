@@ -15,7 +15,7 @@ from click.shell_completion import get_completion_class
 from mapping.model.errors import UserError
 from receiver.tuning import collect_garbage_rarely
 
-# Each panel of the help, and in it the module of each command. The first panel's commands are described.
+# The panels of the help, with the module of each command. The help describes only the first panel's commands.
 _PANELS = {
     "Get started": {
         "setup": "setup",
@@ -38,7 +38,7 @@ _MODULES = {name: module for modules in _PANELS.values() for name, module in mod
 
 
 class _LazyGroup(click.Group):
-    """A command's module is loaded only to run or to describe it."""
+    """A command's module is loaded only to run or to describe that command."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -73,7 +73,7 @@ def looptally(ctx: click.Context, install_completion: bool, show_completion: boo
     """What each Claude Code turn cost, why it was slow and what failed. No prompt or command is ever stored."""
     collect_garbage_rarely()
     if install_completion or show_completion:
-        print(install(ctx.command) if install_completion else script_for(ctx.command))
+        print(_install_completion(ctx.command) if install_completion else _completion_script(ctx.command))
         ctx.exit()
     if ctx.invoked_subcommand is None:
         print(ctx.get_help())
@@ -84,7 +84,7 @@ def main() -> None:
         # On Windows a pipe would get a code page that has no ≥.
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     if sys.argv[1:2] in (["serve"], ["demo"], ["doctor"]):
-        # gRPC's own lines would break the one-line messages and the JSON logs. It reads this as it is loaded.
+        # gRPC's own lines would break the one-line messages and the JSON logs. gRPC reads this on import.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         looptally(prog_name="looptally", windows_expand_args=False)
@@ -93,15 +93,15 @@ def main() -> None:
         sys.exit(1)
 
 
-class _Place(NamedTuple):
+class _CompletionFiles(NamedTuple):
     script: str
-    start_up_file: str | None  # which has to load the script
+    start_up_file: str | None  # the file that has to load the script, unless the shell finds the script
 
 
-_PLACES = {
-    "bash": _Place(".bash_completions/looptally.sh", ".bashrc"),
-    "zsh": _Place(".zfunc/_looptally", ".zshrc"),
-    "fish": _Place(".config/fish/completions/looptally.fish", None),
+_COMPLETION_FILES = {
+    "bash": _CompletionFiles(".bash_completions/looptally.sh", ".bashrc"),
+    "zsh": _CompletionFiles(".zfunc/_looptally", ".zshrc"),
+    "fish": _CompletionFiles(".config/fish/completions/looptally.fish", None),
 }
 
 
@@ -109,16 +109,16 @@ def _shell() -> str:
     return Path(os.environ.get("SHELL") or ("powershell" if os.name == "nt" else "")).name.replace("pwsh", "powershell")
 
 
-def script_for(program: click.Command) -> str:
+def _completion_script(program: click.Command) -> str:
     if (completion := get_completion_class(_shell())) is None:
         raise UserError("completion works in bash, zsh, fish and PowerShell; set SHELL to one of them")
     return completion(program, {}, "looptally", "_LOOPTALLY_COMPLETE").source()
 
 
-def install(program: click.Command) -> str:
-    """Return what to tell the user."""
-    script = script_for(program)
-    if (place := _PLACES.get(_shell())) is None:
+def _install_completion(program: click.Command) -> str:
+    """Write the completion script where the user's shell loads it, and return what to tell the user."""
+    script = _completion_script(program)
+    if (place := _COMPLETION_FILES.get(_shell())) is None:
         return "Add this line to your $PROFILE: looptally --show-completion | Out-String | Invoke-Expression"
     path = Path.home() / place.script
     try:

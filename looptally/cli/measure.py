@@ -25,7 +25,7 @@ _DB_HELP = "Also add the command's records to this store: a SQLite file or a pos
 @command(
     click.argument("words", metavar="COMMAND...", nargs=-1, required=True),
     option("summary", _SUMMARY_HELP, "FILE", "summary_file", type=PATH),
-    # With a variable of its own, the store in the settings file is not written to unasked.
+    # The option has its own variable, so that the store in the settings file is not written to unasked.
     option("db", _DB_HELP, "PATH_OR_URL", envvar="LOOPTALLY_MEASURE_DB"),
     EVENTS_ONLY,
     KEPT_NAMES,
@@ -81,7 +81,7 @@ def measure(
 
 @contextmanager
 def _only_a_warning(consequence: str) -> Iterator[None]:
-    """No fault of ours may stop the command, or change its exit code."""
+    """Turn any error into a warning, since measuring must not stop the command or change its exit code."""
     try:
         yield
     except Exception as error:

@@ -55,7 +55,7 @@ ZONE = option("tz", "Such as Europe/Berlin. Default: the local zone.", "ZONE")
 
 
 def period(prefix: str = "LOOPTALLY_") -> Decorator:
-    """A command that moves or removes data has variables of its own, so that one meant for reports never narrows it."""
+    """A command that moves or removes data has its own `prefix`, so that a report's variable never limits it."""
     since = "From then on: 7d, monday, week, month, 2026-11, a date, a time or all."
     return several(
         option("since", since, "WHEN", envvar=f"{prefix}SINCE"),
@@ -96,7 +96,7 @@ def zone_of(name: str | None) -> ZoneInfo:
 
 
 def query_of(kind: type[Q], options: Mapping[str, Any]) -> Q:
-    """Options that were not given are left out. An error names the option."""
+    """Make a query of the options that were given. An error names the option."""
     given = {name: list(value) if isinstance(value, tuple) else value for name, value in options.items()}
     values = {name: value for name, value in given.items() if value not in (None, [])}
     if "tz" in kind.parameters() and "tz" not in values:

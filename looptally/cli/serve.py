@@ -69,7 +69,7 @@ def serve(**options: Any) -> None:
       looptally serve --history --keep project --retain 90d
       looptally serve --host 0.0.0.0 --ingest-token-file senders.txt
     """
-    # Loaded late, since the list of commands would wait for it.
+    # Loaded late, since the list of commands would otherwise wait for these modules.
     from looptally.server import running
 
     given = SimpleNamespace(**options)
@@ -111,7 +111,7 @@ def _headers(given: Sequence[str]) -> dict[str, str]:
     return headers
 
 
-# With a variable of its own first, the settings file's `http-port` stays the receiver's.
+# The first variable names the key in the settings file, so the file's `http-port` does not apply to the demo.
 _PORT_VARIABLES = ["LOOPTALLY_DEMO_HTTP_PORT", "LOOPTALLY_HTTP_PORT"]
 
 
@@ -126,7 +126,7 @@ def demo(http_port: int) -> None:
       looptally demo --http-port 8000
     """
 
-    # Loaded late, since the list of commands would wait for it.
+    # Loaded late, since the list of commands would otherwise wait for these modules.
     from looptally.demo.feed import KEEP, Feed
     from looptally.server import running
 

@@ -23,6 +23,8 @@ from storage.reports.parameters import SessionsQuery
 from storage.reports.totals import Totals
 from storage.store import Store, store_exists
 
+_IDS_PER_QUERY = 250  # leaves room in a page for sessions that several realms hold
+
 
 @command(LIMIT, ZONE, OUTPUT, CLAUDE_DIR, DB)
 def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | None, db: str | None) -> None:
@@ -38,7 +40,7 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
     folder = claude_folder(claude_dir)
     listing = list_sessions(folder, limit or (TABLE_LIMIT if output == "table" else None))
     try:
-        totals = stored_totals(store_location(db), [session.id for session in listing.sessions])
+        totals = _stored_totals(store_location(db), [session.id for session in listing.sessions])
     except UserError as error:
         totals = {}
         warn(f"no totals: {error}")
@@ -98,10 +100,7 @@ def resume(session_id: str, print_only: bool, claude_dir: Path | None) -> None:
     become_client(program, arguments, {**os.environ, **variables, "PWD": directory})
 
 
-_IDS_PER_QUERY = 250  # leaves room in a page for sessions that several realms hold
-
-
-def stored_totals(location: str, session_ids: list[str]) -> dict[str, Totals]:
+def _stored_totals(location: str, session_ids: list[str]) -> dict[str, Totals]:
     """Sessions that the store does not know are left out. A missing store is not created."""
     if not session_ids or not store_exists(location):
         return {}
@@ -114,5 +113,5 @@ def stored_totals(location: str, session_ids: list[str]) -> dict[str, Totals]:
             found += answers.ask(
                 reports.SESSIONS, SessionsQuery(session=session_ids[start : start + _IDS_PER_QUERY], limit=1000)
             )["items"]
-    # Realms never join, so a session that several hold would count twice in a sum. The fullest stands for it.
+    # A session that several realms hold would count twice in a sum, so the realm with the most requests is used.
     return {item["id"]: item["totals"] for item in sorted(found, key=lambda item: item["totals"]["requests"])}

@@ -65,7 +65,7 @@ def setup(
       looptally setup --yes --no-service --keep none
       looptally setup --undo
     """
-    # Loaded late, since the list of commands would wait for them.
+    # Loaded late, since the list of commands would otherwise wait for these modules.
     from looptally.setup import plan
     from looptally.setup.ports import usable_port
 
@@ -90,7 +90,7 @@ def setup(
         tokens=plan.new_tokens(),
     )
     _check(choices)
-    # The service needs the settings, and the rest is of no use without a store. They fail each on their own.
+    # The later steps need the store and the settings, so a failure of the first two ends the set-up.
     first = [plan.SetupStep("History", _history_text(choices), lambda: _import(choices)), plan.settings_step(choices)]
     rest = [plan.service_step(choices), plan.connection_step(choices), plan.status_line_step(choices)]
     _propose([*first, *rest], yes)
@@ -104,7 +104,7 @@ def setup(
 
 
 def _check(choices: "Choices") -> None:
-    """Refuse now what would be remembered, and then keep the service from starting or from finding anything."""
+    """Refuse choices that, once saved, would keep the service from starting or from finding transcripts."""
     if choices.http_port == choices.grpc_port:
         raise UserError("--http-port and --grpc-port must differ")
     if choices.names_folder and not choices.claude_folder.is_dir():
@@ -167,7 +167,7 @@ def _went_well(step: "SetupStep") -> bool:
 
 
 def _row(step: "SetupStep", text: str, style: str) -> list[TextLine]:
-    """A path stays whole, so that it can be copied."""
+    """Words are never split, so that a path can be copied."""
     return paragraph(one_line(text), style, Styled(f"  {step.title:{_TITLE_WIDTH}}", "bold"), split_words=False)
 
 

@@ -30,7 +30,7 @@ from storage.store import Store, StoreReader
 
 @contextmanager
 def open_store(db: str | None, realms: Sequence[str] = (), *, only_reading: bool = False) -> Iterator[Store]:
-    """Never creates one. A misspelt realm is an error, since it would look like an empty one."""
+    """Open an existing store. A misspelt realm is an error, since that would look like an empty realm."""
     with Store(store_location(db), create=False, only_reading=only_reading) as store:
         known = store.realms()
         if unknown := [realm for realm in realms if realm not in known]:
@@ -39,7 +39,7 @@ def open_store(db: str | None, realms: Sequence[str] = (), *, only_reading: bool
 
 
 def import_what_is_new(store: Store, db: str | None) -> None:
-    """It does nothing to a store that `setup` did not make."""
+    """Import new transcripts, if this is the store that `setup` made."""
     catch_up(store, store_location(db), progress_bar)
 
 
@@ -85,7 +85,7 @@ class Source:
     def selection(
         self, kind: type[Q], reader: Reader, /, *, session: Sequence[str], model: Sequence[str], **rest: Any
     ) -> Q:
-        """It takes sessions and models as tables show them: by the start of the id, and without `claude-`."""
+        """Make a query from names as tables show them: a session's id cut short, and a model without `claude-`."""
         if any(map(START_OF_UUID.fullmatch, session)):
             groups = reader.ask(reports.USAGE, self.query(UsageQuery, group_by=["session"]))["groups"]
             known = [id for group in groups if (id := group["key"]["session"])]

@@ -9,6 +9,7 @@ from random import Random
 from looptally.demo.sessions import DemoSession, coming_turns, past_sessions
 from looptally.demo.telemetry import OtlpRecord, TurnTelemetry, exports, write_transcript
 from mapping.filter.names import Keep
+from mapping.model.durations import MILLISECOND
 from receiver.otlp.ingest import to_delivery
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportOptions, TranscriptImport
@@ -80,6 +81,6 @@ def _with_mishaps(records: list[OtlpRecord]) -> list[OtlpRecord]:
     lost = next(sent for sent in records if sent.record.get("body") == {"stringValue": "claude_code.tool_decision"})
     spans = [sent for sent in records if sent.signal == "traces"]
     waits = [sent for sent in spans if sent.record["name"].endswith("blocked_on_user")]
-    later = str(int(waits[0].record["endTimeUnixNano"]) + 250 * 10**6)
+    later = str(int(waits[0].record["endTimeUnixNano"]) + 250 * MILLISECOND)
     variant = waits[0]._replace(record=waits[0].record | {"endTimeUnixNano": later})
     return [*(sent for sent in records if sent is not lost), *waits[1:], variant]

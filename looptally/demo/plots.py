@@ -12,7 +12,7 @@ class PlannedToolCall(NamedTuple):
     agent: str | None = None
     steps: tuple["PlannedRequest", ...] = ()  # the subagent's
     in_background: bool = False
-    result_tokens: int | None = None  # else it is drawn
+    result_tokens: int | None = None  # None is a random size
 
 
 class PlannedRequest(NamedTuple):
@@ -28,7 +28,7 @@ class Plot(NamedTuple):
     prompt: str
     steps: tuple[PlannedRequest, ...]
     command: str | None = None
-    model: str | None = None  # the user switches to it first
+    model: str | None = None  # the user switches to this model first
 
 
 CHORES = (Plot("/compact", (PlannedRequest(38),), "compact"), Plot("/model", (), "model"), Plot("/cost", (), "cost"))
@@ -46,6 +46,7 @@ _SEARCH = (
     PlannedRequest(3.4, (PlannedToolCall("Read"),)),
     PlannedRequest(6.1),
 )
+_CHECK = (PlannedRequest(2.6, (PlannedToolCall("Bash", 11),)), PlannedRequest(3))
 # One turn with everything that the waterfall can show.
 SHOWPIECE = Plot(
     "The checkout test is flaky, find the race and fix it",
@@ -55,17 +56,7 @@ SHOWPIECE = Plot(
         PlannedRequest(6.8, (PlannedToolCall("Edit", 0.1),), retries=2),
         PlannedRequest(2.9, (PlannedToolCall("Bash", wait=47, outcome="denied"),)),
         PlannedRequest(3.6, (PlannedToolCall("Bash", 9.4, wait=14),)),
-        PlannedRequest(
-            2.4,
-            (
-                PlannedToolCall(
-                    "Agent",
-                    agent="general-purpose",
-                    in_background=True,
-                    steps=(PlannedRequest(2.6, (PlannedToolCall("Bash", 11),)), PlannedRequest(3)),
-                ),
-            ),
-        ),
+        PlannedRequest(2.4, (PlannedToolCall("Agent", agent="general-purpose", in_background=True, steps=_CHECK),)),
         PlannedRequest(4.7),
     ),
 )

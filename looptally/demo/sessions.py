@@ -29,6 +29,12 @@ _SUMMARY_TOKENS = 3500
 _SHARED_PREFIX_TOKENS = 11_000
 
 Sources = Literal["live", "events", "history", "both"]
+_DAYS = 14
+_OLD_VERSION, _NEW_VERSION = "2.1.351", "2.1.358"
+_START_HOURS = (9, 11, 14, 16)
+_LATEST_SESSION_SECONDS = 3600
+# By the session's place in the calendar, counted from the newest.
+_OTHER_SOURCES: dict[int, Sources] = {2: "both", 7: "events", 8: "both", 19: "history", 23: "events"}
 
 
 class DemoTokens(NamedTuple):
@@ -152,11 +158,8 @@ class DemoSession:
         read = thread.cached if is_warm else min(thread.context, _SHARED_PREFIX_TOKENS)
         tokens = DemoTokens(3, read, thread.context - read, round(step.seconds * self.rng.uniform(45, 70)))
         results = sum(use.result_tokens or round(self.rng.lognormvariate(6.9, 0.9)) for use in step.uses)
-        thread.cached, thread.context, thread.last_request = (
-            thread.context,
-            thread.context + tokens.output + results,
-            now,
-        )
+        thread.cached, thread.last_request = thread.context, now
+        thread.context += tokens.output + results
         return tokens
 
     def _tool(self, use: PlannedToolCall, start: float) -> DemoToolCall:
@@ -174,20 +177,12 @@ class DemoSession:
         return f"{prefix}_01{self.rng.getrandbits(88):022x}"
 
 
-_DAYS = 14
-_VERSIONS = ("2.1.351", "2.1.358")
-_START_HOURS = (9, 11, 14, 16)
-_LATEST_SESSION_SECONDS = 3600
-# By the session's place in the calendar, counted from the newest.
-_OTHER_SOURCES: dict[int, Sources] = {2: "both", 7: "events", 8: "both", 19: "history", 23: "events"}
-
-
 def past_sessions(rng: Random, now: float) -> list[DemoSession]:
-    """The last has just ended, whatever the day and hour, so that today is never empty."""
+    """The last session has just ended, whatever the day and hour, so that today is never empty."""
     starts = [start for start in _starts(rng, now) if start < now - 3 * _LATEST_SESSION_SECONDS]
     sessions = []
     for at, (start, topic) in enumerate(zip(starts, cycle(rng.sample(TOPICS, len(TOPICS))))):
-        version = _VERSIONS[start > now - 5 * 86_400]
+        version = _NEW_VERSION if start > now - 5 * 86_400 else _OLD_VERSION
         sources = _OTHER_SOURCES.get(len(starts) - at, "live")
         session = DemoSession(
             rng, topic, rng.choice((OPUS, OPUS, SONNET)), version, sources, _project(topic, start, now)
@@ -208,7 +203,7 @@ def _project(topic: Topic, start: float, now: float) -> Project:
 def _long_session(rng: Random, now: float) -> DemoSession:
     prompts = ("Plan the split", "Move the order lines", "Backfill in batches", "Update the queries", "Write it up")
     topic, start = Topic("storefront", "Split the orders table", prompts), now - 30 * 3600
-    session = DemoSession(rng, topic, OPUS, _VERSIONS[-1], project=_project(topic, start, now))
+    session = DemoSession(rng, topic, OPUS, _NEW_VERSION, project=_project(topic, start, now))
     for plot, pause in zip(marathon(rng, prompts), (90, 840, 1300, 660, 5400, 45, 0), strict=True):
         start = session.play(plot, start).end + pause
     return session
@@ -232,7 +227,7 @@ def _starts(rng: Random, now: float) -> Iterator[float]:
 def _latest_session(rng: Random, now: float) -> DemoSession:
     prompts = ("Which tests failed this week?", "Run the checkout tests twenty times")
     topic = Topic("storefront", "Flaky checkout test", prompts)
-    session = DemoSession(rng, topic, OPUS, _VERSIONS[-1], project=_project(topic, now, now))
+    session = DemoSession(rng, topic, OPUS, _NEW_VERSION, project=_project(topic, now, now))
     plots = (random_plot(rng, prompts[0], 3), CHORES[0], CHORES[1], random_plot(rng, prompts[1], 2))
     for at, plot in enumerate(plots):
         session.play(plot, now - _LATEST_SESSION_SECONDS + 700 * at)
@@ -244,7 +239,7 @@ def coming_turns(rng: Random, now: float) -> Iterator[tuple[DemoSession, DemoTur
     """Yield turns without end, each starting as the one before ends. The first began a little before `now`."""
     start = now - 40
     while True:
-        session = DemoSession(rng, rng.choice(TOPICS), SONNET, _VERSIONS[-1])
+        session = DemoSession(rng, rng.choice(TOPICS), SONNET, _NEW_VERSION)
         for prompt in session.topic.prompts:
             turn = session.play(random_plot(rng, prompt, 14), start)
             yield session, turn

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from looptally.demo.sessions import DemoRequest, DemoSession, DemoToolCall, DemoTurn, with_subagents
+from mapping.canonical import rfc3339
 from mapping.model import keys
+from mapping.model.durations import MILLISECOND
 from receiver.otlp.encoding import SIGNALS, Signal
 from receiver.otlp.ingest import Export
 from receiver.otlp.json import JSON
@@ -24,12 +25,20 @@ _FRAMES = {
 }
 _TOKEN_KEYS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "output_tokens")
 _COUNTER_TYPES = ("input", "cacheRead", "cacheCreation", "output")
+_USAGE_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 
 class OtlpRecord(NamedTuple):
     time: float  # a span leaves when it ends
     signal: Signal
     record: Values
+
+
+class _DemoEvent(NamedTuple):
+    time: float
+    name: str
+    span_id: str
+    values: Values
 
 
 def exports(session: DemoSession, records: Iterable[OtlpRecord]) -> Iterator[Export]:
@@ -51,16 +60,16 @@ class TurnTelemetry:
         self._session, self._turn = session, turn
         self._trace = session.rng.randbytes(16).hex()
         self._spans: list[OtlpRecord] = []
-        self._events: list[tuple[float, str, str, Values]] = []
+        self._events: list[_DemoEvent] = []
         root = self._span("interaction", "", turn.start, turn.end, {"user_prompt_length": len(turn.plot.prompt)})
         command = {"command_name": turn.plot.command, "command_source": turn.plot.command and "builtin"}
-        self._events.append((turn.start, "user_prompt", root, {"message.uuid": turn.line_id, **command}))
+        self._events.append(_DemoEvent(turn.start, "user_prompt", root, {"message.uuid": turn.line_id, **command}))
         self._requests(turn.requests, root)
         if turn.hook_seconds:
             hook = {"hook_event": "Stop", "total_duration_ms": round(turn.hook_seconds * 1000)}
-            self._events.append((turn.end, "hook_execution_complete", root, hook))
+            self._events.append(_DemoEvent(turn.end, "hook_execution_complete", root, hook))
         spans = [] if session.sources == "events" else self._spans
-        events = [self._event(*event) for event in sorted(self._events, key=lambda event: event[0])]
+        events = [self._event(*event) for event in sorted(self._events, key=lambda event: event.time)]
         self.records = sorted([*spans, *events, *self._counters()], key=lambda sent: sent.time)
 
     def _requests(self, requests: list[DemoRequest], parent: str) -> None:
@@ -85,7 +94,7 @@ class TurnTelemetry:
                 for n, at in enumerate(request.attempts, 1)
             ]
             name = "api_request" if request.tokens else "api_error"
-            self._events.append((request.end, name, parent, values | {"query_source": thread.source}))
+            self._events.append(_DemoEvent(request.end, name, parent, values | {"query_source": thread.source}))
             for tool in request.tools:
                 self._tool(tool, request, parent)
 
@@ -96,13 +105,15 @@ class TurnTelemetry:
         source = "user_reject" if is_denied else "user_temporary" if use.wait else "config"
         decision = {"decision": "reject" if is_denied else "accept", "source": source}
         wait = self._span("tool.blocked_on_user", wrapper, tool.start, tool.decided, decision)
-        self._events.append((tool.decided, "tool_decision", wait, named | decision | {"request_id": request.id}))
+        self._events.append(
+            _DemoEvent(tool.decided, "tool_decision", wait, named | decision | {"request_id": request.id})
+        )
         if is_denied:
             return
         error = None if use.outcome == "success" else "ShellError" if use.tool == "Bash" else "Error"
         result = {"success": not error, "duration_ms": round((tool.end - tool.decided) * 1000)}
         execution = self._span("tool.execution", wrapper, tool.decided, tool.end, result | {"error_class": error})
-        self._events.append((tool.end, "tool_result", wrapper, named | result | {"error_type": error}))
+        self._events.append(_DemoEvent(tool.end, "tool_result", wrapper, named | result | {"error_type": error}))
         self._requests(tool.requests, execution)
 
     def _span(self, name: str, parent: str, start: float, end: float, values: Values) -> str:
@@ -169,13 +180,9 @@ def _attributes(values: Values) -> list[Values]:
     return [{"key": key, "value": {_KINDS[type(value)]: value}} for key, value in values.items() if value is not None]
 
 
-JsonLine = dict[str, Any]
-_USAGE_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-
-
 def write_transcript(claude_folder: Path, session: DemoSession) -> None:
     """A session that is not imported gets only its title and prompts, which the pages show."""
-    lines: list[JsonLine] = []
+    lines: list[Values] = []
     for turn in session.turns:
         prompt = {"message": {"role": "user", "content": turn.plot.prompt}, "promptId": turn.prompt_id}
         lines.append(_line(session, "user", turn.start, None) | prompt | {"uuid": turn.line_id})
@@ -187,7 +194,7 @@ def write_transcript(claude_folder: Path, session: DemoSession) -> None:
     path.write_bytes(msgspec.json.Encoder().encode_lines(lines))
 
 
-def _work(session: DemoSession, requests: list[DemoRequest]) -> Iterator[JsonLine]:
+def _work(session: DemoSession, requests: list[DemoRequest]) -> Iterator[Values]:
     for request in requests:
         agent = request.thread.agent_id
         line = _line(session, "assistant", request.end, agent) | {"requestId": request.id}
@@ -212,11 +219,11 @@ def _work(session: DemoSession, requests: list[DemoRequest]) -> Iterator[JsonLin
             }
 
 
-def _line(session: DemoSession, type: str, time: float, agent: str | None) -> JsonLine:
+def _line(session: DemoSession, type: str, time: float, agent: str | None) -> Values:
     return {
         "type": type,
         "uuid": session.new_id(),
-        "timestamp": datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "timestamp": rfc3339(int(time * 1000) * MILLISECOND),
         "sessionId": session.id,
         "version": session.version,
         "entrypoint": "cli",

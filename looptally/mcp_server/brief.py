@@ -1,5 +1,6 @@
 """Writes any report's answer in few tokens: a line for each figure or group of them, and a table for each list."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -21,7 +22,7 @@ MOST_CHARACTERS: Final = 8000
 _MOST_IN_A_CELL = 5
 _BLANK = "-"
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
-# What another field repeats, or only a program can use.
+# Fields that repeat another field, or that only a program can use.
 _NOISE = ("time_ms", "after_ms", "untimed_loops", "prompt_line_id", "sources", "tool_call_id", "next_cursor")
 # A model loses its place in a wide table, and can ask for one row's details.
 _DETAILS = re.compile(
@@ -29,9 +30,13 @@ _DETAILS = re.compile(
     r"|time\.(other|\w*loops|tool_includes_wait)|client_version"
 )
 _AMOUNT = re.compile(r"\d+\.\d+")
-# Their fields explain themselves.
+# The fields of these objects are clear without the object's name as a prefix.
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
+_LISTED = 5
+_CONTEXT_POINTS = 20
+_WINDOW_FIELDS = ("used_percent", "reported_time", "reset_time", "percent_an_hour", "percent_at_reset", "runs_out_time")
+_CALL_FIELDS = ("time", "model", "query_source", "outcome", "error_type", "status_code", "duration_ms")
 
 
 def brief(answer: Mapping[str, Any], zone: ZoneInfo, rows: int = MOST_ROWS) -> str:
@@ -118,11 +123,8 @@ def _below(prefix: str, name: str) -> str:
     return prefix if name in _WRAPPERS else f"{prefix}{name}."
 
 
-_LISTED = 5
-_CONTEXT_POINTS = 20
-
-
 def with_emphasis(report: reports.Report[Any, Any], answer: Any) -> Mapping[str, Any]:
+    """Put first what matters most in the answers that are too long to give whole."""
     return _RULES.get(report.route, dict)(answer)
 
 
@@ -133,12 +135,12 @@ def _of_loop(loop: LoopDetail) -> Mapping[str, Any]:
         "summary": " ".join(explanation(loop)),
         **{name: value for name, value in loop.items() if name not in ("spans", "events", "calls", "tool_calls")},
         "failed_or_costliest_requests": [
-            _only(call, "time model query_source outcome error_type status_code duration_ms tokens cost")
+            _only(call, *_CALL_FIELDS, "tokens", "cost")
             | {"cache_rebuild": call["cache_rebuild"] and call["cache_rebuild"]["reason"]}
             for call in calls[:_LISTED]
         ],
         "failed_or_slowest_tool_calls": [
-            _only(tool, "time name mcp outcome error_type execution_ms")
+            _only(tool, "time", "name", "mcp", "outcome", "error_type", "execution_ms")
             | {"permission_wait_ms": tool["permission_wait"] and tool["permission_wait"]["duration_ms"]}
             for tool in tools[:_LISTED]
         ],
@@ -156,13 +158,13 @@ def _of_usage(usage: Usage) -> Mapping[str, Any]:
     splits_loops = groups and not WITHIN_LOOPS.isdisjoint(groups[0]["key"])
     return {
         **usage,
-        "groups": [_only(each, "key totals cache_read_ratio") for each in groups] if splits_loops else groups,
+        "groups": [_only(each, "key", "totals", "cache_read_ratio") for each in groups] if splits_loops else groups,
     }
 
 
 def _of_context(context: SessionContext) -> Mapping[str, Any]:
     latest_first = context["points"][::-1]
-    step = -(-len(latest_first) // _CONTEXT_POINTS)
+    step = math.ceil(len(latest_first) / _CONTEXT_POINTS)
     kept = [
         each for at, each in enumerate(latest_first) if at % step == 0 or each["cache_rebuild"] or each["compacted"]
     ]
@@ -170,23 +172,24 @@ def _of_context(context: SessionContext) -> Mapping[str, Any]:
 
 
 def _of_limits(limits: Limits) -> Mapping[str, Any]:
-    def cost_of(each: Mapping[str, Any], names: str) -> dict[str, Any]:
-        return _only(each, names) | {"totals": _only(each["totals"], "requests cost bound")}
+    def cost_of(each: Mapping[str, Any], *names: str) -> dict[str, Any]:
+        return _only(each, *names) | {"totals": _only(each["totals"], "requests", "cost", "bound")}
 
     windows = {
         window["name"]: {
-            **cost_of(window, "used_percent reported_time reset_time percent_an_hour percent_at_reset runs_out_time"),
-            "projects": [cost_of(each, "project share") for each in window["projects"] if each["project"]],
-            "costliest_loops": [cost_of(each, "id first_seen names") for each in window["loops"]],
+            **cost_of(window, *_WINDOW_FIELDS),
+            "projects": [cost_of(each, "project", "share") for each in window["projects"] if each["project"]],
+            "costliest_loops": [cost_of(each, "id", "first_seen", "names") for each in window["loops"]],
         }
         for window in limits["windows"]
     }
     return {
         "note": None if windows else "No percentage of a limit is known. Blocks only approximate the plan's windows.",
         **windows,
-        "blocks": [] if windows else [cost_of(each, "start_time end_time") for each in limits["blocks"]],
+        "blocks": [] if windows else [cost_of(each, "start_time", "end_time") for each in limits["blocks"]],
         "limit_hits": [
-            _only(hit, "kind time loop_id requests") | {"block_usd_before": hit["totals_before"]["cost"]["usd"]}
+            _only(hit, "kind", "time", "loop_id", "requests")
+            | {"block_usd_before": hit["totals_before"]["cost"]["usd"]}
             for block in limits["limit_hits"]
             for hit in block["hits"]
         ],
@@ -194,8 +197,8 @@ def _of_limits(limits: Limits) -> Mapping[str, Any]:
     }
 
 
-def _only(item: Mapping[str, Any], names: str) -> dict[str, Any]:
-    return {name: item[name] for name in names.split()}
+def _only(item: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: item[name] for name in names}
 
 
 _RULES: Final[dict[str, Callable[[Any], Mapping[str, Any]]]] = {

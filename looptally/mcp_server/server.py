@@ -31,43 +31,9 @@ _TOOL_USE = "claudecode/toolUseId"
 _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
 
-def serve(toolbox: "Toolbox") -> None:
-    async def list_tools(context: ServerRequestContext[Any], parameters: object) -> types.ListToolsResult:
-        tools = [
-            types.Tool(
-                name=name, description=description_of(report), input_schema=schema_of(report), annotations=_READ_ONLY
-            )
-            for name, report in TOOLS.items()
-        ]
-        return types.ListToolsResult(tools=tools)
-
-    async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
-        if call.name not in TOOLS:
-            raise MCPError(types.INVALID_PARAMS, f"there is no such tool; there are {', '.join(TOOLS)}")
-        asker = Asker.here(dict(call.meta or {}).get(_TOOL_USE))
-        try:
-            text = await anyio.to_thread.run_sync(toolbox.answer, call.name, call.arguments or {}, asker)
-        except UserError as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=text)])
-
-    async def run() -> None:
-        server = Server(
-            "looptally",
-            version=own_version(),
-            instructions=_INSTRUCTIONS,
-            on_list_tools=list_tools,
-            on_call_tool=call_tool,
-        )
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-
-    anyio.run(run)
-
-
 AnyReport = reports.Report[Any, Any]
 
-# These are for programs, and for checking the receiver itself.
+# These reports are for programs, and for checking the receiver itself.
 _NOT_FOR_MODELS = (reports.RECORDS, reports.IDENTITY, reports.CONFLICTS, reports.STATUSLINE)
 TOOLS: Final[dict[str, AnyReport]] = {
     report.name: report for report in reports.REPORTS.values() if report not in _NOT_FOR_MODELS
@@ -178,3 +144,37 @@ def _among(fields: Mapping[str, object], values: Mapping[str, object]) -> dict[s
 
 def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def serve(toolbox: Toolbox) -> None:
+    async def list_tools(context: ServerRequestContext[Any], parameters: object) -> types.ListToolsResult:
+        tools = [
+            types.Tool(
+                name=name, description=description_of(report), input_schema=schema_of(report), annotations=_READ_ONLY
+            )
+            for name, report in TOOLS.items()
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
+        if call.name not in TOOLS:
+            raise MCPError(types.INVALID_PARAMS, f"there is no such tool; there are {', '.join(TOOLS)}")
+        asker = Asker.here(dict(call.meta or {}).get(_TOOL_USE))
+        try:
+            text = await anyio.to_thread.run_sync(toolbox.answer, call.name, call.arguments or {}, asker)
+        except UserError as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text)])
+
+    async def run() -> None:
+        server = Server(
+            "looptally",
+            version=own_version(),
+            instructions=_INSTRUCTIONS,
+            on_list_tools=list_tools,
+            on_call_tool=call_tool,
+        )
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(run)

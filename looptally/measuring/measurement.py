@@ -36,10 +36,13 @@ from storage.delivery import DEFAULT_REALM, Delivery
 from storage.store import Store, StoreReader, StoreWriter
 
 _DRAIN_SECONDS = 2
+# A client that is killed loses what it has not sent, which is otherwise five seconds' worth.
+_PROMPT_EXPORTS = {"OTEL_LOGS_EXPORT_INTERVAL": "1000", "OTEL_TRACES_EXPORT_INTERVAL": "1000"}
+_CLIENT_NAMES = ("claude", "claude.exe", "claude.cmd")
 
 
 class RefusalCount:
-    """Kept in memory, since the usual reason for a refusal is that the store cannot be written."""
+    """Counts refused exports in memory, since the usual reason for a refusal is that the store cannot be written."""
 
     count = 0
 
@@ -51,7 +54,7 @@ class RefusalCount:
 
 @contextmanager
 def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
-    """Yield the endpoint. Afterwards, all that was acknowledged is in the store."""
+    """Run a receiver on a free port, and yield its endpoint. Afterwards, all that was acknowledged is in the store."""
     with socket.create_server(("127.0.0.1", 0)) as listener, closing(CommitQueue(store.write, lambda _: None)) as queue:
         config = uvicorn.Config(
             OtlpHttp(Receiver(queue, keep, Access(), refusals)),
@@ -70,11 +73,6 @@ def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterato
         finally:
             server.should_exit = True
             thread.join()
-
-
-# A client that is killed loses what it has not sent, which is otherwise five seconds' worth.
-_PROMPT_EXPORTS = {"OTEL_LOGS_EXPORT_INTERVAL": "1000", "OTEL_TRACES_EXPORT_INTERVAL": "1000"}
-_CLIENT_NAMES = ("claude", "claude.exe", "claude.cmd")
 
 
 def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, events_only: bool) -> Run:
@@ -110,7 +108,7 @@ def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
 
 
 def fill_in(store: StoreWriter, claude_folder: Path, sessions: Set[str], keep: Keep) -> ImportReport:
-    """A resumed session is read whole, since its earlier turns explain the context of the new ones."""
+    """Import the sessions' transcripts whole, since a resumed session's earlier turns explain its context."""
     job = TranscriptImport(store, ImportOptions(DEFAULT_REALM, keep))
     job.run(
         [

@@ -24,10 +24,15 @@ if sys.platform == "win32":
 else:
     _FROM_KEYS = [signal.SIGINT, signal.SIGQUIT]
     _PASSED_ON = [*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2]
+# A client is registered for only some 40 ms longer than its requests take.
+_WATCH_PAUSE_SECONDS = 0.01
+# A client gives its last exports up to five seconds.
+_FLUSH_SECONDS = 5
+_SCAN_PAUSE_SECONDS = 0.05
 
 
 def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Return its exit code. The handlers stay, so that a late signal does not cost the summary."""
+    """Run the command and return its exit code. The handlers stay, so that a late signal spares the summary."""
     process: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -63,14 +68,9 @@ def _keys_reach_the_command() -> bool:
     return False
 
 
-# A client is registered for only some 40 ms longer than its requests take.
-_WATCH_PAUSE_SECONDS = 0.01
-# A client gives its last exports up to five seconds.
-_FLUSH_SECONDS = 5
-_SCAN_PAUSE_SECONDS = 0.05
-
-
 class ClientWatch(BackgroundThread):
+    """Notes the command's clients. Telemetry would miss a nested client, and a client that is killed early."""
+
     def __init__(self, claude_folder: Path) -> None:
         self.sessions: set[str] = set()
         # A process whose parent has ended is no longer below us, but it still has this variable.
@@ -102,13 +102,13 @@ class ClientWatch(BackgroundThread):
                 self._note_ours()
 
     def _note_ours(self) -> int:
-        """Return how many are running."""
+        """Note the sessions of the command's clients, and return how many clients are running."""
         ours = [each for each in running_clients(self._claude_folder) if self._is_ours(each.process)]
         self.sessions.update(each.session for each in ours)
         return len(ours)
 
     def _is_ours(self, process: psutil.Process) -> bool:
-        """Whether it runs, and stems from the command. That is remembered, since it may lose its parents."""
+        """Say whether the process runs and stems from the command. Its origin is remembered, since parents may end."""
         with suppress(psutil.Error):
             if process == self._root or process.create_time() < self._root.create_time():
                 return False

@@ -50,7 +50,7 @@ class SetupStep(NamedTuple):
 class Choices:
     db: str
     claude_folder: Path
-    names_folder: bool  # an option chose it, so other commands could not find it by themselves
+    names_folder: bool  # an option chose the folder, so other commands need it in the settings file
     keep: Keep
     http_port: int
     grpc_port: int
@@ -65,13 +65,13 @@ class Choices:
 
 
 def may_take_usual_ports(claude_folder: Path) -> bool:
-    """Not if the client's telemetry goes to another receiver, which may want them back."""
+    """Leave the usual ports alone if the client's telemetry goes to another receiver, which may need them."""
     # An earlier setup has decided, and remembers any other ports.
     return bool(followed_folders()) or not _other_telemetry(Configuration(claude_folder), [names.DEFAULT_ENDPOINT])
 
 
 def new_tokens() -> dict[str, str]:
-    """Where the receiver cannot tell which user connects, only tokens keep the others out."""
+    """Make tokens where the receiver cannot tell which user connects, unless the settings already decide access."""
     settings = config.read()  # the service sees no variable
     if can_identify_peers() or any(map(settings.get, _ACCESS_KEYS)) or settings.get("no-auth") == "true":
         return {}

@@ -25,13 +25,16 @@ from storage.files import replace_file
 NOTICE = "Written by `looptally setup`, which replaces it. Options go in looptally's settings file."
 STOP_SECONDS = 30
 _MARK = "Written by `looptally setup`"
+_UNIT = "looptally.service"
+_SYSTEMCTL = ("systemctl", "--user")
+_LABEL = "looptally"
 
 
 class Service(ABC):
     manager: ClassVar[str]
     encoding: ClassVar[str] = "utf-8"
     file: Path
-    where_to_look: str  # for why it does not run
+    where_to_look: str  # tells the user where to find out why the service does not run
 
     @abstractmethod
     def is_available(self) -> bool:
@@ -46,11 +49,11 @@ class Service(ABC):
 
     @abstractmethod
     def restart(self) -> None:
-        """Have the manager read `file`, start it at every login, and start it anew now."""
+        """Have the manager read `file`, start the service at every login, and restart the service now."""
 
     @abstractmethod
     def stop(self) -> None:
-        """Stop it, and for later logins too. It is no error if it does not run."""
+        """Stop the service, for later logins too. A service that does not run is no error."""
 
     def is_installed(self) -> bool:
         with suppress(OSError, UnicodeError):
@@ -70,7 +73,7 @@ class Service(ABC):
 
 
 def output_of(*command: str) -> str | None:
-    """Return None if it fails."""
+    """Return the command's output, or None if the command fails."""
     with suppress(UserError):
         return call(*command)
     return None
@@ -90,10 +93,6 @@ def call(*command: str) -> str:
             return done.stdout
         fault = one_line(done.stderr) or f"exit code {done.returncode}"
     raise UserError(f"`{' '.join(command)}` failed: {fault}")
-
-
-_UNIT = "looptally.service"
-_SYSTEMCTL = ("systemctl", "--user")
 
 
 class SystemdService(Service):
@@ -139,7 +138,7 @@ WantedBy=default.target
     def stop(self) -> None:
         if self.is_available():
             output_of(*_SYSTEMCTL, "disable", "--now", _UNIT)
-        # With no manager to ask, the link that starts it at login would stay.
+        # With no manager to ask, the link that starts the service at login would stay.
         replace_file(self.file.parent / "default.target.wants" / _UNIT, None)
 
     def remove(self) -> None:
@@ -151,9 +150,6 @@ def _quoted(word: str) -> str:
     """See "Quoting" in systemd.syntax(7), and "Specifiers" in systemd.unit(5)."""
     escaped = re.sub(r'[\x00-\x1f"\\]', lambda found: f"\\x{ord(found[0]):02x}", word)
     return f'"{escaped.replace("%", "%%")}"'
-
-
-_LABEL = "looptally"
 
 
 class LaunchdService(Service):
@@ -193,7 +189,7 @@ class LaunchdService(Service):
 
     def stop(self) -> None:
         output_of("launchctl", "bootout", f"{self._domain}/{_LABEL}")
-        # That returns before the agent is gone, and until then it cannot be loaded again.
+        # `bootout` returns before the agent is gone, and until then the agent cannot be loaded again.
         deadline = time.monotonic() + STOP_SECONDS
         while self._description() is not None and time.monotonic() < deadline:
             time.sleep(0.2)
@@ -203,6 +199,8 @@ class LaunchdService(Service):
 
 
 class ScheduledTask(Service):
+    """A task that is made from XML and for one user needs no administrator."""
+
     manager = "Task Scheduler"
     encoding = "utf-16"
     where_to_look = "It keeps no log; `looptally serve --history` in a terminal shows the reason."
@@ -221,7 +219,7 @@ class ScheduledTask(Service):
         return (output_of("powershell", "-NoProfile", "-Command", question) or "").strip() == "Running"
 
     def definition(self, arguments: Sequence[str], settings_file: Path) -> str:
-        """A task has no variables of its own, so it finds the settings by the user's. Priority 5 is normal."""
+        """A task cannot set variables, so the user's variables locate the settings file. Priority 5 is normal."""
         windowless_python = Path(sys.executable).with_name("pythonw.exe")
         _, *words = [*as_module(windowless_python), *arguments]
         user = f"<UserId>{escape(self._user)}</UserId>"
@@ -267,10 +265,11 @@ def local_service() -> Service:
 
 
 def own_command() -> list[str]:
+    """Return the command that starts this installation from another program, whose PATH may lack our folder."""
     script = Path(sysconfig.get_path("scripts"), "looptally.exe" if sys.platform == "win32" else "looptally")
     return [script.as_posix()] if script.is_file() else as_module(Path(sys.executable))
 
 
 def as_module(python: Path) -> list[str]:
-    # Without -P, a folder named `storage` where it starts would be imported in place of ours.
+    # Without -P, a folder named `storage` in the current directory would be imported in place of ours.
     return [python.as_posix(), "-P", "-m", "looptally"]

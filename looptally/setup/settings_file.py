@@ -16,7 +16,7 @@ _HEADING = "# Defaults for every looptally command. LOOPTALLY_SOME_NAME is some-
 
 
 def save(choices: Mapping[str, object], usual: Mapping[str, object]) -> None:
-    """A `usual` choice gets no new line. A line that the user wrote keeps its earlier value in a comment."""
+    """A choice that equals the `usual` one gets no new line. A user's line keeps its old value in a comment."""
     with _editing() as document:
         spellings = {config.key_of(key): key for key in document}
         for name, value in choices.items():

@@ -17,12 +17,12 @@ _TIMEOUT_SECONDS = 0.025
 
 
 def run() -> None:
-    """It never fails, since the client would blank the line, and a traceback might quote the input."""
+    """Never fail, since the client would blank the line, and a traceback might quote the input."""
     text = line.NOTHING_KNOWN
     with suppress(Exception):
         has_input = sys.stdin is not None and not sys.stdin.isatty()
         text = draw(sys.stdin.buffer.read(client_input.MAX_BYTES) if has_input else b"")
-    # Past the buffer, so that a closed pipe is not reported at exit.
+    # Written unbuffered, so that a closed pipe is not reported at exit.
     with suppress(OSError):
         os.write(1, f"{text}\n".encode())
 
@@ -31,7 +31,7 @@ def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
     now = _now()
     midnight = datetime.combine(now.date(), time(), now.tzinfo)
     seen = client_input.parse(data, now.timestamp())
-    before = memory.recall(seen.session) if seen.session else Memory()
+    before = memory.load(seen.session) if seen.session else Memory()
     known = before.after(seen, now.timestamp(), midnight.timestamp())
     try:
         replies = receiver.consult(seen, midnight.astimezone().isoformat(), known.terminal.unsent_since, timeout)
@@ -42,7 +42,7 @@ def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
         known = known.with_limits_sent()
     known = _with_answer(known, seen, replies.answer)
     if seen.session and known != before:
-        memory.keep(seen.session, known)
+        memory.save(seen.session, known)
     parts = list(line.parts_of(seen, _costs(seen, known, replies.answer), now, trouble))
     columns = os.environ.get("COLUMNS", "")
     width = int(columns) - _CLIENTS_MARGIN if columns.isdecimal() else sys.maxsize
@@ -50,7 +50,7 @@ def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
 
 
 def _now() -> datetime:
-    """It has no zone for the machine's own, which is right on both sides of a change of the clocks."""
+    """Without a `tz` setting the result is naive local time, which follows daylight saving."""
     with suppress(UserError, KeyError, ValueError, OSError):
         if name := config.setting("tz"):
             from zoneinfo import ZoneInfo
@@ -78,13 +78,13 @@ def _costs(seen: ClientInput, known: Memory, answer: object) -> line.Costs:
         return costs
     own = known.own_today_usd or 0
     if at(answer, "totals") is None:
-        return costs._replace(today=known.others_today_usd + own, today_signs=BOUND_SIGNS["lower"])
+        return costs._replace(today=known.others_today_usd + own, today_prefix=BOUND_SIGNS["lower"])
     stored = _usd(answer, "session_totals") or 0
-    # The client's figure is ahead of the store's, but it does not know the operator's own prices.
+    # The client's figure is ahead of the store's, but the client does not know the operator's own prices.
     own = stored if at(answer, "session_totals", "cost", "basis") == "estimated" else max(own, stored)
-    signs = BOUND_SIGNS.get(str(at(answer, "totals", "bound")), "")
-    signs += ESTIMATE if at(answer, "totals", "cost", "basis") in ("estimated", "mixed") else ""
-    return costs._replace(today=known.others_today_usd + own, today_signs=signs)
+    prefix = BOUND_SIGNS.get(str(at(answer, "totals", "bound")), "")
+    prefix += ESTIMATE if at(answer, "totals", "cost", "basis") in ("estimated", "mixed") else ""
+    return costs._replace(today=known.others_today_usd + own, today_prefix=prefix)
 
 
 def _usd(answer: object, totals: str) -> float | None:

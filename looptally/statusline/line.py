@@ -27,17 +27,17 @@ class Part(NamedTuple):
 class Costs(NamedTuple):
     turn: float | None = None
     today: float | None = None
-    today_signs: str = ""
+    today_prefix: str = ""
     cold_start: float | None = None
 
 
 def parts_of(seen: ClientInput, costs: Costs, now: datetime, trouble: str | None) -> Iterator[Part]:
     if costs.turn is not None:
-        yield _same(f"turn {dollars(round(costs.turn, 6))}", 0)
+        yield _unshortened(f"turn {dollars(round(costs.turn, 6))}", 0)
     elif seen.session_usd:
-        yield _same(f"session {dollars(seen.session_usd)}", 0)
+        yield _unshortened(f"session {dollars(seen.session_usd)}", 0)
     if costs.today is not None:
-        yield _same(f"today {costs.today_signs}{dollars(round(costs.today, 6))}", 2)
+        yield _unshortened(f"today {costs.today_prefix}{dollars(round(costs.today, 6))}", 2)
     if seen.context_tokens or seen.context_percent:
         size = compact(round(seen.context_tokens)) if seen.context_tokens else ""
         share = "" if seen.context_percent is None else f"{seen.context_percent:.0f}%"
@@ -66,12 +66,12 @@ def fitted(parts: list[Part], width: int, *, in_colour: bool) -> str:
     return _SEPARATOR.join(texts) or NOTHING_KNOWN
 
 
-def _same(text: str, drop_order: int) -> Part:
+def _unshortened(text: str, drop_order: int) -> Part:
     return Part(text, text, drop_order)
 
 
 def _cache(cache: Cache, cold_start: float | None, now: datetime) -> Part:
-    """It gives a time of day, since the line is not drawn again while the user is away."""
+    """The part gives a time of day and no countdown, since the line is not drawn again while the user is away."""
     price = None if cold_start is None else ESTIMATE + dollars(round(cold_start, 6))
     if cache.expires is None:
         return Part(

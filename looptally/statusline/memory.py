@@ -22,7 +22,7 @@ _START_SLACK_SECONDS = 5
 
 
 class Terminal(NamedTuple):
-    """One process that has the session open. Each has a total of its own. A digest stands for the prompt's id."""
+    """A process that has the session open, with its own total. `prompt` is a digest of the prompt's id."""
 
     started: float | None = None
     session_usd: float | None = None
@@ -34,13 +34,13 @@ class Terminal(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """None is not known."""
+    """What the status line knows of one session. None means unknown."""
 
     midnight: float | None = None
     own_today_usd: float | None = None  # this session's, by the client
     others_today_usd: float | None = None  # the other sessions', as the receiver last said
     cache: float | None = None  # a digest of the model, speed and lifetime that the price is for
-    cache_write_usd: float | None = None  # a million tokens
+    cache_write_usd: float | None = None  # for a million tokens
     terminals: tuple[Terminal, ...] = ()  # the one that drew last comes first
 
     @property
@@ -65,7 +65,7 @@ class Memory(NamedTuple):
             so_far = before.turn_usd if before and before.prompt == prompt else 0
             latest = latest._replace(turn_usd=None if so_far is None else so_far + grown)
             memory = memory._replace(own_today_usd=(memory.own_today_usd or 0) + grown)
-        # An idle terminal repeats its old percentages. Only those that a response has just brought are news.
+        # An idle terminal repeats its old percentages. Only percentages from a new response are sent.
         if before:
             has_changed = any(percents[name] != getattr(before, name) for name in percents.keys() & WINDOW_SECONDS)
             latest = latest._replace(unsent_since=now if grown or has_changed else before.unsent_since)
@@ -78,7 +78,7 @@ class Memory(NamedTuple):
         return self._replace(terminals=(self.terminal._replace(unsent_since=None), *self.terminals[1:]))
 
     def _earlier_state_of(self, latest: Terminal) -> Terminal | None:
-        """The input names no process. But a process's total never falls, and it never goes back to having no prompt."""
+        """Guess which process this is. A process's total never falls, and a process never loses its prompt."""
 
         def growth(earlier: Terminal) -> float:
             return (latest.session_usd or 0) - (earlier.session_usd or 0)
@@ -95,7 +95,7 @@ def digest(*parts: object) -> int:
     return crc32(repr(parts).encode())
 
 
-def recall(session: str) -> Memory:
+def load(session: str) -> Memory:
     try:
         document = decoded(_file_of(session).read_bytes())
     except OSError:
@@ -109,7 +109,7 @@ def _numbers(node: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: number(at(node, name), 2**53) for name in names}
 
 
-def keep(session: str, memory: Memory) -> None:
+def save(session: str, memory: Memory) -> None:
     """The client kills a run when it starts the next, so the file is replaced in one step."""
     path = _file_of(session)
     draft = path.with_suffix(f".{os.getpid()}")

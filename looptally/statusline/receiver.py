@@ -1,6 +1,6 @@
 """Talks to the receiver on this machine, within a few milliseconds.
 
-It writes HTTP to a socket itself, since loading a client library takes longer than all the rest of a run.
+This module writes HTTP to a socket itself, since loading a client library takes longer than all the rest of a run.
 """
 
 import json
@@ -15,6 +15,7 @@ from looptally import config
 from looptally.statusline.client_input import MAX_BYTES, ClientInput, Limit, at, decoded
 from looptally.urls import is_loopback, parse_url
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
+from mapping.model.durations import SECOND
 from receiver.peers import is_another_users_port
 
 _CUMULATIVE = 2
@@ -27,7 +28,7 @@ class Replies(NamedTuple):
 
 
 def consult(seen: ClientInput, midnight: str, limits_time: float | None, timeout: float) -> Replies:
-    """Ask, and pass the limits on. Another machine is too far away, and its figures would be those of a whole team."""
+    """Ask for today's cost and send the limits. A remote receiver is skipped, being slow and shared by a team."""
     address = _address()
     url = parse_url(address)
     if url is None or url.scheme != "http" or not url.hostname or not is_loopback(url.hostname):
@@ -68,8 +69,8 @@ def _export(limits: list[Limit], moment: float) -> bytes:
     points = [
         {
             "attributes": [{"key": "window", "value": {"stringValue": name}}],
-            "startTimeUnixNano": str((round(resets or 0) - WINDOW_SECONDS[name]) * 10**9),
-            "timeUnixNano": str(int(moment * 10**9)),
+            "startTimeUnixNano": str((round(resets or 0) - WINDOW_SECONDS[name]) * SECOND),
+            "timeUnixNano": str(int(moment * SECOND)),
             "asDouble": percent,
         }
         for name, percent, resets in limits

@@ -43,7 +43,7 @@ def running_clients(claude_folder: Path) -> Iterator[RunningClient]:
 
 
 def records_stamp(claude_folder: Path) -> object:
-    """It changes whenever a record does, and costs far less than reading them."""
+    """Return a value that changes whenever a record does. This costs far less than reading the records."""
     with suppress(OSError), os.scandir(claude_folder / "sessions") as entries:
         return {(entry.name, entry.stat().st_mtime_ns, entry.stat().st_size) for entry in entries}
     return None

@@ -18,6 +18,7 @@ MAX_TEXT_LENGTH = 200
 _TAIL_BYTES = 64 * 2**10
 _EDGE_BYTES = 512
 _COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
+_WINDOW_BYTES = 64 * 2**10
 
 
 class _Note(msgspec.Struct):
@@ -49,7 +50,7 @@ class Search:
 
     @property
     def title(self) -> str | None:
-        """The one that the user chose, else the one that the model wrote, else the first prompt."""
+        """The title that the user chose, else the title that the model wrote, else the first prompt."""
         return self._chosen_title or self._written_title or next(iter(self.head.prompts), None)
 
     def read_notes(self, file: BinaryIO) -> None:
@@ -96,7 +97,7 @@ class Search:
 
 
 def _may_open(data: bytes) -> bool:
-    """Guess from the line's two ends, where its type is. A quote inside a JSON string is escaped, and never matches."""
+    """Guess whether the line opens a turn. Its type is near either end, and escaped quotes in a text never match."""
     edges = data[:_EDGE_BYTES] + data[-_EDGE_BYTES:] if len(data) > 2 * _EDGE_BYTES else data
     return b'"tool_result"' not in edges and (b'"user"' in edges or b'"queued_command"' in edges)
 
@@ -115,9 +116,6 @@ def first_line(text: str) -> str:
     """Return the start of the text, without control characters."""
     line = one_line(text.lstrip()[: 10 * MAX_TEXT_LENGTH].partition("\n")[0])
     return line if len(line) <= MAX_TEXT_LENGTH else line[: MAX_TEXT_LENGTH - 1] + "…"
-
-
-_WINDOW_BYTES = 64 * 2**10
 
 
 def lines_holding(file: BinaryIO, words: Sequence[bytes]) -> Iterator[bytes]:

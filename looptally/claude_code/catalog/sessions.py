@@ -15,11 +15,14 @@ from receiver.transcripts.discovery import session_transcripts
 RECENT_PROMPTS = 3
 HEAD_LIMIT_BYTES = 8 * 2**20
 TAIL_LIMIT_BYTES = 16 * 2**20
+# Looking for prompts means parsing lines, so the sessions of a page share one allowance for that.
+ALLOWANCE_BYTES = 64 * 2**20
+_HEAD_BYTES = 256 * 2**10
 
 
 @dataclass(frozen=True)
 class LocalSession:
-    """Times are Unix nanoseconds. The texts are content. The directory is exact, control characters and all."""
+    """Times are Unix nanoseconds. The texts must never be stored. The directory may hold control characters."""
 
     id: str
     title: str
@@ -98,19 +101,14 @@ def read_session(session_id: str, path: Path) -> LocalSession | None:
 
 
 def _filed_under(path: Path, *directories: str | None) -> str | None:
-    """Claude Code finds a session by the directory its folder is named after. A fork's first lines may name another."""
+    """Prefer the directory that the file's folder is named after, since Claude Code looks for the session there."""
     known = [directory for directory in directories if directory]
     matching = [directory for directory in known if re.sub(r"[^A-Za-z0-9]", "-", directory) == path.parent.name]
     return next(iter(matching or known), None)
 
 
-# Looking for prompts means parsing lines, so the sessions of a page share one allowance for that.
-ALLOWANCE_BYTES = 64 * 2**20
-_HEAD_BYTES = 256 * 2**10
-
-
 class SessionText(NamedTuple):
-    """Content, each text one line of at most 200 characters: escape it, show it, and keep it nowhere."""
+    """Each text is one line of at most 200 characters, which must be escaped when shown and never stored."""
 
     title: str | None  # the recorded one, else the first prompt
     prompts: dict[str, str]  # by the uuid of the line that opens the turn
