@@ -1,4 +1,4 @@
-"""What counts as a URL, and as this machine."""
+"""Checks of URLs, and of the addresses and ports of this machine."""
 
 import ipaddress
 import re
@@ -27,7 +27,7 @@ def base_url(text: str, option: str) -> str:
 
 
 def is_listening(host: str, port: int) -> bool:
-    """Meant for this machine, which answers at once."""
+    """The timeout is short, so the host must be this machine."""
     with suppress(OSError), socket.create_connection((host, port), timeout=0.2):
         return True
     return False

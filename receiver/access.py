@@ -15,7 +15,7 @@ from storage.files import read_text
 
 MIN_TOKEN_LENGTH = 16
 REALM = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-# An equals sign stands only at the end, as in base64, so that it can also part a name from its token.
+# An equals sign stands only at the end, as in base64, so the sign can also separate a name from its token.
 _ENTRY = re.compile(r"(?:(?P<names>[^=]+)=)?(?P<secret>[A-Za-z0-9._~+/-]+=*)")
 _QUOTED = re.compile(r"""(["'])(.*?)\1""")
 _BASE64_OF_32_BYTES = 44
@@ -24,7 +24,7 @@ _BASE64_OF_32_BYTES = 44
 @dataclass(frozen=True, repr=False)
 class TokenEntry:
     text: str
-    origin: str = ""  # its file and line, as the start of a message
+    origin: str = ""  # the entry's file and line, as the start of a message
 
     def error(self, problem: str) -> UserError:
         return UserError(self.origin + problem)
@@ -96,7 +96,7 @@ class Access:
         if not token:
             raise RefusedError(Refusal.NO_TOKEN)
         digest = _digest(token)
-        # Every grant is compared, so that the time taken says nothing.
+        # Every grant is compared, so that the time taken tells nothing about the tokens.
         matches = [grant for grant in self.grants if hmac.compare_digest(grant.digest, digest)]
         if not matches:
             raise RefusedError(Refusal.WRONG_TOKEN)
@@ -128,7 +128,7 @@ def _entries(values: Iterable[str | TokenEntry]) -> Iterator[TokenEntry]:
 
 
 def _parse(entry: TokenEntry, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
-    # Neither a quote nor a space can be part of a name or token, so those around the parts are dropped.
+    # Neither a quote nor a space can be part of a name or token, so both are dropped around the parts.
     text = "".join(part.strip() for part in re.split("([=,])", _QUOTED.sub(r"\2", entry.text)))
     if text.endswith("=") and text.count("=") == 1 and len(text) != _BASE64_OF_32_BYTES:
         # What an unset variable leaves of NAME=$TOKEN. The name must not pass for a token that reads every realm.

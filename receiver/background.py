@@ -1,4 +1,4 @@
-"""What the threads beside a server share."""
+"""A base class for the server's background threads, and a log for their failures."""
 
 import logging
 import threading

@@ -1,6 +1,6 @@
-"""Prepares and commits exports, as many to a transaction as are waiting.
+"""Decodes and commits exports, as many in one transaction as are waiting.
 
-Large exports have a thread of their own, so that no small one waits while they are decoded and folded.
+Large exports have a thread of their own, so that no small export waits while a large one is decoded and folded.
 """
 
 import queue
@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import NamedTuple
 
 from mapping.model.durations import SECOND
 from mapping.model.record import Batch
@@ -20,9 +21,19 @@ _RECORDS_A_GROUP = 2000
 _REFUSAL_FLUSH_SECONDS = 2.0
 # The client gives an export up after about this long.
 _CLIENT_TIMEOUT = 10 * SECOND
-_Job = tuple[Callable[[], Delivery], Future[Batch]]
-_Lane = queue.SimpleQueue[_Job | None]
-_Member = tuple[Delivery, Future[Batch] | None]  # nobody waits for a count of refusals
+
+
+class _Job(NamedTuple):
+    prepare: Callable[[], Delivery]
+    future: Future[Batch]
+
+
+class _Prepared(NamedTuple):
+    delivery: Delivery
+    future: Future[Batch] | None  # None for a count of refusals, for which nobody waits
+
+
+_Lane = queue.SimpleQueue[_Job | None]  # None ends the lane's thread
 
 
 class CommitQueue:
@@ -64,11 +75,11 @@ class CommitQueue:
         future: Future[Batch] = Future()
         self._unanswered.add(future)
         future.add_done_callback(self._unanswered.discard)
-        (self._large if is_large else self._small).put((prepare, future))
+        (self._large if is_large else self._small).put(_Job(prepare, future))
         return future
 
     def count_refusal(self, realm: str, reason: str) -> None:
-        """Refusals ride along with the next commit, so that a flood of them costs no writes."""
+        """The count is written with the next commit, so that a flood of refusals costs no writes."""
         with self._refusals_lock:
             self._refusals[realm, reason] += 1
 
@@ -89,7 +100,7 @@ class CommitQueue:
     def _run(self, lane: _Lane) -> None:
         running = True
         while running:
-            group: list[_Member] = []
+            group: list[_Prepared] = []
             records = 0
             while running and records < _RECORDS_A_GROUP:
                 try:
@@ -97,34 +108,35 @@ class CommitQueue:
                 except queue.Empty:
                     break
                 running = job is not None
-                if job and (delivery := _prepared(*job)):
-                    group.append((delivery, job[1]))
+                if job and (delivery := _prepare(job)):
+                    group.append(_Prepared(delivery, job.future))
                     records += 1 + len(delivery.batch.records) + len(delivery.batch.points)
-                del job
+                del job  # frees the request's body before the commit
             if group or (lane is self._small and (self._refusals or self.failure)):
                 self._commit(group)
 
-    def _commit(self, group: list[_Member]) -> None:
-        """In a cluster, each worker has a transaction of its own, so that one that hangs holds no lock on another."""
+    def _commit(self, group: list[_Prepared]) -> None:
+        """In a cluster, each worker has a transaction of its own, so that a hung worker holds no lock on another."""
         with self._refusals_lock:
             refusals, self._refusals = self._refusals, Counter()
         group = group + [
-            (Delivery(realm, Batch(), refusals=Counter({why: n})), None) for (realm, why), n in refusals.items()
+            _Prepared(Delivery(realm, Batch(), refusals=Counter({why: n})), None)
+            for (realm, why), n in refusals.items()
         ]
-        by_node: dict[int, list[_Member]] = {}
+        by_node: dict[int, list[_Prepared]] = {}
         try:
             for member in group:
-                by_node.setdefault(self._node_of(member[0].realm), []).append(member)
+                by_node.setdefault(self._node_of(member.delivery.realm), []).append(member)
         except StoreError as error:
             self._fail(group, error)
             return
-        if written := [
-            records for part in by_node.values() or [[]] if (records := self._commit_together(part)) is not None
-        ]:
+        # Even an empty group is written, to learn whether the store works again.
+        outcomes = [self._commit_together(part) for part in by_node.values() or [[]]]
+        if written := [records for records in outcomes if records is not None]:
             self._on_commit(sum(written))
 
-    def _commit_together(self, group: list[_Member]) -> int | None:
-        """Return how many records were written, or None if it failed."""
+    def _commit_together(self, group: list[_Prepared]) -> int | None:
+        """Return how many records were written, or None if the transaction failed."""
         for delivery, _ in group:
             since = self._refused_since.get(delivery.realm)
             if since and self._clock() - since > _CLIENT_TIMEOUT:
@@ -142,7 +154,7 @@ class CommitQueue:
                 future.set_result(delivery.batch)
         return sum(len(delivery.batch.records) for delivery, _ in group)
 
-    def _fail(self, group: list[_Member], error: Exception) -> None:
+    def _fail(self, group: list[_Prepared], error: Exception) -> None:
         if not isinstance(error, StoreError) and len(group) > 1:
             # The fault lies in one of the exports, and must not cost the others.
             for member in group:
@@ -152,20 +164,21 @@ class CommitQueue:
         if isinstance(error, StoreError) and not isinstance(error, WorkerAwayError):
             self.failures.failed(error)
         for delivery, future in group:
-            if future:
-                if isinstance(error, StoreError):
-                    self._refused_since.setdefault(delivery.realm, self._clock())
-                future.set_exception(StoreError(str(error)) if isinstance(error, StoreError) else error)
-            else:
+            if future is None:
                 with self._refusals_lock:
                     self._refusals.update({(delivery.realm, why): n for why, n in delivery.refusals.items()})
+            elif isinstance(error, StoreError):
+                self._refused_since.setdefault(delivery.realm, self._clock())
+                future.set_exception(StoreError(str(error)))
+            else:
+                future.set_exception(error)
 
 
-def _prepared(prepare: Callable[[], Delivery], future: Future[Batch]) -> Delivery | None:
-    if not future.set_running_or_notify_cancel():
+def _prepare(job: _Job) -> Delivery | None:
+    if not job.future.set_running_or_notify_cancel():
         return None
     try:
-        return prepare()
+        return job.prepare()
     except Exception as error:
-        future.set_exception(error)
+        job.future.set_exception(error)
         return None

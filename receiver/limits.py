@@ -1,4 +1,7 @@
-"""Stated limits. Past one, input is refused quickly; below it, work grows only with the input."""
+"""The limits on a request, and the reasons for refusing one.
+
+Past a limit, input is refused quickly; below it, work grows only with the input.
+"""
 
 from enum import Enum
 from typing import Final
@@ -20,6 +23,8 @@ _UNIMPLEMENTED, _INTERNAL, _UNAVAILABLE, _UNAUTHENTICATED = 12, 13, 14, 16
 
 
 class Refusal(Enum):
+    """An HTTP status, a gRPC code and a message. The message is fixed, so it cannot quote a payload."""
+
     NOT_PROTOBUF = 400, _INVALID_ARGUMENT, "the body is not an OTLP protobuf request; check OTEL_EXPORTER_OTLP_PROTOCOL"
     NOT_JSON = 400, _INVALID_ARGUMENT, "the body is not an OTLP/JSON request; check OTEL_EXPORTER_OTLP_PROTOCOL"
     BAD_COMPRESSION = 400, _INVALID_ARGUMENT, "the body cannot be inflated; send it plain, or with gzip or deflate"
@@ -56,6 +61,6 @@ class Refusal(Enum):
 
 class RefusedError(Exception):
     def __init__(self, refusal: Refusal, realm: str | None = None) -> None:
-        """`realm` is whose the request is, if a token that is refused tells it."""
+        """`realm` is the sender's realm, if the refused token names one."""
         super().__init__(refusal.message)
         self.refusal, self.realm = refusal, realm

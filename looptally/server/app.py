@@ -1,4 +1,4 @@
-"""Puts the routes together behind the access check."""
+"""The web application: the API, the pages and the probes for supervisors and Prometheus, behind the access check."""
 
 import asyncio
 from typing import Any

@@ -1,4 +1,4 @@
-"""uvicorn's server, with a bound on TLS handshakes. Its own TLS shows no connection before the handshake ends."""
+"""uvicorn's server, with deadlines and limits, so that slow or idle connections cannot exhaust it."""
 
 import asyncio
 import socket
@@ -21,6 +21,7 @@ _REQUEST_SECONDS = 120
 _MAX_HEAD_BYTES = 2**17
 _MAX_ADDRESS_BYTES = 2**16 - 1  # what the parser takes
 _MAX_CONNECTIONS = 4096
+_ACCEPT_RETRY_SECONDS = 0.1
 _HTTP2_PREFACE = b"PRI * HTTP/2"
 
 
@@ -40,7 +41,7 @@ def connection_limit() -> int:
 
 
 def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], None]) -> type[asyncio.Protocol]:
-    # Those that wait for their peer, the longest first. The others wait for us.
+    # The connections that wait for their peer and not for this server, the longest wait first.
     waiting: dict[HttpToolsProtocol, None] = {}
 
     class GuardedProtocol(HttpToolsProtocol):
@@ -51,7 +52,7 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
             super().connection_made(transport)
             self._wait_for_peer(FIRST_HEAD_SECONDS)
             if len(self.connections) > max_connections:
-                # Making room beats refusing: a newcomer may be an export, and the longest silent is not.
+                # Making room beats refusing: a newcomer may be an export, and the longest idle connection is none.
                 longest = next(iter(waiting))
                 del waiting[longest]
                 longest.transport.abort()
@@ -110,10 +111,9 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
     return GuardedProtocol
 
 
-_RETRY_SECONDS = 0.1
-
-
 class HttpServer(uvicorn.Server):
+    """Accepts TLS connections itself, since uvicorn neither shows nor limits the handshakes that are under way."""
+
     def __init__(
         self,
         config: uvicorn.Config,
@@ -148,7 +148,7 @@ class HttpServer(uvicorn.Server):
             try:
                 connection, _ = await asyncio.get_running_loop().sock_accept(listener)
             except OSError:
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
                 continue
             if len(self._handshakes) >= self._max_handshakes:
                 next(iter(self._handshakes)).cancel()

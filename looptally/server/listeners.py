@@ -1,4 +1,4 @@
-"""Opens the two ports, with or without TLS, and says what to do when that fails."""
+"""Opens the HTTP and gRPC ports, with or without TLS. A failure says what to do about it."""
 
 import errno
 import os
@@ -36,7 +36,7 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 
 def add_grpc_port(server: grpc.aio.Server, settings: Settings, address: str) -> int:
-    # The library does not say why it cannot bind, so a plain socket asks first.
+    # The library does not say why it cannot bind, so a plain socket tries the port first.
     bind(settings.host, settings.grpc_port, "--grpc-port").close()
     target = f"{bracketed(address)}:{settings.grpc_port}"
     try:

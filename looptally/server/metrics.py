@@ -27,6 +27,9 @@ from storage.reports.report import ForwardStatus
 from storage.store import StoreReader
 
 _REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+# These four kinds do not overlap, so a sum over `kind` is right.
+_TOKEN_KINDS = ("uncached_input", "cache_read", "cache_write", "output")
+_LABELS = ("period", "realm", "model")
 
 
 class Metrics(Collector):
@@ -34,7 +37,7 @@ class Metrics(Collector):
         self, store: StoreReader, commits: CommitQueue, forwarding: Callable[[], ForwardStatus] | None
     ) -> None:
         self._store, self._commits, self._forwarding = store, commits, forwarding
-        # They would double the series to say what the process's start time says.
+        # The `_created` series would only repeat the process's start time.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         records = Counter("looptally_records", "Records and counter points stored", ["signal"], registry=registry)
@@ -86,13 +89,8 @@ class Metrics(Collector):
             yield from spend_gauges(self._store)
 
 
-# These four do not overlap, so a sum over `kind` is right.
-_TOKEN_KINDS = ("uncached_input", "cache_read", "cache_write", "output")
-_LABELS = ("period", "realm", "model")
-
-
 def spend_gauges(store: StoreReader, today: date | None = None) -> list[GaugeMetricFamily]:
-    """Periods are in UTC. It does not wait for the ledger, whose lag has a gauge of its own. Raises StoreError."""
+    """Return the spend of today and this month in UTC, without waiting for the ledger. Raises StoreError."""
     cost = GaugeMetricFamily("looptally_cost_usd", "Cost of the requests that have a price", labels=_LABELS)
     tokens = GaugeMetricFamily("looptally_tokens", "Tokens that were reported", labels=(*_LABELS, "kind"))
     unpriced = GaugeMetricFamily("looptally_unpriced_requests", "Requests that the cost lacks", labels=_LABELS)

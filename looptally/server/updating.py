@@ -1,4 +1,4 @@
-"""Folds in the background, so that readers rarely have to wait."""
+"""Folds new records into the ledger in the background, so that readers rarely have to wait."""
 
 import logging
 import threading
@@ -13,57 +13,58 @@ _PAUSE_SECONDS = 1.0
 # How often to look for what other processes wrote.
 _IDLE_SECONDS = 5.0
 _MAX_PAUSE_SECONDS = 120.0
-# A running turn is folded again whole. The pause is some forty times that work, so it takes little of a core.
+# A running turn is folded again whole. The pause is some forty times that work, so folding takes little of a core.
 _PAUSE_A_RECORD = 0.002
 _PROGRESS_SECONDS = 30.0
 _BULK_COMMIT = 256
 _BACKLOG_WORTH_A_STEP = BULK_RECORDS_A_STEP // 2
-# Several receivers can store faster than one of them folds. This many records take some ten seconds to fold.
-LONGEST_QUEUE = 20_000
-_LOOK_EVERY_RECORDS = 2000
-# The client gives an export ten seconds.
-_HOLD_SECONDS = 4.0
 
 log = logging.getLogger("looptally")
 
 
 class BackgroundUpdater(BackgroundThread):
-    def __init__(self, store: BaseStore) -> None:
-        self._store = store
-        self._written = self._written_since_look = 0
+    """Several receivers can store faster than one of them folds.
+
+    So while a realm has more than `max_backlog` records to fold, which is some ten seconds of work, commits pause.
+    A pause lasts at most `hold_seconds`, well within a client's timeout.
+    """
+
+    def __init__(self, store: BaseStore, max_backlog: int = 20_000, hold_seconds: float = 4.0) -> None:
+        self._store, self._max_backlog, self._hold_seconds = store, max_backlog, hold_seconds
+        self._written_since_fold = self._written_since_check = 0
         self._wake = threading.Event()
         self._rounds = 0  # a change tells the thread that `notice` has folded meanwhile
         self.failures = FailureLog("%s; totals are behind until it works again")
         super().__init__("ledger")
 
     def notice(self, records: int) -> None:
-        """Called by the commit queue after its replies. Under bulk load it folds here, on the queue's thread.
+        """The commit queue calls this after its replies. Under bulk load, the fold runs here, on the queue's thread.
 
-        That keeps the ledger from falling behind, and two busy threads cost a third more CPU than one.
+        The ledger then cannot fall behind, and two busy threads would cost a third more CPU than one.
         """
-        self._written += records
-        if records >= _BULK_COMMIT and self._written >= max(_BACKLOG_WORTH_A_STEP, self._store.largest_unit):
+        self._written_since_fold += records
+        if records >= _BULK_COMMIT and self._written_since_fold >= max(_BACKLOG_WORTH_A_STEP, self._store.largest_unit):
             self._fold(BULK_RECORDS_A_STEP)
         if records:
             self._wake.set()
-        self._written_since_look += records
-        if self._written_since_look >= _LOOK_EVERY_RECORDS:
+        self._written_since_check += records
+        if self._written_since_check >= self._max_backlog // 10:
             self._hold_senders_while_behind()
 
     def close(self) -> None:
-        """What is left stays marked for the next reader."""
+        """What is left unfolded waits in the store for the next reader."""
         self._closing.set()
         self._wake.set()
         super().close()
 
     def _hold_senders_while_behind(self) -> None:
         """The next commit waits for this. A ledger that cannot be folded at all is no reason to lose exports."""
-        deadline = time.monotonic() + _HOLD_SECONDS
+        deadline = time.monotonic() + self._hold_seconds
         with suppress(StoreError):
-            while self._store.longest_queue() > LONGEST_QUEUE and self._fold(BULK_RECORDS_A_STEP):
+            while self._store.longest_queue() > self._max_backlog and self._fold(BULK_RECORDS_A_STEP):
                 if time.monotonic() > deadline or self._closing.is_set():
                     return
-        self._written_since_look = 0
+        self._written_since_check = 0
 
     def _run(self) -> None:
         self._rebuild()
@@ -81,21 +82,21 @@ class BackgroundUpdater(BackgroundThread):
             self._closing.wait(min(_MAX_PAUSE_SECONDS, _PAUSE_SECONDS + self._store.largest_unit * _PAUSE_A_RECORD))
 
     def _rebuild(self) -> None:
-        """Go on with one that an upgrade or an interruption left, and say how far it is."""
+        """Finish a rebuild that an upgrade or an interruption left, and log its progress."""
         with suppress(StoreError):
-            said = -_PROGRESS_SECONDS
+            logged_at = -_PROGRESS_SECONDS
             while (left := self._store.left_to_rebuild()) and not self._closing.is_set():
-                if time.monotonic() - said >= _PROGRESS_SECONDS:
-                    said = time.monotonic()
+                if time.monotonic() - logged_at >= _PROGRESS_SECONDS:
+                    logged_at = time.monotonic()
                     log.info("rebuilding the ledger: %d records are left, and exports are taken meanwhile", left)
                 if not self._fold(RECORDS_A_STEP) and self.failures.reason:
                     return
-            if said > 0 and not left:
+            if logged_at > 0 and not left:
                 log.info("the ledger is rebuilt")
 
     def _fold(self, records_a_step: int) -> bool:
-        """Return whether some is left."""
-        self._written = 0
+        """Return whether records are left to fold."""
+        self._written_since_fold = 0
         self._rounds += 1
         try:
             left = self._store.catch_up(seconds=1.0, records_a_step=records_a_step)

@@ -74,6 +74,7 @@ class AccessMiddleware:
             raise RefusedError(Refusal.FOREIGN_ORIGIN)
 
     def _readable(self, request: HTTPConnection) -> tuple[str, ...] | None:
+        """Return the realms that the request may read, or None for all. Raises RefusedError."""
         access = self._state.receiver.access
         access.check_user(request.scope["client"], request.scope["server"])
         if access.is_open:

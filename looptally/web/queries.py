@@ -1,4 +1,4 @@
-"""Parses the values that a stranger gave into a query. The API, the pages and the MCP tools all come this way."""
+"""Parses the parameters of a request into a query. The API, the pages and the MCP tools all come this way."""
 
 from collections.abc import Mapping, Sequence
 from types import NoneType
@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from storage.reports.parameters import Parameter, ParameterError, Query, is_list, is_required
 from storage.reports.report import Q
 
-# By pydantic's type of error. Its own messages may quote the value.
+# By the type of error. pydantic's own messages may quote the value.
 _PROBLEMS = {
     "extra_forbidden": "is not a parameter here",
     "missing": "must be given",
@@ -34,7 +34,9 @@ def _field(parameter: Parameter) -> tuple[Any, Any]:
     # None only stands for a parameter that is not given, so no schema should offer it.
     choices = get_args(parameter.type)
     type = choices[0] if NoneType in choices else parameter.type
-    default = [] if is_list(parameter) else ... if is_required(parameter) else parameter.default
+    default: Any = [] if is_list(parameter) else parameter.default
+    if is_required(parameter):
+        default = ...
     about = parameter.metadata
     return type, Field(default, description=about["help"], ge=about.get("ge"), le=about.get("le"))
 

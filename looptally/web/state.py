@@ -25,7 +25,7 @@ class AppState:
     titles_folder: Path | None = None  # Claude Code's folder, if pages may show titles
     is_demo: bool = False
     failures: dict[str, FailureLog] = field(default_factory=dict)  # by the reason of their diagnosis
-    rejections: Mapping[str, Rejections] = field(default_factory=dict)  # of forwarded spans, by why
+    rejections: Mapping[str, Rejections] = field(default_factory=dict)  # of forwarded spans, by reason
 
 
 def state_of(request: Request) -> AppState:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from mapping.filter.checks import MAX_TIME, opaque_id
 
-# The client renames a transcript that it sets aside, and may have requests in it that no other holds.
+# The client renames a transcript that it sets aside, and such a file may hold requests that no other does.
 _TRANSCRIPT = re.compile(r".*\.jsonl(\.record|\.superseded-[^/]*)?", re.DOTALL)
 _SIDECAR = ".meta.json"
-# These hold what tools and the model wrote, which may be any kind of file.
+# These folders hold what tools and the model wrote, which may be any kind of file.
 _CONTENT_FOLDERS = frozenset({"tool-results", "memory"})
 _TASKS = "local-agent-mode-sessions"
 _MAX_DEPTH = 12
@@ -29,7 +29,7 @@ class Transcript(NamedTuple):
 
     @property
     def session(self) -> str:
-        """As far as the name tells."""
+        """The session id that the file's name suggests."""
         return self.stem.partition(".")[0]
 
     @property
@@ -75,6 +75,8 @@ def _project_folders(folder: Path) -> list[Path]:
 
 
 class _Walk:
+    """Searches folders for transcripts, following links but entering no folder twice."""
+
     def __init__(self, max_depth: int, prefixes: tuple[str, ...] = ("",)) -> None:
         self.unreadable: set[str] = set()  # folders that were not read, or not whole
         self._max_depth, self._prefixes = max_depth, prefixes
@@ -85,7 +87,7 @@ class _Walk:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError as error:
-            self._count(error, folder, folder)
+            self._note_unreadable(error, folder, folder)
             return
         for name, entry in entries.items():
             try:
@@ -101,9 +103,9 @@ class _Walk:
                         self._visited.add(path)
                         yield from self.below(path, depth + 1)
             except OSError as error:
-                self._count(error, entry.path, folder)
+                self._note_unreadable(error, entry.path, folder)
 
-    def _count(self, error: OSError, path: str, folder: str) -> None:
+    def _note_unreadable(self, error: OSError, path: str, folder: str) -> None:
         # Windows also calls a path that is too long "not found", so only the parent's listing shows what is gone.
         if not isinstance(error, FileNotFoundError | NotADirectoryError) or _is_listed(Path(path)):
             self.unreadable.add(folder)

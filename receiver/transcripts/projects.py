@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-# Where the client, editors and common habit put worktrees. The path alone tells, even once they are deleted.
+# Where the client, editors and common habit put worktrees. The path shows a worktree even after its deletion.
 _IN_A_WORKTREE = re.compile(r"(?<=[^/\\])([/\\]\.claude[/\\]|[/\\]?\.)worktrees[/\\][^/\\]")
 # Where systems keep home folders. A transcript may be another user's or another machine's.
 _PARENTS_OF_HOMES = ("home", "homes", "users")
@@ -51,7 +51,7 @@ def repository_root(start: Path) -> Path | None:
 
 
 def _shared_git_folder(checkout: Path) -> Path:
-    """A worktree or submodule has a file in place of the folder, which says where that is."""
+    """A worktree or submodule has a file in place of the folder, and the file names the folder."""
     folder = checkout / ".git"
     with suppress(OSError, ValueError):
         if folder.is_file():

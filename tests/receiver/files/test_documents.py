@@ -6,7 +6,6 @@ import json
 import pytest
 
 from receiver.files import documents
-from receiver.files import documents as file_window
 from receiver.files.documents import Unreadable
 
 OBJECTS = [{"n": n, "text": 'a "}{" \\', "inner": [{"a": {}}, {"b": "\u00e9"}]} for n in range(3)]
@@ -21,14 +20,20 @@ LAYOUTS = {
 }
 
 
-@pytest.fixture(autouse=True, params=[1, 2**20], ids=["bytewise", "at once"])
-def size_of_reads(request, monkeypatch):
-    monkeypatch.setattr(file_window, "_STEP_BYTES", request.param)
+class Trickle(io.BytesIO):
+    def read(self, size):
+        return super().read(1)
 
 
 def split(text):
-    """Return each object, or the line and cause of a fault."""
-    found = documents.documents(io.BytesIO(text.encode()), lambda size: None)
+    """Return each object, or the line and cause of a fault. The size of the reads must make no difference."""
+    at_once, bytewise = (split_file(kind(text.encode())) for kind in (io.BytesIO, Trickle))
+    assert at_once == bytewise
+    return at_once
+
+
+def split_file(file):
+    found = documents.documents(file, lambda size: None)
     return [json.loads(each.content) if isinstance(each.content, bytes) else tuple(each) for each in found]
 
 

@@ -37,9 +37,8 @@ def test_the_receivers_clock_jumps_back_and_forth(start_server, tmp_path):
 def test_a_jump_ahead_does_not_make_retention_remove_everything(pipeline, monkeypatch):
     now_ms = (time.time_ns() - otlp.START) // 10**6
     pipeline.spans(otlp.chat(2, (now_ms, now_ms + 100), parent=0), otlp.chat(3, session="old", trace="cd" * 16))
-    monkeypatch.setattr(retention, "_PAUSE_SECONDS", 0.01)
     monkeypatch.setattr(pipeline.store, "prune", prune := Mock(wraps=pipeline.store.prune))
-    with closing(retention.Retention(pipeline.store, 86_400)):
+    with closing(retention.Retention(pipeline.store, 86_400, pause_seconds=0.01)):
         eventually(lambda: prune.call_count)
         ahead = time.time_ns() + 30 * YEAR * 10**9
         monkeypatch.setattr(time, "time_ns", lambda: ahead)
@@ -61,13 +60,11 @@ def retained_after_one_round(pipeline, monkeypatch, *, clock_days, asleep_days=0
     """Start with the clock that far ahead, or move it so far while the server sleeps."""
     now_ms, day = (time.time_ns() - otlp.START) // 10**6, 86_400 * 10**9
     pipeline.spans(otlp.chat(2, (now_ms, now_ms + 100), parent=0))
-    real, boot, asleep = time.time_ns, retention._time_awake_or_asleep, [0]
-    monkeypatch.setattr(retention, "_PAUSE_SECONDS", 0.01)
+    real, boot, asleep = time.time_ns, retention.uptime_with_sleep, [0]
     monkeypatch.setattr(pipeline.store, "prune", prune := Mock(wraps=pipeline.store.prune))
     with monkeypatch.context() as shifted:
         shifted.setattr(time, "time_ns", lambda: real() + clock_days * day + asleep[0])
-        shifted.setattr(retention, "_time_awake_or_asleep", lambda: boot() + asleep[0])
-        with closing(retention.Retention(pipeline.store, 7 * 86_400)):
+        with closing(retention.Retention(pipeline.store, 7 * 86_400, 0.01, uptime=lambda: boot() + asleep[0])):
             asleep[0], passes = asleep_days * day, prune.call_count
             eventually(lambda: prune.call_count > passes + 2)
     return pipeline.totals()["requests"]

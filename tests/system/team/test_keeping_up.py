@@ -11,17 +11,17 @@ from tests.support.records import chat, deliver
 
 
 @pytest.fixture
-def stores(postgres_url, monkeypatch):
-    monkeypatch.setattr(updating, "LONGEST_QUEUE", 10)
-    monkeypatch.setattr(updating, "_LOOK_EVERY_RECORDS", 1)
-    monkeypatch.setattr(updating, "_HOLD_SECONDS", 60)
+def stores(postgres_url):
     with Store(postgres_url) as own, Store(postgres_url) as other:
         yield own, other
 
 
 def test_senders_wait_while_another_receiver_is_behind_with_their_realm(stores):
     own, other = stores
-    with closing(updating.BackgroundUpdater(own)) as updater, ThreadPoolExecutor(1) as commit_thread:
+    with (
+        closing(updating.BackgroundUpdater(own, max_backlog=10, hold_seconds=60)) as updater,
+        ThreadPoolExecutor(1) as commit_thread,
+    ):
         with other.database.folding("default") as is_free:
             assert is_free
             deliver(own, [chat(number) for number in range(1, 11)])
