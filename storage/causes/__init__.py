@@ -1,1 +1,5 @@
-"""Why it cost what it did: the second stage of the ledger, over the requests of one thread in order."""
+"""What the cost of each request was spent on.
+
+`cutting` divides the requests of a folded unit into segments. `segments` replays a segment through the rules of
+`context` and `indicators`. These four modules are pure. `threads` stores the segments and keeps them current.
+"""

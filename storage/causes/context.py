@@ -1,25 +1,30 @@
-"""Splits each request's cost by cause. The growth between two requests is what entered the conversation in between."""
+"""Splits the cost of each request by cause.
+
+A request pays to read its thread's old context, to write what is new, and for its output. The growth between two
+requests is what entered the conversation in between, so the tokens of a context can be traced to their origins.
+"""
 
 from collections.abc import Mapping
-from typing import Final, Literal, NamedTuple, TypeVar
+from typing import Final, Literal, NamedTuple
 
 import msgspec
 
 from mapping.claude_code.vocabulary import model_identity
-from mapping.model.durations import SECOND
+from mapping.model.durations import HOUR, MINUTE
 from storage.ledger.calls import Call, written_for_an_hour
+from storage.ledger.counts import Amount, Counts, Key
 from storage.ledger.tool_calls import ToolCall
 
-_HIGHEST_PRICE = 2**62  # it has to fit a stored integer, whatever a sender claims
+_HIGHEST_PRICE = 2**62  # a price has to fit a stored integer, whatever a sender claims
 
 
-class Result(msgspec.Struct, array_like=True, gc=False):
+class ToolResult(msgspec.Struct, array_like=True, gc=False):
     id: int  # of its tool call
     tool: str
     size: int | None
 
 
-class Prices(msgspec.Struct, array_like=True, gc=False):
+class TokenPrices(msgspec.Struct, array_like=True, gc=False):
     """Picodollars a token, scaled so that they give the request's cost."""
 
     cache_read: int = 0
@@ -28,8 +33,8 @@ class Prices(msgspec.Struct, array_like=True, gc=False):
     output: int = 0
 
 
-class Step(msgspec.Struct, array_like=True, gc=False):
-    """With no size, it only says that the conversation was compacted here."""
+class ThreadStep(msgspec.Struct, array_like=True, gc=False):
+    """What the split needs to know of one request. A step with no size only marks a compaction."""
 
     time: int
     id: int = 0
@@ -43,22 +48,22 @@ class Step(msgspec.Struct, array_like=True, gc=False):
     output: int = 0
     output_is_partial: bool = False
     cost: int = 0  # nano-dollars, without fees
-    prices: Prices = msgspec.field(default_factory=Prices)
+    prices: TokenPrices = msgspec.field(default_factory=TokenPrices)
     model: str | None = None
     version: str | None = None
     speed: str | None = None
     effort: str | None = None
     cache_miss: str | None = None
     after_compaction: bool = False
-    prompt_size: int = 0  # of what a person or the client added before it
-    results: list[Result] = []  # of the tools that it asked for
+    prompt_size: int = 0  # what a person or the client added before the request
+    results: list[ToolResult] = []  # of the tool calls that the response asked for
 
     @property
     def cached(self) -> int:
         return min(self.size, self.read + self.written_5m + self.written_1h)
 
 
-def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> Step:
+def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> ThreadStep:
     usage, rates, interval = call.fields, call.rates, call.interval
     read, output, cost = usage.cache_read or 0, usage.output or 0, (call.cost or 0) - call.fee
     written_1h = written_for_an_hour(usage, if_unsaid=rates.writes_for_an_hour)
@@ -71,7 +76,7 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> Step:
         + output * rates.output
     )
     scale = cost * 1000 / weight if weight else 0
-    return Step(
+    return ThreadStep(
         time=call.time,
         id=call.id,
         sent=interval.start if interval else call.time,
@@ -84,7 +89,7 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> Step:
         output=output,
         output_is_partial=usage.output is None or (call.outcome == "success" and call.is_partial),
         cost=cost,
-        prices=Prices(
+        prices=TokenPrices(
             *(
                 min(round(rate * scale), _HIGHEST_PRICE)
                 for rate in (rates.cache_read, rates.cache_write_5m, rates.cache_write_1h, rates.output)
@@ -97,84 +102,107 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> Step:
         cache_miss=usage.cache_miss,
         after_compaction=usage.after_compaction,
         prompt_size=usage.prompt_length or prompt_size,
-        results=[Result(tool.observations[0].digest, tool.name, tool.fields.result_size) for tool in asked_for],
+        results=[ToolResult(tool.observations[0].digest, tool.name, tool.fields.result_size) for tool in asked_for],
     )
 
 
 Role = Literal["main", "subagent"]
-CAUSES: Final = (
+CAUSE_NAMES: Final = (
     *("output", "start", "prompts", "responses", "tool_results"),
     *("summary", "cache_rebuild", "side_requests", "unattributed"),
 )
-FIVE_MINUTES: Final = 300 * SECOND
-ONE_HOUR: Final = 3600 * SECOND
+FIVE_MINUTES: Final = 5 * MINUTE
 LARGE_RESULT_TOKENS: Final = 8000
 # The client's own definition of a rebuild.
 _REBUILD_TOKENS, _REBUILD_SHARE = 2000, 0.05
 _API_REASONS = ("tools_changed", "system_changed", "messages_changed")
 _USUAL_RESULT_SIZE = 1000  # bytes
-Key = TypeVar("Key")
+
+
+class CauseKey(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
+    cause: str
+    part: str = ""  # such as the tool, for the cause `tool_results`
+
+
+_OUTPUT, _PROMPTS, _RESPONSES, _SUMMARY = map(CauseKey, ("output", "prompts", "responses", "summary"))
+# These causes are told apart by the size of a response, which some sources know only as a lower bound.
+ROUGH_CAUSES: Final = ("responses", "tool_results", "prompts")
+ROUGH: Final = CauseKey("rough")  # not a cause: how much of those causes' cost was split by such a lower bound
 
 
 class Rebuild(NamedTuple):
     reason: str
     tokens: int
-    nanodollars: int  # the extra, above reading them
+    nanodollars: int  # what writing the tokens cost above reading them
     pause: int  # since the request before was sent
 
 
-class Entered(NamedTuple):
-    result: Result
+class EnteredResult(NamedTuple):
+    result: ToolResult
     tokens: int
-    nanodollars: int  # for writing it
+    nanodollars: int  # for writing the result to the cache
 
 
-class Split(msgspec.Struct, gc=False):
-    paid: dict[str, int]  # nano-dollars by cause and part; they add up to the step's cost
+class CostSplit(msgspec.Struct, gc=False):
+    paid: dict[CauseKey, int]  # nano-dollars, which add up to the step's cost
     pause: int | None = None  # since the request before was sent; None for a thread's first
-    lifetime: int = FIVE_MINUTES  # of the cache that it found
+    lifetime: int = FIVE_MINUTES  # of the cache that the request found
     is_restart: bool = False  # the context began anew, at the thread's start or after a compaction
     rebuild: Rebuild | None = None
     carrying: int = 0  # nano-dollars that the old context paid
-    per_token: float = 0  # the same for each of its tokens
+    per_token: float = 0  # `carrying`, for one token of the old context
     kept: float = 0  # the share of the old context that is still there
-    entered: list[Entered] = []
+    entered: list[EnteredResult] = []
     large: dict[str, int] = {}  # nano-dollars that large results paid, by tool
 
 
-class Context(msgspec.Struct, array_like=True):
+class Costs(Counts[CauseKey, Amount]):
+    """What was paid for each cause, and by how many requests."""
+
+    key_type, value_type = CauseKey, Amount
+
+    def add_split(self, split: CostSplit, *, is_rough: bool) -> None:
+        for key, paid in split.paid.items():
+            amount = self[key]
+            amount.count += 1
+            amount.nanodollars += paid
+        if is_rough:
+            self[ROUGH].nanodollars += sum(paid for key, paid in split.paid.items() if key.cause in ROUGH_CAUSES)
+
+
+class ThreadState(msgspec.Struct, array_like=True):
     """The state of a thread between two requests."""
 
-    last: Step | None = None
-    tokens: dict[str, int] = {}  # by origin, which is a cause and its part
-    large: dict[str, int] = {}  # those of large results, by tool
+    last: ThreadStep | None = None
+    tokens: dict[CauseKey, int] = {}  # of the context, by origin
+    large: dict[str, int] = {}  # the tokens of large results, by tool
     lifetime: int = FIVE_MINUTES
     is_rough: bool = False  # some response's output was only a lower bound
     may_be_compacted: bool = False
 
-    def take(self, step: Step, role: Role) -> Split:
+    def advance(self, step: ThreadStep, role: Role) -> CostSplit:
         previous = self.last
         output = min(step.cost, step.output * step.prices.output // 1000)
-        split = Split({"output": output}, step.sent - previous.sent if previous else None, self.lifetime)
+        split = CostSplit({_OUTPUT: output}, step.sent - previous.sent if previous else None, self.lifetime)
         # Telemetry does not say whose conversation was compacted, nor whether the summary was used.
         lost_its_past = previous and (step.first_read < previous.cached or step.size < previous.size)
         if previous is None or step.after_compaction or (self.may_be_compacted and lost_its_past):
-            self._restart(step, f"start {role}", step.cost - output, split)
+            self._restart(step, CauseKey("start", role), step.cost - output, split)
         else:
-            self._go_on(previous, step, step.cost - output, split)
-        self.lifetime = ONE_HOUR if step.written_1h else FIVE_MINUTES if step.written_5m else self.lifetime
+            self._continue(previous, step, step.cost - output, split)
+        self.lifetime = HOUR if step.written_1h else FIVE_MINUTES if step.written_5m else self.lifetime
         self.last, self.may_be_compacted = step, False
         return split
 
-    def _restart(self, step: Step, origin: str, cost: int, split: Split) -> None:
+    def _restart(self, step: ThreadStep, origin: CauseKey, cost: int, split: CostSplit) -> None:
         start = min(self.tokens.get(origin, step.size), step.size)
-        self.tokens = {origin: start, "summary": step.size - start} if start < step.size else {origin: start}
+        self.tokens = {origin: start, _SUMMARY: step.size - start} if start < step.size else {origin: start}
         self.large, self.is_rough, split.is_restart = {}, False, True
         split.paid.update(apportion(cost, self.tokens))
 
-    def _go_on(self, previous: Step, step: Step, cost: int, split: Split) -> None:
+    def _continue(self, previous: ThreadStep, step: ThreadStep, cost: int, split: CostSplit) -> None:
         if rebuild := self._rebuild(previous, step, cost):
-            split.rebuild, split.paid[f"cache_rebuild {rebuild.reason}"] = rebuild, rebuild.nanodollars
+            split.rebuild, split.paid[CauseKey("cache_rebuild", rebuild.reason)] = rebuild, rebuild.nanodollars
             cost -= rebuild.nanodollars
         growth = step.size - previous.size
         if growth <= 0:
@@ -192,7 +220,7 @@ class Context(msgspec.Struct, array_like=True):
         elif growth:
             self._grow(previous, step, cost - split.carrying, split)
 
-    def _rebuild(self, previous: Step, step: Step, input_cost: int) -> Rebuild | None:
+    def _rebuild(self, previous: ThreadStep, step: ThreadStep, input_cost: int) -> Rebuild | None:
         carried = min(previous.cached, step.size)
         lost = min(carried - step.first_read, step.input - step.read)
         if lost < _REBUILD_TOKENS or lost <= _REBUILD_SHARE * carried:
@@ -203,36 +231,38 @@ class Context(msgspec.Struct, array_like=True):
         pause = step.sent - previous.sent
         return Rebuild(_reason(previous, step, is_expired=pause > self.lifetime), lost, max(0, extra), pause)
 
-    def _grow(self, previous: Step, step: Step, cost: int, split: Split) -> None:
+    def _grow(self, previous: ThreadStep, step: ThreadStep, cost: int, split: CostSplit) -> None:
+        """Attribute the growth to the previous response, and the rest by size to its tool results and the prompt."""
         growth = step.size - previous.size
         known = [result.size for result in previous.results if result.size is not None]
         usual = sum(known) // len(known) if known else _USUAL_RESULT_SIZE
-        sizes: dict[int | str, int] = {
+        # The keys are the numbers of the tool results, and the cause of a prompt.
+        sizes: dict[int | CauseKey, int] = {
             number: max(1, usual if result.size is None else result.size)
             for number, result in enumerate(previous.results)
         }
         if step.prompt_size:
-            sizes["prompts"] = step.prompt_size
+            sizes[_PROMPTS] = step.prompt_size
         answer = min(growth, previous.output) if sizes else growth
-        added = {"responses": answer, **apportion(growth - answer, sizes)}
+        added = {_RESPONSES: answer, **apportion(growth - answer, sizes)}
         self.is_rough |= previous.output_is_partial and bool(sizes)
         costs = apportion(cost, added)
         for what, tokens in added.items():
             paid = costs.get(what, 0)
-            origin = what if isinstance(what, str) else self._enter(previous.results[what], tokens, paid, split)
+            origin = what if isinstance(what, CauseKey) else self._enter(previous.results[what], tokens, paid, split)
             if tokens:
                 self.tokens[origin] = self.tokens.get(origin, 0) + tokens
                 split.paid[origin] = split.paid.get(origin, 0) + paid
 
-    def _enter(self, result: Result, tokens: int, paid: int, split: Split) -> str:
-        split.entered.append(Entered(result, tokens, paid))
+    def _enter(self, result: ToolResult, tokens: int, paid: int, split: CostSplit) -> CauseKey:
+        split.entered.append(EnteredResult(result, tokens, paid))
         if tokens >= LARGE_RESULT_TOKENS:
             self.large[result.tool] = self.large.get(result.tool, 0) + tokens
             split.large[result.tool] = split.large.get(result.tool, 0) + paid
-        return f"tool_results {result.tool}"
+        return CauseKey("tool_results", result.tool)
 
 
-def _reason(previous: Step, step: Step, *, is_expired: bool) -> str:
+def _reason(previous: ThreadStep, step: ThreadStep, *, is_expired: bool) -> str:
     # Sources spell one model in several ways.
     if _differ(*(model_identity(each.model or "") or each.model for each in (previous, step))):
         return "model"
@@ -252,7 +282,7 @@ def _differ(one: object, other: object) -> bool:
 
 
 def apportion(amount: int, weights: Mapping[Key, int]) -> dict[Key, int]:
-    """Share an integer out exactly. Rounding the running sum keeps each share within one of its due."""
+    """Share an integer out exactly. Rounding the running sum keeps each share within one of its true value."""
     whole, reached, given = sum(weights.values()), 0, 0
     shares = {}
     for key, weight in weights.items():

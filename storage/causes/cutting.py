@@ -1,43 +1,45 @@
-"""Cuts the work of one loop into segments."""
+"""Divides the requests of a folded unit into threads, and each thread into segments.
+
+A thread is the requests that share one context: those of a session's main conversation, or those of one subagent.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from mapping.model import record
-from mapping.model.durations import MILLISECOND, SECOND
-from storage.causes.breakdown import Amount, Topic
-from storage.causes.context import Role, Step, step_of
-from storage.causes.indicators import signs_of_calls, signs_of_tools
-from storage.causes.segments import Entry, Segment
+from mapping.model.durations import MILLISECOND, MINUTE
+from storage.causes.context import CauseKey, Role, ThreadStep, step_of
+from storage.causes.indicators import Indicator, indicators_of_calls, indicators_of_tools
+from storage.causes.segments import Segment, TimedAmount
 from storage.ledger.calls import Call
+from storage.ledger.counts import Amount
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
-from storage.ledger.fold import Ledger, Place
+from storage.ledger.fold import Ledger, Place, PlacedWork
 from storage.ledger.links import text_link
 from storage.ledger.loops import Work
 from storage.ledger.tool_calls import ToolCall
-from storage.ledger.turns import HookRun
 
 _OPEN_CHAINS = 32
 _CLOCK_SLACK = 5 * MILLISECOND
 
 
-class Thread(NamedTuple):
+class ThreadIdentity(NamedTuple):
     id: int
     role: Role
 
 
-def main_thread(session: str) -> Thread:
-    return Thread(text_link(f"thread {session}"), "main")
+def main_thread(session: str) -> ThreadIdentity:
+    return ThreadIdentity(text_link(f"thread {session}"), "main")
 
 
-def thread_of(session: str, agent: str | None) -> Thread:
-    return Thread(text_link(f"thread {session} {agent}"), "subagent") if agent else main_thread(session)
+def _thread_of(session: str, agent: str | None) -> ThreadIdentity:
+    return ThreadIdentity(text_link(f"thread {session} {agent}"), "subagent") if agent else main_thread(session)
 
 
-def threads_of(work: Work, loop_session: str) -> dict[Call, Thread]:
-    """Side requests are left out. Without a session, `loop_session` is any name that is the loop's alone."""
-    threads: dict[Call, Thread] = {}
+def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
+    """Side requests belong to no thread. For a loop with no session, `loop_session` is a name unique to the loop."""
+    threads: dict[Call, ThreadIdentity] = {}
     unnamed: dict[str | None, list[Call]] = {}
     for call in work.calls:
         fields, source = call.fields, call.fields.query_source
@@ -45,7 +47,7 @@ def threads_of(work: Work, loop_session: str) -> dict[Call, Thread]:
         if not fields.input or fields.part_of or not (call.is_main or is_subagents or source is None):
             continue
         if fields.agent_id or (call.is_main and (source or TRANSCRIPT in call.sources)):
-            threads[call] = thread_of(fields.session or loop_session, fields.agent_id)
+            threads[call] = _thread_of(fields.session or loop_session, fields.agent_id)
         elif work.group or is_subagents:
             unnamed.setdefault(source, []).append(call)
     has_main = any(thread.role == "main" for thread in threads.values())
@@ -55,12 +57,12 @@ def threads_of(work: Work, loop_session: str) -> dict[Call, Thread]:
         for chain in chains:
             if chain is main or source or len(chain) > 1:
                 agent = None if chain is main else f"from {chain[0].id}"
-                threads.update(dict.fromkeys(chain, thread_of(chain[0].fields.session or loop_session, agent)))
+                threads.update(dict.fromkeys(chain, _thread_of(chain[0].fields.session or loop_session, agent)))
     return threads
 
 
 def _chains(calls: Sequence[Call]) -> list[list[Call]]:
-    """Events and old clients name no subagent. There, a request continues the one whose context it has."""
+    """Events and old clients name no subagent. There, a request is taken to continue one whose context it can hold."""
     chains: list[list[Call]] = []
     for call in calls:
         fitting = [chain for chain in chains[-_OPEN_CHAINS:] if _may_continue(chain[-1], call)]
@@ -86,69 +88,70 @@ def _reads_cache_of(earlier: Call, call: Call) -> bool:
 
 
 def _main_chain(chains: list[list[Call]], work: Work) -> list[Call]:
-    """It begins before any tool has run, and has more context than a side request."""
+    """The main conversation begins before any tool has run, and has more context than a side request."""
     first_tool = min((tool.time for tool in work.tools), default=None)
     early = [chain for chain in chains if first_tool is None or chain[0].time <= first_tool]
     return max(early or chains[:1], key=lambda chain: chain[0].fields.input or 0)
 
 
-NO_THREAD: Final = 0
-QUARTER_HOUR: Final = 900 * SECOND
+NO_THREAD: Final = 0  # the thread of a segment that has only fixed amounts
+QUARTER_HOUR: Final = 15 * MINUTE
 
 
 @dataclass
-class Cut:
+class PlacedSegment:
     thread: int
     start: int
     place: Place
     loop: int | None
     segment: Segment
-    key: int | None = None  # of its last response that a transcript has
+    key: int | None = None  # stands for the last of the segment's responses that a transcript has
 
 
-def own_causes(call: Call, *, is_in_a_thread: bool) -> Iterator[tuple[str, int]]:
+def fixed_costs_of(call: Call, *, is_in_a_thread: bool) -> Iterator[tuple[CauseKey, Amount]]:
     """Yield what a call paid apart from any context."""
     source = call.fields.query_source or "unknown"
     if is_in_a_thread:
-        yield from [("unattributed", call.fee)] if call.fee else []
+        if call.fee:
+            yield CauseKey("unattributed"), Amount(1, call.fee)
     elif call.cost is not None:
         is_side = call.fields.input and not source.startswith("agent")
-        yield f"side_requests {source}" if is_side else "unattributed", call.cost
+        yield CauseKey("side_requests", source) if is_side else CauseKey("unattributed"), Amount(1, call.cost)
 
 
-class Cutter:
-    def __init__(self, work: Work, places: Mapping[Call | ToolCall, Place], of_loop: Place) -> None:
-        self._work, self._places, self._of_loop = work, places, of_loop
-        self._loop = work.group.link if work.group else None
-        self._session = of_loop.session or f"loop {self._loop}"
-        self._cuts: list[Cut] = []
-        self._latest: dict[int, Cut] = {}  # of each thread
-        self._hosts: dict[tuple[Place, int], Cut] = {}  # where the entries of a place and a quarter hour go
+class _SegmentCutter:
+    def __init__(self, placed: PlacedWork) -> None:
+        self._work, self._places, self._of_loop, self._members, self._hooks = placed
+        self._loop = self._work.group.link if self._work.group else None
+        self._session = self._of_loop.session or f"loop {self._loop}"
+        self._segments: list[PlacedSegment] = []
+        self._latest: dict[int, PlacedSegment] = {}  # of each thread
+        self._hosts: dict[tuple[Place, int], PlacedSegment] = {}  # by place and quarter hour
 
-    def cut(self, members: Sequence[StoredRecord], hooks: Sequence[HookRun]) -> list[Cut]:
-        work = self._work
-        threads = threads_of(work, self._session)
-        steps = [*self._requests(threads, members), *self._compactions(members)]
+    def cut(self) -> list[PlacedSegment]:
+        work, members = self._work, self._members
+        threads = _threads_of(work, self._session)
+        steps = [*self._requests(threads), *self._compactions()]
         for step, thread, call in sorted(steps, key=lambda each: each[0].time):
             self._add_step(step, thread, call)
         for call in work.calls:
-            for name, paid in own_causes(call, is_in_a_thread=call in threads):
-                self._add_entry(call.time, self._places[call], "causes", name, Amount(1, paid))
+            for cause, amount in fixed_costs_of(call, is_in_a_thread=call in threads):
+                self._host(call.time, self._places[call]).fixed_costs.append(TimedAmount(call.time, cause, amount))
         tools = [tool for tool in work.tools if not tool.is_lost]
-        for shown_by, name, amount in (*signs_of_calls(work.calls, members), *signs_of_tools(tools)):
-            self._add_entry(shown_by.time, self._places[shown_by], "signs", name, amount)
-        for event, interval in hooks:
-            self._add_entry(interval.end, self._of_loop, "signs", f"hook {event}", Amount(1, ms=interval.ms))
-        return self._cuts
+        for shown_by, indicator, amount in (*indicators_of_calls(work.calls, members), *indicators_of_tools(tools)):
+            host = self._host(shown_by.time, self._places[shown_by])
+            host.fixed_indicators.append(TimedAmount(shown_by.time, indicator, amount))
+        for event, interval in self._hooks:
+            run = TimedAmount(interval.end, Indicator("hook", event), Amount(1, ms=interval.ms))
+            self._host(interval.end, self._of_loop).fixed_indicators.append(run)
+        return self._segments
 
-    def _requests(
-        self, threads: Mapping[Call, Thread], members: Sequence[StoredRecord]
-    ) -> Iterator[tuple[Step, Thread, Call]]:
+    def _requests(self, threads: Mapping[Call, ThreadIdentity]) -> Iterator[tuple[ThreadStep, ThreadIdentity, Call]]:
         asked_for: dict[Call | None, list[ToolCall]] = {}
         for tool in self._work.tools:
             if tool.parts:
                 asked_for.setdefault(tool.asked_by, []).append(tool)
-        live_sizes = (each.fields.prompt_length for each in members if each.source != TRANSCRIPT)
+        live_sizes = (each.fields.prompt_length for each in self._members if each.source != TRANSCRIPT)
         prompt_size = next(filter(None, live_sizes), 1) if self._loop is not None else 0
         for call in self._work.calls:
             if thread := threads.get(call):
@@ -156,44 +159,42 @@ class Cutter:
                 yield step_of(call, prompt_size if is_main else 0, asked_for.get(call, [])), thread, call
                 prompt_size = 0 if is_main else prompt_size
 
-    def _compactions(self, members: Sequence[StoredRecord]) -> Iterator[tuple[Step, Thread, None]]:
+    def _compactions(self) -> Iterator[tuple[ThreadStep, ThreadIdentity, None]]:
         """A transcript marks the request after a compaction. Telemetry has only the compaction itself."""
-        events = [each for each in members if each.record.type == record.COMPACTION and not each.conflicted]
+        events = [each for each in self._members if each.record.type == record.COMPACTION and not each.conflicted]
         calls = [each for each in self._work.calls if each.fields.query_source == "compact" and not each.fields.part_of]
-        for time, fields in [(each.time, each.fields) for each in events] + [
-            (each.time, each.fields) for each in calls
-        ]:
+        compactions: list[StoredRecord | Call] = [*events, *calls]
+        for compaction in compactions:
+            time, fields = compaction.time, compaction.fields
             if fields.outcome in ("success", None):
-                yield Step(time), thread_of(fields.session or self._session, fields.agent_id), None
+                yield ThreadStep(time), _thread_of(fields.session or self._session, fields.agent_id), None
 
-    def _add_step(self, step: Step, thread: Thread, call: Call | None) -> None:
-        cut = self._latest.get(thread.id)
-        place = self._places[call] if call else cut.place if cut else self._of_loop
+    def _add_step(self, step: ThreadStep, thread: ThreadIdentity, call: Call | None) -> None:
+        placed = self._latest.get(thread.id)
+        place = self._places[call] if call else placed.place if placed else self._of_loop
         follows = text_link(call.fields.follows) if call and call.fields.follows else None
-        if follows or cut is None or (cut.place, _quarter(cut.start)) != (place, _quarter(step.time)):
+        if follows or placed is None or (placed.place, _quarter(placed.start)) != (place, _quarter(step.time)):
             segment = Segment(thread.role, dict(place.dimensions).get("project", ""), follows)
-            cut = self._latest[thread.id] = self._new_cut(thread.id, step.time, place, segment)
-        cut.segment.steps.append(step)
+            placed = self._latest[thread.id] = self._new_segment(thread.id, step.time, place, segment)
+        placed.segment.steps.append(step)
         if call and TRANSCRIPT in call.sources:
-            cut.key = text_link(call.observations[-1].fields.record_id or "")
+            placed.key = text_link(call.observations[-1].fields.record_id or "")
 
-    def _add_entry(self, time: int, place: Place, topic: Topic, name: str, amount: Amount) -> None:
-        cut = self._hosts.get((place, _quarter(time))) or self._new_cut(NO_THREAD, time, place, Segment())
-        cut.segment.entries.append(Entry(time, topic, name, amount))
+    def _host(self, time: int, place: Place) -> Segment:
+        """Return the segment that holds the fixed amounts of this time and place."""
+        return (
+            self._hosts.get((place, _quarter(time))) or self._new_segment(NO_THREAD, time, place, Segment())
+        ).segment
 
-    def _new_cut(self, thread: int, time: int, place: Place, segment: Segment) -> Cut:
-        self._cuts.append(cut := Cut(thread, time, place, self._loop, segment))
-        self._hosts.setdefault((place, _quarter(time)), cut)
-        return cut
+    def _new_segment(self, thread: int, time: int, place: Place, segment: Segment) -> PlacedSegment:
+        self._segments.append(placed := PlacedSegment(thread, time, place, self._loop, segment))
+        self._hosts.setdefault((place, _quarter(time)), placed)
+        return placed
 
 
 def _quarter(time: int) -> int:
     return time // QUARTER_HOUR
 
 
-def cut_segments(ledger: Ledger) -> list[Cut]:
-    return [
-        cut
-        for each in ledger.placed_work
-        for cut in Cutter(each.work, each.places, each.place).cut(each.members, each.hooks)
-    ]
+def cut_segments(ledger: Ledger) -> list[PlacedSegment]:
+    return [segment for placed in ledger.placed_work for segment in _SegmentCutter(placed).cut()]

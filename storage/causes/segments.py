@@ -1,35 +1,30 @@
-"""A segment: the requests of one thread that lie in one loop and one quarter hour, and have the same dimensions.
+"""A segment is the requests of one thread that lie in one loop and one quarter hour, and have the same dimensions.
 
-It can be split again from the context that it starts with, so a thread is carried on or redone piece by piece.
+A segment can be replayed from the state of its thread alone, so a late record never needs other turns' records.
 """
 
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Generic, NamedTuple
 
 import msgspec
 
 from mapping.filter.checks import MAX_TIME
-from storage.causes.breakdown import Amount, Breakdown, Topic
-from storage.causes.context import Context, Role, Split, Step
-from storage.causes.indicators import add_signs_of_step
+from storage.causes.context import CauseKey, Costs, CostSplit, Role, ThreadState, ThreadStep
+from storage.causes.indicators import Indicator, Indicators
+from storage.ledger.counts import Amount, Key
 from storage.ledger.intervals import Interval
 
-ROUGH: Final = "rough"  # among the causes, it names how much of the others is only roughly split
-ROUGH_CAUSES: Final = ("responses", "tool_results", "prompts")
 _ALL_TIME = Interval(0, MAX_TIME + 1)
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
-    """An amount that depends on no context."""
-
+class TimedAmount(msgspec.Struct, Generic[Key], array_like=True, gc=False):
     time: int
-    topic: Topic
-    name: str
+    key: Key
     amount: Amount
 
 
 class Carry(NamedTuple):
-    """What becomes of a token that is in the context when a segment begins."""
+    """What one token that is already in the context costs over some requests, and the share of it that remains."""
 
     nanodollars: float = 0
     kept: float = 1
@@ -38,44 +33,41 @@ class Carry(NamedTuple):
         return Carry(self.nanodollars + self.kept * later.nanodollars, self.kept * later.kept)
 
 
-class Outcome(NamedTuple):
-    causes: Breakdown
-    signs: Breakdown
+class Replay(NamedTuple):
+    causes: Costs
+    indicators: Indicators
     carry: Carry
 
 
 class Segment(msgspec.Struct, array_like=True):
     role: Role = "main"
     project: str = ""
-    follows: int | None = None  # the key of the segment that it continues, if a transcript names it
-    steps: list[Step] = []
-    entries: list[Entry] = []
+    follows: int | None = None  # the key of the segment that this one continues, if a transcript names it
+    steps: list[ThreadStep] = []
+    # These amounts do not depend on the state of the thread.
+    fixed_costs: list[TimedAmount[CauseKey]] = []
+    fixed_indicators: list[TimedAmount[Indicator]] = []
 
-    def splits(self, context: Context) -> Iterator[tuple[Step, Split]]:
-        """Move the context on, step by step."""
+    def splits(self, state: ThreadState) -> Iterator[tuple[ThreadStep, CostSplit]]:
+        """Advance the state, and yield each request with its cost by cause."""
         for step in self.steps:
             if step.size:
-                yield step, context.take(step, self.role)
+                yield step, state.advance(step, self.role)
             else:
-                context.may_be_compacted = True
+                state.may_be_compacted = True
 
-    def replay(self, context: Context, within: Interval = _ALL_TIME) -> Outcome:
-        causes, signs, carry = Breakdown(), Breakdown(), Carry()
-        for step, split in self.splits(context):
+    def replay(self, state: ThreadState, within: Interval = _ALL_TIME) -> Replay:
+        """Advance the state through the whole segment, and add up what lies within the interval."""
+        causes, indicators, carry = Costs(), Indicators(), Carry()
+        for step, split in self.splits(state):
             carry = carry.then(Carry(split.per_token, split.kept))
             if within.start <= step.time < within.end:
-                add_causes(causes, split, is_rough=context.is_rough)
-                add_signs_of_step(signs, step, split, self.role, self.project)
-        for entry in self.entries:
-            if within.start <= entry.time < within.end:
-                (causes if entry.topic == "causes" else signs)[entry.name].add(entry.amount)
-        return Outcome(causes, signs, carry)
+                causes.add_split(split, is_rough=state.is_rough)
+                indicators.add_step(step, split, self.role, self.project)
+        causes.add(_amounts_within(self.fixed_costs, within))
+        indicators.add(_amounts_within(self.fixed_indicators, within))
+        return Replay(causes, indicators, carry)
 
 
-def add_causes(causes: Breakdown, split: Split, *, is_rough: bool) -> None:
-    for name, paid in split.paid.items():
-        amount = causes[name]
-        amount.count += 1
-        amount.nanodollars += paid
-    if is_rough:
-        causes[ROUGH].nanodollars += sum(paid for name, paid in split.paid.items() if name.startswith(ROUGH_CAUSES))
+def _amounts_within(amounts: list[TimedAmount[Key]], within: Interval) -> list[tuple[Key, Amount]]:
+    return [(each.key, each.amount) for each in amounts if within.start <= each.time < within.end]

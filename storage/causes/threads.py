@@ -1,23 +1,34 @@
-"""Stored segments."""
+"""The `segments` table, and how its rows link up into threads.
 
-from collections.abc import Iterable, Sequence
-from typing import Final, Self
+A segment's costs depend on the context that its parent left. The parent is the previous segment of the thread, unless
+the segment names another one, as after a fork or a rewind. So a changed segment has all its descendants replayed.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import starmap
+from operator import attrgetter
+from typing import Final, NamedTuple, Self
 
 import msgspec
+from msgspec.structs import astuple, replace
 
-from storage.causes.context import Context
+from mapping.filter.checks import MAX_TIME
+from storage.causes.context import EnteredResult, ThreadState
+from storage.causes.cutting import NO_THREAD
 from storage.causes.segments import Carry, Segment
-from storage.engines.protocol import Transaction
+from storage.engines.protocol import Transaction, delete_by_keys, select_by_keys
 
-encode = msgspec.msgpack.Encoder().encode
-decode_context = msgspec.msgpack.Decoder(Context).decode
-decode_carry = msgspec.msgpack.Decoder(Carry).decode
-_decode_stretch = msgspec.msgpack.Decoder(Segment).decode
-NO_CONTEXT: Final = encode(Context())
+RowId = tuple[int, int]  # the unit, and the segment's number in the unit
+_encode = msgspec.msgpack.Encoder().encode
+_decode_state = msgspec.msgpack.Decoder(ThreadState).decode
+_decode_carry = msgspec.msgpack.Decoder(Carry).decode
+_decode_segment = msgspec.msgpack.Decoder(Segment).decode
+_NEW_THREAD = _encode(ThreadState())
+by_position = attrgetter("position")
 
 
 class SegmentRow(msgspec.Struct, frozen=True, gc=False):
-    """A row of `segments`, apart from its realm. From `awaits` on, it depends on the segments before."""
+    """A row of `segments`, apart from its realm. The fields with defaults depend on earlier segments."""
 
     unit: int
     n: int
@@ -26,44 +37,187 @@ class SegmentRow(msgspec.Struct, frozen=True, gc=False):
     session: str
     dimensions: int
     loop: int | None
-    key: int | None
+    key: int | None  # by which another segment can name this one as its parent
     body: bytes
-    awaits: int | None = None
+    parent_key: int | None = None  # None if the parent is the previous segment of the thread
     carry: bytes = b""
-    signs: bytes = b""
-    causes: bytes = b""
-    context: bytes = NO_CONTEXT
+    indicators: str | None = None
+    causes: str | None = None
+    context: bytes = _NEW_THREAD
 
     @property
-    def address(self) -> tuple[int, int]:
+    def id(self) -> RowId:
         return self.unit, self.n
 
     @property
     def position(self) -> tuple[int, bytes]:
-        """In a thread. Ties break on content, so that any order of arrival gives the same."""
+        """The order in a thread. Ties break on content, so that the order of arrival does not matter."""
         return self.start, self.body
 
     def segment(self) -> Segment:
-        return _decode_stretch(self.body)
+        return _decode_segment(self.body)
 
-    def unsplit(self) -> Self:
+    def state_before(self) -> ThreadState:
+        return _decode_state(self.context)
+
+    def before_replay(self) -> Self:
         """Return the row as the fold of its unit alone gives it."""
-        return msgspec.structs.replace(self, awaits=None, carry=b"", signs=b"", causes=b"", context=NO_CONTEXT)
+        return replace(self, parent_key=None, carry=b"", indicators=None, causes=None, context=_NEW_THREAD)
 
 
-SEGMENT_COLUMNS: Final = SegmentRow.__struct_fields__
-SELECT_SEGMENTS: Final = f"SELECT {', '.join(f's.{column}' for column in SEGMENT_COLUMNS)}"
-
-
-def segment_rows(tx: Transaction, rest_of_select: str, parameters: Sequence[object]) -> list[SegmentRow]:
-    """The table is called `s`."""
-    return [SegmentRow(*row) for row in tx.rows(f"{SELECT_SEGMENTS} FROM {rest_of_select}", parameters)]
+SEGMENT_COLUMNS: Final = ", ".join(f"s.{column}" for column in SegmentRow.__struct_fields__)
 
 
 def segments_with(tx: Transaction, realm: str, column: str, values: Iterable[int | None]) -> list[SegmentRow]:
-    if not (rows := [(value,) for value in set(values) if value is not None]):
-        return []
-    wanted, parameters = tx.integers(("value",), rows)
-    return segment_rows(
-        tx, f"{wanted} w CROSS JOIN segments s WHERE s.realm = ? AND s.{column} = w.value", [*parameters, realm]
-    )
+    keys = {(value,) for value in values if value is not None}
+    return [SegmentRow(*row) for row in select_by_keys(tx, "segments s", realm, (column,), keys, SEGMENT_COLUMNS)]
+
+
+def segments_between(tx: Transaction, realm: str, start: int, end: int) -> list[SegmentRow]:
+    select = f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE realm = ? AND start >= ? AND start < ?"
+    return [SegmentRow(*row) for row in tx.rows(select, [realm, start, end])]
+
+
+def first_starts(rows: Iterable[SegmentRow]) -> dict[int, int]:
+    """Return the start of each thread's earliest row."""
+    return {row.thread: row.start for row in sorted(rows, key=attrgetter("start"), reverse=True)}
+
+
+class _Lineage:
+    """The segments of some threads from given times on, and of every thread that was forked from those segments.
+
+    `new` and `gone` are rows that the store is about to gain and to lose.
+    """
+
+    def __init__(
+        self,
+        tx: Transaction,
+        realm: str,
+        starts: Mapping[int, int],
+        until: int = MAX_TIME,
+        new: Sequence[SegmentRow] = (),
+        gone: Sequence[SegmentRow] = (),
+    ) -> None:
+        self._tx, self._realm, self._until, self._gone = tx, realm, until, {row.id for row in gone}
+        found = {row.id: row for row in new}
+        starts = {thread: start for thread, start in starts.items() if thread != NO_THREAD}
+        included_from: dict[int, int] = {}
+        unsearched = [*new, *gone]
+        while starts:
+            included_from.update(starts)
+            tails = self._tails(starts)
+            found.update((row.id, row) for row in tails)
+            unsearched += [row for row in tails if row.start >= starts[row.thread]]
+            forks = self._stored("parent_key", [row.key for row in unsearched])
+            starts = first_starts(row for row in forks if row.start < included_from.get(row.thread, until + 1))
+            unsearched = []
+        self.rows: list[SegmentRow] = []  # each comes after its parent
+        self.previous: dict[RowId, SegmentRow | None] = {}  # in the same thread
+        latest: dict[int, SegmentRow] = {}
+        for row in sorted(found.values(), key=by_position):
+            if row.start >= included_from.get(row.thread, 0):
+                self.rows.append(row)
+                self.previous[row.id] = None if row.thread == NO_THREAD else latest.get(row.thread)
+            latest[row.thread] = row
+
+    def parents(self, parent_keys: Mapping[RowId, int | None]) -> Iterator[tuple[SegmentRow, SegmentRow | None]]:
+        """Yield each row with its parent: the latest earlier segment with the named key, else the previous one."""
+        by_key: dict[int | None, list[SegmentRow]] = {}
+        for row in (*self.rows, *self._stored("key", parent_keys.values())):
+            if row.key is not None:
+                by_key.setdefault(row.key, []).append(row)
+        for row in self.rows:
+            named = [each for each in by_key.get(parent_keys[row.id], ()) if each.position < row.position]
+            yield row, max(named, key=by_position, default=self.previous[row.id])
+
+    def _tails(self, starts: Mapping[int, int]) -> list[SegmentRow]:
+        """Return each thread's stored segments from its start on, and the one before those."""
+        wanted, parameters = self._tx.integers(("thread", "opens"), list(starts.items()))
+        before = "SELECT MAX(start) FROM segments WHERE realm = ? AND thread = w.thread AND start < w.opens"
+        rows = self._tx.rows(
+            f"SELECT {SEGMENT_COLUMNS} FROM {wanted} w CROSS JOIN segments s"
+            f" WHERE s.realm = ? AND s.thread = w.thread AND s.start >= COALESCE(({before}), w.opens) AND s.start <= ?",
+            [*parameters, self._realm, self._realm, self._until],
+        )
+        return [row for row in starmap(SegmentRow, rows) if row.id not in self._gone]
+
+    def _stored(self, column: str, keys: Iterable[int | None]) -> list[SegmentRow]:
+        return [row for row in segments_with(self._tx, self._realm, column, keys) if row.id not in self._gone]
+
+
+class ThreadChange:
+    """Replaces the segments of some units, and replays every segment that depends on a changed one."""
+
+    def __init__(self, tx: Transaction, realm: str, replaced_units: Collection[int], new: Sequence[SegmentRow]) -> None:
+        self._realm = realm
+        # A growing loop keeps most of its segments.
+        old = {row.before_replay(): row for row in segments_with(tx, realm, "unit", replaced_units)}
+        new = [row for row in new if old.pop(row, None) is None]
+        self.removed = list(old.values())
+        self.added: list[SegmentRow] = []
+        self._contexts_after: dict[RowId, bytes] = {}
+        lineage = _Lineage(tx, realm, first_starts([*new, *self.removed]), new=new, gone=self.removed)
+        segments = {row.id: row.segment() for row in lineage.rows}
+        parent_keys = {
+            id: None if previous and previous.key == segments[id].follows else segments[id].follows
+            for id, previous in lineage.previous.items()
+        }
+        for row, parent in lineage.parents(parent_keys):
+            context = self._context_after(parent) if parent else _NEW_THREAD
+            self._replay(row, segments[row.id], parent_keys[row.id], context)
+
+    def apply(self, tx: Transaction) -> None:
+        delete_by_keys(tx, "segments", self._realm, ("unit", "n"), [row.id for row in self.removed])
+        rows = [(self._realm, *astuple(row)) for row in self.added]
+        tx.insert("segments", ("realm", *SegmentRow.__struct_fields__), rows)
+
+    def _replay(self, row: SegmentRow, segment: Segment, parent_key: int | None, context: bytes) -> None:
+        state = _decode_state(context)
+        causes, indicators, carry = segment.replay(state)
+        self._contexts_after[row.id] = _encode(state)
+        is_stored = bool(row.carry)
+        if is_stored and (row.parent_key, row.context) == (parent_key, context):
+            return
+        if is_stored:
+            self.removed.append(row)
+        packed = {"causes": causes.packed(), "indicators": indicators.packed()}
+        self.added.append(replace(row, parent_key=parent_key, context=context, carry=_encode(carry), **packed))
+
+    def _context_after(self, row: SegmentRow) -> bytes:
+        if row.id not in self._contexts_after:
+            state = row.state_before()
+            row.segment().replay(state)
+            self._contexts_after[row.id] = _encode(state)
+        return self._contexts_after[row.id]
+
+
+class CarriedResult(NamedTuple):
+    """A tool result, with the cost of writing it once and of reading it in every later request that still had it."""
+
+    entered: EnteredResult
+    nanodollars: int
+    time: int  # of the first request that had the result
+    loop: int | None  # of that request
+
+
+class ResultCosts:
+    """Follows tool results through the rest of their threads and all forks. `starts` has each thread's first time."""
+
+    def __init__(self, tx: Transaction, realm: str, starts: Mapping[int, int], until: int = MAX_TIME) -> None:
+        lineage = _Lineage(tx, realm, starts, until)
+        self.rows = lineage.rows
+        # What one token costs from the end of each segment on. Going backwards, a segment's children are done first.
+        self._token_cost_after = {row.id: 0.0 for row in self.rows}
+        for row, parent in reversed(list(lineage.parents({row.id: row.parent_key for row in self.rows}))):
+            if parent and parent.id in self._token_cost_after:
+                from_start = _decode_carry(row.carry).then(Carry(self._token_cost_after[row.id]))
+                self._token_cost_after[parent.id] += from_start.nanodollars
+
+    def results_entered_in(self, rows: Sequence[SegmentRow]) -> Iterator[CarriedResult]:
+        for row in rows:
+            later = Carry(self._token_cost_after[row.id])
+            for step, split in reversed(list(row.segment().splits(row.state_before()))):
+                for entered in split.entered:
+                    cost = entered.nanodollars + round(entered.tokens * later.nanodollars)
+                    yield CarriedResult(entered, cost, step.time, row.loop)
+                later = Carry(split.per_token, split.kept).then(later)

@@ -41,12 +41,12 @@ def empty_ledger(engine: str) -> str:
     """Return the first half of `new_ledger`. A cluster distributes the new tables before the second half."""
     dialect = _DIALECTS[engine]
     measures = ", ".join(f"{measure} {dialect['int']}" for measure in MEASURES)
-    spreads = ", ".join(f"{spread} {dialect['text']}" for spread in HISTOGRAMS)
+    histograms = ", ".join(f"{histogram} {dialect['text']}" for histogram in HISTOGRAMS)
     return "\n".join(
         [
             *_detach_views(engine),
             *(f"DROP TABLE IF EXISTS {table};" for table in LEDGER_TABLES),
-            _LEDGER.substitute(dialect, measures=measures, spreads=spreads),
+            _LEDGER.substitute(dialect, measures=measures, histograms=histograms),
             (_FOLDER / "sqlite_statistics.sql").read_text(encoding="utf-8") if engine == "sqlite" else "",
         ]
     )

@@ -1,71 +1,122 @@
-"""How often each value came. A rollup can add and subtract that, and it still gives a median.
-
-Values are rounded to two significant digits, so a spread has at most 90 of them for each power of ten. Rounding keeps
-their order, so the median of a spread is the true median, rounded.
-"""
+"""Sparse maps of counts. They hold only integers, so a rollup can add them and subtract them again exactly."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from itertools import accumulate, chain
-from typing import Final, NamedTuple
+from functools import cache
+from typing import Any, ClassVar, Final, Self, TypeVar
 
 import msgspec
 
-_BINS_A_DOUBLING = 16
-
-
-class Bin(NamedTuple):
-    size: int  # how many values it holds
-    total: int
-
-
-def bucket_of(value: int | None) -> int:
-    """Bins are 4.4% wide, and each also holds its sum, so a bin with one value gives it back exactly."""
-    return -1 if value is None else int(math.log2(value + 1) * _BINS_A_DOUBLING)
-
-
-def percentile(bins: Iterable[Bin], percent: int) -> int | None:
-    """By nearest rank."""
-    ordered = sorted((each for each in bins if each.size), key=lambda each: each.total / each.size)
-    ranks = list(accumulate(each.size for each in ordered))
-    reached = (each for each, rank in zip(ordered, ranks, strict=True) if rank * 100 >= ranks[-1] * percent)
-    return next((round(each.total / each.size) for each in reached), None)
-
-
-# These are column names too: of a fact's own value, and of the packed spread of a sum.
+# Each names a column of `facts` that holds one value, and a column of the sums that holds a histogram of those values.
 HISTOGRAMS: Final = ("turn_cost", "turn_ms", "first_token_ms")
+UNKNOWN_BUCKET: Final = -1
+_BUCKETS_A_DOUBLING = 16
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(list[int]).decode
+
+
+class Amount(msgspec.Struct, array_like=True, gc=False):
+    """How often something happened, and what it took."""
+
+    count: int = 0
+    nanodollars: int = 0
+    ms: int = 0
+    tokens: int = 0
+
+    def __iadd__(self, other: "Amount") -> Self:
+        self.count += other.count
+        self.nanodollars += other.nanodollars
+        self.ms += other.ms
+        self.tokens += other.tokens
+        return self
+
+    def __neg__(self) -> "Amount":
+        return Amount(-self.count, -self.nanodollars, -self.ms, -self.tokens)
+
+
+Key = TypeVar("Key")
+Value = TypeVar("Value", int, Amount)
+
+
+class Counts(defaultdict[Key, Value]):
+    """A map in which a missing key counts as zero.
+
+    The packed form is the JSON text `[key,value],[key,value]`. A comma between two packed maps gives their sum, so
+    SQL can add them up with `string_agg`.
+    """
+
+    key_type: ClassVar[Any]
+    value_type: ClassVar[Any]
+
+    def __init__(self, pairs: Iterable[tuple[Key, Value]] = ()) -> None:
+        super().__init__(self.value_type)
+        self.add(pairs)
+
+    @classmethod
+    def unpacked(cls, *packed: str | None) -> Self:
+        """Return the sum of packed maps."""
+        return cls(cls.pairs(*packed))
+
+    @classmethod
+    def pairs(cls, *packed: str | None) -> list[tuple[Key, Value]]:
+        text = ",".join(filter(None, packed))
+        return _decoder(cls.key_type, cls.value_type).decode(f"[{text}]") if text else []
+
+    def packed(self) -> str | None:
+        """Equal maps give equal texts, and a map of zeros gives None."""
+        zero = self.value_type()
+        return _encode(sorted(pair for pair in self.items() if pair[1] != zero))[1:-1].decode() or None
+
+    def add(self, pairs: Iterable[tuple[Key, Value]]) -> None:
+        for key, value in pairs:
+            self[key] += value
+
+    def subtract(self, pairs: Iterable[tuple[Key, Value]]) -> None:
+        self.add((key, -value) for key, value in pairs)
+
+    def total(self) -> Value:
+        return self.total_of(self)
+
+    def total_of(self, keys: Iterable[Key]) -> Value:
+        total: Value = self.value_type()
+        for key in keys:
+            if key in self:
+                total += self[key]
+        return total
+
+
+@cache
+def _decoder(key_type: Any, value_type: Any) -> msgspec.json.Decoder[list[Any]]:
+    return msgspec.json.Decoder(list[tuple[key_type, value_type]])
+
+
+def packed_key(key: object) -> str:
+    """Return the text that every packed map with this key contains. Searching for it is quicker than unpacking."""
+    return _encode(key).decode()
+
+
+class Histogram(Counts[int, int]):
+    """How often each value occurred."""
+
+    key_type, value_type = int, int
+
+
+def percentile(histogram: Mapping[int, int], percent: int) -> int | None:
+    """By nearest rank, so the median of an even number of values is the lower of the two in the middle."""
+    rank = math.ceil(sum(histogram.values()) * percent / 100)
+    for value in sorted(histogram) if rank else ():
+        rank -= histogram[value]
+        if rank <= 0:
+            return value
+    return None
 
 
 def rounded(value: int) -> int:
+    """Keep two significant digits. Rounding keeps the order, so the median of rounded values is the rounded median."""
     step: int = 10 ** max(len(str(value)) - 2, 0)
     return (value + step // 2) // step * step
 
 
-class Spread(dict[int, int]):
-    """Packed, it is `value,count,value,count`, so SQL adds two of them up by putting a comma between."""
-
-    def add(self, counts: Iterable[tuple[int, int]]) -> None:
-        so_far = self.get
-        for value, count in counts:
-            self[value] = so_far(value, 0) + count
-
-    def add_packed(self, packed: str | None) -> None:
-        if packed:
-            numbers = iter(_decode(f"[{packed}]"))
-            self.add(zip(numbers, numbers, strict=True))
-
-    def packed(self) -> str:
-        left = sorted(pair for pair in self.items() if pair[1])
-        return _encode(list(chain.from_iterable(left)))[1:-1].decode()
-
-
-def median(spread: Mapping[int, int]) -> int | None:
-    """Of an even number of values, it is the lower of the two in the middle."""
-    left = (sum(spread.values()) + 1) // 2
-    for value in sorted(spread):
-        left -= spread[value]
-        if left <= 0:
-            return rounded(value)
-    return None
+def bucket_of(value: int | None) -> int:
+    """Number log-scale buckets that are 4.4% wide. The mean of a bucket stands for each of its values."""
+    return UNKNOWN_BUCKET if value is None else int(math.log2(value + 1) * _BUCKETS_A_DOUBLING)

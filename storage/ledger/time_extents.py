@@ -12,11 +12,11 @@ Owner = TypeVar("Owner")
 
 
 class TimeExtent(NamedTuple):
-    scope: int  # the session, else the trace
+    scope: int  # a hash of the session, else of the trace
     start: int
     end: int
-    state: int
-    orphan_key: int | None  # set while the loop has spans but no root: its trace and session
+    state: int  # ROOTLESS, ROOTED or PLACED_BY_TIME
+    orphan_key: int | None  # a hash of the trace and the session, while the loop has spans but no root
 
 
 def extent_of(loop: Loop) -> TimeExtent:
@@ -32,13 +32,18 @@ def extent_of(loop: Loop) -> TimeExtent:
 def overlapping(owned: Iterable[tuple[TimeExtent, Owner]]) -> Iterator[tuple[Owner, Owner]]:
     """Yield the pairs of owners whose loops have to be folded together."""
     active: list[tuple[TimeExtent, Owner]] = []
-    stray_owners: dict[int, Owner] = {}
+    orphan_owners: dict[int, Owner] = {}
     for extent, owner in sorted(owned, key=lambda pair: (pair[0].scope, pair[0].start)):
-        if extent.orphan_key is not None and (first := stray_owners.setdefault(extent.orphan_key, owner)) != owner:
+        if extent.orphan_key is not None and (first := orphan_owners.setdefault(extent.orphan_key, owner)) != owner:
             yield first, owner
-        active = [(other, its) for other, its in active if other.scope == extent.scope and other.end >= extent.start]
+        active = [
+            (other, other_owner)
+            for other, other_owner in active
+            if other.scope == extent.scope and other.end >= extent.start
+        ]
         for other, other_owner in active:
-            # Two roots matter to each other only if one took in a prompt as the *one* interaction that held it.
+            # Two loops that both have a root, or both lack one, stay apart. The exception is a root that adopted a
+            # prompt by time, because the overlap makes that choice ambiguous.
             if other_owner != owner and (extent.state != other.state or extent.state == PLACED_BY_TIME):
                 yield other_owner, owner
         active.append((extent, owner))

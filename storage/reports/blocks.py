@@ -10,9 +10,9 @@ from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import WINDOW_SECONDS
 from mapping.claude_code.vocabulary import LimitKind
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import SECOND
-from storage.causes.breakdown import Breakdown
-from storage.causes.threads import segment_rows
+from mapping.model.durations import HOUR, SECOND
+from storage.causes.indicators import Indicator, Indicators
+from storage.causes.threads import segments_between
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, Vector
@@ -21,13 +21,12 @@ from storage.reports.parameters import LimitsQuery, Selection
 from storage.reports.report import ReadContext, Timestamp
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import whole_sums
-from storage.updating.breakdowns import ALL_DIMENSIONS, HOUR_WIDTH
+from storage.updating.rollups import HOUR_WIDTH
 
-HOUR: Final = 3600 * SECOND
 _LENGTH: Final = WINDOW_SECONDS["five_hour"] * SECOND
 # Each block's start depends on the one before, back to the last pause of five hours.
 _LOOK_BACK: Final = 7 * 24 * HOUR
-_KIND_OF_SIGN: Final[dict[str, LimitKind]] = {f"limit {kind}": kind for kind in get_args(LimitKind)}
+_LIMIT_KINDS: Final[dict[Indicator, LimitKind]] = {Indicator("limit", kind): kind for kind in get_args(LimitKind)}
 
 
 class LimitHit(TypedDict):
@@ -50,7 +49,7 @@ class Block(TypedDict):
     throttled_requests: int
 
 
-class _Found(NamedTuple):
+class _BlockStart(NamedTuple):
     start: int
     realm: str
     refusals_by_hour: dict[int, set[LimitKind]]
@@ -77,32 +76,28 @@ def selection_of(interval: Interval) -> Selection:
     return Selection(since=rfc3339(interval.start), until=rfc3339(min(interval.end, MAX_TIME)))
 
 
-def _find(view: ReadContext, query: LimitsQuery) -> list[_Found]:
+def _find(view: ReadContext, query: LimitsQuery) -> list[_BlockStart]:
     in_hours = "realm = ? AND width = ? AND start >= ? AND start <= ?"
     hours = [EACH_REALM, HOUR_WIDTH, query.start - _LOOK_BACK, min(query.end - 1 + _LENGTH, MAX_TIME)]
-    signs = view.tx.rows_of_each(
-        view.realms,
-        f"SELECT start, signs FROM breakdowns WHERE {in_hours} AND dimensions = ?",
-        [*hours, ALL_DIMENSIONS],
-    )
-    refused = {(realm, hour): kinds for realm, hour, packed in signs if (kinds := _kinds_in(packed))}
-    found: list[_Found] = []
+    indicators = view.tx.rows_of_each(view.realms, f"SELECT start, indicators FROM cause_sums WHERE {in_hours}", hours)
+    refused = {(realm, hour): kinds for realm, hour, packed in indicators if (kinds := _kinds_in(packed))}
+    found: list[_BlockStart] = []
     with_requests = f"SELECT DISTINCT start FROM sums WHERE {in_hours} AND requests > 0"
     for realm, hour in sorted(view.tx.rows_of_each(view.realms, with_requests, hours)):
         if not found or realm != found[-1].realm or hour >= found[-1].start + _LENGTH:
-            found.append(_Found(hour, realm, {}))
+            found.append(_BlockStart(hour, realm, {}))
         if (realm, hour) in refused:
             found[-1].refusals_by_hour[hour] = refused[realm, hour]
     return [block for block in found if max(block.start, query.start) < min(block.start + _LENGTH, query.end)]
 
 
-def _kinds_in(packed: bytes) -> set[LimitKind]:
+def _kinds_in(packed: str | None) -> set[LimitKind]:
     # Nearly every hour lacks even the word, and need not be unpacked.
-    signs = Breakdown.unpacked(packed) if b"limit" in packed else ()
-    return {_KIND_OF_SIGN[name] for name in signs if name in _KIND_OF_SIGN}
+    indicators = Indicators.unpacked(packed) if packed and "limit" in packed else ()
+    return {_LIMIT_KINDS[key] for key in indicators if key in _LIMIT_KINDS}
 
 
-def _described(view: ReadContext, block: _Found) -> Block:
+def _described(view: ReadContext, block: _BlockStart) -> Block:
     def sums_until(end: int) -> Vector:
         return whole_sums(view.tx, [block.realm], selection_of(Interval(block.start, end)))
 
@@ -139,11 +134,10 @@ def _described(view: ReadContext, block: _Found) -> Block:
     }
 
 
-def _refusals(view: ReadContext, block: _Found) -> Iterator[_Refusal]:
+def _refusals(view: ReadContext, block: _BlockStart) -> Iterator[_Refusal]:
     """A turn's outcome `limit` would not do, since --max-turns gives that too."""
     for hour in block.refusals_by_hour:
-        within = "segments s WHERE s.realm = ? AND s.start >= ? AND s.start < ?"
-        for row in segment_rows(view.tx, within, [block.realm, hour, min(hour + HOUR, MAX_TIME)]):
-            for entry in row.segment().entries if _kinds_in(row.signs) else []:
-                if kind := _KIND_OF_SIGN.get(entry.name):
+        for row in segments_between(view.tx, block.realm, hour, min(hour + HOUR, MAX_TIME)):
+            for entry in row.segment().fixed_indicators if _kinds_in(row.indicators) else []:
+                if kind := _LIMIT_KINDS.get(entry.key):
                     yield _Refusal(entry.time, row.loop, kind)

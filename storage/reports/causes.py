@@ -1,36 +1,99 @@
-"""The bill, split by cause."""
+"""The reports on causes: of a selection, of one loop, and of the context of one session."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from typing import Literal, NamedTuple
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
+from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import MILLISECOND
-from storage.causes.breakdown import Amount, Breakdown
-from storage.causes.context import CAUSES as CAUSE_NAMES
-from storage.causes.context import Rebuild
-from storage.causes.cutting import main_thread, own_causes
-from storage.causes.segments import ROUGH, ROUGH_CAUSES, add_causes
-from storage.causes.threads import SELECT_SEGMENTS, SegmentRow, decode_context, segments_with
-from storage.engines.protocol import EACH_REALM, Transaction
+from storage.causes.context import CAUSE_NAMES, ROUGH, ROUGH_CAUSES, Costs, Rebuild
+from storage.causes.cutting import QUARTER_HOUR, fixed_costs_of, main_thread
+from storage.causes.threads import SEGMENT_COLUMNS, ResultCosts, SegmentRow, by_position, first_starts, segments_with
+from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
 from storage.ledger.calls import Call
+from storage.ledger.intervals import Interval
 from storage.ledger.tool_calls import ToolCall
-from storage.reports.breakdowns import Breakdowns
-from storage.reports.carrying import Descendants
+from storage.reports.conditions import WhereClause
 from storage.reports.loops import hex_id
 from storage.reports.parameters import ContextQuery, Selection
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Totals, totals_of, usd
 from storage.reports.usage import whole_sums
+from storage.updating.rollups import DAY_WIDTH, HOUR_WIDTH, QUARTER_WIDTH, block_of, cover
 
-# Where less than this share of them is in doubt, the causes that come from growth are not marked.
+# The causes that rest on the sizes of responses are marked as rough if more than this share of their cost is in doubt.
 _ROUGH_SHARE = 0.1
+_MOST_POINTS = 500
+PackedColumn = Literal["causes", "indicators"]
+
+
+class SegmentPart(NamedTuple):
+    """The packed causes or indicators that one segment has within a selection."""
+
+    realm: str
+    thread: int
+    loop: int | None
+    start: int
+    packed: str | None
+
+
+def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn) -> dict[int, list[str | None]]:
+    """Read the widest rollups that fit, and single segments for the rest. The days are UTC's, in order."""
+    table, widths = (
+        ("dimension_cause_sums", [DAY_WIDTH]) if selection.dimensions() else ("cause_sums", [HOUR_WIDTH, DAY_WIDTH])
+    )
+    days: defaultdict[int, list[str | None]] = defaultdict(list)
+    # These rollups know no sessions.
+    for width, start, end in cover(selection.start, selection.end, [] if selection.session else widths):
+        if width:
+            where = WhereClause()
+            where.add(
+                "s.realm = ? AND s.width = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, width, start, end - 1
+            )
+            joined = where.select(selection)
+            select = f"SELECT s.start, s.{column} FROM {table} s{joined} WHERE {where}"
+            found = [(time, packed) for _, time, packed in view.tx.rows_of_each(view.realms, select, where.parameters)]
+        else:
+            found = [(part.start, part.packed) for part in segment_parts(view, selection, column, Interval(start, end))]
+        for time, packed in found:
+            days[block_of(time, DAY_WIDTH)].append(packed)
+    return dict(sorted(days.items()))
+
+
+def segment_parts(
+    view: ReadContext, selection: Selection, column: PackedColumn, within: Interval
+) -> Iterator[SegmentPart]:
+    """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed."""
+    for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
+        if width:
+            rows = _segments(view, selection, f"s.thread, s.loop, s.start, s.{column}", Interval(start, end))
+            yield from map(SegmentPart._make, rows)
+            continue
+        quarters = Interval(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
+        for realm, *columns in _segments(view, selection, SEGMENT_COLUMNS, quarters):
+            row = SegmentRow(*columns)
+            replay = row.segment().replay(row.state_before(), Interval(start, end))
+            yield SegmentPart(realm, row.thread, row.loop, row.start, getattr(replay, column).packed())
+
+
+def _segments(view: ReadContext, selection: Selection, columns: str, within: Interval) -> list[Row]:
+    where, source, start = WhereClause(), "segments s", "s.start"
+    if selection.session:
+        # A session's few units lead to its segments sooner than the index of times does.
+        sessions = ", ".join("?" * len(selection.session))
+        units = f"SELECT DISTINCT unit FROM session_activity WHERE realm = ? AND session IN ({sessions})"
+        source, start = f"({units}) a CROSS JOIN segments s", unindexed("s.start")
+        where.add("s.unit = a.unit", EACH_REALM, *selection.session)
+    where.add(f"s.realm = ? AND {start} >= ? AND {start} <= ?", EACH_REALM, within.start, min(within.end - 1, MAX_TIME))
+    source += where.select(selection)
+    return view.tx.rows_of_each(view.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
 
 
 class CausePart(TypedDict):
-    """`requests` is how many paid for it."""
+    """`requests` is the number of requests that paid for this part."""
 
     key: str
     usd: str
@@ -55,13 +118,16 @@ class Causes(TypedDict):
 
 
 def causes(view: ReadContext, query: Selection) -> Causes:
-    paid = Breakdown.sum_of(Breakdowns(view, query, "causes").by_day().values())
+    paid = Costs.unpacked(*(packed for day in packed_by_day(view, query, "causes").values() for packed in day))
     totals = totals_of(whole_sums(view.tx, view.realms, query))
     return {"causes": causes_of(paid), "totals": totals, "pending": view.pending}
 
 
-def causes_of(paid: Breakdown) -> list[Cause]:
-    parts = {cause: paid.under(cause) for cause in CAUSE_NAMES}
+def causes_of(paid: Costs) -> list[Cause]:
+    parts = {cause: Costs() for cause in CAUSE_NAMES}
+    for key, amount in paid.items():
+        if key != ROUGH:
+            parts[key.cause][key] = amount
     costs = {cause: own.total().nanodollars for cause, own in parts.items()}
     is_rough = paid[ROUGH].nanodollars > _ROUGH_SHARE * sum(costs[cause] for cause in ROUGH_CAUSES)
     return [
@@ -71,9 +137,13 @@ def causes_of(paid: Breakdown) -> list[Cause]:
     ]
 
 
-def _listed(parts: Breakdown) -> list[CausePart]:
+def _listed(parts: Costs) -> list[CausePart]:
     ordered = sorted(parts.items(), key=lambda pair: (-pair[1].nanodollars, pair[0]))
-    return [{"key": key, "usd": usd(amount.nanodollars), "requests": amount.count} for key, amount in ordered if key]
+    return [
+        {"key": key.part, "usd": usd(amount.nanodollars), "requests": amount.count}
+        for key, amount in ordered
+        if key.part
+    ]
 
 
 CAUSES = Report(
@@ -98,29 +168,29 @@ class CallCauses(TypedDict):
 
 
 class ResultCost(TypedDict):
-    """`usd` is for writing it once and reading it ever after, later turns included. Its tokens are an estimate."""
+    """`usd` is for writing the result once and reading it ever after, later turns included. Its tokens are an estimate."""
 
     tokens: int
     usd: str
 
 
 class LoopCauses:
+    """Why one loop cost what it did: its causes, each request's, and what each tool result went on to cost."""
+
     def __init__(self, tx: Transaction, realm: str, unit: int, loop_id: int) -> None:
         rows = [row for row in segments_with(tx, realm, "unit", [unit]) if row.loop == loop_id]
-        self._paid = Breakdown()
-        self._paid_by_call: dict[int, Breakdown] = {}
+        self._paid = Costs.unpacked(*(row.causes for row in rows))
+        self._paid_by_call: dict[int, Costs] = {}
         self._rebuilds: dict[int, Rebuild | None] = {}
         for row in rows:
-            self._paid.add_packed(row.causes)
-            context = decode_context(row.context)
+            context = row.state_before()
             for step, split in row.segment().splits(context):
-                add_causes(self._paid_by_call.setdefault(step.id, Breakdown()), split, is_rough=context.is_rough)
+                self._paid_by_call.setdefault(step.id, Costs()).add_split(split, is_rough=context.is_rough)
                 self._rebuilds[step.id] = split.rebuild
-        starts = {row.thread: row.start for row in sorted(rows, key=lambda row: -row.start)}
-        later = Descendants(tx, realm, starts)
+        later = ResultCosts(tx, realm, first_starts(rows))
         # The result of a turn's last tool call enters with the next turn's first request.
         asked_here = {result.id for row in rows for step in row.segment().steps for result in step.results}
-        entering = [row for row in later.rows if row.loop == loop_id or _follows_one_of(row.context, asked_here)]
+        entering = [row for row in later.rows if row.loop == loop_id or _follows_one_of(row, asked_here)]
         self._tokens: dict[int, int] = {}
         self._result_costs: Counter[int] = Counter()
         for carried in later.results_entered_in(entering):
@@ -131,9 +201,8 @@ class LoopCauses:
         return causes_of(self._paid)
 
     def of_call(self, call: Call) -> CallCauses:
-        paid = Breakdown.sum_of([self._paid_by_call.get(call.id, Breakdown())])
-        for name, nanodollars in own_causes(call, is_in_a_thread=call.id in self._paid_by_call):
-            paid[name].add(Amount(1, nanodollars))
+        paid = Costs(self._paid_by_call.get(call.id, Costs()).items())
+        paid.add(fixed_costs_of(call, is_in_a_thread=call.id in self._paid_by_call))
         rebuild = self._rebuilds.get(call.id)
         return {"causes": causes_of(paid), "cache_rebuild": _described(rebuild) if rebuild else None}
 
@@ -143,17 +212,14 @@ class LoopCauses:
         return {"tokens": self._tokens[id], "usd": usd(cost)} if cost else None
 
 
-def _follows_one_of(stored_context: bytes, results: set[int]) -> bool:
-    last = decode_context(stored_context).last
+def _follows_one_of(row: SegmentRow, results: set[int]) -> bool:
+    last = row.state_before().last
     return last is not None and any(result.id in results for result in last.results)
 
 
 def _described(rebuild: Rebuild) -> CacheRebuild:
     pause_ms = rebuild.pause // MILLISECOND
     return {"reason": rebuild.reason, "tokens": rebuild.tokens, "usd": usd(rebuild.nanodollars), "pause_ms": pause_ms}
-
-
-_MOST_POINTS = 500
 
 
 class ContextPoint(TypedDict):
@@ -177,11 +243,11 @@ class SessionContext(TypedDict):
 
 def session_context(view: ReadContext, query: ContextQuery) -> SessionContext:
     """A session that several realms have is read from the first."""
-    select = f"{SELECT_SEGMENTS} FROM segments s WHERE s.realm = ? AND s.thread = ?"
+    select = f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE s.realm = ? AND s.thread = ?"
     found = view.tx.rows_of_each(view.realms, select, [EACH_REALM, main_thread(query.session).id])
     first = min((realm for realm, *_ in found), default=None)
     rows = [SegmentRow(*columns) for realm, *columns in found if realm == first]
-    points = list(_points(sorted(rows, key=attrgetter("position"))))
+    points = list(_points(sorted(rows, key=by_position)))
     every = -(-len(points) // _MOST_POINTS)
     marked = {point["request"] for point in points if point["cache_rebuild"] or point["compacted"]}
     marked |= {point["request"] - 1 for point in points if point["compacted"]} | {1, len(points)}
@@ -192,12 +258,12 @@ def session_context(view: ReadContext, query: ContextQuery) -> SessionContext:
 def _points(rows: Sequence[SegmentRow]) -> Iterator[ContextPoint]:
     number = 0
     for row in rows:
-        context = decode_context(row.context)
+        context = row.state_before()
         for step, split in row.segment().splits(context):
             number += 1
             tokens: Counter[str] = Counter()
             for origin, count in context.tokens.items():
-                tokens[origin.partition(" ")[0]] += count
+                tokens[origin.cause] += count
             yield {
                 "request": number,
                 "time": rfc3339(step.time),

@@ -10,11 +10,11 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
-from mapping.model.durations import SECOND
+from mapping.model.durations import HOUR, SECOND
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import Interval
 from storage.ledger.measures import AT, MEASURES, total
-from storage.reports.blocks import HOUR, Block, blocks_of, selection_of
+from storage.reports.blocks import Block, blocks_of, selection_of
 from storage.reports.loops import Loop, loop_in_unit
 from storage.reports.parameters import LimitsQuery
 from storage.reports.report import ReadContext, Report, Timestamp

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import model_identity
-from storage.causes.context import Step
+from storage.causes.context import ThreadStep
 from storage.causes.cutting import NO_THREAD
-from storage.causes.threads import SELECT_SEGMENTS, SegmentRow
+from storage.causes.threads import SEGMENT_COLUMNS, SegmentRow
 from storage.engines.protocol import EACH_REALM
 from storage.reports.parameters import Selection, StatuslineQuery
 from storage.reports.report import ReadContext, Report
@@ -42,12 +42,14 @@ def statusline(context: ReadContext, query: StatuslineQuery) -> Statusline:
     }
 
 
-def _priced_steps(context: ReadContext, query: StatuslineQuery) -> Iterator[Step]:
+def _priced_steps(context: ReadContext, query: StatuslineQuery) -> Iterator[ThreadStep]:
     """Yield the recent requests of the model at the speed, the latest first."""
     if query.model is None:
         return
     wanted = (model_identity(query.model) or query.model, query.speed == "fast")
-    latest = f"{SELECT_SEGMENTS} FROM segments s WHERE s.realm = ? AND s.thread <> ? ORDER BY s.start DESC LIMIT ?"
+    latest = (
+        f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE s.realm = ? AND s.thread <> ? ORDER BY s.start DESC LIMIT ?"
+    )
     rows = context.tx.rows_of_each(context.realms, latest, [EACH_REALM, NO_THREAD, _SEGMENTS_SEARCHED])
     for row in sorted((SegmentRow(*row[1:]) for row in rows), key=lambda row: row.position, reverse=True):
         for step in reversed(row.segment().steps):

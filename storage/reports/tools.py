@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import MCP_OTHER
+from mapping.model.durations import MINUTE
 from storage.engines.protocol import EACH_REALM, Row, Transaction
-from storage.ledger.counts import Bin, percentile
+from storage.ledger.counts import UNKNOWN_BUCKET, Histogram, percentile
 from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
 from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import ToolsQuery
 from storage.reports.report import ReadContext, Report
 from storage.reports.totals import ToolCounts, tool_counts
-from storage.updating.rollups import DAY_WIDTH, MINUTE, WAIT, cover
+from storage.updating.rollups import DAY_WIDTH, WAIT, cover
 
 # Up to this many calls, every time is read and the percentiles are exact.
 _EXACT_CALLS = 5000
@@ -51,16 +52,33 @@ class Tools(TypedDict):
     pending: int
 
 
+class _Durations:
+    def __init__(self) -> None:
+        self._histogram, self._total_ms = Histogram(), 0
+
+    def add(self, calls: int, total_ms: int) -> None:
+        """Add calls whose times are equal, or lie in one bucket."""
+        self._histogram[round(total_ms / calls)] += calls
+        self._total_ms += total_ms
+
+    def times(self) -> Times:
+        return {
+            "count": self._histogram.total(),
+            "total": self._total_ms if self._histogram else None,
+            "p50": percentile(self._histogram, 50),
+            "p95": percentile(self._histogram, 95),
+        }
+
+
 class _Tally:
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
-        self.executions: list[Bin] = []
-        self.waits: list[Bin] = []
+        self.executions, self.waits = _Durations(), _Durations()
         self.may_include_wait = 0
 
 
 def tools(view: ReadContext, query: ToolsQuery) -> Tools:
-    # Bins know no session.
+    # Buckets know no session.
     is_exact = query.session or _calls_around(view.tx, view.realms, query.start, query.end) <= _EXACT_CALLS
     blocks = list(cover(query.start, query.end, () if is_exact else (DAY_WIDTH,)))
     items: list[ListedTool] = [{**tool, "servers": []} for tool in _tallied(view, query, blocks, by_server=False)]
@@ -82,14 +100,14 @@ def _tallied(
 ) -> list[Tool]:
     tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
     for width, start, end in blocks:
-        add = _add_bins if width else _add_facts
+        add = _add_buckets if width else _add_facts
         add(view, query, start, end, tallies, by_server=by_server)
     found: list[Tool] = [
         {
             "name": name,
             "calls": tool_counts(*(tally.outcomes[outcome] for outcome in OUTCOMES)),
-            "execution_ms": _times(tally.executions),
-            "permission_wait_ms": _times(tally.waits),
+            "execution_ms": tally.executions.times(),
+            "permission_wait_ms": tally.waits.times(),
             "may_include_wait": tally.may_include_wait,
         }
         for name, tally in tallies.items()
@@ -128,20 +146,20 @@ def _calls_around(tx: Transaction, realms: Sequence[str], start: int, end: int) 
     return sum(calls or 0 for _, calls in rows)
 
 
-def _add_bins(
+def _add_buckets(
     view: ReadContext, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
 ) -> None:
     where = WhereClause()
-    where.add("s.realm = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, start, end - 1)
-    table = "dimension_bins" if by_server or query.dimensions() else "tool_bins"
-    for _, tool, outcome, bin, calls, total_ms in _rows(
-        view, query, table, where, ["s.bin"], "SUM(s.facts), SUM(s.total_ms)", by_server=by_server
+    where.add("s.realm = ? AND s.width = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, DAY_WIDTH, start, end - 1)
+    table = "dimension_tool_buckets" if by_server or query.dimensions() else "tool_buckets"
+    for _, tool, outcome, bucket, calls, total_ms in _rows(
+        view, query, table, where, ["s.bucket"], "SUM(s.facts), SUM(s.total_ms)", by_server=by_server
     ):
         tally = tallies[tool]
         if outcome != WAIT:
             tally.outcomes[outcome] += calls
-        if bin >= 0:
-            (tally.waits if outcome == WAIT else tally.executions).append(Bin(calls, total_ms))
+        if bucket != UNKNOWN_BUCKET:
+            (tally.waits if outcome == WAIT else tally.executions).add(calls, total_ms)
         elif outcome == WAIT:
             tally.may_include_wait += calls
 
@@ -167,16 +185,7 @@ def _add_facts(
             if milliseconds == UNKNOWN_WAIT:
                 tally.may_include_wait += calls
             elif milliseconds is not None:
-                times.append(Bin(calls, calls * milliseconds))
-
-
-def _times(bins: list[Bin]) -> Times:
-    return {
-        "count": sum(each.size for each in bins),
-        "total": sum(each.total for each in bins) if bins else None,
-        "p50": percentile(bins, 50),
-        "p95": percentile(bins, 95),
-    }
+                times.add(calls, calls * milliseconds)
 
 
 TOOLS = Report("tools", tools, "Each tool's outcomes, and how long it ran and waited.")

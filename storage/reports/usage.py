@@ -10,18 +10,18 @@ import msgspec
 from typing_extensions import TypedDict
 
 from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import MINUTE
 from storage.engines.protocol import EACH_REALM, Row, Transaction
-from storage.ledger.counts import HISTOGRAMS
+from storage.ledger.counts import HISTOGRAMS, Histogram, percentile, rounded
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import AT, MEASURES, Vector, total
 from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.lost_events import losses, with_lost_events
-from storage.reports.medians import Typical, typical_of
 from storage.reports.parameters import PERIODS, Query, Selection, UsageQuery
 from storage.reports.report import ReadContext, Report
 from storage.reports.time_ranges import Period, periods_over
-from storage.reports.totals import Figures, figures_of
-from storage.updating.rollups import DAY_WIDTH, MINUTE, SESSION_WIDTHS, WIDTHS, cover
+from storage.reports.totals import Figures, figures_of, usd
+from storage.updating.rollups import DAY_WIDTH, SESSION_WIDTHS, WIDTHS, cover
 
 Key = tuple[str | None, ...]
 _ANY = ""  # in a key, for what is not known of a loss
@@ -30,6 +30,21 @@ _SUMS = ", ".join(f"SUM(s.{measure})" for measure in MEASURES)
 _COUNTS_OF_WORK = [
     at for name, at in AT.items() if name.startswith(("requests", "tool_", "gap_")) and name != "tool_ms"
 ]
+
+
+class Medians(TypedDict):
+    """To two significant digits. A turn counts if it made a request, under the model of its first one."""
+
+    turn_usd: str | None
+    turn_ms: int | None
+    first_token_ms: int | None
+
+
+class Typical(TypedDict):
+    """`failure_rate` is the share of requests that failed, from 0 to 1."""
+
+    medians: Medians
+    failure_rate: float | None
 
 
 class UsageGroup(Figures, Typical):
@@ -43,18 +58,18 @@ class Usage(Figures, Typical):
 
 def usage(view: ReadContext, query: UsageQuery) -> Usage:
     names = query.group_by
-    rows = grouped_rows(view.tx, view.realms, query, names, _sums_and_spreads)
+    rows = grouped_rows(view.tx, view.realms, query, names, _sums_and_histograms)
     sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
     whole = _with_losses(view.tx, view.realms, query, (), {(): total(sums.values())})[()]
-    spreads = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
+    histograms = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
     # A command that did nothing has no model, and would show as an empty group under no name.
     shown = [key for key in in_order(sums, names) if names and (None not in key or _did_work(sums[key]))]
     sums = _with_losses(view.tx, view.realms, query, names, {key: sums[key] for key in shown})
     return {
         **figures_of(whole),
-        **typical_of(whole, chain.from_iterable(spreads.values())),
+        **_typical(whole, list(chain.from_iterable(histograms.values()))),
         "groups": [
-            {"key": dict(zip(names, key, strict=True)), **figures_of(sums[key]), **typical_of(sums[key], spreads[key])}
+            {"key": dict(zip(names, key, strict=True)), **figures_of(sums[key]), **_typical(sums[key], histograms[key])}
             for key in shown
         ],
         "pending": view.pending,
@@ -75,9 +90,27 @@ def in_order(sums: Mapping[Key, Vector], names: Sequence[str]) -> list[Key]:
     )
 
 
-def _sums_and_spreads(table: str) -> str:
-    packed = "CAST(s.{} AS TEXT) || ',1'" if table == "facts" else "s.{}"
+def _sums_and_histograms(table: str) -> str:
+    packed = "'[' || CAST(s.{} AS TEXT) || ',1]'" if table == "facts" else "s.{}"
     return ", ".join([_SUMS, *(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)])
+
+
+def _typical(measures: Vector, packed_histograms: Sequence[Row]) -> Typical:
+    """Each row has one packed histogram for each of `HISTOGRAMS`."""
+    medians = {}
+    for at, name in enumerate(HISTOGRAMS):
+        median = percentile(Histogram.unpacked(*[row[at] for row in packed_histograms]), 50)
+        # The values that came from single facts are not rounded yet.
+        medians[name] = None if median is None else rounded(median)
+    cost, requests = medians["turn_cost"], measures[AT["requests"]]
+    return {
+        "medians": {
+            "turn_usd": None if cost is None else usd(cost),
+            "turn_ms": medians["turn_ms"],
+            "first_token_ms": medians["first_token_ms"],
+        },
+        "failure_rate": round(measures[AT["failed_requests"]] / requests, 6) if requests else None,
+    }
 
 
 def _did_work(vector: Vector) -> bool:

@@ -1,4 +1,9 @@
-"""Replaces the stored ledger of some units with a newly folded one."""
+"""Replaces the stored ledger of some units with a newly folded one.
+
+The derived tables are kept current in three ways. A unit's own rows are replaced. Rollups and `ledger_counts` get the
+new rows added and the old ones subtracted. Rows that depend on several units are worked out again from their
+neighbours: see `ThreadChange` and `SessionChange`.
+"""
 
 import time
 from collections import Counter
@@ -10,38 +15,38 @@ from typing import Final
 
 import msgspec
 
-from storage.causes.cutting import Cut
-from storage.causes.threads import SegmentRow
-from storage.engines.protocol import IGNORE, Row, Transaction
+from storage.causes.cutting import PlacedSegment
+from storage.causes.threads import SegmentRow, ThreadChange
+from storage.engines.protocol import IGNORE, Row, Transaction, delete_by_keys, select_by_keys
 from storage.hashing import hash64
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import SPAN, Address, StoredRecord, address_of
 from storage.ledger.fold import Ledger
 from storage.ledger.links import loop_id
+from storage.ledger.loops import Loop
 from storage.ledger.measures import AT, request_counts
 from storage.ledger.time_extents import extent_of
 from storage.records.reading import pack_addresses
-from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, adding
-from storage.updating.sessions import ActivityRow, SessionChange, presences
-from storage.updating.threads import ThreadChange
+from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, upsert_adding
+from storage.updating.sessions import SessionActivity, SessionChange, activity_in
 from storage.updating.units import StoredUnit, Unit, UnitLoader
 
-# Tables whose rows belong to one unit and are replaced with it.
+# A unit's rows in these tables are replaced whole. Of its links and facts, only the changed rows are written.
 _UNIT_TABLES: Final = {
-    "units": ("realm", "unit", "first", "identities", "members"),
+    "units": ("realm", "unit", "first", "counts", "members"),
     "loops": (
         *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "orphan_key"),
         *("id", "first_seen", "cost", "duration", "wait", "tags", "summary"),
     ),
-    "session_activity": ActivityRow._fields,
+    "session_activity": ("realm", *SessionActivity._fields),
     "conflicts": ("realm", "unit", "n", "time", "digest", "refs"),
 }
 _encode = msgspec.msgpack.Encoder().encode
-_decode_census = msgspec.msgpack.Decoder(dict[str, int]).decode
+_decode_counts = msgspec.msgpack.Decoder(dict[str, int]).decode
 
 
 class LedgerChange:
-    """All rows are made while reading, so that the write transaction is short."""
+    """All rows are made in the reading transaction, so that the write transaction is short."""
 
     def __init__(self, tx: Transaction, realm: str, next_unit: int, loader: UnitLoader, units: Sequence[Unit]) -> None:
         self.next_unit, self._realm, self._loader = next_unit, realm, loader
@@ -49,49 +54,52 @@ class LedgerChange:
         self._replaced = [(id,) for id in loader.replaced]
         self._rows: dict[str, list[Row]] = {table: [] for table in _UNIT_TABLES}
         self._facts: list[FactRow] = []
-        self._stretches: list[SegmentRow] = []
+        self._segments: list[SegmentRow] = []
+        self._activity: list[SessionActivity] = []
         self._dimensions: dict[int, str] = {}
         self._links: set[tuple[int, int]] = set()
         self._erased = list(map(address_of, loader.erased))
         self._newly_hidden: list[Address] = []
         self._newly_shown: list[Address] = []
-        self._census: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self._former_unit = {member: stored for stored in loader.replaced.values() for member in stored.members}
         self._lent_ids: set[int] = set()
         for unit in units:
             self._add(unit)
         old_links: set[tuple[int, int]] = set()
         for stored in loader.replaced.values():
-            self._census.subtract(_decode_census(stored.identities))
+            self._counts.subtract(_decode_counts(stored.counts))
             old_links.update(self._links_of(stored.members, stored.id))
         self._removed_links, self._links = old_links - self._links, self._links - old_links
-        old_facts = self._old_facts(tx)
+        stored_facts = select_by_keys(tx, "facts", realm, ("unit",), self._replaced, ", ".join(FACT_COLUMNS))
+        old_facts = set(map(FactRow.of, stored_facts))
         # A growing loop keeps most of its facts, and those need no writing.
-        self._removed = list(old_facts.difference(self._facts)) if old_facts else []
+        self._removed_facts = list(old_facts.difference(self._facts)) if old_facts else []
         self._facts = [fact for fact in self._facts if fact not in old_facts] if old_facts else self._facts
-        self._rollups = RollupChange(tx, realm, self._facts, self._removed)
-        self._threads = ThreadChange(tx, realm, loader.replaced, self._stretches)
-        self._sessions = SessionChange(
-            tx, realm, self._replaced, list(map(ActivityRow._make, self._rows["session_activity"]))
-        )
+        self._threads = ThreadChange(tx, realm, loader.replaced, self._segments)
+        self._sessions = SessionChange(tx, realm, self._replaced, self._activity)
+        self._rollups = RollupChange(realm)
+        self._rollups.add(self._facts, self._threads.added)
+        self._rollups.add(self._removed_facts, self._threads.removed, sign=-1)
+        self._rollups.prepare(tx)
 
     def _add(self, unit: Unit) -> None:
         assert unit.folded is not None
         members, evidence = unit.members, unit.folded.ledger.evidence
-        if needless := set(evidence.redundant):
-            self._erased += map(address_of, needless)
-            members = [member for member in members if member not in needless]
+        if redundant := set(evidence.redundant):
+            self._erased += map(address_of, redundant)
+            members = [member for member in members if member not in redundant]
         unit_id = self._id_for(members)
         self._links.update(self._links_of(members, unit_id))
         self.new_spans += [each.address for each in members if each.source == SPAN and each not in self._former_unit]
         hidden, outranked = {member for member in members if member.hidden}, set(evidence.outranked)
         self._newly_hidden += map(address_of, outranked - hidden)
         self._newly_shown += map(address_of, hidden - outranked)
-        census = {**evidence.counts, **request_counts(unit.folded.ledger.facts)}
-        self._census.update(census)
+        counts = {**evidence.counts, **request_counts(unit.folded.ledger.facts)}
+        self._counts.update(counts)
         addresses = list(map(address_of, members))
         first, _ = min(addresses)
-        self._rows["units"].append((self._realm, unit_id, first, _encode(census), pack_addresses(addresses)))
+        self._rows["units"].append((self._realm, unit_id, first, _encode(counts), pack_addresses(addresses)))
         self._add_ledger(unit_id, *unit.folded)
 
     def _id_for(self, members: list[StoredRecord]) -> int:
@@ -110,31 +118,25 @@ class LedgerChange:
             stored.update(links.shared, links.offered)
         return zip(stored, repeat(unit_id))
 
-    def _add_ledger(self, unit_id: int, ledger: Ledger, cuts: list[Cut]) -> None:
+    def _add_ledger(self, unit_id: int, ledger: Ledger, segments: list[PlacedSegment]) -> None:
         realm, rows = self._realm, self._rows
         for n, fact in enumerate(ledger.facts):
             where = (unit_id, n, fact.time, fact.session, self._intern(fact.dimensions))
             own = (fact.tool, fact.outcome, fact.execution_ms, fact.wait_ms, self._id(fact.loop))
             for_medians = (fact.turn_cost, fact.turn_ms, fact.first_token_ms)
             self._facts.append(FactRow(*where, *own, *for_medians, tuple(fact.measures)))
-        for n, cut in enumerate(sorted(cuts, key=attrgetter("start"))):
-            place = (cut.place.session, self._intern(cut.place.dimensions), self._id(cut.loop))
-            self._stretches.append(SegmentRow(unit_id, n, cut.thread, cut.start, *place, cut.key, _encode(cut.segment)))
+        for n, placed in enumerate(sorted(segments, key=attrgetter("start"))):
+            place = (placed.place.session, self._intern(placed.place.dimensions), self._id(placed.loop))
+            self._segments.append(
+                SegmentRow(unit_id, n, placed.thread, placed.start, *place, placed.key, _encode(placed.segment))
+            )
         for n, loop in enumerate(ledger.loops):
-            summary = loop.summary
-            priced = summary.measures[AT["cost_reported"]] or summary.measures[AT["cost_estimated"]]
-            cost = summary.measures[AT["cost"]] if priced else -1
-            turn = summary.time
-            times = (
-                turn.total if turn else -1,
-                -1 if not turn or turn.permission_wait is None else turn.permission_wait,
-            )
-            sorting = (loop_id(realm, summary.link), summary.first_seen, cost, *times)
-            rows["loops"].append(
-                (realm, unit_id, n, *extent_of(loop), *sorting, "".join(sorted(loop.tags)), _encode(summary))
-            )
-        for n, presence in enumerate(presences(ledger.evidence.observations)):
-            rows["session_activity"].append(ActivityRow.of(realm, unit_id, n, presence))
+            summary, tags = loop.summary, "".join(sorted(loop.tags))
+            sorting = (loop_id(realm, summary.link), summary.first_seen, *_cost_and_times(loop))
+            rows["loops"].append((realm, unit_id, n, *extent_of(loop), *sorting, tags, _encode(summary)))
+        for activity in activity_in(unit_id, ledger.evidence.observations):
+            self._activity.append(activity)
+            rows["session_activity"].append((realm, *activity))
         for n, variants in enumerate(ledger.evidence.conflicts):
             rows["conflicts"].append(
                 (realm, unit_id, n, *variants[0].address, pack_addresses(map(address_of, variants)))
@@ -148,44 +150,47 @@ class LedgerChange:
         self._dimensions[id] = body
         return id
 
-    def _old_facts(self, tx: Transaction) -> set[FactRow]:
-        if not self._replaced:
-            return set()
-        units, parameters = tx.integers(("unit",), self._replaced)
-        sql = f"SELECT {', '.join(FACT_COLUMNS)} FROM facts WHERE realm = ? AND unit IN {units}"
-        return set(map(FactRow.of, tx.rows(sql, [self._realm, *parameters])))
-
     def apply(self, tx: Transaction, epoch: int) -> None:
         realm = self._realm
         for table, columns in _UNIT_TABLES.items():
-            self._on_rows(tx, f"DELETE FROM {table}", ("unit",), self._replaced)
+            delete_by_keys(tx, table, realm, ("unit",), self._replaced)
             tx.insert(table, columns, self._rows[table])
-        self._on_rows(tx, "DELETE FROM links", ("link", "unit"), list(self._removed_links))
+        delete_by_keys(tx, "links", realm, ("link", "unit"), self._removed_links)
         tx.insert("links", ("realm", "link", "unit"), [(realm, *link) for link in sorted(self._links)], IGNORE)
-        self._on_rows(tx, "DELETE FROM facts", ("unit", "n"), [(fact.unit, fact.n) for fact in self._removed])
+        delete_by_keys(tx, "facts", realm, ("unit", "n"), [(fact.unit, fact.n) for fact in self._removed_facts])
         tx.insert("facts", ("realm", *FACT_COLUMNS), [(realm, *fact.columns()) for fact in self._facts])
         tx.insert("dimensions", ("realm", "id", "body"), [(realm, *row) for row in self._dimensions.items()], IGNORE)
         self._rollups.apply(tx)
         self._threads.apply(tx)
         self._sessions.apply(tx)
-        census = [(realm, name, count) for name, count in self._census.items() if count]
+        counts = [(realm, name, count) for name, count in self._counts.items() if count]
         tx.insert(
-            "ledger_counts", ("realm", "name", "count"), census, adding("ledger_counts", ("realm", "name"), ("count",))
+            "ledger_counts",
+            ("realm", "name", "count"),
+            counts,
+            upsert_adding("ledger_counts", ("realm", "name"), ("count",)),
         )
-        if any(count < 0 for _, _, count in census):
+        if any(count < 0 for _, _, count in counts):
             # A row may hold a model's name, which must not outlive its records.
             tx.run("DELETE FROM ledger_counts WHERE realm = ? AND count = 0", [realm])
-        self._on_rows(tx, "DELETE FROM records", ("time", "digest"), sorted(self._erased))
-        self._on_rows(tx, "UPDATE records SET hidden = 1", ("time", "digest"), sorted(self._newly_hidden))
-        self._on_rows(tx, "UPDATE records SET hidden = 0", ("time", "digest"), sorted(self._newly_shown))
+        delete_by_keys(tx, "records", realm, ("time", "digest"), sorted(self._erased))
+        for hidden, addresses in ((1, self._newly_hidden), (0, self._newly_shown)):
+            if addresses:
+                chosen, parameters = tx.integers(("time", "digest"), sorted(addresses))
+                update = f"UPDATE records SET hidden = {hidden} WHERE realm = ? AND (time, digest) IN {chosen}"
+                tx.run(update, [realm, *parameters])
         if spans := self.new_spans:
+            # The table `arrivals` is the forwarder's outbox.
             row = (realm, epoch, max(spans)[0], time.time_ns(), len(spans), pack_addresses(spans))
             tx.insert("arrivals", ("realm", "epoch", "last", "folded_at", "size", "refs"), [row])
 
-    def _on_rows(self, tx: Transaction, statement: str, key: Sequence[str], rows: Sequence[Sequence[int]]) -> None:
-        if rows:
-            chosen, parameters = tx.integers(key, rows)
-            tx.run(f"{statement} WHERE realm = ? AND ({', '.join(key)}) IN {chosen}", [self._realm, *parameters])
+
+def _cost_and_times(loop: Loop) -> list[int]:
+    """Return the columns `cost`, `duration` and `wait`, by which loops are sorted. -1 stands for unknown."""
+    measures, turn = loop.summary.measures, loop.summary.time
+    cost = measures[AT["cost"]] if measures[AT["cost_reported"]] or measures[AT["cost_estimated"]] else None
+    times = (turn.total, turn.permission_wait) if turn else (None, None)
+    return [-1 if value is None else value for value in (cost, *times)]
 
 
 @lru_cache(maxsize=4096)

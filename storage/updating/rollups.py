@@ -1,26 +1,33 @@
-"""Sums of facts over blocks of time, moved by new minus old. Blocks start on UTC quarter hours, so any zone works."""
+"""Rollups: facts and segments added up over blocks of time, so that a report reads few rows.
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+`ROLLUPS` declares the tables. A fold step adds its new rows to them and subtracts the rows that it replaces. Blocks
+start on UTC quarter hours, so a day in any time zone is made of whole blocks.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from operator import attrgetter, neg
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from msgspec.structs import astuple
 
-from storage.engines.protocol import Row, Transaction
-from storage.ledger.counts import HISTOGRAMS, bucket_of
+from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import DAY, HOUR, MINUTE
+from storage.causes.context import Costs
+from storage.causes.indicators import Indicators
+from storage.causes.threads import SegmentRow, segments_between
+from storage.engines.protocol import Row, Transaction, select_by_keys
+from storage.ledger.counts import HISTOGRAMS, Counts, Histogram, bucket_of, rounded
 from storage.ledger.measures import MEASURES, UNKNOWN_WAIT, Vector, total
-from storage.updating.spreads import REPLACING, UNCHANGED, SpreadChange
 
-MINUTE: Final = 60 * 10**9
-DAY_WIDTH: Final = 1440
-# In minutes. Each divides the next, so a local day is a handful of blocks.
-WIDTHS: Final = (15, 60, 360, DAY_WIDTH)
-SESSION_WIDTHS: Final = (15, DAY_WIDTH)
-WAIT: Final = "wait"
-_BIN, _BIN_SUMS = ("tool", "outcome", "bin"), ("facts", "total_ms")
-_values_for_medians = attrgetter(*HISTOGRAMS)
+# The widths of blocks are in minutes. Each divides the next.
+QUARTER_WIDTH, HOUR_WIDTH, DAY_WIDTH = 15, 60, 1440
+WIDTHS: Final = (QUARTER_WIDTH, HOUR_WIDTH, 360, DAY_WIDTH)
+SESSION_WIDTHS: Final = (QUARTER_WIDTH, DAY_WIDTH)
+WAIT: Final = "wait"  # the `outcome` under which the tool buckets hold waits for permission
+_histogram_values = attrgetter(*HISTOGRAMS)
 
 
 class FactRow(msgspec.Struct, frozen=True, gc=False):
@@ -52,17 +59,120 @@ class FactRow(msgspec.Struct, frozen=True, gc=False):
 FACT_COLUMNS: Final = (*FactRow.__struct_fields__[:-1], *MEASURES)
 
 
-class _Rollup(NamedTuple):
+class _Delta(msgspec.Struct, gc=False):
+    """What is to be added to a rollup at one time and key. Several rollups may share a delta, so none may change it."""
+
+    start: int
+    key: Row
+    sums: Vector
+    counts: Mapping[str, Mapping[Any, Any]]  # by packed column
+
+
+class _Source(NamedTuple):
+    """The layout of one kind of delta."""
+
+    finest_width: int
+    key: tuple[str, ...]
+    summed: tuple[str, ...]  # integer columns; the first counts the source's rows
+    packed: tuple[tuple[str, type[Counts[Any, Any]]], ...] = ()  # columns of packed counts, with their types
+
+
+class Rollup(NamedTuple):
+    """A table whose primary key is `realm`, `width`, `start` and `key`, which is a part of the source's key."""
+
     table: str
-    key: tuple[str, ...]  # after the realm
-    block: tuple[str, ...]  # the start of the key
-    summed: tuple[str, ...]  # the first counts the facts
+    source: _Source
+    widths: tuple[int, ...]
+    key: tuple[str, ...]
 
 
-_SUMS = _Rollup("sums", ("width", "start", "dimensions"), ("width", "start"), MEASURES)
-_SESSION_SUMS = _Rollup("session_sums", ("width", "start", "session", "dimensions"), ("width", "start"), MEASURES)
-_TOOL_BINS = _Rollup("tool_bins", ("start", *_BIN), ("start",), _BIN_SUMS)
-_DIMENSION_BINS = _Rollup("dimension_bins", ("start", "dimensions", *_BIN), ("start",), _BIN_SUMS)
+_FACTS = _Source(QUARTER_WIDTH, ("session", "dimensions"), MEASURES, tuple((name, Histogram) for name in HISTOGRAMS))
+_TOOL_TIMES = _Source(DAY_WIDTH, ("dimensions", "tool", "outcome", "bucket"), ("facts", "total_ms"))
+_SEGMENTS = _Source(HOUR_WIDTH, ("dimensions",), ("segments",), (("causes", Costs), ("indicators", Indicators)))
+ROLLUPS: Final = (
+    Rollup("sums", _FACTS, WIDTHS, ("dimensions",)),
+    Rollup("session_sums", _FACTS, SESSION_WIDTHS, ("session", "dimensions")),
+    Rollup("tool_buckets", _TOOL_TIMES, (DAY_WIDTH,), ("tool", "outcome", "bucket")),
+    Rollup("dimension_tool_buckets", _TOOL_TIMES, (DAY_WIDTH,), ("dimensions", "tool", "outcome", "bucket")),
+    Rollup("cause_sums", _SEGMENTS, (HOUR_WIDTH, DAY_WIDTH), ()),
+    Rollup("dimension_cause_sums", _SEGMENTS, (DAY_WIDTH,), ("dimensions",)),
+)
+
+
+class RollupChange:
+    """Call `add`, and then `prepare` while still reading, so that `apply` holds the write lock only to write."""
+
+    def __init__(self, realm: str) -> None:
+        self._realm = realm
+        self._deltas: defaultdict[_Source, list[_Delta]] = defaultdict(list)
+        self._rows: dict[Rollup, list[Row]] = {}
+        self._shrunk_blocks: dict[Rollup, set[Row]] = {}
+
+    def add(self, facts: Sequence[FactRow], segments: Sequence[SegmentRow], sign: int = 1) -> None:
+        """A sign of -1 subtracts the rows."""
+        for source, deltas in (
+            (_FACTS, _fact_deltas(facts, sign)),
+            (_TOOL_TIMES, _tool_time_deltas(facts, sign)),
+            (_SEGMENTS, _segment_deltas(segments, sign)),
+        ):
+            self._deltas[source] += _added_up(source, deltas, source.finest_width)
+
+    def prepare(self, tx: Transaction) -> None:
+        for rollup in ROLLUPS:
+            deltas = self._deltas_of(rollup)
+            self._rows[rollup] = list(_rows(rollup, deltas, _stored_counts(tx, self._realm, rollup, list(deltas))))
+            self._shrunk_blocks[rollup] = {key[:2] for key, delta in deltas.items() if delta.sums[0] < 0}
+
+    def apply(self, tx: Transaction) -> None:
+        for rollup, rows in self._rows.items():
+            summed, key = rollup.source.summed, ("realm", "width", "start", *rollup.key)
+            upsert = upsert_adding(rollup.table, key, summed, replaced=_packed_columns(rollup))
+            tx.insert(rollup.table, ("realm", *_columns(rollup)), [(self._realm, *row) for row in rows], upsert)
+            if shrunk := self._shrunk_blocks[rollup]:
+                blocks, parameters = tx.integers(("width", "start"), list(shrunk))
+                emptied = f"realm = ? AND (width, start) IN {blocks} AND {summed[0]} = 0"
+                tx.run(f"DELETE FROM {rollup.table} WHERE {emptied}", [self._realm, *parameters])
+
+    def rows_from_nothing(self, rollup: Rollup) -> set[Row]:
+        """Return the rows that this change would give in an empty table."""
+        return set(_rows(rollup, self._deltas_of(rollup), {}))
+
+    def _deltas_of(self, rollup: Rollup) -> dict[Row, _Delta]:
+        """The keys are the rollup's primary key, apart from the realm."""
+        positions = [rollup.source.key.index(column) for column in rollup.key]
+        deltas = [
+            _Delta(delta.start, tuple([delta.key[at] for at in positions]), delta.sums, delta.counts)
+            for delta in self._deltas[rollup.source]
+        ]
+        by_key = {}
+        for width in rollup.widths:
+            deltas = _added_up(rollup.source, deltas, width)
+            by_key.update({(width, delta.start, *delta.key): delta for delta in deltas})
+        return by_key
+
+
+def rollups_are_sound(tx: Transaction, realm: str) -> bool:
+    """Return whether every rollup equals what the stored facts and segments give. Only one day is held in memory."""
+    hours_by_day: defaultdict[int, set[int]] = defaultdict(set)
+    for table in ("facts", "segments", *(rollup.table for rollup in ROLLUPS)):
+        for (hour,) in tx.rows(f"SELECT DISTINCT start - start % {HOUR} FROM {table} WHERE realm = ?", [realm]):
+            hours_by_day[block_of(hour, DAY_WIDTH)].add(hour)
+    between = "realm = ? AND start >= ? AND start < ?"
+    for day, hours in hours_by_day.items():
+        expected = RollupChange(realm)
+        for hour in hours:
+            end = min(hour + HOUR, MAX_TIME)
+            facts = tx.rows(f"SELECT {', '.join(FACT_COLUMNS)} FROM facts WHERE {between}", [realm, hour, end])
+            try:
+                expected.add(list(map(FactRow.of, facts)), segments_between(tx, realm, hour, end))
+            except msgspec.DecodeError:
+                return False
+        for rollup in ROLLUPS:
+            widths = ", ".join(map(str, rollup.widths))
+            select = f"SELECT {', '.join(_columns(rollup))} FROM {rollup.table} WHERE width IN ({widths}) AND {between}"
+            if set(tx.rows(select, [realm, day, min(day + DAY, MAX_TIME)])) != expected.rows_from_nothing(rollup):
+                return False
+    return True
 
 
 def cover(start: int, end: int, widths: Sequence[int]) -> Iterator[tuple[int, int, int]]:
@@ -82,100 +192,101 @@ def cover(start: int, end: int, widths: Sequence[int]) -> Iterator[tuple[int, in
     yield from cover(last, end, widths[:-1])
 
 
-class RollupChange:
-    """Made outside the write transaction, which then only has to insert."""
-
-    def __init__(self, tx: Transaction, realm: str, added: Sequence[FactRow], removed: Sequence[FactRow]) -> None:
-        signed = [(1, fact) for fact in added] + [(-1, fact) for fact in removed]
-        quarters = _added_up(
-            ((block_of(fact.start, WIDTHS[0]), fact.session, fact.dimensions), _signed(sign, fact.measures))
-            for sign, fact in signed
-        )
-        without_session = _added_up(((start, dimensions), sums) for (start, _, dimensions), sums in quarters.items())
-        bins = _added_up(
-            (
-                (block_of(fact.start, DAY_WIDTH), fact.dimensions, fact.tool, outcome, bucket_of(ms)),
-                (sign, sign * (ms or 0)),
-            )
-            for sign, fact in signed
-            for outcome, ms in _tool_times(fact)
-        )
-        self._realm = realm
-        self._changes = {
-            _SESSION_SUMS: _widened(quarters, SESSION_WIDTHS),
-            _SUMS: _widened(without_session, WIDTHS),
-            _DIMENSION_BINS: bins,
-            _TOOL_BINS: _added_up(((start, *bin), sums) for (start, _, *bin), sums in bins.items()),
-        }
-        self._spreads = _new_spreads(tx, realm, signed)
-
-    def apply(self, tx: Transaction) -> None:
-        for rollup, changes in self._changes.items():
-            key = ("realm", *rollup.key)
-            columns, upsert = (*key, *rollup.summed), adding(rollup.table, key, rollup.summed)
-            if spreads := self._spreads.get(rollup):
-                columns, upsert = (*columns, *HISTOGRAMS), upsert + REPLACING.format(rollup.table)
-                rows = [
-                    (self._realm, *own_key, *sums, *spreads.get(own_key, UNCHANGED))
-                    for own_key, sums in changes.items()
-                    if own_key in spreads or any(sums)
-                ]
-            else:
-                rows = [(self._realm, *own_key, *sums) for own_key, sums in changes.items() if any(sums)]
-            tx.insert(rollup.table, columns, rows, upsert)
-            # Only a block that lost facts can be empty now.
-            if shrunk := {own_key[: len(rollup.block)] for own_key, (facts, *_) in changes.items() if facts < 0}:
-                blocks, parameters = tx.integers(rollup.block, list(shrunk))
-                emptied = f"realm = ? AND ({', '.join(rollup.block)}) IN {blocks} AND facts = 0"
-                tx.run(f"DELETE FROM {rollup.table} WHERE {emptied}", [self._realm, *parameters])
-
-
-def _new_spreads(tx: Transaction, realm: str, signed: Iterable[tuple[int, FactRow]]) -> dict[_Rollup, dict[Row, Row]]:
-    quarters = SpreadChange()
-    for sign, fact in signed:
-        if (values := _values_for_medians(fact)) != UNCHANGED:
-            quarters.count((block_of(fact.start, WIDTHS[0]), fact.session, fact.dimensions), values, sign)
-    of_sessions = quarters.regrouped(
-        lambda start, *rest: [(width, block_of(start, width), *rest) for width in SESSION_WIDTHS]
-    )
-    of_all = quarters.regrouped(
-        lambda start, _, dimensions: [(width, block_of(start, width), dimensions) for width in WIDTHS]
-    )
-    return {_SESSION_SUMS: of_sessions.of_session_sums(tx, realm), _SUMS: of_all.of_sums(tx, realm)}
-
-
-@cache
-def adding(table: str, key: tuple[str, ...], summed: tuple[str, ...]) -> str:
-    additions = ", ".join(f"{column} = {table}.{column} + excluded.{column}" for column in summed)
-    return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {additions}"
-
-
-def _tool_times(fact: FactRow) -> Sequence[tuple[str | None, int | None]]:
-    if fact.tool is None:
-        return ()
-    waits = [] if fact.wait_ms is None else [(WAIT, None if fact.wait_ms == UNKNOWN_WAIT else fact.wait_ms)]
-    return [(fact.outcome, fact.execution_ms), *waits]
-
-
 def block_of(time: int, width: int) -> int:
     return time - time % (width * MINUTE)
 
 
-def _signed(sign: int, vector: Vector) -> Vector:
-    return vector if sign > 0 else list(map(neg, vector))
+def upsert_adding(table: str, key: Sequence[str], summed: Sequence[str], replaced: Sequence[str] = ()) -> str:
+    assignments = [f"{column} = {table}.{column} + excluded.{column}" for column in summed]
+    assignments += [f"{column} = excluded.{column}" for column in replaced]
+    return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(assignments)}"
 
 
-def _widened(blocks: dict[Row, Vector], widths: Sequence[int]) -> dict[Row, Vector]:
-    """The keys begin with a block's start, and get its width in front."""
-    found = {}
-    for width in widths:
-        blocks = _added_up(((block_of(start, width), *rest), sums) for (start, *rest), sums in blocks.items())
-        found.update({(width, *key): sums for key, sums in blocks.items()})
-    return found
+def _fact_deltas(facts: Iterable[FactRow], sign: int) -> Iterator[_Delta]:
+    for fact in facts:
+        values = zip(HISTOGRAMS, _histogram_values(fact), strict=True)
+        histograms = {name: {rounded(value): sign} for name, value in values if value is not None}
+        sums = fact.measures if sign > 0 else list(map(neg, fact.measures))
+        yield _Delta(fact.start, (fact.session, fact.dimensions), sums, histograms)
 
 
-def _added_up(entries: Iterable[tuple[Row, Vector]]) -> dict[Row, Vector]:
-    groups: dict[Row, list[Vector]] = {}
-    for key, vector in entries:
-        groups.setdefault(key, []).append(vector)
-    return {key: vectors[0] if len(vectors) == 1 else total(vectors) for key, vectors in groups.items()}
+def _tool_time_deltas(facts: Iterable[FactRow], sign: int) -> Iterator[_Delta]:
+    for fact in facts:
+        if fact.tool is not None:
+            times = {fact.outcome: fact.execution_ms}
+            if fact.wait_ms is not None:
+                times[WAIT] = None if fact.wait_ms == UNKNOWN_WAIT else fact.wait_ms
+            for outcome, ms in times.items():
+                key = (fact.dimensions, fact.tool, outcome, bucket_of(ms))
+                yield _Delta(fact.start, key, (sign, sign * (ms or 0)), {})
+
+
+def _segment_deltas(segments: Iterable[SegmentRow], sign: int) -> Iterator[_Delta]:
+    for row in segments:
+        counts = {
+            column: {key: amount if sign > 0 else -amount for key, amount in kind.pairs(getattr(row, column))}
+            for column, kind in _SEGMENTS.packed
+        }
+        yield _Delta(row.start, (row.dimensions,), (sign,), counts)
+
+
+def _added_up(source: _Source, deltas: Iterable[_Delta], width: int) -> list[_Delta]:
+    """Return one delta for each block of this width and each key."""
+    groups: defaultdict[tuple[int, Row], list[_Delta]] = defaultdict(list)
+    for delta in deltas:
+        groups[block_of(delta.start, width), delta.key].append(delta)
+    added_up = []
+    for (start, key), group in groups.items():
+        sums, counts = group[0].sums, group[0].counts
+        if len(group) > 1:
+            sums, counts = total([delta.sums for delta in group]), {}
+            for column, kind in source.packed:
+                if parts := [delta.counts[column].items() for delta in group if column in delta.counts]:
+                    counts[column] = kind(chain.from_iterable(parts))
+        added_up.append(_Delta(start, key, sums, counts))
+    return added_up
+
+
+def _rows(rollup: Rollup, deltas: Mapping[Row, _Delta], stored: Mapping[Row, Row]) -> Iterator[Row]:
+    """Yield the rows that change. SQL adds their summed columns; their packed ones already include what is stored."""
+    nothing_stored = (None,) * len(rollup.source.packed)
+    for key, delta in deltas.items():
+        before = stored.get(key, nothing_stored)
+        after = list(before)
+        for at, (column, kind) in enumerate(rollup.source.packed):
+            if column in delta.counts:
+                counts = kind.unpacked(before[at])
+                counts.add(delta.counts[column].items())
+                after[at] = counts.packed()
+        if any(delta.sums) or tuple(after) != before:
+            yield *key, *delta.sums, *after
+
+
+def _stored_counts(tx: Transaction, realm: str, rollup: Rollup, keys: Sequence[Row]) -> dict[Row, Row]:
+    """Return the packed columns of at least the rows with these keys."""
+    if not keys or not rollup.source.packed:
+        return {}
+    key = ("width", "start", *rollup.key)
+    columns = ", ".join([*key, *_packed_columns(rollup)])
+    if "session" in key:
+        # Only integers can be looked up in bulk, so this reads the sessions' rows in the whole range of time.
+        starts, sessions = [row[key.index("start")] for row in keys], list({row[key.index("session")] for row in keys})
+        # The list is padded to a power of two, so that few statements are ever compiled.
+        while len(sessions).bit_count() > 1:
+            sessions.append(sessions[0])
+        rows = tx.rows(
+            f"SELECT {columns} FROM {rollup.table} WHERE realm = ? AND session IN ({', '.join('?' * len(sessions))})"
+            f" AND width IN ({', '.join(map(str, rollup.widths))}) AND start >= ? AND start <= ?",
+            [realm, *sessions, min(starts), max(starts)],
+        )
+    else:
+        rows = select_by_keys(tx, rollup.table, realm, key, keys, columns)
+    return {row[: len(key)]: row[len(key) :] for row in rows}
+
+
+def _packed_columns(rollup: Rollup) -> list[str]:
+    return [column for column, _ in rollup.source.packed]
+
+
+def _columns(rollup: Rollup) -> list[str]:
+    return ["width", "start", *rollup.key, *rollup.source.summed, *_packed_columns(rollup)]

@@ -1,26 +1,29 @@
-"""Keeps each session's first and last moment and the holes in its event numbers, so no report reads all presence."""
+"""When each session was active, and which of its log events never came.
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Final, NamedTuple, Self
+A client numbers its log events, so a hole in the numbers is lost events. `session_activity` has each unit's share of a
+session. The tables `sessions` and `holes` follow from it, with work that does not grow with the session's length.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from mapping.model import record
-from storage.engines.protocol import Row, Transaction
+from storage.engines.protocol import IGNORE, Transaction, select_by_keys
 from storage.ledger.evidence import StoredRecord
-from storage.ledger.intervals import Interval
 from storage.ledger.links import text_link
 
 
-class Run(msgspec.Struct, array_like=True, gc=False):
-    """Consecutive sequence numbers."""
+class EventRun(msgspec.Struct, array_like=True, gc=False):
+    """Log events with consecutive numbers."""
 
     first: int
     last: int
-    start: int  # the time of its first event
+    start: int  # the time of the first event
     end: int
-    headless: bool  # the numbers below `first` belonged to this session too
+    expects_earlier_events: bool  # the numbers below `first` belonged to this session too
 
 
 class Hole(NamedTuple):
@@ -34,51 +37,64 @@ class Hole(NamedTuple):
 
 
 class SessionActivity(NamedTuple):
+    """A row of `session_activity`, apart from its realm."""
+
+    unit: int
+    n: int
     session: str  # empty when the client sent none
-    process: str | None
     first: int
     last: int
-    runs: list[Run]
+    # These three are None without log events.
+    sequence: int | None = None
+    last_number: int | None = None
+    runs: bytes | None = None
+
+    def decoded_runs(self) -> list[EventRun]:
+        return _decode_runs(self.runs) if self.runs else []
 
 
-def presences(observations: Sequence[StoredRecord]) -> list[SessionActivity]:
-    owners: dict[tuple[str, str | None], list[StoredRecord]] = {}
+_decode_runs = msgspec.msgpack.Decoder(list[EventRun]).decode
+_COLUMNS = ", ".join(f"a.{column}" for column in SessionActivity._fields)
+
+
+def activity_in(unit: int, observations: Sequence[StoredRecord]) -> Iterator[SessionActivity]:
+    by_sender: dict[tuple[str, str | None], list[StoredRecord]] = {}
     for observation in observations:
-        owners.setdefault((observation.fields.session or "", observation.fields.process), []).append(observation)
-    opened = {each.fields.prompt_id for each in observations if each.record.type == record.USER_PROMPT}
-    return [
-        SessionActivity(
-            session,
-            process,
-            own[0].record.time,
-            max(each.record.end or each.record.time for each in own),
-            _runs(own, opened) if session or process else [],
-        )
-        for (session, process), own in owners.items()
-    ]
+        by_sender.setdefault((observation.fields.session or "", observation.fields.process), []).append(observation)
+    opened_prompts = {each.fields.prompt_id for each in observations if each.record.type == record.USER_PROMPT}
+    for n, ((session, process), own) in enumerate(by_sender.items()):
+        last = max(each.record.end or each.record.time for each in own)
+        activity = SessionActivity(unit, n, session, own[0].record.time, last)
+        if (session or process) and (runs := _runs(own, opened_prompts)):
+            # One process numbers the events of all its sessions.
+            sequence = text_link(f"process {process}" if process else f"session {session}")
+            activity = activity._replace(
+                sequence=sequence, last_number=runs[-1].last, runs=msgspec.msgpack.encode(runs)
+            )
+        yield activity
 
 
-def _runs(observations: list[StoredRecord], opened_prompts: set[str | None]) -> list[Run]:
+def _runs(observations: list[StoredRecord], opened_prompts: set[str | None]) -> list[EventRun]:
     numbered = [(number, each) for each in observations if (number := each.fields.sequence) is not None]
-    runs: list[Run] = []
+    runs: list[EventRun] = []
     for number, event in sorted(numbered, key=lambda pair: pair[0]):
         if runs and number <= runs[-1].last + 1:
             runs[-1].last, runs[-1].end = number, event.record.time
         else:
             # `/clear` starts a session mid-sequence, but always with a prompt whose opening event is there.
             # An event with no prompt comes before all requests.
-            headless = event.fields.prompt_id is not None and event.fields.prompt_id not in opened_prompts
-            runs.append(Run(number, number, event.record.time, event.record.time, headless))
+            lacks_opening = event.fields.prompt_id is not None and event.fields.prompt_id not in opened_prompts
+            runs.append(EventRun(number, number, event.record.time, event.record.time, lacks_opening))
     return runs
 
 
-def holes(runs_with_sessions: Sequence[tuple[Run, str]]) -> Iterator[Hole]:
-    """Yield one for each run of a sequence that continues no other run. Some prove no loss, and have 0 events.
+def _holes(runs_with_sessions: Sequence[tuple[EventRun, str]]) -> Iterator[Hole]:
+    """Yield a hole before each run of a sequence that continues no other run. A hole that proves no loss has 0 events.
 
     A resumed session counts from 0 again, so a number can occur once for each process.
     """
     next_numbers = Counter(run.last + 1 for run, _ in runs_with_sessions)
-    lower: list[Run] = []  # earlier runs, each with lower numbers than the next
+    lower: list[EventRun] = []  # earlier runs, each with lower numbers than the next
     for run, session in sorted(
         runs_with_sessions, key=lambda pair: (pair[0].start, pair[0].first, pair[0].last, pair[1])
     ):
@@ -91,65 +107,33 @@ def holes(runs_with_sessions: Sequence[tuple[Run, str]]) -> Iterator[Hole]:
                 run.first, session, min(lower[-1].end, run.start), run.start, max(0, run.first - lower[-1].last - 1)
             )
         elif run.first:
-            yield Hole(run.first, session, run.start, run.start, run.first if run.headless else 0)
+            yield Hole(run.first, session, run.start, run.start, run.first if run.expects_earlier_events else 0)
         lower.append(run)
 
 
-_decode_runs = msgspec.msgpack.Decoder(list[Run]).decode
-
-
-class ActivityRow(NamedTuple):
-    """A row of `presence`. The last three are None without log events."""
-
-    realm: str
-    unit: int
-    n: int
-    session: str
-    first: int
-    last: int
-    sequence: int | None
-    last_number: int | None
-    runs: bytes | None
-
-    @classmethod
-    def of(cls, realm: str, unit: int, n: int, presence: SessionActivity) -> Self:
-        where = (realm, unit, n, presence.session, presence.first, presence.last)
-        if not presence.runs:
-            return cls(*where, None, None, None)
-        # One process numbers the events of all its sessions.
-        sequence = text_link(f"process {presence.process}" if presence.process else f"session {presence.session}")
-        return cls(*where, sequence, presence.runs[-1].last, msgspec.msgpack.encode(presence.runs))
-
-    def decoded_runs(self) -> list[Run]:
-        return _decode_runs(self.runs) if self.runs else []
-
-
-SELECT_PRESENCE: Final = f"SELECT {', '.join(f'p.{column}' for column in ActivityRow._fields[1:])}"
-
-
 class SessionChange:
-    """While a session only grows, the work does not depend on how long it is."""
+    """Updates `sessions` and `holes`. Apply it after the replaced units' rows of `session_activity` are written."""
 
-    def __init__(self, tx: Transaction, realm: str, replaced: Sequence[tuple[int]], new: Sequence[ActivityRow]) -> None:
-        self._tx, self._realm = tx, realm
-        old = self._of_units(replaced)
+    def __init__(
+        self, tx: Transaction, realm: str, replaced: Collection[tuple[int]], new: Sequence[SessionActivity]
+    ) -> None:
+        self._realm = realm
+        stored = select_by_keys(tx, "session_activity a", realm, ("unit",), replaced, _COLUMNS)
+        old = set(map(SessionActivity._make, stored))
         self._removed, self._added = old.difference(new), set(new) - old
-        self._rows: list[Row] = []
-        self._gone: list[tuple[int]] = []
-        self._move_extents()
-        self._lowest = _lowest_numbers(self._added | self._removed)
+        self._lowest_changed: dict[int, int] = {}  # by sequence; no hole below this number can have changed
+        for row in self._added | self._removed:
+            if row.sequence is not None:
+                number = row.decoded_runs()[0].first
+                self._lowest_changed[row.sequence] = min(number, self._lowest_changed.get(row.sequence, number))
         # Whether a run continues another shows in the runs from just below it. Only a break needs the whole sequence.
-        broken = {sequence for sequence, _ in self._holes_from(self._lowest)}
-        self._holes = self._holes_from(dict.fromkeys(broken, 0))
+        broken = {sequence for sequence, _ in self._holes_from(tx, self._lowest_changed)}
+        self._holes = self._holes_from(tx, dict.fromkeys(broken, 0))
 
     def apply(self, tx: Transaction) -> None:
-        moving = "ON CONFLICT (realm, id) DO UPDATE SET first = excluded.first, last = excluded.last"
-        tx.insert("sessions", ("realm", "id", "session", "first", "last"), self._rows, moving)
-        if self._gone:
-            chosen, parameters = tx.integers(("id",), self._gone)
-            tx.run(f"DELETE FROM sessions WHERE realm = ? AND id IN {chosen}", [self._realm, *parameters])
-        if self._lowest:
-            wanted, parameters = tx.integers(("sequence", "lowest"), list(self._lowest.items()))
+        self._write_sessions(tx)
+        if self._lowest_changed:
+            wanted, parameters = tx.integers(("sequence", "lowest"), list(self._lowest_changed.items()))
             redone = f"SELECT 1 FROM {wanted} w WHERE w.sequence = holes.sequence AND w.lowest <= holes.number"
             sequences = f"SELECT sequence FROM {wanted} w"
             tx.run(
@@ -161,91 +145,41 @@ class SessionChange:
         ]
         tx.insert("holes", ("realm", "sequence", "scope", "number", "session", "first", "last", "events"), rows)
 
-    def _move_extents(self) -> None:
-        added, removed = _extents(self._added), _extents(self._removed)
-        sessions = sorted({*added, *removed} - {""})
-        stored = self._stored_extents(sessions)
-        for session in sessions:
-            was, new = stored.get(session), added.get(session)
-            if was and session in removed and _may_shrink(was, removed[session], new):
-                rows = self._presence("session_activity p WHERE p.realm = ? AND p.session = ?", self._realm, session)
-                now = _extents(self._changed(rows)).get(session)
-            else:
-                now = _hull([was, new]) if was and new else was or new
-            if now is None:
-                self._gone.append((text_link(session),))
-            elif now != was:
-                self._rows.append((self._realm, text_link(session), session, now.start, now.end))
-
-    def _stored_extents(self, sessions: Collection[str]) -> dict[str, Interval]:
-        if not sessions:
-            return {}
-        wanted, parameters = self._tx.integers(("id",), [(text_link(session),) for session in sessions])
-        rows = self._tx.rows(
-            f"SELECT session, first, last FROM {wanted} w CROSS JOIN sessions s WHERE s.realm = ? AND s.id = w.id",
-            [*parameters, self._realm],
+    def _write_sessions(self, tx: Transaction) -> None:
+        """An index of `session_activity` gives each of a session's two ends in one lookup."""
+        realm, growing = self._realm, {row.session for row in self._added} - {""}
+        shrinking = {row.session for row in self._removed} - growing - {""}
+        if not growing and not shrinking:
+            return
+        rows = [(realm, text_link(session), session, 0, 0) for session in sorted(growing)]
+        tx.insert("sessions", ("realm", "id", "session", "first", "last"), rows, IGNORE)
+        ids, parameters = tx.integers(("id",), [(text_link(session),) for session in growing | shrinking])
+        changed = f"realm = ? AND id IN {ids}"
+        own = "FROM session_activity a WHERE a.realm = ? AND a.realm = sessions.realm AND a.session = sessions.session"
+        if shrinking:
+            tx.run(f"DELETE FROM sessions WHERE {changed} AND NOT EXISTS (SELECT 1 {own})", [realm, *parameters, realm])
+        tx.run(
+            f"UPDATE sessions SET first = (SELECT MIN(a.first) {own}), last = (SELECT MAX(a.last) {own}) WHERE {changed}",
+            [realm, realm, realm, *parameters],
         )
-        return {session: Interval(first, last) for session, first, last in rows}
 
-    def _holes_from(self, first_numbers: Mapping[int, int]) -> list[tuple[int, Hole]]:
-        """Read each sequence from a number on. No hole below its lowest changed number can have changed."""
+    def _holes_from(self, tx: Transaction, first_numbers: Mapping[int, int]) -> list[tuple[int, Hole]]:
+        """Read each sequence from a number on, and return the holes that may have changed, with their sequences."""
         if not first_numbers:
             return []
-        wanted, parameters = self._tx.integers(("sequence", "number"), list(first_numbers.items()))
-        stored = self._presence(
-            f"{wanted} w CROSS JOIN session_activity p"
-            " WHERE p.realm = ? AND p.sequence = w.sequence AND p.last_number >= w.number - 1",
-            *parameters,
-            self._realm,
+        wanted, parameters = tx.integers(("sequence", "number"), list(first_numbers.items()))
+        stored = tx.rows(
+            f"SELECT {_COLUMNS} FROM {wanted} w CROSS JOIN session_activity a"
+            " WHERE a.realm = ? AND a.sequence = w.sequence AND a.last_number >= w.number - 1",
+            [*parameters, self._realm],
         )
-        runs: dict[int, list[tuple[Run, str]]] = {sequence: [] for sequence in first_numbers}
-        for row in self._changed(stored):
+        runs: dict[int, list[tuple[EventRun, str]]] = {sequence: [] for sequence in first_numbers}
+        for row in set(map(SessionActivity._make, stored)) - self._removed | self._added:
             if row.sequence in runs:
                 runs[row.sequence] += [(run, row.session) for run in row.decoded_runs()]
         return [
             (sequence, hole)
             for sequence in runs
-            for hole in holes(runs[sequence])
-            if hole.number >= self._lowest[sequence]
+            for hole in _holes(runs[sequence])
+            if hole.number >= self._lowest_changed[sequence]
         ]
-
-    def _of_units(self, units: Sequence[tuple[int]]) -> set[ActivityRow]:
-        if not units:
-            return set()
-        wanted, parameters = self._tx.integers(("unit",), units)
-        return self._presence(
-            f"{wanted} w CROSS JOIN session_activity p WHERE p.realm = ? AND p.unit = w.unit", *parameters, self._realm
-        )
-
-    def _presence(self, rest_of_select: str, *parameters: object) -> set[ActivityRow]:
-        rows = self._tx.rows(f"{SELECT_PRESENCE} FROM {rest_of_select}", parameters)
-        return {ActivityRow(self._realm, *row) for row in rows}
-
-    def _changed(self, stored: set[ActivityRow]) -> set[ActivityRow]:
-        return stored - self._removed | self._added
-
-
-def _lowest_numbers(rows: Iterable[ActivityRow]) -> dict[int, int]:
-    lowest: dict[int, int] = {}
-    for row in rows:
-        if row.sequence is not None:
-            number = row.decoded_runs()[0].first
-            lowest[row.sequence] = min(number, lowest.get(row.sequence, number))
-    return lowest
-
-
-def _extents(rows: Iterable[ActivityRow]) -> dict[str, Interval]:
-    parts: defaultdict[str, list[Interval]] = defaultdict(list)
-    for row in rows:
-        parts[row.session].append(Interval(row.first, row.last))
-    return {session: _hull(intervals) for session, intervals in parts.items()}
-
-
-def _hull(intervals: Sequence[Interval]) -> Interval:
-    return Interval(min(each.start for each in intervals), max(each.end for each in intervals))
-
-
-def _may_shrink(whole: Interval, removed: Interval, added: Interval | None) -> bool:
-    loses_start = removed.start == whole.start and (added is None or added.start > whole.start)
-    loses_end = removed.end == whole.end and (added is None or added.end < whole.end)
-    return loses_start or loses_end

@@ -1,4 +1,7 @@
-"""Gathers records into units, and folds each. It only reads: `changes` writes the result."""
+"""Gathers records into units and folds each. A unit is the records that must be read together, normally one turn.
+
+This module only reads the store. `changes` writes the result.
+"""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -6,8 +9,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from storage.causes.cutting import Cut, cut_segments
-from storage.engines.protocol import Transaction
+from storage.causes.cutting import PlacedSegment, cut_segments
+from storage.engines.protocol import Transaction, select_by_keys
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, Evidence, StoredRecord
 from storage.ledger.fold import Ledger, Pricer, fold
@@ -25,14 +28,14 @@ log = logging.getLogger("looptally")
 @dataclass(eq=False)
 class StoredUnit:
     id: int
-    identities: bytes  # its share of the census
+    counts: bytes  # the unit's share of `ledger_counts`
     members: list[StoredRecord]
-    is_whole: bool  # else damage took some of its records
+    is_whole: bool  # False if damage took some of the unit's records
 
 
 class FoldedUnit(NamedTuple):
     ledger: Ledger
-    segments: list[Cut]
+    segments: list[PlacedSegment]
 
 
 class Unit(DisjointSet):
@@ -52,22 +55,15 @@ class Unit(DisjointSet):
 def load_units(
     tx: Transaction, realm: str, ids: Collection[int], known: Iterable[StoredRecord] = ()
 ) -> list[StoredUnit]:
-    if not ids:
-        return []
-    wanted, parameters = tx.integers(("unit",), [(unit,) for unit in ids])
-    rows = tx.rows(
-        f"SELECT u.unit, u.identities, u.members FROM {wanted} w CROSS JOIN units u"
-        " WHERE u.realm = ? AND u.unit = w.unit",
-        [*parameters, realm],
-    )
+    rows = select_by_keys(tx, "units", realm, ("unit",), [(unit,) for unit in ids], "unit, counts, members")
     addresses = {unit: records.unpack_addresses(members) for unit, _, members in rows}
     loaded = {member.address: member for member in known}
     missing = [address for own in addresses.values() for address in own if address not in loaded]
     loaded.update((member.address, member) for member in records.load(tx, realm, missing))
     units = []
-    for unit, identities, _ in rows:
+    for unit, counts, _ in rows:
         members = [loaded[address] for address in addresses[unit] if address in loaded]
-        units.append(StoredUnit(unit, identities, members, len(members) == len(addresses[unit])))
+        units.append(StoredUnit(unit, counts, members, len(members) == len(addresses[unit])))
     return units
 
 
@@ -96,7 +92,7 @@ class FoldedAhead(NamedTuple):
 
 
 class UnitLoader:
-    """Takes the stored units that a step touches apart, and groups their records anew with those that arrived.
+    """Takes the stored units that a step touches apart, and groups their records anew with the new records.
 
     So a unit that was tied to another only for a while, say by a span that had not come yet, comes loose again.
     """
@@ -109,14 +105,10 @@ class UnitLoader:
         self._ungrouped: dict[Address, StoredRecord] = {}
         self._left_alone: set[int] = set()
 
-    def add_arrivals(self, arrived: Sequence[StoredRecord]) -> None:
-        self._add(arrived)
-        sought = {link for each in arrived for link in chain(self.links[each].shared, self.links[each].sought)}
-        wanted, parameters = self._tx.integers(("link",), list(zip(sought)))
-        found = self._tx.rows(
-            f"SELECT DISTINCT l.unit FROM {wanted} w CROSS JOIN links l WHERE l.realm = ? AND l.link = w.link",
-            [*parameters, self._realm],
-        )
+    def add_new_records(self, new_records: Sequence[StoredRecord]) -> None:
+        self._add(new_records)
+        sought = {link for each in new_records for link in chain(self.links[each].shared, self.links[each].sought)}
+        found = select_by_keys(self._tx, "links", self._realm, ("link",), list(zip(sought)), "DISTINCT unit")
         self.add_stored([unit for (unit,) in found])
 
     def add_stored(self, ids: Collection[int]) -> list[StoredUnit]:
@@ -128,14 +120,14 @@ class UnitLoader:
         return loaded
 
     def leave_damaged_units_alone(self) -> None:
-        """Their figures still include the records that were lost."""
+        """The stored figures of a damaged unit still include its lost records, and folding it again would drop them."""
         for stored in [stored for stored in self.replaced.values() if not stored.is_whole]:
             self._left_alone.add(self.replaced.pop(stored.id).id)
             for member in stored.members:
                 del self._ungrouped[member.address]
 
     def fold(self) -> list[Unit]:
-        """Fold every unit, and again whenever a loop turns out to touch another unit's in time."""
+        """Fold every unit, and again whenever a loop turns out to overlap a loop of another unit in time."""
         units = self._grouped()
         while True:
             units = [unit for unit in units if unit.merged_into is None]
@@ -144,7 +136,7 @@ class UnitLoader:
             for one, other in pairs:
                 one.merge(other)
             if not pairs:
-                if not self.add_stored(self._touched_stored_units(extents)):
+                if not self.add_stored(self._overlapping_stored_units(extents)):
                     return units
                 units += self._grouped()
 
@@ -193,23 +185,19 @@ class UnitLoader:
             unit.folded = fold_or_leave_uncounted(unit.members, self._price)
         return unit.folded
 
-    def _touched_stored_units(self, extents: Sequence[tuple[TimeExtent, Unit]]) -> set[int]:
+    def _overlapping_stored_units(self, extents: Sequence[tuple[TimeExtent, Unit]]) -> set[int]:
         if not extents:
             return set()
-        select = "SELECT l.unit, l.scope, l.extent_start, l.extent_end, l.state, l.orphan_key"
+        columns = "l.unit, l.scope, l.extent_start, l.extent_end, l.state, l.orphan_key"
         intervals = [(extent.scope, extent.start, extent.end) for extent, _ in extents]
         wanted, parameters = self._tx.integers(("scope", "opens", "closes"), intervals)
         rows = self._tx.rows(
-            f"{select} FROM {wanted} w CROSS JOIN loops l"
+            f"SELECT {columns} FROM {wanted} w CROSS JOIN loops l"
             " WHERE l.realm = ? AND l.scope = w.scope AND l.extent_end >= w.opens AND l.extent_start <= w.closes",
             [*parameters, self._realm],
         )
-        if orphan_key := [(extent.orphan_key,) for extent, _ in extents if extent.orphan_key is not None]:
-            wanted, parameters = self._tx.integers(("orphan_key",), orphan_key)
-            rows += self._tx.rows(
-                f"{select} FROM {wanted} w CROSS JOIN loops l WHERE l.realm = ? AND l.orphan_key = w.orphan_key",
-                [*parameters, self._realm],
-            )
+        orphan_keys = {(extent.orphan_key,) for extent, _ in extents if extent.orphan_key is not None}
+        rows += select_by_keys(self._tx, "loops l", self._realm, ("orphan_key",), orphan_keys, columns)
         stored = {(TimeExtent(*extent), id) for id, *extent in rows if id not in self.replaced}
         owned: list[tuple[TimeExtent, Unit | int]] = [*extents, *stored]
         return {owner for pair in (overlapping(owned) if stored else ()) for owner in pair if isinstance(owner, int)}

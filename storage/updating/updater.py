@@ -1,4 +1,9 @@
-"""Keeps the ledger in step with the records. Late roots, conflicts, forks, erasure and rebuild are all one step."""
+"""Keeps the ledger current with the records, in fold steps.
+
+Each write leaves a dirty batch in the table `marks`: a list of records that are stored but not yet counted. A step takes
+some batches, folds the units that they touch again, and replaces those units' rows. It commits only if the realm's epoch
+is unchanged, so of two processes that fold at once, one wins. Erasures and rebuilds use the same step.
+"""
 
 import threading
 import time
@@ -6,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
-from storage.engines.protocol import EACH_REALM, Database, Transaction
+from storage.engines.protocol import EACH_REALM, Database, Transaction, delete_by_keys, select_by_keys
 from storage.engines.schema import LEDGER_VERSION
 from storage.errors import newer_store
 from storage.ledger.evidence import StoredRecord
@@ -20,13 +25,13 @@ from storage.updating.units import FoldedAhead, UnitLoader
 
 # Small enough that the write lock is held for a few milliseconds.
 RECORDS_A_STEP = 500
-# Where nobody waits for it, larger steps cost less for each record.
+# Where nobody waits for the write lock, larger steps cost less for each record.
 BULK_RECORDS_A_STEP = 6000
-_MARKS_A_STEP = 1000
+_BATCHES_A_STEP = 1000
 _RETRY_SECONDS = 0.02
 
 
-class Task(Protocol):
+class FoldTask(Protocol):
     """What one step folds."""
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
@@ -38,34 +43,30 @@ class Task(Protocol):
 
 class Backlog(NamedTuple):
     records: int
-    newest_mark: int
+    newest_batch: int
     rebuilding: int  # how many of the records are left of a rebuild
 
 
-class _OldestMarks:
+class _OldestBatches:
     def __init__(self, realm: str, room: int, fresh: records.FreshRecords) -> None:
         self._realm, self._room, self._fresh = realm, room, fresh
         self._taken: list[tuple[int]] = []
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
         oldest = "SELECT id, size FROM marks WHERE realm = ? ORDER BY id LIMIT ?"
-        for mark, size in tx.rows(oldest, [self._realm, _MARKS_A_STEP]):
+        for batch, size in tx.rows(oldest, [self._realm, _BATCHES_A_STEP]):
             if self._taken and size > self._room:
                 break
-            self._taken.append((mark,))
+            self._taken.append((batch,))
             self._room -= size
         if self._taken:
-            addresses = records.unpack_addresses(b"".join(refs for (refs,) in self._on_taken(tx, "SELECT refs")))
-            loader.add_arrivals(self._fresh.load(tx, self._realm, list(dict.fromkeys(addresses))))
+            batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "refs")
+            addresses = records.unpack_addresses(b"".join(refs for (refs,) in batches))
+            loader.add_new_records(self._fresh.load(tx, self._realm, list(dict.fromkeys(addresses))))
         return bool(self._taken)
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
-        chosen, parameters = tx.integers(("id",), self._taken)
-        tx.run(f"DELETE FROM marks WHERE realm = ? AND id IN {chosen}", [self._realm, *parameters])
-
-    def _on_taken(self, tx: Transaction, select: str) -> list[tuple[bytes]]:
-        chosen, parameters = tx.integers(("id",), self._taken)
-        return tx.rows(f"{select} FROM marks WHERE realm = ? AND id IN {chosen}", [self._realm, *parameters])
+        delete_by_keys(tx, "marks", self._realm, ("id",), self._taken)
 
 
 class LedgerUpdater:
@@ -87,8 +88,8 @@ class LedgerUpdater:
         realms = reachable_realms(self._database) if realms is None else realms
         marks = "SELECT SUM(size), MAX(id) FROM marks WHERE realm = ? AND (id <= ? OR again = 1) HAVING COUNT(*) > 0"
         with self._database.reading(realms) as tx:
-            marked, rebuilds = tx.rows_of_each(realms, marks, [EACH_REALM, up_to]), left_of_rebuilds(tx, realms)
-        behind = {realm: Backlog(size, newest, 0) for realm, size, newest in sorted(marked, key=lambda row: row[-1])}
+            dirty, rebuilds = tx.rows_of_each(realms, marks, [EACH_REALM, up_to]), left_of_rebuilds(tx, realms)
+        behind = {realm: Backlog(size, newest, 0) for realm, size, newest in sorted(dirty, key=lambda row: row[-1])}
         for realm, left in rebuilds.items():
             size, newest, _ = behind.get(realm, (0, 0, 0))
             behind[realm] = Backlog(size + left, newest, left)
@@ -110,7 +111,7 @@ class LedgerUpdater:
         """Fold what was acknowledged before this call, and return how many such records are still not counted."""
         deadline = None if seconds is None else time.monotonic() + seconds
         behind = self.backlog(realms)
-        newest = max((backlog.newest_mark for backlog in behind.values()), default=0)
+        newest = max((backlog.newest_batch for backlog in behind.values()), default=0)
         while behind and (deadline is None or time.monotonic() < deadline):
             on_progress(sum(backlog.records for backlog in behind.values()))
             wait = -1 if deadline is None else max(0, deadline - time.monotonic())
@@ -122,11 +123,13 @@ class LedgerUpdater:
         return sum(backlog.records for backlog in behind.values())
 
     def _next_step(self, realm: str, backlog: Backlog, room: int, wait: float) -> bool:
-        """What has just arrived goes before a rebuild."""
-        has_marks = backlog.records > backlog.rebuilding
-        return self.step(realm, _OldestMarks(realm, room, self._fresh) if has_marks else RebuildPage(realm, room), wait)
+        """New records go before a rebuild."""
+        has_batches = backlog.records > backlog.rebuilding
+        return self.step(
+            realm, _OldestBatches(realm, room, self._fresh) if has_batches else RebuildPage(realm, room), wait
+        )
 
-    def step(self, realm: str, task: Task, wait: float = -1) -> bool:
+    def step(self, realm: str, task: FoldTask, wait: float = -1) -> bool:
         """Return False if there was nothing to do, or another updater did it."""
         if not self._lock.acquire(timeout=wait):
             return False
@@ -136,7 +139,7 @@ class LedgerUpdater:
         finally:
             self._lock.release()
 
-    def _step(self, realm: str, task: Task) -> bool:
+    def _step(self, realm: str, task: FoldTask) -> bool:
         with self._database.reading([realm]) as tx:
             if not (rows := tx.rows("SELECT epoch, next_unit FROM realms WHERE realm = ?", [realm])):
                 return False
@@ -152,7 +155,7 @@ class LedgerUpdater:
             change = LedgerChange(tx, realm, next_unit, loader, units)
             new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
         self.largest_unit = max((len(unit.members) for unit in units), default=0)
-        # If a power cut undoes this commit, the marks come back with it.
+        # If a power cut undoes this commit, the dirty batches come back too.
         with self._database.writing([realm], durable=False) as tx:
             if not tx.run(
                 "UPDATE realms SET epoch = epoch + 1, next_unit = ? WHERE realm = ? AND epoch = ?",
@@ -167,12 +170,12 @@ class LedgerUpdater:
         return True
 
     def drop_unused_dimensions(self, realm: str) -> None:
-        """They hold kept names, which must not outlive the records that had them."""
+        """Dimensions hold kept names, which must not outlive the records that had them."""
         with self._lock, self._database.writing() as tx:
             tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])
             tx.run(
                 "DELETE FROM dimensions WHERE realm = ? AND id NOT IN"
                 " (SELECT dimensions FROM sums WHERE realm = ? AND width = ?"
-                " UNION SELECT dimensions FROM breakdowns WHERE realm = ? AND width = ?)",
+                " UNION SELECT dimensions FROM dimension_cause_sums WHERE realm = ? AND width = ?)",
                 [realm, realm, DAY_WIDTH, realm, DAY_WIDTH],
             )

@@ -1,13 +1,11 @@
 """Everything that a store says about its ledger, for comparing two stores or one with its rebuild."""
 
+from storage.updating.rollups import ROLLUPS
+
 _DERIVED_ROWS = {
-    "sums": "SELECT * FROM sums WHERE realm = ?",
-    "session_sums": "SELECT * FROM session_sums WHERE realm = ?",
+    **{rollup.table: f"SELECT * FROM {rollup.table} WHERE realm = ?" for rollup in ROLLUPS},
     "session_rows": "SELECT * FROM sessions WHERE realm = ?",
-    "tool_bins": "SELECT * FROM tool_bins WHERE realm = ?",
-    "dimension_bins": "SELECT * FROM dimension_bins WHERE realm = ?",
-    "breakdowns": "SELECT * FROM breakdowns WHERE realm = ?",
-    "segments": "SELECT thread, start, body, context, causes, signs, carry FROM segments WHERE realm = ?",
+    "segments": "SELECT thread, start, body, context, causes, indicators, carry FROM segments WHERE realm = ?",
     "ledger_counts": "SELECT * FROM ledger_counts WHERE realm = ? AND count <> 0",
 }
 
@@ -18,7 +16,7 @@ def ledger_of(pipeline):
     realms = status["realms"]
     with pipeline.store.database.reading() as tx:
         rows = {
-            table: sorted(row for realm in realms for row in tx.rows(sql, [realm]))
+            table: sorted((row for realm in realms for row in tx.rows(sql, [realm])), key=repr)
             for table, sql in _DERIVED_ROWS.items()
         }
     return {

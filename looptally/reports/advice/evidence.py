@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from mapping.model.durations import SECOND
-from storage.causes.breakdown import Amount, Breakdown
+from storage.causes.indicators import Indicator, Indicators
+from storage.ledger.counts import Amount, packed_key
 from storage.ledger.intervals import Interval
-from storage.reports.breakdowns import Breakdowns, Piece
+from storage.reports.causes import SegmentPart, packed_by_day, segment_parts
 from storage.reports.parameters import Selection
 from storage.reports.report import ReadContext
 
@@ -25,7 +25,7 @@ Kind = Literal[
 ]
 DAY = 86_400 * SECOND
 # Examples come from the days that show most, so that their number, and not the range, sets the work.
-_PIECES_FOR_A_FINDING = 5000
+_SEGMENTS_FOR_A_FINDING = 5000
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Draft:
     kind: Kind
     summary: str
     action: str
-    signs: Sequence[str]  # the turns that have most of these are its examples
+    indicators: Sequence[Indicator]  # the turns that have most of these are the finding's examples
     nanodollars: int | None = None
     ms: int | None = None
     saving: int | None = None
@@ -46,32 +46,29 @@ class Draft:
 class Evidence:
     def __init__(self, view: ReadContext, selection: Selection) -> None:
         self.view, self.selection = view, selection
-        self._breakdowns = Breakdowns(view, selection, "signs")
-        self.days = self._breakdowns.by_day()
-        self._pieces_of_day: dict[int, list[Piece]] = {}
+        packed_days = packed_by_day(view, selection, "indicators")
+        self.days = {day: Indicators.unpacked(*packed) for day, packed in packed_days.items()}
+        self.indicators = Indicators(pair for indicators in self.days.values() for pair in indicators.items())
+        self._parts_of_day: dict[int, list[SegmentPart]] = {}
 
-    @cached_property
-    def signs(self) -> Breakdown:
-        return Breakdown.sum_of(self.days.values())
+    def weighed_parts(self, draft: Draft) -> list[tuple[SegmentPart, int]]:
+        """Return the segments that show the draft's indicators, each with how much of them it has."""
 
-    def weighed_pieces(self, draft: Draft) -> list[tuple[Piece, int]]:
-        """Return the segments that show the draft's signs, each with how much of them it has."""
+        def weight(indicators: Indicators) -> int:
+            return sum(draft.weight_of(indicators[key]) for key in draft.indicators if key in indicators)
 
-        def weight(signs: Breakdown) -> int:
-            return sum(draft.weight_of(signs[name]) for name in draft.signs if name in signs)
-
-        weights = {day: own for day, signs in self.days.items() if (own := weight(signs)) > 0}
-        pieces: list[Piece] = []
+        weights = {day: own for day, indicators in self.days.items() if (own := weight(indicators)) > 0}
+        parts: list[SegmentPart] = []
         for day in sorted(weights, key=lambda day: -weights[day]):
-            if day not in self._pieces_of_day:
-                self._pieces_of_day[day] = list(self._breakdowns.pieces(Interval(day, day + DAY)))
-            pieces += self._pieces_of_day[day]
-            if len(pieces) >= _PIECES_FOR_A_FINDING:
+            if day not in self._parts_of_day:
+                within = Interval(day, day + DAY)
+                self._parts_of_day[day] = list(segment_parts(self.view, self.selection, "indicators", within))
+            parts += self._parts_of_day[day]
+            if len(parts) >= _SEGMENTS_FOR_A_FINDING:
                 break
-        # Looking for a name in the packed bytes spares unpacking most of them.
-        names = [name.encode() for name in draft.signs]
-        likely = (piece for piece in pieces if any(name in piece.packed for name in names))
-        return [(piece, own) for piece in likely if (own := weight(Breakdown.unpacked(piece.packed)))]
+        keys = list(map(packed_key, draft.indicators))
+        likely = (part for part in parts if part.packed and any(key in part.packed for key in keys))
+        return [(part, own) for part in likely if (own := weight(Indicators.unpacked(part.packed)))]
 
 
 def times(count: int) -> str:

@@ -71,9 +71,9 @@ def _finding(draft: Draft, evidence: Evidence) -> Finding:
 
 def _examples(draft: Draft, evidence: Evidence) -> list[int]:
     weights: Counter[int] = Counter()
-    for piece, weight in evidence.weighed_pieces(draft):
-        if piece.loop is not None:
-            weights[piece.loop] += weight
+    for part, weight in evidence.weighed_parts(draft):
+        if part.loop is not None:
+            weights[part.loop] += weight
     return sorted(+weights, key=lambda loop: (-weights[loop], loop))
 
 

@@ -8,11 +8,16 @@ from looptally.reports.advice.evidence import DAY, Draft, Evidence, about, count
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, QUESTION_TOOLS
 from mapping.filter.checks import MAX_TIME, OTHER
-from storage.causes.breakdown import Breakdown
 from storage.causes.context import LARGE_RESULT_TOKENS
-from storage.causes.indicators import FAILURES_IN_A_ROW, LONG_CONTEXT_TOKENS, LONGEST_WAIT_MINUTES
-from storage.ledger.counts import Bin, percentile
-from storage.reports.carrying import CarriedResult, Descendants
+from storage.causes.indicators import (
+    FAILURES_IN_A_ROW,
+    LONG_CONTEXT_TOKENS,
+    LONGEST_WAIT_MINUTES,
+    Indicator,
+    Indicators,
+)
+from storage.causes.threads import CarriedResult, ResultCosts
+from storage.ledger.counts import percentile
 
 _LATELY = 7 * DAY
 _LEAST_REBUILDS_SPARED = 3
@@ -42,8 +47,8 @@ _CHANGES = {
 def cache_lifetime(evidence: Evidence) -> Iterator[Draft]:
     for role, who in _WHO.items():
         lifetime = _lifetime_in_use(evidence, role)
-        sign = f"lifetime {role} {lifetime}"
-        replay = evidence.signs[sign]
+        indicator = Indicator("lifetime", lifetime or "", role)
+        replay = evidence.indicators[indicator]
         if lifetime == "5m" and replay.count >= _LEAST_REBUILDS_SPARED:
             other = "1h"
             summary = (
@@ -59,42 +64,43 @@ def cache_lifetime(evidence: Evidence) -> Iterator[Draft]:
         else:
             continue
         action = f'Set "{_SETTINGS[role]}": "{other}" in settings.json (Claude Code 2.1.242 or later).'
-        yield Draft("cache_lifetime", summary, action, [sign], replay.nanodollars, saving=replay.nanodollars)
+        yield Draft("cache_lifetime", summary, action, [indicator], replay.nanodollars, saving=replay.nanodollars)
 
 
 def _lifetime_in_use(evidence: Evidence, role: str) -> str | None:
     """Whoever has changed the setting already must not be told to."""
-    days = {day: own for day, signs in evidence.days.items() if (own := signs.under("lifetime", role))}
+    keys = [Indicator("lifetime", lifetime, role) for lifetime in ("5m", "1h")]
+    days = {day: own for day, own in evidence.days.items() if any(key in own for key in keys)}
     lately = [own for day, own in days.items() if day > max(days) - _LATELY]
-    return max(("5m", "1h"), key=lambda lifetime: sum(own[lifetime].tokens for own in lately)) if lately else None
+    return max(keys, key=lambda key: sum(own.total_of([key]).tokens for own in lately)).subject if lately else None
 
 
 def idle_rebuild(evidence: Evidence) -> Iterator[Draft]:
-    sign = "rebuild idle main"
-    if (rebuilds := evidence.signs[sign]).count:
+    indicator = Indicator("rebuild", "idle", "main")
+    if (rebuilds := evidence.indicators[indicator]).count:
         summary = (
             f"A large conversation was taken up {times(rebuilds.count)} after its cache had expired,"
             f" and {about(rebuilds.tokens / rebuilds.count)}{' on average' * (rebuilds.count > 1)} were written again."
         )
         action = "Before a break, run /compact while the cache is warm. After one, /clear if the task is new."
-        if in_a_turn := evidence.signs["expired_in_a_turn main"].count:
+        if in_a_turn := evidence.indicators[Indicator("expired_in_a_turn", role="main")].count:
             summary += (
                 f" {times(in_a_turn).capitalize()} the pause was in mid-turn, while a tool ran or waited for you."
             )
         if in_a_turn * 2 > rebuilds.count:
             action = "Add the commands that you trust to permissions.allow, so that a turn goes on while you are away."
-        yield Draft("idle_rebuild", summary, action, [sign], rebuilds.nanodollars)
+        yield Draft("idle_rebuild", summary, action, [indicator], rebuilds.nanodollars)
 
 
 def cache_broken(evidence: Evidence) -> Iterator[Draft]:
     for reason, change in _CHANGES.items():
-        if (rebuilds := evidence.signs.under("rebuild", reason).total()).count:
+        keys = [Indicator("rebuild", reason, role) for role in _WHO]
+        if (rebuilds := evidence.indicators.total_of(keys)).count:
             summary = (
                 f"{change.happened} {times(rebuilds.count)} in mid-session while the cache was warm,"
                 f" so {about(rebuilds.tokens)}{' in all' * (rebuilds.count > 1)} were written again."
             )
-            signs = [f"rebuild {reason} {role}" for role in _WHO]
-            yield Draft("cache_broken", summary, change.action, signs, rebuilds.nanodollars)
+            yield Draft("cache_broken", summary, change.action, keys, rebuilds.nanodollars)
 
 
 # The client alone starts with about 20,000 tokens.
@@ -109,29 +115,25 @@ _MCP_TOOL = "mcp_other"
 _WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, "Skill", "TaskOutput"}
 
 
-class _Starts(NamedTuple):
-    role: str
-    project: str
-
-
 def start_context(evidence: Evidence) -> Iterator[Draft]:
-    sizes: defaultdict[_Starts, dict[int, Breakdown]] = defaultdict(dict)  # the bins of each day
-    for day, signs in evidence.days.items():
-        for name, amount in signs.under("start_size").items():
-            role, bin, project = name.split(" ", 2)
-            sizes[_Starts(role, project)].setdefault(day, Breakdown())[bin] = amount
-    costs = {starts: evidence.signs[f"start {starts.role} {starts.project}"].nanodollars for starts in sizes}
+    sizes: defaultdict[Indicator, dict[int, Indicators]] = defaultdict(dict)  # by role and project, and by day
+    for day, indicators in evidence.days.items():
+        for key, amount in indicators.of_kind("start_size").items():
+            sizes[Indicator("start", key.subject, key.role)].setdefault(day, Indicators())[key] = amount
+    costs = {start: evidence.indicators[start].nanodollars for start in sizes}
     found = 0
-    for starts in sorted(costs, key=lambda starts: (-costs[starts], starts)):
-        if found < _MOST_PROJECTS and (summary := _heavy_start(starts, sizes[starts])):
+    for start in sorted(costs, key=lambda start: (-costs[start], start.role, start.subject)):
+        if found < _MOST_PROJECTS and (summary := _heavy_start(start, sizes[start])):
             found += 1
             action = "Run /context to see what that is: disable unused servers in /mcp, and keep CLAUDE.md short."
-            yield Draft("start_context", summary, action, [f"start {starts.role} {starts.project}"], costs[starts])
+            yield Draft("start_context", summary, action, [start], costs[start])
 
 
-def _heavy_start(starts: _Starts, days: Mapping[int, Breakdown]) -> str | None:
-    whole = Breakdown.sum_of(days.values())
-    who = f"{'Sessions' if starts.role == 'main' else 'Subagents'}{f' in {starts.project}' * bool(starts.project)}"
+def _heavy_start(start: Indicator, days: Mapping[int, Indicators]) -> str | None:
+    whole = Indicators(pair for sizes in days.values() for pair in sizes.items())
+    who = "Sessions" if start.role == "main" else "Subagents"
+    if start.subject:
+        who += f" in {start.subject}"
     size, growth = _median(whole), ""
     if change := _largest_change(days, whole):
         size = change.after
@@ -148,52 +150,53 @@ class _SizeChange(NamedTuple):
     after: int
 
 
-def _largest_change(days: Mapping[int, Breakdown], whole: Breakdown) -> _SizeChange | None:
+def _largest_change(days: Mapping[int, Indicators], whole: Indicators) -> _SizeChange | None:
     """The day that best parts small starts from large ones, if their medians differ enough."""
-    before, after = Breakdown(), Breakdown.sum_of([whole])
+    before, after = Indicators(), Indicators(whole.items())
     best, best_score = None, 0.0
-    for day, bins in days.items():
+    for day, sizes in days.items():
         early, late = before.total().count, after.total().count
         if min(early, late) >= _LEAST_STARTS:
-            # Bins are logarithms, so one huge start does not decide.
-            score = early * late * (_mean_bin(after) - _mean_bin(before)) ** 2
+            # Buckets are logarithms, so one huge start does not decide.
+            score = early * late * (_mean_bucket(after) - _mean_bucket(before)) ** 2
             if score > best_score:
                 best, best_score = _SizeChange(day, _median(before), _median(after)), score
-        before.add(bins)
-        after.add(bins, -1)
+        before.add(sizes.items())
+        after.subtract(sizes.items())
     return best if best and max(best.before, best.after) >= _GROWTH * min(best.before, best.after) else None
 
 
-def _median(bins: Breakdown) -> int:
-    return percentile((Bin(amount.count, amount.tokens) for amount in bins.values()), 50) or 0
+def _median(sizes: Indicators) -> int:
+    return percentile({round(each.tokens / each.count): each.count for each in sizes.values() if each.count}, 50) or 0
 
 
-def _mean_bin(bins: Breakdown) -> float:
-    return sum(int(bin) * amount.count for bin, amount in bins.items()) / bins.total().count
+def _mean_bucket(sizes: Indicators) -> float:
+    return sum(key.bucket * amount.count for key, amount in sizes.items()) / sizes.total().count
 
 
 def long_context(evidence: Evidence) -> Iterator[Draft]:
-    sign = "long main"
-    if (long := evidence.signs[sign]).count >= _LEAST_LONG_REQUESTS:
+    indicator = Indicator("long", role="main")
+    if (long := evidence.indicators[indicator]).count >= _LEAST_LONG_REQUESTS:
         summary = (
             f"{long.count:,} requests had a context of over {about(LONG_CONTEXT_TOKENS)}"
             f" ({about(long.tokens / long.count)} on average), and reading it was most of their cost."
         )
         action = "Run /clear between tasks, or have the client compact sooner with CLAUDE_CODE_AUTO_COMPACT_WINDOW."
-        yield Draft("long_context", summary, action, [sign], long.nanodollars)
+        yield Draft("long_context", summary, action, [indicator], long.nanodollars)
 
 
 def large_result(evidence: Evidence) -> Iterator[Draft]:
-    by_tool = {tool: amount for tool, amount in evidence.signs.under("large").items() if tool not in _WANTED_WHOLE}
+    with_large_results = {key.subject for key in evidence.indicators.of_kind("large")} - _WANTED_WHOLE
     for tools, action in (
         ({_MCP_TOOL}, "Lower MAX_MCP_OUTPUT_TOKENS from its 25,000, or use a command-line tool in the server's place."),
         (
-            by_tool.keys() - {_MCP_TOOL},
+            with_large_results - {_MCP_TOOL},
             "Have a subagent read large files and long output, so that only its answer stays.",
         ),
     ):
-        large = Breakdown({tool: by_tool[tool] for tool in tools if tool in by_tool}).total()
-        draft = Draft("large_result", "", action, [f"large {tool}" for tool in sorted(tools)], large.nanodollars)
+        keys = [Indicator("large", tool) for tool in sorted(tools)]
+        large = evidence.indicators.total_of(keys)
+        draft = Draft("large_result", "", action, keys, large.nanodollars)
         if large.count and (costliest := _costliest_results(evidence, draft, tools)):
             top = costliest[0]
             tool = "an MCP tool" if top.entered.result.tool == _MCP_TOOL else top.entered.result.tool
@@ -208,14 +211,14 @@ def large_result(evidence: Evidence) -> Iterator[Draft]:
 def _costliest_results(evidence: Evidence, draft: Draft, tools: set[str]) -> list[CarriedResult]:
     selection = evidence.selection
     threads: Counter[tuple[str, int]] = Counter()
-    for piece, nanodollars in evidence.weighed_pieces(draft):
-        threads[piece.realm, piece.thread] += nanodollars
+    for part, nanodollars in evidence.weighed_parts(draft):
+        threads[part.realm, part.thread] += nanodollars
     found: list[CarriedResult] = []
     for (realm, thread), of_all_its_results in threads.most_common(_MOST_THREADS_SEARCHED):
         if len(found) > 2 and found[2].nanodollars >= of_all_its_results:
             break
-        later = Descendants(evidence.view.tx, realm, {thread: selection.start}, min(selection.end - 1, MAX_TIME))
-        rows = [row for row in later.rows if row.thread == thread and _has_large_arrival(row.signs)]
+        later = ResultCosts(evidence.view.tx, realm, {thread: selection.start}, min(selection.end - 1, MAX_TIME))
+        rows = [row for row in later.rows if row.thread == thread and _has_large_arrival(row.indicators)]
         found += [
             result
             for result in later.results_entered_in(rows)
@@ -225,8 +228,8 @@ def _costliest_results(evidence: Evidence, draft: Draft, tools: set[str]) -> lis
     return found
 
 
-def _has_large_arrival(signs: bytes) -> bool:
-    return Breakdown.unpacked(signs).under("large").total().count > 0
+def _has_large_arrival(packed: str | None) -> bool:
+    return any(key.kind == "large" and amount.count for key, amount in Indicators.pairs(packed))
 
 
 _LEAST_PROMPTS = 5
@@ -237,13 +240,13 @@ _EDITS = "edits"
 
 
 def permission_wait(evidence: Evidence) -> Iterator[Draft]:
-    accepted, refused = evidence.signs.under("accepted"), evidence.signs.under("refused")
-    kinds: defaultdict[str, list[str]] = defaultdict(list)
-    for name in sorted(accepted.keys() | refused.keys()):
-        kinds[_what_was_asked(*name.split(" ", 1))].append(name)
-    for what, names in kinds.items():
-        waits = Breakdown({name: accepted[name] for name in names}).total()
-        asked = waits.count + sum(refused[name].count for name in names)
+    by_request: defaultdict[str, Indicators] = defaultdict(Indicators)
+    for key, amount in evidence.indicators.items():
+        if key.kind in ("accepted", "refused"):
+            by_request[_what_was_asked(key.subject, key.command_class)][key] = amount
+    for what, prompts in by_request.items():
+        accepted = prompts.of_kind("accepted")
+        waits, asked = accepted.total(), prompts.total().count
         if what and asked >= _LEAST_PROMPTS and waits.count >= _NEARLY_ALWAYS * asked:
             share = f"all {asked:,}" if waits.count == asked else f"{waits.count:,} of {asked:,}"
             summary = (
@@ -254,7 +257,7 @@ def permission_wait(evidence: Evidence) -> Iterator[Draft]:
                 action = 'Set "permissions.defaultMode" to "acceptEdits" in settings.json.'
             else:
                 action = "Add those that you trust to permissions.allow; /fewer-permission-prompts drafts the list."
-            yield Draft("permission_wait", summary, action, [f"accepted {name}" for name in names], ms=waits.ms)
+            yield Draft("permission_wait", summary, action, list(accepted), ms=waits.ms)
 
 
 def _what_was_asked(tool: str, command_class: str) -> str:
@@ -268,34 +271,35 @@ def _what_was_asked(tool: str, command_class: str) -> str:
 
 
 def slow_hook(evidence: Evidence) -> Iterator[Draft]:
-    for event, runs in evidence.signs.under("hook").items():
+    for key, runs in evidence.indicators.of_kind("hook").items():
         if runs.count and runs.ms >= _SLOW_HOOK_MS * runs.count:
-            hooks = "Hooks" if event == OTHER else f"{event} hooks"
+            hooks = "Hooks" if key.subject == OTHER else f"{key.subject} hooks"
             summary = f"{hooks} ran {times(runs.count)}, for {runs.ms / runs.count / 1000:.1f} s on average."
             action = 'Find them in /hooks: narrow their matcher, or set "async": true where nothing needs their answer.'
-            yield Draft("slow_hook", summary, action, [f"hook {event}"], ms=runs.ms)
+            yield Draft("slow_hook", summary, action, [key], ms=runs.ms)
 
 
 def retries(evidence: Evidence) -> Iterator[Draft]:
-    signs = evidence.signs
-    limits = Breakdown({f"limit {kind}": each for kind, each in signs.under("limit").items() if kind != "throttle"})
-    retried, failed, limited = signs["retried"], signs["api_error"], limits.total()
+    indicators, errors = evidence.indicators, [Indicator("retried"), Indicator("api_error")]
+    limits = [key for key in indicators.of_kind("limit") if key.subject != "throttle"]
+    retried, failed = (indicators[key] for key in errors)
+    limited = indicators.total_of(limits)
     if retried.count + failed.count >= _LEAST_REPEATS:
         outcomes = ((retried.count, "had to be sent again"), (failed.count, "failed for good"))
         happened = " and ".join(f"{counted(count, 'request')} {outcome}" for count, outcome in outcomes if count)
         action = "Start the client with --fallback-model, so that an overloaded model does not hold the turn up."
         summary = f"After errors of the API or the network, {happened}."
-        yield Draft("retries", summary, action, ["retried", "api_error"], ms=retried.ms + failed.ms)
+        yield Draft("retries", summary, action, errors, ms=retried.ms + failed.ms)
     if limited.count >= _LEAST_REPEATS:
         summary = f"A rate or usage limit stopped {counted(limited.count, 'request')}."
         action = "Use Sonnet for routine work, with /model when a session starts; /usage shows how near a limit is."
-        yield Draft("retries", summary, action, list(limits), ms=limited.ms or None)
-    for tool, runs in signs.under("failing").items():
+        yield Draft("retries", summary, action, limits, ms=limited.ms or None)
+    for key, runs in indicators.of_kind("failing").items():
         if runs.count:
-            name = {"mcp_other": "An MCP tool", OTHER: "A tool"}.get(tool, tool)
+            name = {"mcp_other": "An MCP tool", OTHER: "A tool"}.get(key.subject, key.subject)
             summary = f"{name} failed {FAILURES_IN_A_ROW} or more times in a row, which happened {times(runs.count)}."
             action = "When a step keeps failing, press Esc and /rewind to before it, with a hint at the cause."
-            yield Draft("retries", summary, action, [f"failing {tool}"], runs.nanodollars)
+            yield Draft("retries", summary, action, [key], runs.nanodollars)
 
 
 RULES = (

@@ -4,21 +4,26 @@
 -- Each model's list prices as they were first used.
 CREATE TABLE prices (realm $text, model $text, sheet $text NOT NULL, PRIMARY KEY (realm, model)) $by_key;
 
+-- Records that are folded together. `counts` is the unit's share of `ledger_counts`.
 CREATE TABLE units (
-    realm $text NOT NULL, unit $int NOT NULL, first $int NOT NULL, identities $blob NOT NULL, members $blob NOT NULL,
+    realm $text NOT NULL, unit $int NOT NULL, first $int NOT NULL, counts $blob NOT NULL, members $blob NOT NULL,
     PRIMARY KEY (realm, unit)
 );
 CREATE INDEX units_by_age ON units (realm, first, unit);
 
+-- The hashes by which a new record finds the units that it belongs with.
 CREATE TABLE links (realm $text, link $int, unit $int, PRIMARY KEY (realm, link, unit)) $by_key;
 
+-- Counts of requests, duplicates and conflicts over all time.
 CREATE TABLE ledger_counts (realm $text, name $text, count $int NOT NULL, PRIMARY KEY (realm, name)) $hot;
 
+-- Records that have one source key and differ.
 CREATE TABLE conflicts (
     realm $text, unit $int, n $int, time $int NOT NULL, digest $int NOT NULL, refs $blob NOT NULL,
     PRIMARY KEY (realm, unit, n)
 ) $by_key;
 
+-- `scope` to `orphan_key` are the loop's time extent (../../ledger/time_extents.py).
 CREATE TABLE loops (
     realm $text NOT NULL, unit $int NOT NULL, n $int NOT NULL,
     scope $int NOT NULL, extent_start $int NOT NULL, extent_end $int NOT NULL, state $int NOT NULL, orphan_key $int,
@@ -40,6 +45,7 @@ CREATE TABLE session_activity (
     PRIMARY KEY (realm, unit, n)
 );
 CREATE INDEX session_activity_by_session ON session_activity (realm, session, first, last, unit);
+CREATE INDEX session_activity_by_last ON session_activity (realm, session, last);
 CREATE INDEX session_activity_by_sequence ON session_activity (realm, sequence, last_number) WHERE sequence IS NOT NULL;
 
 -- Log events that never came: those below `number` in a sequence, sent between `first` and `last`. `scope` is as in `loops`.
@@ -50,7 +56,7 @@ CREATE TABLE holes (
 CREATE INDEX holes_by_sequence ON holes (realm, sequence, number);
 CREATE INDEX holes_by_scope ON holes (realm, scope, first);
 
--- All of a session's session_activity in one row. `id` is the hash of `session`.
+-- A session's first and last moment. `id` is the hash of `session`.
 CREATE TABLE sessions (
     realm $text, id $int, session $text NOT NULL, first $int NOT NULL, last $int NOT NULL,
     PRIMARY KEY (realm, id)
@@ -68,45 +74,51 @@ CREATE TABLE facts (
 ) $by_key;
 CREATE INDEX facts_by_time ON facts (realm, start);
 
--- Facts added up over UTC blocks of `width` minutes, with the spreads that give their medians.
-CREATE TABLE sums (
-    realm $text, width $int, start $int, dimensions $int, $measures, $spreads,
-    PRIMARY KEY (realm, width, start, dimensions)
-) $hot;
-
-CREATE TABLE session_sums (
-    realm $text, width $int, start $int, session $text, dimensions $int, $measures, $spreads,
-    PRIMARY KEY (realm, width, start, session, dimensions)
-) $hot;
-CREATE INDEX session_sums_by_session ON session_sums (realm, session, width, start);
-
--- Log-scale bins of a UTC day's tool times. A permission wait has the outcome 'wait'; bin -1 is an unknown time.
-CREATE TABLE tool_bins (
-    realm $text, start $int, tool $text, outcome $text, bin $int, facts $int, total_ms $int,
-    PRIMARY KEY (realm, start, tool, outcome, bin)
-) $hot;
-
--- The same for each set of dimensions. It is read only under a filter, since it has many more rows.
-CREATE TABLE dimension_bins (
-    realm $text, start $int, dimensions $int, tool $text, outcome $text, bin $int, facts $int, total_ms $int,
-    PRIMARY KEY (realm, start, dimensions, tool, outcome, bin)
-) $hot;
-
--- The second stage: each thread's requests, in pieces. `context` is the thread's state before the piece.
--- `awaits` is the `key` of the piece that it continues, if that is not the one before it, as after a fork or a rewind.
+-- Each thread's requests, in segments. `context` is the thread's state before the segment.
+-- `parent_key` is the `key` of the segment that it continues, if that is not the previous one, as after a fork.
 CREATE TABLE segments (
     realm $text NOT NULL, unit $int NOT NULL, n $int NOT NULL, thread $int NOT NULL, start $int NOT NULL,
-    session $text NOT NULL, dimensions $int NOT NULL, loop $int, key $int, awaits $int,
-    carry $blob NOT NULL, signs $blob NOT NULL, causes $blob NOT NULL, context $blob NOT NULL, body $blob NOT NULL,
+    session $text NOT NULL, dimensions $int NOT NULL, loop $int, key $int, parent_key $int,
+    carry $blob NOT NULL, indicators $text, causes $text, context $blob NOT NULL, body $blob NOT NULL,
     PRIMARY KEY (realm, unit, n)
 );
 CREATE INDEX segments_by_thread ON segments (realm, thread, start);
 CREATE INDEX segments_by_time ON segments (realm, start);
 CREATE INDEX segments_by_key ON segments (realm, key) WHERE key IS NOT NULL;
-CREATE INDEX segments_that_await ON segments (realm, awaits) WHERE awaits IS NOT NULL;
+CREATE INDEX segments_by_parent ON segments (realm, parent_key) WHERE parent_key IS NOT NULL;
 
--- The causes and the signs of segments, added up over UTC blocks. `dimensions` 0 holds those of all dimensions.
-CREATE TABLE breakdowns (
-    realm $text, dimensions $int, width $int, start $int, causes $blob NOT NULL, signs $blob NOT NULL,
+-- The six rollups, which ../../updating/rollups.py declares. Each row adds up a UTC block of `width` minutes.
+-- A histogram, `causes` and `indicators` are packed counts (../../ledger/counts.py).
+CREATE TABLE sums (
+    realm $text, width $int, start $int, dimensions $int, $measures, $histograms,
+    PRIMARY KEY (realm, width, start, dimensions)
+) $hot;
+
+CREATE TABLE session_sums (
+    realm $text, width $int, start $int, session $text, dimensions $int, $measures, $histograms,
+    PRIMARY KEY (realm, width, start, session, dimensions)
+) $hot;
+CREATE INDEX session_sums_by_session ON session_sums (realm, session, width, start);
+
+-- Tool times in log-scale buckets. A wait for permission has the outcome 'wait'; bucket -1 is an unknown time.
+CREATE TABLE tool_buckets (
+    realm $text, width $int, start $int, tool $text, outcome $text, bucket $int, facts $int, total_ms $int,
+    PRIMARY KEY (realm, width, start, tool, outcome, bucket)
+) $hot;
+
+CREATE TABLE cause_sums (
+    realm $text, width $int, start $int, segments $int, causes $text, indicators $text,
+    PRIMARY KEY (realm, width, start)
+);
+
+-- The last two again, for each set of dimensions. These have many more rows, and only a filtered report reads them.
+CREATE TABLE dimension_tool_buckets (
+    realm $text, width $int, start $int, dimensions $int, tool $text, outcome $text, bucket $int,
+    facts $int, total_ms $int,
+    PRIMARY KEY (realm, width, start, dimensions, tool, outcome, bucket)
+) $hot;
+
+CREATE TABLE dimension_cause_sums (
+    realm $text, width $int, start $int, dimensions $int, segments $int, causes $text, indicators $text,
     PRIMARY KEY (realm, width, start, dimensions)
 );

@@ -8,6 +8,7 @@ INSERT INTO sqlite_stat1 (tbl, idx, stat) VALUES
     ('holes', 'holes_by_scope', '1000000 1000000 2 1'),
     ('session_activity', 'sqlite_autoindex_session_activity_1', '1000000 1000000 1 1'),
     ('session_activity', 'session_activity_by_session', '1000000 1000000 20 1 1 1'),
+    ('session_activity', 'session_activity_by_last', '1000000 1000000 20 1'),
     ('session_activity', 'session_activity_by_sequence', '1000000 1000000 20 1'),
     ('series', 'series', '1000000 1000000 1'),
     ('series', 'series_by_name', '1000000 1000000 200000 2000'),

@@ -137,8 +137,8 @@ def test_nothing_observed_has_no_median_and_no_rate(pipeline):
     assert {usage["failure_rate"], *usage["medians"].values()} == {None}
 
 
-@pytest.mark.parametrize("damaged", ["'7,1'", "'7'", "NULL"])
-def test_a_rebuild_mends_a_wrong_spread(pipeline, damaged):
+@pytest.mark.parametrize("damaged", ["'[7,1]'", "'7'", "NULL"])
+def test_a_rebuild_mends_a_wrong_histogram(pipeline, damaged):
     pipeline.spans(chat(ttft_ms=70))
     pipeline.store.catch_up()
     with pipeline.store.database.writing() as tx:

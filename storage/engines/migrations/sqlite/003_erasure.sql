@@ -13,6 +13,8 @@ DROP TABLE IF EXISTS census;
 DROP TABLE IF EXISTS presence;
 DROP TABLE IF EXISTS stretches;
 DROP TABLE IF EXISTS breakdowns;
+DROP TABLE IF EXISTS tool_bins;
+DROP TABLE IF EXISTS dimension_bins;
 
 -- The kinds of names, as in --keep, with which a transcript was read.
 ALTER TABLE files ADD COLUMN kept TEXT NOT NULL DEFAULT '';
