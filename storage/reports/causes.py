@@ -168,7 +168,7 @@ class CallCauses(TypedDict):
 
 
 class ResultCost(TypedDict):
-    """`usd` is for writing the result once and reading it ever after, later turns included. Its tokens are an estimate."""
+    """`usd` is for writing the result once and reading it ever after, in later turns too. `tokens` is an estimate."""
 
     tokens: int
     usd: str

@@ -159,7 +159,8 @@ class SessionChange:
         if shrinking:
             tx.run(f"DELETE FROM sessions WHERE {changed} AND NOT EXISTS (SELECT 1 {own})", [realm, *parameters, realm])
         tx.run(
-            f"UPDATE sessions SET first = (SELECT MIN(a.first) {own}), last = (SELECT MAX(a.last) {own}) WHERE {changed}",
+            f"UPDATE sessions SET first = (SELECT MIN(a.first) {own}), last = (SELECT MAX(a.last) {own})"
+            f" WHERE {changed}",
             [realm, realm, realm, *parameters],
         )
 

@@ -1,8 +1,8 @@
 """Keeps the ledger current with the records, in fold steps.
 
-Each write leaves a dirty batch in the table `marks`: a list of records that are stored but not yet counted. A step takes
-some batches, folds the units that they touch again, and replaces those units' rows. It commits only if the realm's epoch
-is unchanged, so of two processes that fold at once, one wins. Erasures and rebuilds use the same step.
+Each write leaves a dirty batch in the table `marks`: a list of records that are stored but not yet counted. A step
+takes some batches, folds the units that they touch again, and replaces those units' rows. The step commits only if the
+realm's epoch is unchanged, so of two processes that fold at once, one wins. Erasures and rebuilds use the same step.
 """
 
 import threading
