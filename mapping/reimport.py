@@ -38,9 +38,15 @@ def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
     elif kind == "counter":
         _read_point(document, name, attributes, keep, batch)
     else:
-        if name == f"{record.INTERACTION} {AGENT}" and attributes.get(keys.AGENT_NAME) == AGENT:
-            del attributes[keys.AGENT_NAME]  # the export adds this name, which the record itself does not hold
-        _read_record(document, name.partition(" ")[0], attributes, keep, batch)
+        _read_record(document, name.partition(" ")[0], own_attributes(document), keep, batch)
+
+
+def own_attributes(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an exported record's attributes, without the agent's name that the export adds to an interaction."""
+    attributes: dict[str, Any] = document["attributes"]
+    if document["name"] == f"{record.INTERACTION} {AGENT}" and attributes.get(keys.AGENT_NAME) == AGENT:
+        return {key: value for key, value in attributes.items() if key != keys.AGENT_NAME}
+    return attributes
 
 
 def read_erasure(document: Mapping[str, Any]) -> Erasure | None:

@@ -14,7 +14,7 @@ from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document
 from mapping.model.record import Batch, Drop, Erasure
-from mapping.reimport import read_erasure, read_json
+from mapping.reimport import own_attributes, read_erasure, read_json
 from receiver.access import REALM
 from receiver.files.documents import Unreadable, documents
 from receiver.import_writer import ImportWriter
@@ -118,7 +118,9 @@ class FileImport:
         read_json(exported, self._keep, batch)
         left_out = self.report.names_left_out
         if batch.dropped[Drop.NAME_NOT_KEPT] and len(left_out) < _NAME_KEYS_LISTED:
-            left_out.update(key for key in exported["attributes"] if names.is_name(key) and not self._keep.allows(key))
+            left_out.update(
+                key for key in own_attributes(exported) if names.is_name(key) and not self._keep.allows(key)
+            )
         return self._add(realm, batch)
 
     def _add_erasure(self, realm: str, erasure: Erasure | None) -> FileFault | None:
