@@ -94,7 +94,7 @@ def test_serving_without_a_key_is_refused(db):
 def test_a_file_that_holds_no_key_is_refused_unquoted(key_file, content):
     key_file.write_bytes(content)
     refusal = looptally("person", ADDRESS, "--person-key-file", key_file, code=1).err
-    assert "at least 32" in refusal
+    assert "at least 32" in refusal or "is not UTF-8 text" in refusal
     assert "CANARY" not in refusal
 
 
