@@ -8,18 +8,17 @@ from urllib.parse import urlsplit
 import msgspec
 
 from looptally import config
-from looptally.claude_code.doctor.routes import ask_http
+from looptally.claude_code.doctor.routes import ask_status
 from looptally.config import HTTP_PORT, local_address
 from looptally.display.text import safe_location
 from looptally.reports.health import Health, ok, problem, warning
 from looptally.reports.status import own_version
 from looptally.setup.services import local_service
-from mapping.lenient_json import try_decode
 
 _SECRET_KEY = re.compile(r"(token|header)$")
 
 
-class _Status(msgspec.Struct):
+class _ServiceStatus(msgspec.Struct):
     version: str
 
 
@@ -48,13 +47,12 @@ def check_service(read_token: str | None) -> Iterator[Health]:
     if not service.is_running():
         yield problem(f"{name} is not running.", f"{restart} {service.where_to_look}")
         return
-    url = urlsplit(f"{local_address(config.setting('http-port') or HTTP_PORT)}/api/v1/status")
+    url = urlsplit(local_address(config.setting("http-port") or HTTP_PORT))
     read_token = read_token or config.local_token(config.LOCAL_READ_TOKEN, url.geturl())
-    answer = ask_http(url, {"authorization": f"Bearer {read_token}"} if read_token else {}, "")
-    status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)
+    code, status = ask_status(url, read_token, _ServiceStatus)
     if status and _numbers(status.version) < _numbers(own_version()):
         yield warning(f"{name} runs looptally {status.version}, but {own_version()} is installed.", restart)
-    elif status or answer.status in (401, 403):
+    elif status or code in (401, 403):
         yield ok(f"{name} is running{f' looptally {status.version}' if status else ''}.")
     else:
         text = f"{name} is running, but {url.netloc} does not tell its status."

@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.model.durations import MINUTE
-from storage.engines.protocol import EACH_REALM, Row, Transaction
+from storage.engines.protocol import EACH_REALM, Row, unindexed
 from storage.ledger.counts import UNKNOWN_BUCKET, Histogram, percentile
 from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
@@ -18,7 +18,7 @@ from storage.reports.totals import ToolCounts, tool_counts
 from storage.updating.rollups import DAY_WIDTH, WAIT, cover
 
 # Up to this many calls, every time is read and the percentiles are exact.
-_EXACT_CALLS = 5000
+MOST_EXACT_CALLS = 5000
 
 
 class Times(TypedDict):
@@ -70,122 +70,110 @@ class _Durations:
         }
 
 
-class _Tally:
+class _ToolSums:
     def __init__(self) -> None:
         self.outcomes: Counter[str] = Counter()
         self.executions, self.waits = _Durations(), _Durations()
         self.may_include_wait = 0
 
 
-def tools(view: ReadContext, query: ToolsQuery) -> Tools:
-    # Buckets know no session.
-    is_exact = query.session or _calls_around(view.tx, view.realms, query.start, query.end) <= _EXACT_CALLS
-    blocks = list(cover(query.start, query.end, () if is_exact else (DAY_WIDTH,)))
-    items: list[ListedTool] = [{**tool, "servers": []} for tool in _tallied(view, query, blocks, by_server=False)]
+def tools(context: ReadContext, query: ToolsQuery) -> Tools:
+    # The buckets are not kept by session.
+    is_exact = query.session or _calls_around(context, query) <= MOST_EXACT_CALLS
+    widths = () if is_exact else (DAY_WIDTH,)
+    by_tool = _ToolCounter(context, query, by_server=False).count(widths)
+    items: list[ListedTool] = [{**tool, "servers": []} for tool in by_tool]
     for item in items:
-        if item["name"] == MCP_OTHER and _has_server_names(view):
-            servers = _tallied(view, query, blocks, by_server=True)
+        if item["name"] == MCP_OTHER and _has_server_names(context):
+            servers = _ToolCounter(context, query, by_server=True).count(widths)
             item["servers"] = servers if any(server["name"] != MCP_OTHER for server in servers) else []
     page, next_cursor = cursors.page_of(items, query)
-    return {"items": page, "next_cursor": next_cursor, "pending": view.pending}
+    return {"items": page, "next_cursor": next_cursor, "pending": context.pending}
 
 
-def _has_server_names(view: ReadContext) -> bool:
+def _has_server_names(context: ReadContext) -> bool:
     select = "SELECT 1 FROM dimensions WHERE realm = ? AND instr(body, ?) > 0 LIMIT 1"
-    return bool(view.tx.rows_of_each(view.realms, select, [EACH_REALM, '"mcp":']))
+    return bool(context.tx.rows_of_each(context.realms, select, [EACH_REALM, '"mcp":']))
 
 
-def _tallied(
-    view: ReadContext, query: ToolsQuery, blocks: Sequence[tuple[int, int, int]], *, by_server: bool
-) -> list[Tool]:
-    tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
-    for width, start, end in blocks:
-        add = _add_buckets if width else _add_facts
-        add(view, query, start, end, tallies, by_server=by_server)
-    found: list[Tool] = [
-        {
-            "name": name,
-            "calls": tool_counts(*(tally.outcomes[outcome] for outcome in OUTCOMES)),
-            "execution_ms": tally.executions.times(),
-            "permission_wait_ms": tally.waits.times(),
-            "may_include_wait": tally.may_include_wait,
-        }
-        for name, tally in tallies.items()
-    ]
-    return sorted(found, key=lambda tool: (-tool["calls"]["total"], tool["name"]))
-
-
-def _rows(
-    view: ReadContext,
-    query: ToolsQuery,
-    table: str,
-    where: WhereClause,
-    keys: Sequence[str],
-    sums: str,
-    *,
-    by_server: bool,
-) -> list[Row]:
-    """Add up the rows `s` of a table by name, outcome and further keys."""
-    name, parameters = (f"COALESCE({DIMENSION}, s.tool)", ["mcp"]) if by_server else ("s.tool", [])
-    if by_server:
-        where.add("s.tool = ?", MCP_OTHER)
-    joined = where.select(query, join_dimensions=by_server)
-    columns = ", ".join([name, "s.outcome", *keys, sums])
-    select = f"SELECT {columns} FROM {table} s{joined} WHERE {where} GROUP BY {', '.join(['1', '2', *keys])}"
-    return view.tx.rows_of_each(view.realms, select, [*parameters, *where.parameters])
-
-
-def _calls_around(tx: Transaction, realms: Sequence[str], start: int, end: int) -> int:
+def _calls_around(context: ReadContext, query: ToolsQuery) -> int:
     """Count the tool calls of every day that the range touches."""
-    rows = tx.rows_of_each(
-        realms,
+    rows = context.tx.rows_of_each(
+        context.realms,
         f"SELECT SUM({' + '.join(f'tool_{outcome}' for outcome in OUTCOMES)}) FROM sums"
         " WHERE realm = ? AND width = ? AND start > ? AND start <= ?",
-        [EACH_REALM, DAY_WIDTH, start - DAY_WIDTH * MINUTE, end - 1],
+        [EACH_REALM, DAY_WIDTH, query.start - DAY_WIDTH * MINUTE, query.end - 1],
     )
     return sum(calls or 0 for _, calls in rows)
 
 
-def _add_buckets(
-    view: ReadContext, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
-) -> None:
-    where = WhereClause()
-    where.add("s.realm = ? AND s.width = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, DAY_WIDTH, start, end - 1)
-    table = "dimension_tool_buckets" if by_server or query.dimensions() else "tool_buckets"
-    for _, tool, outcome, bucket, calls, total_ms in _rows(
-        view, query, table, where, ["s.bucket"], "SUM(s.facts), SUM(s.total_ms)", by_server=by_server
-    ):
-        tally = tallies[tool]
-        if outcome != WAIT:
-            tally.outcomes[outcome] += calls
-        if bucket != UNKNOWN_BUCKET:
-            (tally.waits if outcome == WAIT else tally.executions).add(calls, total_ms)
-        elif outcome == WAIT:
-            tally.may_include_wait += calls
+class _ToolCounter:
+    """Adds up all tool calls by tool, or the calls of MCP tools by server."""
 
+    def __init__(self, context: ReadContext, query: ToolsQuery, *, by_server: bool) -> None:
+        self._context, self._query, self._by_server = context, query, by_server
+        self._sums: defaultdict[str, _ToolSums] = defaultdict(_ToolSums)
 
-def _add_facts(
-    view: ReadContext, query: ToolsQuery, start: int, end: int, tallies: defaultdict[str, _Tally], *, by_server: bool
-) -> None:
-    where = WhereClause()
-    # Adding zero keeps the planner off the index of time, since a session's few units are quicker.
-    time = "s.start + 0" if query.session else "s.start"
-    where.add(f"s.realm = ? AND {time} >= ? AND {time} <= ? AND s.tool IS NOT NULL", EACH_REALM, start, end - 1)
-    if query.session:
-        of_sessions = (
-            f"SELECT unit FROM session_activity WHERE realm = ? AND session IN ({', '.join('?' * len(query.session))})"
-        )
-        where.add(f"s.unit IN ({of_sessions})", EACH_REALM, *query.session)
-    for _, tool, outcome, execution_ms, wait_ms, calls in _rows(
-        view, query, "facts", where, ["s.execution_ms", "s.wait_ms"], "COUNT(*)", by_server=by_server
-    ):
-        tally = tallies[tool]
-        tally.outcomes[outcome] += calls
-        for times, milliseconds in ((tally.executions, execution_ms), (tally.waits, wait_ms)):
-            if milliseconds == UNKNOWN_WAIT:
-                tally.may_include_wait += calls
-            elif milliseconds is not None:
-                times.add(calls, calls * milliseconds)
+    def count(self, rollup_widths: Sequence[int]) -> list[Tool]:
+        for width, start, end in cover(self._query.start, self._query.end, rollup_widths):
+            add = self._add_buckets if width else self._add_facts
+            add(start, end - 1)
+        found: list[Tool] = [
+            {
+                "name": name,
+                "calls": tool_counts(*(sums.outcomes[outcome] for outcome in OUTCOMES)),
+                "execution_ms": sums.executions.times(),
+                "permission_wait_ms": sums.waits.times(),
+                "may_include_wait": sums.may_include_wait,
+            }
+            for name, sums in self._sums.items()
+        ]
+        return sorted(found, key=lambda tool: (-tool["calls"]["total"], tool["name"]))
+
+    def _add_buckets(self, first: int, last: int) -> None:
+        where = WhereClause()
+        where.add("s.realm = ? AND s.width = ? AND s.start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first, last)
+        table = "dimension_tool_buckets" if self._by_server or self._query.dimensions() else "tool_buckets"
+        rows = self._rows(table, where, "s.bucket", "SUM(s.facts), SUM(s.total_ms)")
+        for _, tool, outcome, bucket, calls, total_ms in rows:
+            sums = self._sums[tool]
+            if outcome != WAIT:
+                sums.outcomes[outcome] += calls
+            if bucket != UNKNOWN_BUCKET:
+                (sums.waits if outcome == WAIT else sums.executions).add(calls, total_ms)
+            elif outcome == WAIT:
+                sums.may_include_wait += calls
+
+    def _add_facts(self, first: int, last: int) -> None:
+        where, sessions = WhereClause(), self._query.session
+        # Reading a session's few units is quicker than the index of times.
+        time = unindexed("s.start") if sessions else "s.start"
+        where.add(f"s.realm = ? AND {time} BETWEEN ? AND ? AND s.tool IS NOT NULL", EACH_REALM, first, last)
+        if sessions:
+            active = WhereClause()
+            active.add("realm = ?", EACH_REALM)
+            active.any_of("session", sessions)
+            where.add(f"s.unit IN (SELECT unit FROM session_activity WHERE {active})", *active.parameters)
+        rows = self._rows("facts", where, "s.execution_ms, s.wait_ms", "COUNT(*)")
+        for _, tool, outcome, execution_ms, wait_ms, calls in rows:
+            sums = self._sums[tool]
+            sums.outcomes[outcome] += calls
+            for durations, milliseconds in ((sums.executions, execution_ms), (sums.waits, wait_ms)):
+                if milliseconds == UNKNOWN_WAIT:
+                    sums.may_include_wait += calls
+                elif milliseconds is not None:
+                    durations.add(calls, calls * milliseconds)
+
+    def _rows(self, table: str, where: WhereClause, keys: str, aggregates: str) -> list[Row]:
+        """Add up the rows `s` of a table by name, outcome and further keys."""
+        name, parameters = "s.tool", []
+        if self._by_server:
+            name, parameters = f"COALESCE({DIMENSION}, s.tool)", ["mcp"]
+            where.add("s.tool = ?", MCP_OTHER)
+        joined = where.select(self._query, join_dimensions=self._by_server)
+        columns = f"{name}, s.outcome, {keys}, {aggregates}"
+        select = f"SELECT {columns} FROM {table} s{joined} WHERE {where} GROUP BY 1, 2, {keys}"
+        return self._context.tx.rows_of_each(self._context.realms, select, [*parameters, *where.parameters])
 
 
 TOOLS = Report("tools", tools, "Each tool's outcomes, and how long it ran and waited.")

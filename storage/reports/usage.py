@@ -1,8 +1,8 @@
-"""Totals over a range, whole and in groups, from the widest rollups that fit."""
+"""Totals over a range, whole and in groups, from the widest rollups that fit, and the labels to group by."""
 
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 
@@ -10,7 +10,7 @@ import msgspec
 from typing_extensions import TypedDict
 
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import MINUTE
+from mapping.model.durations import DAY
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.counts import HISTOGRAMS, Histogram, percentile, rounded
 from storage.ledger.dimensions import LABEL_PREFIX
@@ -24,8 +24,7 @@ from storage.reports.totals import Figures, figures_of, usd
 from storage.updating.rollups import DAY_WIDTH, SESSION_WIDTHS, WIDTHS, cover
 
 Key = tuple[str | None, ...]
-_ANY = ""  # in a key, for what is not known of a loss
-_DAY = DAY_WIDTH * MINUTE
+_ANY = ""  # in the key of a loss, a value that is unknown and so matches every group
 _SUMS = ", ".join(f"SUM(s.{measure})" for measure in MEASURES)
 _COUNTS_OF_WORK = [
     at for name, at in AT.items() if name.startswith(("requests", "tool_", "gap_")) and name != "tool_ms"
@@ -56,15 +55,15 @@ class Usage(Figures, Typical):
     pending: int
 
 
-def usage(view: ReadContext, query: UsageQuery) -> Usage:
+def usage(context: ReadContext, query: UsageQuery) -> Usage:
     names = query.group_by
-    rows = grouped_rows(view.tx, view.realms, query, names, _sums_and_histograms)
+    rows = grouped_rows(context.tx, context.realms, query, names, _sums_and_histograms)
     sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
-    whole = _with_losses(view.tx, view.realms, query, (), {(): total(sums.values())})[()]
+    whole = _with_losses(context.tx, context.realms, query, (), {(): total(sums.values())})[()]
     histograms = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
     # A command that did nothing has no model, and would show as an empty group under no name.
     shown = [key for key in in_order(sums, names) if names and (None not in key or _did_work(sums[key]))]
-    sums = _with_losses(view.tx, view.realms, query, names, {key: sums[key] for key in shown})
+    sums = _with_losses(context.tx, context.realms, query, names, {key: sums[key] for key in shown})
     return {
         **figures_of(whole),
         **_typical(whole, list(chain.from_iterable(histograms.values()))),
@@ -72,12 +71,12 @@ def usage(view: ReadContext, query: UsageQuery) -> Usage:
             {"key": dict(zip(names, key, strict=True)), **figures_of(sums[key]), **_typical(sums[key], histograms[key])}
             for key in shown
         ],
-        "pending": view.pending,
+        "pending": context.pending,
     }
 
 
 def in_order(sums: Mapping[Key, Vector], names: Sequence[str]) -> list[Key]:
-    """By time, and then the most expensive first."""
+    """Sort the groups by time, and then the most expensive first."""
     in_time = [at for at, name in enumerate(names) if name in PERIODS]
     return sorted(
         sums,
@@ -144,7 +143,7 @@ def _with_losses(
     """Give the gap `events_lost` to each group that the lost events may have belonged to."""
     if not sums or not (found := losses(tx, realms, selection, _dimensions_among(names))):
         return sums
-    periods = _periods(tx, realms, selection, [name for name in names if name in PERIODS])
+    periods = _periods(tx, realms, selection, names)
     lost: Counter[Key] = Counter()
     for loss in found:
         first = bisect_right(periods, loss.first, key=lambda period: period.end)
@@ -168,30 +167,20 @@ def _dimensions_among(names: Sequence[str]) -> list[str]:
 def grouped_rows(
     tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str], select: Callable[[str], str]
 ) -> dict[Key, list[Row]]:
-    """`select` gives the aggregates over the rows `s` of a table. A group may come in several parts."""
-    parts: dict[Key, list[Row]] = {}
-    for key, row in _sums_by_realm(tx, realms, selection, names, select):
-        parts.setdefault(key, []).append(row)
-    return parts
-
-
-def _sums_by_realm(
-    tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str], select: Callable[[str], str]
-) -> Iterator[tuple[Key, Row]]:
+    """Return the partial sums of each group. `select` gives the aggregates over the rows `s` of a table."""
     by_session = bool(selection.session) or "session" in names
     table, widths = ("session_sums", SESSION_WIDTHS) if by_session else ("sums", WIDTHS)
-    periods = _periods(tx, realms, selection, [name for name in names if name in PERIODS])
-    pieces = [
-        (number, width, start, end - 1)
-        for number, period in enumerate(periods)
-        for width, start, end in cover(period.start, min(period.end, selection.end), widths)
-    ]
+    periods = _periods(tx, realms, selection, names)
+    # Whole blocks of time come from a rollup, and the edges of the range from single facts.
+    ranges_by_source: defaultdict[str, list[Row]] = defaultdict(list)
+    for number, period in enumerate(periods):
+        for width, start, end in cover(period.start, min(period.end, selection.end), widths):
+            ranges_by_source[table if width else "facts"].append((number, width, start, end - 1))
     dimensions = _dimensions_among(names)
     columns = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]
-    for source, own in ((table, [p for p in pieces if p[1]]), ("facts", [p for p in pieces if not p[1]])):
-        if not own:
-            continue
-        wanted, wanted_parameters = tx.integers(("period", "width", "opens", "closes"), own)
+    parts: dict[Key, list[Row]] = {}
+    for source, ranges in ranges_by_source.items():
+        wanted, wanted_parameters = tx.integers(("period", "width", "opens", "closes"), ranges)
         where = WhereClause()
         where.add("s.realm = ? AND s.start >= w.opens AND s.start <= w.closes", EACH_REALM)
         if source != "facts":
@@ -205,31 +194,23 @@ def _sums_by_realm(
         ):
             values = {"realm": realm, "session": session or None, **periods[period].keys}
             values.update(zip(dimensions, rest, strict=False))
-            yield tuple(values[name] for name in names), tuple(rest[len(dimensions) :])
+            parts.setdefault(tuple(values[name] for name in names), []).append(tuple(rest[len(dimensions) :]))
+    return parts
 
 
-def _periods(tx: Transaction, realms: Sequence[str], selection: Selection, units: Sequence[str]) -> list[Period]:
-    if not units:
+def _periods(tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str]) -> list[Period]:
+    if not (units := [name for name in names if name in PERIODS]):
         return [Period(selection.start, selection.end, {})]
     # Only days with data are cut into periods, so a stray record of 1970 costs one day.
     where = WhereClause()
-    first_day = selection.start // _DAY * _DAY
-    where.add(
-        "realm = ? AND width = ? AND start >= ? AND start <= ?", EACH_REALM, DAY_WIDTH, first_day, selection.end - 1
-    )
+    first_day, last = selection.start // DAY * DAY, selection.end - 1
+    where.add("realm = ? AND width = ? AND start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first_day, last)
     where.any_of("session", selection.session)
     table = "session_sums" if selection.session else "sums"
-    days = sorted(
-        {
-            day
-            for _, day in tx.rows_of_each(realms, f"SELECT DISTINCT start FROM {table} WHERE {where}", where.parameters)
-        }
-    )
-    stretches = [(max(day, selection.start), min(day + _DAY, selection.end, MAX_TIME)) for day in days]
-    return list(periods_over(stretches, units, selection.zone))
-
-
-_decode_dimensions = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+    rows = tx.rows_of_each(realms, f"SELECT DISTINCT start FROM {table} WHERE {where}", where.parameters)
+    days = sorted({day for _, day in rows})
+    ranges = [(max(day, selection.start), min(day + DAY, selection.end, MAX_TIME)) for day in days]
+    return list(periods_over(ranges, units, selection.zone))
 
 
 class Labels(TypedDict):
@@ -237,15 +218,13 @@ class Labels(TypedDict):
     pending: int
 
 
-def labels(view: ReadContext, query: Query) -> Labels:
+def labels(context: ReadContext, query: Query) -> Labels:
     select = "SELECT body FROM dimensions WHERE realm = ? AND instr(body, ?) > 0"
-    rows = view.tx.rows_of_each(view.realms, select, [EACH_REALM, f'"{LABEL_PREFIX}'])
-    names = {name for _, body in rows for name in _decode_dimensions(body)}
+    rows = context.tx.rows_of_each(context.realms, select, [EACH_REALM, f'"{LABEL_PREFIX}'])
+    names = {name for _, body in rows for name in msgspec.json.decode(body)}
     keys = sorted(name.removeprefix(LABEL_PREFIX) for name in names if name.startswith(LABEL_PREFIX))
-    return {"keys": keys, "pending": view.pending}
+    return {"keys": keys, "pending": context.pending}
 
 
 USAGE = Report("usage", usage, "Totals, whole and in groups.")
-
-
 LABELS = Report("labels", labels, "The keys of the labels that are stored.")

@@ -23,6 +23,17 @@ from looptally.claude_code.variables import REDIRECTS, TELEMETRY, TRACES_BETA, i
 from looptally.reports.health import Health, problem, warning
 from looptally.urls import is_loopback, parse_url
 
+_CONNECT = "Run `looptally setup`, or for another machine's receiver `looptally connect --endpoint URL`."
+_SPELLINGS = (
+    *names.telemetry_variables("", kept_kinds=["project"]),
+    *REDIRECTS,
+    names.HEADERS,
+    names.RESOURCE,
+    names.OTHER_TRACES_BETA,
+)
+# Over gRPC the client reads only the lower-case names. Over HTTP it never takes a proxy to loopback.
+_GRPC_PROXIES = ("grpc_proxy", "https_proxy", "http_proxy")
+
 
 def check_files(configuration: Configuration) -> Iterator[Health]:
     for layer in configuration.layers:
@@ -75,16 +86,6 @@ def _check_overrides(configuration: Configuration) -> Iterator[Health]:
 
 def _telemetry_names(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.startswith("OTEL_") or name in (TELEMETRY, TRACES_BETA)]
-
-
-_CONNECT = "Run `looptally setup`, or for another machine's receiver `looptally connect --endpoint URL`."
-_SPELLINGS = (
-    *names.telemetry_variables("", kept_kinds=["project"]),
-    *REDIRECTS,
-    names.HEADERS,
-    names.RESOURCE,
-    names.OTHER_TRACES_BETA,
-)
 
 
 def check_values(configuration: Configuration) -> Iterator[Health]:
@@ -170,10 +171,6 @@ def _wrong_value(configuration: Configuration, name: str, right: str, effect: st
         f"Ask your administrator to set it to {right}." if layer.scope == "managed" else f"Set it to {right} there."
     )
     return problem(f"{name} is {layer.env[name]!r} in {layer.origin}, so {effect}.", remedy)
-
-
-# Over gRPC the client reads only the lower-case names. Over HTTP it never takes a proxy to loopback.
-_GRPC_PROXIES = ("grpc_proxy", "https_proxy", "http_proxy")
 
 
 def check_lock(configuration: Configuration) -> Iterator[Health]:

@@ -13,48 +13,19 @@ from looptally.claude_code.doctor.routes import (
     Route,
     address,
     ask_http,
+    ask_status,
     authorities_variable,
     expected_signals,
+    export_nothing,
     export_over_grpc,
     routes,
 )
 from looptally.claude_code.settings import Configuration
-from looptally.claude_code.variables import TELEMETRY
 from looptally.display import wording
 from looptally.reports.health import Health, ok, problem, warning
 from looptally.reports.status import Damage
 from looptally.urls import is_loopback
-from mapping.lenient_json import try_decode
 from receiver.peers import is_another_users_port
-
-
-def examine(configuration: Configuration, api_url: SplitResult | None, read_token: str | None) -> list[Health]:
-    # The three signals mostly share their faults, and each is said once.
-    return list(dict.fromkeys(_findings(configuration, api_url, read_token)))
-
-
-def _findings(configuration: Configuration, api_url: SplitResult | None, read_token: str | None) -> Iterator[Health]:
-    yield from check_files(configuration)
-    signals = expected_signals(configuration)
-    of_values = [*check_values(configuration), *check_lock(configuration)]
-    if all(finding.level != "problem" for finding in of_values):
-        what = "Traces, logs and metrics" if "traces" in signals else "Logs and metrics, but no traces,"
-        yield ok(f"{what} are turned on in {configuration.origin(TELEMETRY)}.")
-    yield from of_values
-
-    live_routes = list(routes(configuration))
-    for route in live_routes:
-        yield from check_proxy(configuration, route)
-    of_routes = check_routes(live_routes, configuration.has_headers_helper())
-    yield from of_routes
-    if api_url is None and live_routes and of_routes[0].level != "problem":
-        api_url = status_url(live_routes[0])
-        if api_url is None:
-            yield warning("What has arrived is unknown.", "Give the receiver's HTTP address with --url.")
-    if api_url:
-        authorities = live_routes[0].authorities if live_routes else ""
-        yield from check_arrivals(api_url, read_token, authorities, signals)
-
 
 _NEVER_SEEN = {
     "traces": "A turn's spans leave about 5 s after it ends. An inbound TRACEPARENT that is not sampled stops them.",
@@ -73,27 +44,57 @@ class _Switch(msgspec.Struct):
     last_seen: str
 
 
-class _Status(msgspec.Struct):
+class _ReceiverStatus(msgspec.Struct):
+    """The part of the status report that is checked here, which servers of older versions give too."""
+
     signals: dict[str, _Signal]
     content_switches: list[_Switch] = []
     refusals: dict[str, int] = {}
     damage: list[Damage] = []
 
 
-def check_routes(routes: list[Route], has_headers_helper: bool) -> list[Health]:
+def examine(configuration: Configuration, api_url: SplitResult | None, read_token: str | None) -> list[Health]:
+    # The three signals mostly share their faults, and each is said once.
+    return list(dict.fromkeys(_findings(configuration, api_url, read_token)))
+
+
+def _findings(configuration: Configuration, api_url: SplitResult | None, read_token: str | None) -> Iterator[Health]:
+    yield from check_files(configuration)
+    signals = expected_signals(configuration)
+    of_values = [*check_values(configuration), *check_lock(configuration)]
+    if all(finding.level != "problem" for finding in of_values):
+        what = "Traces, logs and metrics" if "traces" in signals else "Logs and metrics, but no traces,"
+        yield ok(f"{what} are turned on in {configuration.origin(names.TELEMETRY)}.")
+    yield from of_values
+
+    live_routes = list(routes(configuration))
+    for route in live_routes:
+        yield from check_proxy(configuration, route)
+    of_routes = _check_routes(live_routes, configuration.has_headers_helper())
+    yield from of_routes
+    if api_url is None and live_routes and of_routes[0].level != "problem":
+        api_url = _status_url(live_routes[0])
+        if api_url is None:
+            yield warning("What has arrived is unknown.", "Give the receiver's HTTP address with --url.")
+    if api_url:
+        authorities = live_routes[0].authorities if live_routes else ""
+        yield from _check_arrivals(api_url, read_token, authorities, signals)
+
+
+def _check_routes(routes: list[Route], has_headers_helper: bool) -> list[Health]:
     findings: list[Health] = []
     silent = set()
     for route in routes:
         # Each try at a silent address can take the whole timeout.
         if (route.protocol, route.url.netloc) not in silent:
-            answer = _export_nothing(route)
+            answer = export_nothing(route)
             findings.append(_judge(route, answer, has_headers_helper))
             if not isinstance(answer.status, int):
                 silent.add((route.protocol, route.url.netloc))
     return findings
 
 
-def status_url(route: Route) -> SplitResult | None:
+def _status_url(route: Route) -> SplitResult | None:
     """The API shares the HTTP port, which a gRPC route gives away only if it uses the usual ports."""
     if route.protocol != "grpc":
         return route.url._replace(path=route.url.path.removesuffix(f"/v1/{route.signal}"), query="")
@@ -101,15 +102,13 @@ def status_url(route: Route) -> SplitResult | None:
     return route.url._replace(netloc=f"{host}:4318") if port == "4317" else None
 
 
-def check_arrivals(url: SplitResult, read_token: str | None, authorities: str, signals: list[str]) -> Iterator[Health]:
+def _check_arrivals(url: SplitResult, read_token: str | None, authorities: str, signals: list[str]) -> Iterator[Health]:
     read_token = read_token or config.local_token(config.LOCAL_READ_TOKEN, url.geturl())
-    headers = {"authorization": f"Bearer {read_token}"} if read_token else {}
-    answer = ask_http(url._replace(path=url.path.rstrip("/") + "/api/v1/status"), headers, authorities)
-    status = try_decode(msgspec.json.Decoder(_Status).decode, answer.body)
-    if answer.status in (401, 403):
+    code, status = ask_status(url, read_token, _ReceiverStatus, authorities)
+    if code in (401, 403):
         fault = "refused the read token" if read_token else "tells what has arrived only to a read token"
         yield warning(f"{address(url)} {fault}.", "Give one with --token.")
-    elif answer.status == 503:
+    elif code == 503:
         remedy = "If looptally was upgraded since it started, restart it; `looptally setup` restarts the service."
         yield problem(f"{address(url)} cannot read its store.", f"{remedy} Otherwise its log says why.")
     elif status is None:
@@ -118,16 +117,6 @@ def check_arrivals(url: SplitResult, read_token: str | None, authorities: str, s
     else:
         yield from _judge_status(status, signals)
         yield from check_damage(status.damage)
-
-
-def _export_nothing(route: Route) -> Answer:
-    if not all(text.isascii() and text.isprintable() for pair in route.headers.items() for text in pair):
-        return Answer("unsendable")
-    if route.protocol == "grpc":
-        return export_over_grpc(route.url, route.headers, route.authorities, route.signal)
-    content_type, body = ("json", b"{}") if route.protocol == "http/json" else ("x-protobuf", b"")
-    headers = route.headers | {"content-type": f"application/{content_type}"}
-    return ask_http(route.url, headers, route.authorities, body)
 
 
 def _judge(route: Route, answer: Answer, has_headers_helper: bool) -> Health:
@@ -195,14 +184,14 @@ def _speaks_the_other_protocol(route: Route) -> bool:
     return isinstance(export_over_grpc(route.url, {}, route.authorities, route.signal).status, int)
 
 
-def _judge_status(status: _Status, signals: list[str]) -> Iterator[Health]:
+def _judge_status(status: _ReceiverStatus, signals: list[str]) -> Iterator[Health]:
     arrivals = {signal: status.signals.get(signal, _Signal()).last_arrival for signal in signals}
     if not any(arrivals.values()):
         yield warning("Nothing has arrived yet.", _RESTART)
-    for signal, arrival in arrivals.items() if any(arrivals.values()) else ():
+    for signal, arrival in arrivals.items():
         if arrival:
             yield ok(f"The last {signal} arrived at {_in_utc(arrival)}.")
-        else:
+        elif any(arrivals.values()):
             yield problem(f"No {signal} have ever arrived.", f"{_NEVER_SEEN[signal]} {_RESTART}")
     for switch in status.content_switches:
         text = f"A client had {switch.name} on at {_in_utc(switch.last_seen)}. Its content was dropped."

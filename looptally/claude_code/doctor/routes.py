@@ -3,25 +3,32 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import SplitResult, unquote
+
+import msgspec
 
 from looptally.claude_code import variables as names
 from looptally.claude_code.settings import Configuration, is_events_only
 from looptally.http_client import Fault, HttpClient, NoReplyError
 from looptally.urls import is_loopback, parse_url
+from mapping.lenient_json import try_decode
 from receiver.otlp.encoding import GRPC_SERVICES
 
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 DEFAULT_HTTP_ENDPOINT, DEFAULT_GRPC_ENDPOINT = "http://localhost:4318", "http://localhost:4317"
+TIMEOUT_SECONDS = 3
+_LARGEST_REPLY_BYTES = 2**20
+_STATUS_OF_GRPC_CODE = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "UNIMPLEMENTED": 404}
+T = TypeVar("T")
 
 
 class Route(NamedTuple):
     signal: str
     protocol: str
     url: SplitResult
-    headers: dict[str, str]  # those that a probe may send
-    withholds_headers: bool  # the client would add the organisation's, but that did not choose this endpoint
+    headers: dict[str, str]  # only the headers that a probe may send
+    withholds_headers: bool  # managed headers are left out, since managed settings did not choose this endpoint
     authorities: str  # a file of certificates that the client trusts, or empty
 
 
@@ -57,11 +64,6 @@ def _parse_headers(*lists: str) -> dict[str, str]:
     return {name.strip().lower(): unquote(value.strip()) for name, value in pairs}
 
 
-TIMEOUT_SECONDS = 3
-_LARGEST_REPLY_BYTES = 2**20
-_STATUS_OF_GRPC_CODE = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "UNIMPLEMENTED": 404}
-
-
 class Answer(NamedTuple):
     status: int | Fault  # an HTTP status, or why there is none
     body: bytes = b""
@@ -74,6 +76,26 @@ def ask_http(url: SplitResult, headers: Mapping[str, str], authorities: str, bod
     except NoReplyError as error:
         return Answer(error.fault)
     return Answer(reply.status, reply.body if reply.status == 200 else b"")
+
+
+def ask_status(
+    base_url: SplitResult, read_token: str | None, shape: type[T], authorities: str = ""
+) -> tuple[int | Fault, T | None]:
+    """Return the HTTP status, and a server's status report if the answer has the shape."""
+    headers = {"authorization": f"Bearer {read_token}"} if read_token else {}
+    answer = ask_http(base_url._replace(path=base_url.path.rstrip("/") + "/api/v1/status"), headers, authorities)
+    return answer.status, try_decode(msgspec.json.Decoder(shape).decode, answer.body)
+
+
+def export_nothing(route: Route) -> Answer:
+    """An export with no records passes the same checks as a real one, and stores nothing."""
+    if not all(text.isascii() and text.isprintable() for pair in route.headers.items() for text in pair):
+        return Answer("unsendable")
+    if route.protocol == "grpc":
+        return export_over_grpc(route.url, route.headers, route.authorities, route.signal)
+    content_type, body = ("json", b"{}") if route.protocol == "http/json" else ("x-protobuf", b"")
+    headers = route.headers | {"content-type": f"application/{content_type}"}
+    return ask_http(route.url, headers, route.authorities, body)
 
 
 def export_over_grpc(url: SplitResult, headers: Mapping[str, str], authorities: str, signal: str) -> Answer:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from mapping.model.durations import SECOND
+from mapping.model.durations import DAY
 from storage.causes.indicators import Indicator, Indicators
 from storage.ledger.counts import Amount, packed_key
 from storage.ledger.intervals import Interval
@@ -23,13 +23,15 @@ Kind = Literal[
     "slow_hook",
     "retries",
 ]
-DAY = 86_400 * SECOND
-# Examples come from the days that show most, so that their number, and not the range, sets the work.
+EXAMPLES = 3  # turns that a finding names
+# Examples are sought on the days that show most, so that a long range costs no more than a short one.
 _SEGMENTS_FOR_A_FINDING = 5000
 
 
 @dataclass
 class Draft:
+    """A finding before it is ranked and given its example turns."""
+
     kind: Kind
     summary: str
     action: str
@@ -43,10 +45,12 @@ class Draft:
         return (amount.ms or amount.count) if self.nanodollars is None else amount.nanodollars
 
 
-class Evidence:
-    def __init__(self, view: ReadContext, selection: Selection) -> None:
-        self.view, self.selection = view, selection
-        packed_days = packed_by_day(view, selection, "indicators")
+class Observations:
+    """The indicators of a selection, whole and by day."""
+
+    def __init__(self, context: ReadContext, selection: Selection) -> None:
+        self.context, self.selection = context, selection
+        packed_days = packed_by_day(context, selection, "indicators")
         self.days = {day: Indicators.unpacked(*packed) for day, packed in packed_days.items()}
         self.indicators = Indicators(pair for indicators in self.days.values() for pair in indicators.items())
         self._parts_of_day: dict[int, list[SegmentPart]] = {}
@@ -62,10 +66,11 @@ class Evidence:
         for day in sorted(weights, key=lambda day: -weights[day]):
             if day not in self._parts_of_day:
                 within = Interval(day, day + DAY)
-                self._parts_of_day[day] = list(segment_parts(self.view, self.selection, "indicators", within))
+                self._parts_of_day[day] = list(segment_parts(self.context, self.selection, "indicators", within))
             parts += self._parts_of_day[day]
             if len(parts) >= _SEGMENTS_FOR_A_FINDING:
                 break
+        # Searching the packed text for a key spares unpacking most of the segments.
         keys = list(map(packed_key, draft.indicators))
         likely = (part for part in parts if part.packed and any(key in part.packed for key in keys))
         return [(part, own) for part in likely if (own := weight(Indicators.unpacked(part.packed)))]

@@ -4,7 +4,7 @@ from collections import Counter
 
 from typing_extensions import TypedDict
 
-from looptally.reports.advice.evidence import Draft, Evidence, Kind
+from looptally.reports.advice.evidence import EXAMPLES, Draft, Kind, Observations
 from looptally.reports.advice.rules import RULES
 from storage.ledger.measures import AT
 from storage.reports.loops import hex_id
@@ -16,7 +16,6 @@ from storage.reports.usage import whole_sums
 _LEAST_NANODOLLARS = 250_000_000
 _LEAST_MS = 10_000
 _LEAST_SHARE = 0.005
-_EXAMPLES = 3
 
 
 class Finding(TypedDict):
@@ -38,8 +37,8 @@ class Advice(TypedDict):
     pending: int
 
 
-def advice(view: ReadContext, query: Selection) -> Advice:
-    whole = whole_sums(view.tx, view.realms, query)
+def advice(context: ReadContext, query: Selection) -> Advice:
+    whole = whole_sums(context.tx, context.realms, query)
     time = figures_of(whole)["time"]
     all_nanodollars, all_ms = whole[AT["cost"]], time["total_ms"] if time else 0
 
@@ -48,16 +47,16 @@ def advice(view: ReadContext, query: Selection) -> Advice:
             return draft.nanodollars / max(all_nanodollars, 1) if draft.nanodollars >= _LEAST_NANODOLLARS else 0
         if draft.ms is not None:
             return draft.ms / max(all_ms, draft.ms) if draft.ms >= _LEAST_MS else 0
-        return _LEAST_SHARE  # it stopped the work, for a time that nothing records
+        return _LEAST_SHARE  # the work was stopped, for a time that nothing records
 
-    evidence = Evidence(view, query)
-    drafts = [draft for rule in RULES for draft in rule(evidence) if share(draft) >= _LEAST_SHARE]
+    observed = Observations(context, query)
+    drafts = [draft for rule in RULES for draft in rule(observed) if share(draft) >= _LEAST_SHARE]
     drafts.sort(key=lambda draft: (-share(draft), draft.summary))
-    return {"findings": [_finding(draft, evidence) for draft in drafts], "pending": view.pending}
+    return {"findings": [_finding(draft, observed) for draft in drafts], "pending": context.pending}
 
 
-def _finding(draft: Draft, evidence: Evidence) -> Finding:
-    loops = dict.fromkeys(draft.loops or _examples(draft, evidence))
+def _finding(draft: Draft, observed: Observations) -> Finding:
+    loops = dict.fromkeys(draft.loops or _examples(draft, observed))
     return {
         "kind": draft.kind,
         "summary": draft.summary,
@@ -65,13 +64,13 @@ def _finding(draft: Draft, evidence: Evidence) -> Finding:
         "usd": None if draft.nanodollars is None else usd(draft.nanodollars),
         "ms": draft.ms,
         "saving_usd": None if draft.saving is None else usd(draft.saving),
-        "loops": [hex_id(loop) for loop in list(loops)[:_EXAMPLES]],
+        "loops": [hex_id(loop) for loop in list(loops)[:EXAMPLES]],
     }
 
 
-def _examples(draft: Draft, evidence: Evidence) -> list[int]:
+def _examples(draft: Draft, observed: Observations) -> list[int]:
     weights: Counter[int] = Counter()
-    for part, weight in evidence.weighed_parts(draft):
+    for part, weight in observed.weighed_parts(draft):
         if part.loop is not None:
             weights[part.loop] += weight
     return sorted(+weights, key=lambda loop: (-weights[loop], loop))

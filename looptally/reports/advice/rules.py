@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from looptally.reports.advice.evidence import DAY, Draft, Evidence, about, counted, times
+from looptally.reports.advice.evidence import EXAMPLES, Draft, Observations, about, counted, times
 from mapping.canonical import rfc3339
-from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, QUESTION_TOOLS
+from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, MCP_OTHER, QUESTION_TOOLS
 from mapping.filter.checks import MAX_TIME, OTHER
+from mapping.model.durations import DAY
 from storage.causes.context import LARGE_RESULT_TOKENS
 from storage.causes.indicators import (
     FAILURES_IN_A_ROW,
@@ -44,11 +45,11 @@ _CHANGES = {
 }
 
 
-def cache_lifetime(evidence: Evidence) -> Iterator[Draft]:
+def cache_lifetime(observed: Observations) -> Iterator[Draft]:
     for role, who in _WHO.items():
-        lifetime = _lifetime_in_use(evidence, role)
+        lifetime = _lifetime_in_use(observed, role)
         indicator = Indicator("lifetime", lifetime or "", role)
-        replay = evidence.indicators[indicator]
+        replay = observed.indicators[indicator]
         if lifetime == "5m" and replay.count >= _LEAST_REBUILDS_SPARED:
             other = "1h"
             summary = (
@@ -67,23 +68,24 @@ def cache_lifetime(evidence: Evidence) -> Iterator[Draft]:
         yield Draft("cache_lifetime", summary, action, [indicator], replay.nanodollars, saving=replay.nanodollars)
 
 
-def _lifetime_in_use(evidence: Evidence, role: str) -> str | None:
-    """Whoever has changed the setting already must not be told to."""
+def _lifetime_in_use(observed: Observations, role: str) -> str | None:
+    """Return the cache lifetime of the latest week, so that a setting that was changed is not advised again."""
     keys = [Indicator("lifetime", lifetime, role) for lifetime in ("5m", "1h")]
-    days = {day: own for day, own in evidence.days.items() if any(key in own for key in keys)}
+    days = {day: own for day, own in observed.days.items() if any(key in own for key in keys)}
     lately = [own for day, own in days.items() if day > max(days) - _LATELY]
     return max(keys, key=lambda key: sum(own.total_of([key]).tokens for own in lately)).subject if lately else None
 
 
-def idle_rebuild(evidence: Evidence) -> Iterator[Draft]:
+def idle_rebuild(observed: Observations) -> Iterator[Draft]:
     indicator = Indicator("rebuild", "idle", "main")
-    if (rebuilds := evidence.indicators[indicator]).count:
+    if (rebuilds := observed.indicators[indicator]).count:
+        on_average = " on average" if rebuilds.count > 1 else ""
         summary = (
             f"A large conversation was taken up {times(rebuilds.count)} after its cache had expired,"
-            f" and {about(rebuilds.tokens / rebuilds.count)}{' on average' * (rebuilds.count > 1)} were written again."
+            f" and {about(rebuilds.tokens / rebuilds.count)}{on_average} were written again."
         )
         action = "Before a break, run /compact while the cache is warm. After one, /clear if the task is new."
-        if in_a_turn := evidence.indicators[Indicator("expired_in_a_turn", role="main")].count:
+        if in_a_turn := observed.indicators[Indicator("expired_in_a_turn", role="main")].count:
             summary += (
                 f" {times(in_a_turn).capitalize()} the pause was in mid-turn, while a tool ran or waited for you."
             )
@@ -92,13 +94,14 @@ def idle_rebuild(evidence: Evidence) -> Iterator[Draft]:
         yield Draft("idle_rebuild", summary, action, [indicator], rebuilds.nanodollars)
 
 
-def cache_broken(evidence: Evidence) -> Iterator[Draft]:
+def cache_broken(observed: Observations) -> Iterator[Draft]:
     for reason, change in _CHANGES.items():
         keys = [Indicator("rebuild", reason, role) for role in _WHO]
-        if (rebuilds := evidence.indicators.total_of(keys)).count:
+        if (rebuilds := observed.indicators.total_of(keys)).count:
+            in_all = " in all" if rebuilds.count > 1 else ""
             summary = (
                 f"{change.happened} {times(rebuilds.count)} in mid-session while the cache was warm,"
-                f" so {about(rebuilds.tokens)}{' in all' * (rebuilds.count > 1)} were written again."
+                f" so {about(rebuilds.tokens)}{in_all} were written again."
             )
             yield Draft("cache_broken", summary, change.action, keys, rebuilds.nanodollars)
 
@@ -110,17 +113,16 @@ _GROWTH = 1.25
 _MOST_PROJECTS = 3
 _LEAST_LONG_REQUESTS = 10
 _MOST_THREADS_SEARCHED = 20
-_MCP_TOOL = "mcp_other"
-# Their results are reports, plans and instructions: what was asked for, and nothing to filter.
+# These tools return reports, plans and instructions, which are wanted in full.
 _WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, "Skill", "TaskOutput"}
 
 
-def start_context(evidence: Evidence) -> Iterator[Draft]:
+def start_context(observed: Observations) -> Iterator[Draft]:
     sizes: defaultdict[Indicator, dict[int, Indicators]] = defaultdict(dict)  # by role and project, and by day
-    for day, indicators in evidence.days.items():
+    for day, indicators in observed.days.items():
         for key, amount in indicators.of_kind("start_size").items():
             sizes[Indicator("start", key.subject, key.role)].setdefault(day, Indicators())[key] = amount
-    costs = {start: evidence.indicators[start].nanodollars for start in sizes}
+    costs = {start: observed.indicators[start].nanodollars for start in sizes}
     found = 0
     for start in sorted(costs, key=lambda start: (-costs[start], start.role, start.subject)):
         if found < _MOST_PROJECTS and (summary := _heavy_start(start, sizes[start])):
@@ -151,7 +153,7 @@ class _SizeChange(NamedTuple):
 
 
 def _largest_change(days: Mapping[int, Indicators], whole: Indicators) -> _SizeChange | None:
-    """The day that best parts small starts from large ones, if their medians differ enough."""
+    """Find the day that best separates small starts from large ones, if their medians differ enough."""
     before, after = Indicators(), Indicators(whole.items())
     best, best_score = None, 0.0
     for day, sizes in days.items():
@@ -174,9 +176,9 @@ def _mean_bucket(sizes: Indicators) -> float:
     return sum(key.bucket * amount.count for key, amount in sizes.items()) / sizes.total().count
 
 
-def long_context(evidence: Evidence) -> Iterator[Draft]:
+def long_context(observed: Observations) -> Iterator[Draft]:
     indicator = Indicator("long", role="main")
-    if (long := evidence.indicators[indicator]).count >= _LEAST_LONG_REQUESTS:
+    if (long := observed.indicators[indicator]).count >= _LEAST_LONG_REQUESTS:
         summary = (
             f"{long.count:,} requests had a context of over {about(LONG_CONTEXT_TOKENS)}"
             f" ({about(long.tokens / long.count)} on average), and reading it was most of their cost."
@@ -185,21 +187,21 @@ def long_context(evidence: Evidence) -> Iterator[Draft]:
         yield Draft("long_context", summary, action, [indicator], long.nanodollars)
 
 
-def large_result(evidence: Evidence) -> Iterator[Draft]:
-    with_large_results = {key.subject for key in evidence.indicators.of_kind("large")} - _WANTED_WHOLE
+def large_result(observed: Observations) -> Iterator[Draft]:
+    with_large_results = {key.subject for key in observed.indicators.of_kind("large")} - _WANTED_WHOLE
     for tools, action in (
-        ({_MCP_TOOL}, "Lower MAX_MCP_OUTPUT_TOKENS from its 25,000, or use a command-line tool in the server's place."),
+        ({MCP_OTHER}, "Lower MAX_MCP_OUTPUT_TOKENS from its 25,000, or use a command-line tool in the server's place."),
         (
-            with_large_results - {_MCP_TOOL},
+            with_large_results - {MCP_OTHER},
             "Have a subagent read large files and long output, so that only its answer stays.",
         ),
     ):
         keys = [Indicator("large", tool) for tool in sorted(tools)]
-        large = evidence.indicators.total_of(keys)
+        large = observed.indicators.total_of(keys)
         draft = Draft("large_result", "", action, keys, large.nanodollars)
-        if large.count and (costliest := _costliest_results(evidence, draft, tools)):
+        if large.count and (costliest := _costliest_results(observed, draft, tools)):
             top = costliest[0]
-            tool = "an MCP tool" if top.entered.result.tool == _MCP_TOOL else top.entered.result.tool
+            tool = "an MCP tool" if top.entered.result.tool == MCP_OTHER else top.entered.result.tool
             draft.summary = (
                 f"{counted(large.count, 'tool result')} of over {about(LARGE_RESULT_TOKENS)} stayed in the context."
                 f" The costliest, {about(top.entered.tokens)} from {tool}, took ${top.nanodollars / 1e9:,.2f} to carry."
@@ -208,16 +210,17 @@ def large_result(evidence: Evidence) -> Iterator[Draft]:
             yield draft
 
 
-def _costliest_results(evidence: Evidence, draft: Draft, tools: set[str]) -> list[CarriedResult]:
-    selection = evidence.selection
+def _costliest_results(observed: Observations, draft: Draft, tools: set[str]) -> list[CarriedResult]:
+    selection = observed.selection
     threads: Counter[tuple[str, int]] = Counter()
-    for part, nanodollars in evidence.weighed_parts(draft):
+    for part, nanodollars in observed.weighed_parts(draft):
         threads[part.realm, part.thread] += nanodollars
     found: list[CarriedResult] = []
-    for (realm, thread), of_all_its_results in threads.most_common(_MOST_THREADS_SEARCHED):
-        if len(found) > 2 and found[2].nanodollars >= of_all_its_results:
+    for (realm, thread), thread_cost in threads.most_common(_MOST_THREADS_SEARCHED):
+        # No result of this thread or a cheaper one can be among the examples.
+        if len(found) >= EXAMPLES and found[EXAMPLES - 1].nanodollars >= thread_cost:
             break
-        later = ResultCosts(evidence.view.tx, realm, {thread: selection.start}, min(selection.end - 1, MAX_TIME))
+        later = ResultCosts(observed.context.tx, realm, {thread: selection.start}, min(selection.end - 1, MAX_TIME))
         rows = [row for row in later.rows if row.thread == thread and _has_large_arrival(row.indicators)]
         found += [
             result
@@ -239,9 +242,9 @@ _LEAST_REPEATS = 3
 _EDITS = "edits"
 
 
-def permission_wait(evidence: Evidence) -> Iterator[Draft]:
+def permission_wait(observed: Observations) -> Iterator[Draft]:
     by_request: defaultdict[str, Indicators] = defaultdict(Indicators)
-    for key, amount in evidence.indicators.items():
+    for key, amount in observed.indicators.items():
         if key.kind in ("accepted", "refused"):
             by_request[_what_was_asked(key.subject, key.command_class)][key] = amount
     for what, prompts in by_request.items():
@@ -266,12 +269,12 @@ def _what_was_asked(tool: str, command_class: str) -> str:
     if tool in (*AGENT_TOOLS, OTHER):
         return ""
     if command_class in ("", "other", OTHER):
-        return "MCP tools" if tool == "mcp_other" else tool
+        return "MCP tools" if tool == MCP_OTHER else tool
     return f"{tool} commands of the class {command_class}"
 
 
-def slow_hook(evidence: Evidence) -> Iterator[Draft]:
-    for key, runs in evidence.indicators.of_kind("hook").items():
+def slow_hook(observed: Observations) -> Iterator[Draft]:
+    for key, runs in observed.indicators.of_kind("hook").items():
         if runs.count and runs.ms >= _SLOW_HOOK_MS * runs.count:
             hooks = "Hooks" if key.subject == OTHER else f"{key.subject} hooks"
             summary = f"{hooks} ran {times(runs.count)}, for {runs.ms / runs.count / 1000:.1f} s on average."
@@ -279,8 +282,8 @@ def slow_hook(evidence: Evidence) -> Iterator[Draft]:
             yield Draft("slow_hook", summary, action, [key], ms=runs.ms)
 
 
-def retries(evidence: Evidence) -> Iterator[Draft]:
-    indicators, errors = evidence.indicators, [Indicator("retried"), Indicator("api_error")]
+def retries(observed: Observations) -> Iterator[Draft]:
+    indicators, errors = observed.indicators, [Indicator("retried"), Indicator("api_error")]
     limits = [key for key in indicators.of_kind("limit") if key.subject != "throttle"]
     retried, failed = (indicators[key] for key in errors)
     limited = indicators.total_of(limits)
@@ -296,7 +299,7 @@ def retries(evidence: Evidence) -> Iterator[Draft]:
         yield Draft("retries", summary, action, limits, ms=limited.ms or None)
     for key, runs in indicators.of_kind("failing").items():
         if runs.count:
-            name = {"mcp_other": "An MCP tool", OTHER: "A tool"}.get(key.subject, key.subject)
+            name = {MCP_OTHER: "An MCP tool", OTHER: "A tool"}.get(key.subject, key.subject)
             summary = f"{name} failed {FAILURES_IN_A_ROW} or more times in a row, which happened {times(runs.count)}."
             action = "When a step keeps failing, press Esc and /rewind to before it, with a hint at the cause."
             yield Draft("retries", summary, action, [key], runs.nanodollars)

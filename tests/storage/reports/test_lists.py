@@ -52,7 +52,7 @@ def test_sessions_by_cost_come_in_pages(store):
 
 @pytest.mark.parametrize("exact_calls", [0, 5000])
 def test_mcp_servers_split_the_mcp_tools(store, monkeypatch, exact_calls):
-    monkeypatch.setattr(tools_report, "_EXACT_CALLS", exact_calls)
+    monkeypatch.setattr(tools_report, "MOST_EXACT_CALLS", exact_calls)
     tools = {tool["name"]: tool for tool in store.items("tools")}
     servers = [
         (each["name"], each["calls"]["total"], each["calls"]["failure"]) for each in tools["mcp_other"]["servers"]

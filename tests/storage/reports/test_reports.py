@@ -34,7 +34,7 @@ def test_tool_percentiles_are_by_nearest_rank(pipeline):
 def test_percentiles_of_many_calls_are_within_five_percent(pipeline, monkeypatch):
     pipeline.spans(*timed_tools(n * n for n in range(1, 201)))
     (exact,) = pipeline.items("tools")
-    monkeypatch.setattr(tools_query, "_EXACT_CALLS", 0)
+    monkeypatch.setattr(tools_query, "MOST_EXACT_CALLS", 0)
     (binned,) = pipeline.items("tools")
     assert binned["calls"] == exact["calls"]
     assert binned["execution_ms"] == pytest.approx({"count": 200, "total": 2686700, "p50": 10**4, "p95": 36100}, 0.05)
@@ -42,7 +42,7 @@ def test_percentiles_of_many_calls_are_within_five_percent(pipeline, monkeypatch
 
 
 def test_bins_can_be_narrowed_to_a_model(pipeline, monkeypatch):
-    monkeypatch.setattr(tools_query, "_EXACT_CALLS", 0)
+    monkeypatch.setattr(tools_query, "MOST_EXACT_CALLS", 0)
     for number, (model, took) in enumerate((("claude-haiku-4-5", 10), ("claude-opus-4-5", 900)), 1):
         trace = f"{number:032x}"
         pipeline.spans(tool(3, (100, 100 + took), trace=trace, tool_use_id=f"toolu_{number}"))
