@@ -17,9 +17,8 @@ from looptally.server.http_server import DRAIN_SECONDS, IDLE_SECONDS, HttpServer
 from looptally.server.listeners import bracketed
 from looptally.server.logs import configure_logs
 from looptally.server.metrics import Metrics
-from looptally.server.retention import Retention
 from looptally.server.settings import Settings
-from looptally.server.updating import BackgroundUpdater
+from looptally.server.upkeep import BackgroundUpdater, Retention
 from looptally.web.state import AppState
 from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
@@ -101,8 +100,8 @@ async def _listen(
     grpc_port = listeners.add_grpc_port(grpc_server, settings, address)
     add_services(grpc_server, state.receiver, (address, grpc_port))
     await grpc_server.start()
-    # Upkeep changes the store, so it starts only once both ports are open.
-    _start_upkeep(settings, state, opened)
+    # Pruning and importing change the store, so they start only once both ports are open.
+    _start_pruning_and_importing(settings, state, opened)
     _greet(settings, state.store.location, http_port, grpc_port)
     try:
         await http.serve([http_socket])
@@ -110,7 +109,7 @@ async def _listen(
         await grpc_server.stop(DRAIN_SECONDS)
 
 
-def _start_upkeep(settings: Settings, state: AppState, opened: ExitStack) -> None:
+def _start_pruning_and_importing(settings: Settings, state: AppState, opened: ExitStack) -> None:
     store = state.store
     realm, senders = settings.own_realm or DEFAULT_REALM, settings.access.ingest_realms
     if realm in senders and DEFAULT_REALM not in senders:

@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -23,7 +23,6 @@ from mapping.model.native import (
     NativeSpanEvent,
 )
 from receiver.limits import MAX_ATTRIBUTES, MAX_JSON_VALUES, MAX_RECORDS, MAX_TEXT_BYTES, Refusal, RefusedError
-from receiver.otlp import json_messages as messages
 from receiver.otlp.encoding import (
     LONG_TEXT,
     SIGNALS,
@@ -33,7 +32,6 @@ from receiver.otlp.encoding import (
     Encoding,
     Signal,
 )
-from receiver.otlp.json_messages import either
 
 T = TypeVar("T")
 _BAD_ID, _BAD_TIME = b"?", -1
@@ -53,6 +51,74 @@ _ANY_TEXT = rb'"(?:[^"\\]++|\\.)*+"?'
 # Other threads run only between matches, so one match skips a bounded number of short texts.
 _UP_TO_NEXT_CANDIDATE = re.compile(rb'(?:[^"]++|%b){0,4096}+(%b)?' % (_SHORT_TEXT, _ANY_TEXT), re.DOTALL)
 _STAND_IN = msgspec.json.encode(LONG_TEXT)
+_Scalar = str | int | float | bool
+_Raws = list[Raw]
+
+
+@cache
+def _spellings(field: str) -> tuple[str, str]:
+    first, *rest = field.split("_")
+    return first + "".join(map(str.title, rest)), field
+
+
+def _message(**fields: Any) -> Any:
+    """Senders write `traceId` or `trace_id`, so the struct has both fields."""
+    types = {key: type for field, type in fields.items() for key in _spellings(field)}
+    optional = [(key, Raw, Raw()) if type is Raw else (key, type | None, None) for key, type in types.items()]
+    return msgspec.defstruct("Message", optional, gc=False)
+
+
+def _decoder(**fields: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(_message(**fields)).decode
+
+
+def _field(message: Any, field: str) -> Any:
+    """Return a field in either spelling, or an empty tuple."""
+    camel, snake = _spellings(field)
+    return getattr(message, camel, None) or getattr(message, snake, None) or ()
+
+
+# The messages, cut down to the fields that are read. Lists of messages stay undecoded.
+_Series = _message(data_points=_Raws, aggregation_temporality=_Scalar)
+
+_decode_request = _decoder(resource_spans=_Raws, resource_logs=_Raws, resource_metrics=_Raws)
+_decode_of_resource = _decoder(
+    resource=_message(attributes=_Raws), scope_spans=_Raws, scope_logs=_Raws, scope_metrics=_Raws
+)
+_decode_of_scope = _decoder(scope=_message(name=str, version=str), spans=_Raws, log_records=_Raws, metrics=_Raws)
+_decode_attribute = _decoder(
+    key=str, value=_message(string_value=str, bool_value=bool, int_value=_Scalar, double_value=_Scalar)
+)
+_decode_attribute_key = _decoder(key=str)
+_decode_text_value = _decoder(string_value=str)
+_decode_span = _decoder(
+    name=str,
+    trace_id=_Scalar,
+    span_id=_Scalar,
+    parent_span_id=_Scalar,
+    start_time_unix_nano=_Scalar,
+    end_time_unix_nano=_Scalar,
+    status=_message(code=_Scalar),
+    attributes=_Raws,
+    events=_Raws,
+)
+_decode_span_event = _decoder(name=str, time_unix_nano=_Scalar, attributes=_Raws)
+_decode_log = _decoder(
+    event_name=str,
+    body=Raw,
+    trace_id=_Scalar,
+    span_id=_Scalar,
+    time_unix_nano=_Scalar,
+    observed_time_unix_nano=_Scalar,
+    attributes=_Raws,
+)
+_decode_metric = _decoder(
+    name=str, sum=_Series, gauge=_Series, histogram=_Series, exponential_histogram=_Series, summary=_Series
+)
+_decode_point = _decoder(
+    start_time_unix_nano=_Scalar, time_unix_nano=_Scalar, as_double=_Scalar, as_int=_Scalar, attributes=_Raws
+)
+_decode_number: Callable[[bytes], int | float] = msgspec.json.Decoder(int | float).decode
 
 
 class _MalformedError(Exception):
@@ -68,8 +134,8 @@ class JsonRequest(DecodedRequest):
         if len(body) > MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
             raise RefusedError(Refusal.TOO_MANY_VALUES)
         body = body.removeprefix(codecs.BOM_UTF8)
-        self._request = _frame(decode_document(messages.request, body if body and not body.isspace() else b"{}"))
-        self.signals = [found for found in SIGNALS if either(self._request, _PATHS[found][0])]
+        self._request = _frame(decode_document(_decode_request, body if body and not body.isspace() else b"{}"))
+        self.signals = [found for found in SIGNALS if _field(self._request, _PATHS[found][0])]
         self._wanted = [signal] if signal else self.signals
         self.is_for_another_signal = bool(self.signals) and signal is not None and signal not in self.signals
         self._frames_left = 2 * MAX_RECORDS
@@ -78,12 +144,12 @@ class JsonRequest(DecodedRequest):
     def __iter__(self) -> Iterator[NativeScope]:
         for signal in self._wanted:
             resources, scopes, records = _PATHS[signal]
-            for of_resource in self._frames(messages.of_resource, either(self._request, resources)):
-                listed = either(of_resource.resource, "attributes")
+            for of_resource in self._frames(_decode_of_resource, _field(self._request, resources)):
+                listed = _field(of_resource.resource, "attributes")
                 resource = self._attributes(listed) if len(listed) <= MAX_ATTRIBUTES else {}
-                for of_scope in self._frames(messages.of_scope, either(of_resource, scopes)):
-                    name, version = (either(of_scope.scope, key) or "" for key in ("name", "version"))
-                    yield NativeScope(resource, name, version, self._records(signal, either(of_scope, records)))
+                for of_scope in self._frames(_decode_of_scope, _field(of_resource, scopes)):
+                    name, version = (_field(of_scope.scope, key) or "" for key in ("name", "version"))
+                    yield NativeScope(resource, name, version, self._records(signal, _field(of_scope, records)))
 
     def _frames(self, decode: Callable[[bytes], T], encoded: Sequence[Raw]) -> Iterator[T]:
         self._frames_left -= len(encoded)
@@ -93,13 +159,13 @@ class JsonRequest(DecodedRequest):
 
     def _records(self, signal: Signal, encoded: Sequence[Raw]) -> Iterator[NativeRecord]:
         if signal == "metrics":
-            for metric in self._frames(lambda data: try_decode(messages.metric, data) or Malformed(), encoded):
+            for metric in self._frames(lambda data: try_decode(_decode_metric, data) or Malformed(), encoded):
                 yield from [metric] if isinstance(metric, Malformed) else self._points(metric)
         else:
             yield from self._decode_each(self._span if signal == "traces" else self._log, encoded)
 
     def _span(self, data: Raw) -> NativeSpan:
-        span = _record(messages.span, data)
+        span = _record(_decode_span, data)
         events = span.events or ()
         if events:
             self._count(events)
@@ -116,35 +182,35 @@ class JsonRequest(DecodedRequest):
         )
 
     def _span_event(self, data: Raw) -> NativeSpanEvent:
-        event = try_decode(messages.span_event, data)
-        listed = either(event, "attributes")
+        event = try_decode(_decode_span_event, data)
+        listed = _field(event, "attributes")
         if len(listed) > MAX_ATTRIBUTES:
             return UNREADABLE_EVENT
         attributes = self._attributes(listed)
-        return NativeSpanEvent(either(event, "name") or "", _time(either(event, "time_unix_nano")), attributes)
+        return NativeSpanEvent(_field(event, "name") or "", _time(_field(event, "time_unix_nano")), attributes)
 
     def _log(self, data: Raw) -> NativeLog:
-        log = _record(messages.log, data)
-        body = try_decode(messages.text_value, log.body) if len(log.body) < 256 else None
+        log = _record(_decode_log, data)
+        body = try_decode(_decode_text_value, log.body) if len(log.body) < 256 else None
         return NativeLog(
-            log.eventName or log.event_name or either(body, "string_value") or "",
+            log.eventName or log.event_name or _field(body, "string_value") or "",
             _id(log.traceId or log.trace_id),
             _id(log.spanId or log.span_id),
-            _time(log.timeUnixNano or log.time_unix_nano) or _time(either(log, "observed_time_unix_nano")),
+            _time(log.timeUnixNano or log.time_unix_nano) or _time(_field(log, "observed_time_unix_nano")),
             self._attributes(log.attributes),
         )
 
     def _points(self, metric: Any) -> Iterator[NativeRecord]:
         series = metric.sum or metric.gauge or metric.histogram or metric.summary
-        series = series or either(metric, "exponential_histogram")
-        temporality = _TEMPORALITIES.get(str(whole_as_int(either(metric.sum, "aggregation_temporality"))), 0)
-        return self._decode_each(partial(self._point, metric.name or "", temporality), either(series, "data_points"))
+        series = series or _field(metric, "exponential_histogram")
+        temporality = _TEMPORALITIES.get(str(whole_as_int(_field(metric.sum, "aggregation_temporality"))), 0)
+        return self._decode_each(partial(self._point, metric.name or "", temporality), _field(series, "data_points"))
 
     def _point(self, name: str, temporality: int, data: Raw) -> NativePoint:
-        point = _record(messages.point, data)
+        point = _record(_decode_point, data)
         values = (point.asDouble, point.as_double, point.asInt, point.as_int)
         value = next((value for value in values if value is not None), None)
-        start, time = _time(either(point, "start_time_unix_nano")), _time(either(point, "time_unix_nano"))
+        start, time = _time(_field(point, "start_time_unix_nano")), _time(_field(point, "time_unix_nano"))
         return NativePoint(name, temporality, start, time, value, self._attributes(point.attributes))
 
     def _attributes(self, encoded: Sequence[Raw] | None) -> Attributes:
@@ -167,9 +233,9 @@ def _record(decode: Callable[[bytes], T], data: Raw) -> T:
 
 
 def _attribute(data: bytes) -> tuple[str, object]:
-    attribute = try_decode(messages.attribute, data)
+    attribute = try_decode(_decode_attribute, data)
     if attribute is None or (value := attribute.value) is None:
-        return either(try_decode(messages.attribute_key, data), "key") or "", UNUSABLE
+        return _field(try_decode(_decode_attribute_key, data), "key") or "", UNUSABLE
     for scalar in (value.stringValue, value.string_value, value.boolValue, value.bool_value):
         if scalar is not None:
             return attribute.key, scalar
@@ -186,7 +252,7 @@ def _number(value: object) -> object:
     """Numbers may come as text. Whole ones never pass through a float."""
     if type(value) is not str:
         return UNUSABLE if isinstance(value, bool) else value
-    number = try_decode(messages.number, value.encode()) if len(value) < 40 else None
+    number = try_decode(_decode_number, value.encode()) if len(value) < 40 else None
     return UNUSABLE if number is None else number
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from unittest.mock import Mock
 
-from looptally.server import retention
+from looptally.server import upkeep
 from tests.support import otlp
 from tests.support.server import PROTOBUF, eventually
 from tests.support.transcripts import TranscriptFile, response, user
@@ -38,7 +38,7 @@ def test_a_jump_ahead_does_not_make_retention_remove_everything(pipeline, monkey
     now_ms = (time.time_ns() - otlp.START) // 10**6
     pipeline.spans(otlp.chat(2, (now_ms, now_ms + 100), parent=0), otlp.chat(3, session="old", trace="cd" * 16))
     monkeypatch.setattr(pipeline.store, "prune", prune := Mock(wraps=pipeline.store.prune))
-    with closing(retention.Retention(pipeline.store, 86_400, pause_seconds=0.01)):
+    with closing(upkeep.Retention(pipeline.store, 86_400, pause_seconds=0.01)):
         eventually(lambda: prune.call_count)
         ahead = time.time_ns() + 30 * YEAR * 10**9
         monkeypatch.setattr(time, "time_ns", lambda: ahead)
@@ -60,11 +60,11 @@ def retained_after_one_round(pipeline, monkeypatch, *, clock_days, asleep_days=0
     """Start with the clock that far ahead, or move it so far while the server sleeps."""
     now_ms, day = (time.time_ns() - otlp.START) // 10**6, 86_400 * 10**9
     pipeline.spans(otlp.chat(2, (now_ms, now_ms + 100), parent=0))
-    real, boot, asleep = time.time_ns, retention.uptime_with_sleep, [0]
+    real, boot, asleep = time.time_ns, upkeep.uptime_with_sleep, [0]
     monkeypatch.setattr(pipeline.store, "prune", prune := Mock(wraps=pipeline.store.prune))
     with monkeypatch.context() as shifted:
         shifted.setattr(time, "time_ns", lambda: real() + clock_days * day + asleep[0])
-        with closing(retention.Retention(pipeline.store, 7 * 86_400, 0.01, uptime=lambda: boot() + asleep[0])):
+        with closing(upkeep.Retention(pipeline.store, 7 * 86_400, 0.01, uptime=lambda: boot() + asleep[0])):
             asleep[0], passes = asleep_days * day, prune.call_count
             eventually(lambda: prune.call_count > passes + 2)
     return pipeline.totals()["requests"]

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from looptally.server import updating
+from looptally.server import upkeep
 from storage.store import Store
 from tests.support.records import chat, deliver
 
@@ -19,7 +19,7 @@ def stores(postgres_url):
 def test_senders_wait_while_another_receiver_is_behind_with_their_realm(stores):
     own, other = stores
     with (
-        closing(updating.BackgroundUpdater(own, max_backlog=10, hold_seconds=60)) as updater,
+        closing(upkeep.BackgroundUpdater(own, max_backlog=10, hold_seconds=60)) as updater,
         ThreadPoolExecutor(1) as commit_thread,
     ):
         with other.database.folding("default") as is_free:
