@@ -28,8 +28,11 @@ class Interval(NamedTuple):
 def covered(intervals: Iterable[Interval], whole: Interval) -> int:
     """Return how much of `whole` lies in at least one of the intervals."""
     total, reached = 0, whole.start
-    for interval in sorted(intervals):
-        start, end = max(interval.start, reached), min(interval.end, whole.end)
+    for start, end in sorted(intervals):
+        if start < reached:
+            start = reached
+        if end > whole.end:
+            end = whole.end
         if end > start:
             total += end - start
             reached = end

@@ -9,7 +9,6 @@ first, and two groups with different root spans never merge. Groups that still l
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
-from operator import attrgetter
 from typing import NamedTuple, Self
 
 from mapping.model import record
@@ -34,7 +33,6 @@ from storage.ledger.tool_calls import ToolCall
 # of spans, and a subagent's run. Each of the first three stands for a whole turn.
 _ROOT, _PROMPT, _TURN, _SPAN, _AGENT = range(5)
 _MAX_OVERLAPPING_ROOTS = 16
-_rank_of = attrgetter("rank")
 
 
 class SpanTree:
@@ -340,4 +338,9 @@ def _last_before(launches: Sequence[_Launch], time: int) -> Group | None:
 
 def _best(groups: Iterable[Group]) -> Group | None:
     """Return the group with the best kind of name, and of equals the first."""
-    return min(map(Group.find, groups), key=_rank_of, default=None)
+    best = None
+    for candidate in groups:
+        group = candidate.find()
+        if best is None or group.rank < best.rank:
+            best = group
+    return best

@@ -54,9 +54,13 @@ class ToolCall:
     @property
     def fields(self) -> Fields:
         """Each field from the best part that has the field."""
-        if self._fields is None:
-            parts = [self.parts[type] for type in _BEST_FIRST if type in self.parts]
-            self._fields = parts[0].named_fields if len(parts) == 1 else fields_of(merged_attributes(parts))
+        if self._fields is None and len(self.parts) == 1:
+            [only] = self.parts.values()
+            self._fields = only.named_fields
+        elif self._fields is None:
+            self._fields = fields_of(
+                merged_attributes([self.parts[type] for type in _BEST_FIRST if type in self.parts])
+            )
         return self._fields
 
     @property
