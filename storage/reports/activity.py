@@ -23,24 +23,24 @@ from storage.reports.usage import Key, grouped_rows, grouped_sums, in_order, who
 _Session = tuple[str, str]  # the realm and the id
 
 
-class _Source(NamedTuple):
+class _CounterFigure(NamedTuple):
     counter: str
     attributes: Mapping[str, str] = {}
     factor: int = 1
 
 
-_SOURCES = {
-    "active_ms": _Source("claude_code.active_time.total", factor=1000),
-    "lines_added": _Source("claude_code.lines_of_code.count", {"type": "added"}),
-    "lines_removed": _Source("claude_code.lines_of_code.count", {"type": "removed"}),
-    "commits": _Source("claude_code.commit.count"),
-    "pull_requests": _Source("claude_code.pull_request.count"),
-    "edits_accepted": _Source("claude_code.code_edit_tool.decision", {"decision": "accept"}),
-    "edits_rejected": _Source("claude_code.code_edit_tool.decision", {"decision": "reject"}),
+_FIGURES = {
+    "active_ms": _CounterFigure("claude_code.active_time.total", factor=1000),
+    "lines_added": _CounterFigure("claude_code.lines_of_code.count", {"type": "added"}),
+    "lines_removed": _CounterFigure("claude_code.lines_of_code.count", {"type": "removed"}),
+    "commits": _CounterFigure("claude_code.commit.count"),
+    "pull_requests": _CounterFigure("claude_code.pull_request.count"),
+    "edits_accepted": _CounterFigure("claude_code.code_edit_tool.decision", {"decision": "accept"}),
+    "edits_rejected": _CounterFigure("claude_code.code_edit_tool.decision", {"decision": "reject"}),
 }
-OUTPUTS = tuple(_SOURCES)
+OUTPUTS = tuple(_FIGURES)
 # The start of a session gives no figure, but shows that the session was active and sent its counters.
-_COUNTERS = sorted({"claude_code.session.count", *(source.counter for source in _SOURCES.values())})
+_COUNTERS = sorted({"claude_code.session.count", *(source.counter for source in _FIGURES.values())})
 # Every time zone's periods begin on a quarter hour.
 _QUARTER_HOUR = 15 * MINUTE
 
@@ -119,7 +119,7 @@ def activity(context: ReadContext, query: ActivityQuery) -> Activity:
             values = {"realm": series.realm, "session": series.session, **periods_at(time), **dimensions}
             for each in sums_for(values) if amount else ():
                 each.note(values)
-                each.counters[figure] += amount * _SOURCES[figure].factor if figure else amount
+                each.counters[figure] += amount * _FIGURES[figure].factor if figure else amount
 
     with_counters = {(series.realm, series.session) for series in grown}
     sums = dict.fromkeys(groups, total(())) | grouped_sums(tx, realms, selection, names)
@@ -139,7 +139,7 @@ def _count_of_facts(table: str) -> str:
 
 
 def _figure_of(series: SeriesGrowth) -> str | None:
-    for figure, source in _SOURCES.items():
+    for figure, source in _FIGURES.items():
         if source.counter == series.name and source.attributes.items() <= series.attributes.items():
             return figure
     return None
