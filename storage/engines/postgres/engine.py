@@ -56,7 +56,8 @@ class PostgresDatabase:
         self._workers: Workers | None = None
         self._size, self._sized_at = 0, -math.inf
         try:
-            with self._transaction("write", _CHANGE) as connection:
+            # Most commands only read, and so need no connection but this one.
+            with self._transaction("read", _CHANGE) as connection:
                 self._migrate(connection)
                 self._types = _column_types(connection)
                 if citus.is_distributed(connection):

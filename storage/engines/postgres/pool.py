@@ -165,9 +165,11 @@ class WatchedPools:
         try:
             return self._pools[use].getconn()
         except PoolTimeout:
-            if self._pools[use].get_stats()["pool_size"] < _POOL_SIZES[use]:
-                psycopg.connect(**self._options).close()
-            raise
+            if self._pools[use].get_stats()["pool_size"] == _POOL_SIZES[use]:
+                raise
+        # If this try works, connecting is only slow, as when the first server of the URL is gone.
+        psycopg.connect(**self._options).close()
+        return self._pools[use].getconn()
 
     def _note_connection(self, connection: WatchedConnection) -> None:
         self.connections_made += 1

@@ -1,6 +1,7 @@
 """What the PostgreSQL engine promises beyond the storage suite that both engines pass."""
 
 import re
+import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -160,6 +161,13 @@ def test_every_call_fails_while_the_server_is_away_and_works_afterwards(postgres
     for call in calls:
         call()
     assert rows(database, "SELECT realm FROM realms") == [("a",)]
+
+
+def test_a_silent_first_server_of_the_url_is_passed_over(postgres_url):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = postgres_url.replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
+        with closing(open_database(url)) as database:
+            assert rows(database, "SELECT COUNT(*) FROM realms") == [(0,)]
 
 
 def test_a_slow_statement_on_a_healthy_server_is_left_alone(database):
