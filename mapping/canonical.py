@@ -7,7 +7,7 @@ from typing import Any
 from mapping.filter import names
 from mapping.model import keys, record
 from mapping.model.durations import SECOND
-from mapping.model.record import Erasure, Point, Record
+from mapping.model.record import Erasure, Point, SafeRecord
 
 AGENT = "claude_code"
 _OPERATIONS = (record.INTERACTION, record.CHAT, record.TOOL)
@@ -24,14 +24,14 @@ def rfc3339(nanoseconds: int) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{digits}Z"
 
 
-def record_name(item: Record) -> str:
+def record_name(item: SafeRecord) -> str:
     if item.type == record.INTERACTION:
         return f"invoke_agent {AGENT}"
     subject = {record.CHAT: keys.REQUEST_MODEL, record.TOOL: keys.TOOL}.get(item.type, "")
     return f"{item.type} {item.attributes[subject]}" if subject in item.attributes else item.type
 
 
-def canonical_attributes(item: Record) -> dict[str, Any]:
+def canonical_attributes(item: SafeRecord) -> dict[str, Any]:
     """Return the record's own attributes, with those that follow from its envelope."""
     values = dict(item.attributes)
     if item.type in _OPERATIONS:
@@ -63,7 +63,7 @@ def canonical_attributes(item: Record) -> dict[str, Any]:
     }
 
 
-def to_json(item: Record) -> dict[str, Any]:
+def to_json(item: SafeRecord) -> dict[str, Any]:
     document: dict[str, Any] = {"record_kind": item.kind, "name": record_name(item)}
     if item.trace_id:
         document |= {"trace_id": item.trace_id.hex(), "span_id": item.span_id.hex()}

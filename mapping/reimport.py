@@ -20,7 +20,7 @@ from mapping.filter.names import Keep, person_digest
 from mapping.filter.rules import Rule
 from mapping.lenient_json import whole_as_int
 from mapping.model import keys, record
-from mapping.model.record import Batch, Drop, Erasure, Identity, Point, Record, Temporality
+from mapping.model.record import Batch, Drop, Erasure, Identity, Point, SafeRecord, Temporality
 
 _KNOWN_PROFILE = re.compile(r"claude_code/[1-9]\d{0,3}", re.ASCII)
 _REASONS = ("not_exposed", "not_observed", "not_applicable", "redacted", "incomplete", "invalid")
@@ -82,7 +82,7 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
             return
         status, profile = document.get("status"), native.get(PROFILE_KEY)
         batch.records.append(
-            Record(
+            SafeRecord(
                 type=type,
                 identity=identity,
                 time=time,

@@ -13,7 +13,7 @@ from typing import Self, TypeVar
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.errors import UserError
-from mapping.model.record import Erasure, Point, Record
+from mapping.model.record import Erasure, Point, SafeRecord
 from storage.delivery import Delivery, FileStamp
 from storage.engines.protocol import Database, Transaction
 from storage.errors import DamageError, StoreError, WorkerAwayError
@@ -207,7 +207,7 @@ class StoreReader(BaseStore):
     def outbox(self, reader: str) -> Outbox:
         return Outbox(self.database, reader)
 
-    def every_record(self, realm: str, since: int = 0, until: int = MAX_TIME + 1) -> Iterator[Record]:
+    def every_record(self, realm: str, since: int = 0, until: int = MAX_TIME + 1) -> Iterator[SafeRecord]:
         """Yield records in order of time: a record with a key once, and one without as often as it came."""
         with self.database.reading([realm]) as tx:
             yield from records.every_record(tx, realm, since, until)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from looptally.forwarding.destination import Destination, NotDeliveredError
 from looptally.forwarding.spans import encode
 from mapping.canonical import rfc3339
-from mapping.model.record import Record
+from mapping.model.record import SafeRecord
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
 from storage.reports.report import ForwardStatus, Rejections
@@ -35,7 +35,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class _Part:
-    spans: list[Record]
+    spans: list[SafeRecord]
     taken_at_failure: int | None = None  # how many parts had been taken when these spans last failed
     strikes: int = 0  # failures with other spans taken in between, which an outage does not explain
 
@@ -49,7 +49,7 @@ class SendQueue:
 
     def __init__(self) -> None:
         self.batch_size = _SPANS_A_REQUEST  # how large a batch to ask for
-        self._spans: list[Record] = []
+        self._spans: list[SafeRecord] = []
         self._parts: deque[_Part] = deque()
         self._taken = 0
 
@@ -68,7 +68,7 @@ class SendQueue:
         if has_failed_alone and all(has_failed_alone) and waiting_spans > self.batch_size:
             self.batch_size *= 2
 
-    def first(self) -> list[Record]:
+    def first(self) -> list[SafeRecord]:
         return self._parts[0].spans if self._parts else []
 
     def remove_first(self, *, was_taken: bool) -> None:
@@ -94,7 +94,7 @@ def _halves(part: _Part) -> list[_Part]:
     return [replace(part, spans=spans) for spans in (part.spans[:middle], part.spans[middle:]) if spans]
 
 
-def _among(spans: list[Record]) -> Callable[[Record], bool]:
+def _among(spans: list[SafeRecord]) -> Callable[[SafeRecord], bool]:
     """A record cannot be hashed, and conflicting variants share an id."""
     by_id = defaultdict(list)
     for span in spans:

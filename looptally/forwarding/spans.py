@@ -7,13 +7,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from mapping.canonical import canonical_attributes, record_name
 from mapping.model import keys, record
-from mapping.model.record import Record
+from mapping.model.record import SafeRecord
 
 # Viewers take any span with the standard keys for a tool call, and would show each tool three times.
 _RENAMED_BELOW_A_TOOL = {keys.TOOL: "agent_harness.tool.name", keys.TOOL_CALL_ID: "agent_harness.tool.call.id"}
 
 
-def encode(realm: str, spans: Sequence[Record], cache_write_key: str) -> bytes:
+def encode(realm: str, spans: Sequence[SafeRecord], cache_write_key: str) -> bytes:
     request = ExportTraceServiceRequest()
     resource = request.resource_spans.add()
     _fill(resource.resource.attributes, {"service.name": "claude-code", "looptally.realm": realm})
@@ -34,7 +34,7 @@ def encode(realm: str, spans: Sequence[Record], cache_write_key: str) -> bytes:
     return request.SerializeToString()
 
 
-def _for_viewers(item: Record, cache_write_key: str) -> dict[str, Any]:
+def _for_viewers(item: SafeRecord, cache_write_key: str) -> dict[str, Any]:
     values = canonical_attributes(item)
     if item.type != record.TOOL:
         values = {_RENAMED_BELOW_A_TOOL.get(key, key): value for key, value in values.items()}

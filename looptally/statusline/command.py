@@ -71,9 +71,9 @@ def _with_answer(known: Memory, seen: ClientInput, answer: object) -> Memory:
     )
 
 
-def _costs(seen: ClientInput, known: Memory, answer: object) -> line.Costs:
+def _costs(seen: ClientInput, known: Memory, answer: object) -> line.ShownCosts:
     tokens, price = seen.cache and seen.cache.tokens_if_cold, known.cache_write_usd
-    costs = line.Costs(known.terminal.turn_usd, cold_start=tokens * price / 1e6 if tokens and price else None)
+    costs = line.ShownCosts(known.terminal.turn_usd, cold_start=tokens * price / 1e6 if tokens and price else None)
     if known.others_today_usd is None:
         return costs
     own = known.own_today_usd or 0

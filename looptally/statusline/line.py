@@ -24,14 +24,14 @@ class Part(NamedTuple):
     colour: str = ""
 
 
-class Costs(NamedTuple):
+class ShownCosts(NamedTuple):
     turn: float | None = None
     today: float | None = None
     today_prefix: str = ""
     cold_start: float | None = None
 
 
-def parts_of(seen: ClientInput, costs: Costs, now: datetime, trouble: str | None) -> Iterator[Part]:
+def parts_of(seen: ClientInput, costs: ShownCosts, now: datetime, trouble: str | None) -> Iterator[Part]:
     if costs.turn is not None:
         yield _unshortened(f"turn {dollars(round(costs.turn, 6))}", 0)
     elif seen.session_usd:

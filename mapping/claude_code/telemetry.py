@@ -17,7 +17,7 @@ from mapping.filter.names import Keep, People, chosen_name
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.model import keys, record
 from mapping.model.native import Attributes, NativeLog, NativePoint, NativeScope, NativeSpan
-from mapping.model.record import Batch, Drop, Identity, Point, Record, Temporality
+from mapping.model.record import Batch, Drop, Identity, Point, SafeRecord, Temporality
 
 _PREFIX = "claude_code."
 _SCOPE = "com.anthropic.claude_code"
@@ -111,7 +111,7 @@ class _ScopeMapper:
             values[keys.INTENDED_TYPE] = rule.type
             unavailable["end_time"] = "invalid" if span.end else "incomplete"
         self._batch.records.append(
-            Record(
+            SafeRecord(
                 type=rule.type if finished else record.UNFINISHED,
                 identity="native_span" if finished else "unavailable",
                 time=span.start,
@@ -144,7 +144,7 @@ class _ScopeMapper:
                 if session:
                     values[keys.SESSION] = session
                 absent = explain_absences(rule, values, unavailable, version)
-                item = Record(rule.type, "unavailable", event.time, values, version, absent, self._namespace)
+                item = SafeRecord(rule.type, "unavailable", event.time, values, version, absent, self._namespace)
                 self._batch.records.append(replace(item, trace_id=span.trace_id, span_id=span.span_id))
 
     def log(self, log: NativeLog) -> None:
@@ -164,7 +164,7 @@ class _ScopeMapper:
             values[keys.INSTANCE] = self._instance
             values[keys.RECORD_ID] = f"event:{values[keys.SEQUENCE]}"
         absent = explain_absences(rule, values, unavailable, version)
-        item = Record(rule.type, identity, time, values, version, absent, self._namespace)
+        item = SafeRecord(rule.type, identity, time, values, version, absent, self._namespace)
         has_ids = valid_ids(log.trace_id, log.span_id)
         self._batch.records.append(replace(item, trace_id=log.trace_id, span_id=log.span_id) if has_ids else item)
 

@@ -44,7 +44,7 @@ Identity = Literal["native_span", "producer_record", "history_record", "unavaila
 Temporality = Literal["delta", "cumulative", "unspecified"]
 
 
-class Record(msgspec.Struct, frozen=True, gc=False):
+class SafeRecord(msgspec.Struct, frozen=True, gc=False):
     """A span or event, built from values that passed a check. Absent ids are empty."""
 
     type: str
@@ -117,7 +117,7 @@ REJECTIONS = (Drop.MALFORMED_RECORD, Drop.INVALID_ID, Drop.INVALID_TIME, Drop.IN
 class Batch:
     """What the filter makes of one request or file: safe records, and counts of everything else."""
 
-    records: list[Record] = field(default_factory=list)
+    records: list[SafeRecord] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     dropped: Counter[Drop] = field(default_factory=Counter)
     versions: set[str] = field(default_factory=set)

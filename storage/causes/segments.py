@@ -12,9 +12,9 @@ from mapping.filter.checks import MAX_TIME
 from storage.causes.context import CauseKey, Costs, CostSplit, Role, ThreadState, ThreadStep
 from storage.causes.indicators import Indicator, Indicators
 from storage.ledger.counts import Amount, Key
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import TimeRange
 
-_ALL_TIME = Interval(0, MAX_TIME + 1)
+_ALL_TIME = TimeRange(0, MAX_TIME + 1)
 
 
 class TimedAmount(msgspec.Struct, Generic[Key], array_like=True, gc=False):
@@ -56,7 +56,7 @@ class Segment(msgspec.Struct, array_like=True):
             else:
                 state.may_be_compacted = True
 
-    def replay(self, state: ThreadState, within: Interval = _ALL_TIME) -> Replay:
+    def replay(self, state: ThreadState, within: TimeRange = _ALL_TIME) -> Replay:
         """Advance the state through the whole segment, and add up what lies within the interval."""
         causes, indicators, carry = Costs(), Indicators(), Carry()
         for step, split in self.splits(state):
@@ -69,5 +69,5 @@ class Segment(msgspec.Struct, array_like=True):
         return Replay(causes, indicators, carry)
 
 
-def _amounts_within(amounts: list[TimedAmount[Key]], within: Interval) -> list[tuple[Key, Amount]]:
+def _amounts_within(amounts: list[TimedAmount[Key]], within: TimeRange) -> list[tuple[Key, Amount]]:
     return [(each.key, each.amount) for each in amounts if within.start <= each.time < within.end]

@@ -23,7 +23,7 @@ from storage.ledger.evidence import (
     reading_rank,
     source_key,
 )
-from storage.ledger.intervals import Interval, pairs_within, time_of
+from storage.ledger.intervals import TimeRange, pairs_within, time_of
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, call_ids, counts_of, has_input, scoped
 
 IMPLIED = "implied by the client"  # the price version of a rate that follows from the client's own costs
@@ -63,7 +63,7 @@ class Call:
         self.fields = fields = _best_fields(self.trusted)
         self.model = _model_of(fields)
         self.outcome = "unknown"
-        self.interval: Interval | None = None
+        self.interval: TimeRange | None = None
         for each in self.trusted:
             self.interval = self.interval or each.interval
             if _WEIGHT.get(each.fields.outcome, 0) > _WEIGHT[self.outcome]:

@@ -17,8 +17,8 @@ from mapping.filter.checks import is_global_id
 from mapping.filter.names import is_name
 from mapping.model import keys, record
 from mapping.model.fields import Fields, fields_of
-from mapping.model.record import PROFILE, Record
-from storage.ledger.intervals import Interval
+from mapping.model.record import PROFILE, SafeRecord
+from storage.ledger.intervals import TimeRange
 
 Address = tuple[int, int]  # of a stored record: its time and digest
 
@@ -40,7 +40,7 @@ _COUNT_OF_IDENTITY = {
 class StoredRecord(msgspec.Struct, eq=False, gc=False):
     """A record as the store holds it. `deduplicate` sets `conflicted` and `other_readings`."""
 
-    record: Record
+    record: SafeRecord
     fields: Fields
     source: int  # SPAN, EVENT or TRANSCRIPT
     digest: int
@@ -56,9 +56,9 @@ class StoredRecord(msgspec.Struct, eq=False, gc=False):
         return self.record.end or self.record.time
 
     @property
-    def interval(self) -> Interval | None:
+    def interval(self) -> TimeRange | None:
         item = self.record
-        return Interval(item.time, item.end) if item.end else Interval.ending(item.time, self.fields.duration_ms)
+        return TimeRange(item.time, item.end) if item.end else TimeRange.ending(item.time, self.fields.duration_ms)
 
     @property
     def attributes(self) -> Mapping[str, object]:
@@ -83,7 +83,7 @@ class StoredRecord(msgspec.Struct, eq=False, gc=False):
         return fields_of(self.attributes) if self.other_readings else self.fields
 
 
-def stored_record(item: Record, digest: int, copies: int = 1, hidden: bool = False) -> StoredRecord:
+def stored_record(item: SafeRecord, digest: int, copies: int = 1, hidden: bool = False) -> StoredRecord:
     source = SPAN if item.end else TRANSCRIPT if item.identity == "history_record" else EVENT
     return StoredRecord(item, fields_of(item.attributes), source, digest, (item.time, digest), copies, hidden)
 
@@ -100,7 +100,7 @@ def merged_attributes(best_first: Sequence[StoredRecord]) -> dict[str, object]:
 
 
 @dataclass
-class Evidence:
+class Deduplicated:
     """What `deduplicate` makes of a unit's records."""
 
     observations: list[StoredRecord] = field(default_factory=list)  # in order of time, then content
@@ -110,8 +110,8 @@ class Evidence:
     redundant: list[StoredRecord] = field(default_factory=list)  # outranked for good, so they can be deleted
 
 
-def deduplicate(members: Iterable[StoredRecord]) -> Evidence:
-    evidence = Evidence()
+def deduplicate(members: Iterable[StoredRecord]) -> Deduplicated:
+    evidence = Deduplicated()
     groups: dict[object, list[StoredRecord]] = {}
     for member in members:
         member.conflicted, member.other_readings = False, ()
@@ -150,7 +150,7 @@ def _by_profile(group: list[StoredRecord]) -> list[list[StoredRecord]]:
     return [[member for member in group if member.record.profile_number == number] for number in numbers]
 
 
-def _judge_key(group: list[StoredRecord], evidence: Evidence) -> None:
+def _judge_key(group: list[StoredRecord], evidence: Deduplicated) -> None:
     """Count the records of one key. They conflict only within a profile, since releases read the bytes differently."""
     kind, copies = group[0].record.kind, sum(member.copies for member in group)
     readings = _by_profile(group)
@@ -168,7 +168,7 @@ def _judge_key(group: list[StoredRecord], evidence: Evidence) -> None:
     _keep_best(_variants(readings[0])[0], group, evidence)
 
 
-def _keep_keyless(group: list[StoredRecord], evidence: Evidence) -> None:
+def _keep_keyless(group: list[StoredRecord], evidence: Deduplicated) -> None:
     """Without a key, nothing proves a conflict, so each variant of the newest profile is an observation."""
     evidence.counts["event.unavailable"] += sum(member.copies for member in group)
     newest, *older = _by_profile(group)
@@ -180,7 +180,7 @@ def _keep_keyless(group: list[StoredRecord], evidence: Evidence) -> None:
     evidence.outranked += outranked
 
 
-def _keep_best(best: StoredRecord, group: list[StoredRecord], evidence: Evidence) -> None:
+def _keep_best(best: StoredRecord, group: list[StoredRecord], evidence: Deduplicated) -> None:
     others = sorted((member for member in group if member is not best), key=address_of)
     redundant = {other for other in others if best.source == TRANSCRIPT and _adds_nothing(other, best)}
     best.other_readings = [other for other in others if other not in redundant]
@@ -207,15 +207,15 @@ def _variants(group: list[StoredRecord]) -> list[StoredRecord]:
     return [member for alike in by_content.values() for member in alike]
 
 
-def _names(item: Record) -> list[str]:
+def _names(item: SafeRecord) -> list[str]:
     return [key for key in item.attributes if is_name(key)]
 
 
-def _names_agree(one: Record, other: Record) -> bool:
+def _names_agree(one: SafeRecord, other: SafeRecord) -> bool:
     return all(one.attributes.get(key, other.attributes[key]) == other.attributes[key] for key in _names(other))
 
 
-def _choose_readings(group: list[StoredRecord], evidence: Evidence) -> None:
+def _choose_readings(group: list[StoredRecord], evidence: Deduplicated) -> None:
     """Choose among transcript records with one key. They never conflict, since files grow and are copied.
 
     In each file, the newest profile supersedes the older ones. The rest are normally readings of one original, but

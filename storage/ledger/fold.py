@@ -21,9 +21,9 @@ from mapping.model.durations import MILLISECOND
 from storage.ledger import dimensions, measures
 from storage.ledger.calls import Call, join_calls
 from storage.ledger.dimensions import Dimensions
-from storage.ledger.evidence import Evidence, StoredRecord, address_of, deduplicate
+from storage.ledger.evidence import Deduplicated, StoredRecord, address_of, deduplicate
 from storage.ledger.loops import (
-    Loop,
+    FoldedLoop,
     LoopSummary,
     Work,
     find_askers,
@@ -65,10 +65,10 @@ class PlacedWork(NamedTuple):
 class Ledger:
     """All that is derived from one unit."""
 
-    evidence: Evidence
+    evidence: Deduplicated
     tree: SpanTree
     calls: list[Call] = field(default_factory=list)
-    loops: list[Loop] = field(default_factory=list)
+    loops: list[FoldedLoop] = field(default_factory=list)
     facts: list[Fact] = field(default_factory=list)
     placed_work: list[PlacedWork] = field(default_factory=list)
 
@@ -130,7 +130,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     _describe_loop(loop_fact, summary)
     ledger.facts += facts
     ledger.placed_work.append(PlacedWork(work, places, own, group.members, turn.hooks))
-    ledger.loops.append(Loop(group, work.calls, work.tools, summary, _tags(work, facts, summary)))
+    ledger.loops.append(FoldedLoop(group, work.calls, work.tools, summary, _tags(work, facts, summary)))
 
 
 def _loop_dimensions(group: Group, work: Work, context: Dimensions) -> Dimensions:

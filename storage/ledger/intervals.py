@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol, TypeVar
 from mapping.model.durations import MILLISECOND
 
 
-class Interval(NamedTuple):
+class TimeRange(NamedTuple):
     start: int
     end: int
 
     @classmethod
-    def ending(cls, end: int, duration_ms: int | None) -> "Interval | None":
+    def ending(cls, end: int, duration_ms: int | None) -> "TimeRange | None":
         return None if duration_ms is None else cls(max(0, end - duration_ms * MILLISECOND), end)
 
     @property
@@ -25,7 +25,7 @@ class Interval(NamedTuple):
         return round(self.length / MILLISECOND)
 
 
-def covered(intervals: Iterable[Interval], whole: Interval) -> int:
+def covered(intervals: Iterable[TimeRange], whole: TimeRange) -> int:
     """Return how much of `whole` lies in at least one of the intervals."""
     total, reached = 0, whole.start
     for start, end in sorted(intervals):
@@ -39,9 +39,9 @@ def covered(intervals: Iterable[Interval], whole: Interval) -> int:
     return total
 
 
-def partition(whole: Interval, *kinds: Sequence[Interval]) -> list[int]:
+def partition(whole: TimeRange, *kinds: Sequence[TimeRange]) -> list[int]:
     """Give each instant of `whole` to the first kind that covers the instant. Return each share, and then the rest."""
-    union: list[Interval] = []
+    union: list[TimeRange] = []
     shares, taken = [], 0
     for kind in kinds:
         union += kind

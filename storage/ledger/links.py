@@ -18,7 +18,7 @@ from mapping.filter.checks import is_global_id
 from mapping.model import record
 from mapping.model.durations import MINUTE, SECOND
 from mapping.model.fields import Fields
-from mapping.model.record import Record
+from mapping.model.record import SafeRecord
 from storage.hashing import hash64
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
 
@@ -42,11 +42,11 @@ class Links(msgspec.Struct, gc=False):
     sought: list[int] = []
 
 
-def ref_of(item: Record) -> SpanRef:
+def ref_of(item: SafeRecord) -> SpanRef:
     return item.namespace, item.trace_id, item.span_id
 
 
-def parent_ref_of(item: Record) -> SpanRef:
+def parent_ref_of(item: SafeRecord) -> SpanRef:
     return item.namespace, item.trace_id, item.parent_span_id
 
 

@@ -11,7 +11,7 @@ from mapping.model import record
 from storage.ledger.calls import Call, may_be_one
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import EVENT, SOURCE_NAMES, SPAN, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import Interval, nearest
+from storage.ledger.intervals import TimeRange, nearest
 from storage.ledger.measures import Vector
 from storage.ledger.membership import Group
 from storage.ledger.tool_calls import ToolCall
@@ -30,7 +30,7 @@ class LoopSummary(msgspec.Struct, array_like=True):
     sources: list[str]
     first_seen: int
     last_seen: int
-    interval: Interval | None  # of the root span
+    interval: TimeRange | None  # of the root span
     measured: TimeSplit | None
     time: TurnTime | None
     outcome: TurnOutcome | None
@@ -52,7 +52,7 @@ class Work:
 
 
 @dataclass
-class Loop:
+class FoldedLoop:
     group: Group
     calls: list[Call]
     tools: list[ToolCall]

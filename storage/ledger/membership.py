@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
 from mapping.model import record
-from mapping.model.record import Record
+from mapping.model.record import SafeRecord
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord
 from storage.ledger.intervals import time_of
@@ -99,7 +99,7 @@ class Group(DisjointSet):
         self.placed_by_time = False  # the root took in another group only because its interval held that group
 
     @property
-    def first_span(self) -> Record | None:
+    def first_span(self) -> SafeRecord | None:
         return min((member.record for member in self.members if member.source == SPAN), key=time_of, default=None)
 
     @property
@@ -310,7 +310,7 @@ class Membership:
 
 class _Root(NamedTuple):
     group: Group
-    span: Record
+    span: SafeRecord
 
 
 class _RootIndex:

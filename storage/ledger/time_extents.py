@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from storage.hashing import hash64
 from storage.ledger.links import text_link
-from storage.ledger.loops import Loop
+from storage.ledger.loops import FoldedLoop
 
 ROOTLESS, ROOTED, PLACED_BY_TIME = range(3)
 Owner = TypeVar("Owner")
@@ -19,7 +19,7 @@ class TimeExtent(NamedTuple):
     orphan_key: int | None  # a hash of the trace and the session, while the loop has spans but no root
 
 
-def extent_of(loop: Loop) -> TimeExtent:
+def extent_of(loop: FoldedLoop) -> TimeExtent:
     summary, group = loop.summary, loop.group
     span = group.root.record if group.root else group.first_span
     scope = text_link(summary.session) if summary.session else hash64(span.trace_id) if span else summary.link

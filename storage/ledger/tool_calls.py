@@ -13,7 +13,7 @@ from mapping.model.durations import MILLISECOND
 from mapping.model.fields import Fields, fields_of
 from storage.ledger.calls import Call
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord, merged_attributes
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import TimeRange
 
 AUTOMATIC = ("config", "hook")  # deciders that ask nobody
 _BEST_FIRST = (
@@ -36,8 +36,8 @@ class ToolCall:
         self.parts: dict[str, StoredRecord] = {}  # one trusted observation of each type
         self.asked_by: Call | None = None
         self.asked_name: str | None = None  # the tool that the model asked for, if a transcript shows that
-        self.execution: Interval | None = None
-        self.wait: Interval | None = None  # for a person
+        self.execution: TimeRange | None = None
+        self.wait: TimeRange | None = None  # for a person
         self.may_include_wait = False  # a transcript gives one time for the wait and the execution
         self._fields: Fields | None = None
         self._outcome: str | None = None
@@ -128,7 +128,7 @@ def time_tools(in_order_of_time: Sequence[ToolCall]) -> None:
             _from_transcript(tool, earliest)
         if tool.name in QUESTION_TOOLS and tool.execution:
             # The whole run of a question is a wait for the answer.
-            tool.wait = Interval(min((tool.wait or tool.execution).start, tool.execution.start), tool.execution.end)
+            tool.wait = TimeRange(min((tool.wait or tool.execution).start, tool.execution.start), tool.execution.end)
             tool.execution, tool.may_include_wait = None, False
         free_since[asker] = tool.time
 
@@ -142,18 +142,18 @@ def _from_telemetry(tool: ToolCall, could_start: int | None) -> None:
     if wait := parts.get(record.PERMISSION_WAIT):
         tool.wait = wait.interval
     elif could_start and (decision := parts.get(record.TOOL_DECISION)) and was_asked(tool):
-        tool.wait = Interval(min(could_start, decision.time), decision.time)
+        tool.wait = TimeRange(min(could_start, decision.time), decision.time)
 
 
 def _from_transcript(tool: ToolCall, earliest: int) -> None:
     whole = _interval_of(tool.parts.get(record.TOOL_COMPLETED))
     if whole and (tool.name in EDITING_TOOLS or tool.name in QUESTION_TOOLS):
         # These tools never run in parallel, so each starts only when the previous tool call has ended.
-        whole = Interval(max(whole.start, earliest), whole.end)
+        whole = TimeRange(max(whole.start, earliest), whole.end)
     tool.execution, tool.may_include_wait = whole, bool(whole and whole.length >= SHORTEST_WAIT)
 
 
-def _interval_of(part: StoredRecord | None) -> Interval | None:
+def _interval_of(part: StoredRecord | None) -> TimeRange | None:
     return part.interval if part else None
 
 
@@ -174,7 +174,7 @@ def share_out_wait(tools: Sequence[ToolCall], wait: int) -> int:
         given = min(wait, together)
         for tool, whole in wholes.items():
             answered = whole.start + whole.length * given // together
-            tool.wait, tool.execution = Interval(whole.start, answered), Interval(answered, whole.end)
+            tool.wait, tool.execution = TimeRange(whole.start, answered), TimeRange(answered, whole.end)
             tool.may_include_wait = False
         wait -= given
     if wait < SHORTEST_WAIT:

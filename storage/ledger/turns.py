@@ -15,7 +15,7 @@ from mapping.model import record
 from mapping.model.durations import MILLISECOND, SECOND
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import Interval, covered, partition, time_of
+from storage.ledger.intervals import TimeRange, covered, partition, time_of
 from storage.ledger.links import SAME_MOMENT
 from storage.ledger.tool_calls import AUTOMATIC, ToolCall, share_out_wait
 
@@ -54,7 +54,7 @@ class TurnTime(NamedTuple):
 
 class HookRun(NamedTuple):
     event: str
-    interval: Interval
+    interval: TimeRange
 
 
 def hook_runs(members: Iterable[StoredRecord]) -> list[HookRun]:
@@ -72,7 +72,7 @@ class TurnAnalysis:
     """The time and outcome of one turn. The analysis also gives the turn's wait to the tool calls that waited."""
 
     def __init__(
-        self, root: Interval | None, members: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall]
+        self, root: TimeRange | None, members: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall]
     ) -> None:
         self.root = root
         self._members = [member for member in members if not member.conflicted]
@@ -123,10 +123,10 @@ class TurnAnalysis:
         stopped = any(_was_stopped(tool) for tool in self._main_tools if tool.asked_by is last)
         return "interrupted" if stopped and self.root else None
 
-    def _measure(self, root: Interval) -> TimeSplit:
+    def _measure(self, root: TimeRange) -> TimeSplit:
         spans = self._spans
         late = [span for of_type in spans.values() for span in of_type if span.end > root.end]
-        after = covered(late, Interval(root.end, max(span.end for span in late))) if late else 0
+        after = covered(late, TimeRange(root.end, max(span.end for span in late))) if late else 0
         wait, model, tool, other = partition(
             root, spans[record.PERMISSION_WAIT], spans[record.CHAT], spans[record.EXECUTION]
         )
@@ -169,7 +169,7 @@ class TurnAnalysis:
             return "transcript" if all(call.sources == {TRANSCRIPT} for call in self._calls) else "events"
         return "transcript" if self._ends else "events"
 
-    def _estimated_interval(self) -> Interval | None:
+    def _estimated_interval(self) -> TimeRange | None:
         """Return the extent of the main thread's work. A side request or a background subagent may come much later."""
         if not self._calls and not self._tools:
             return None
@@ -180,7 +180,7 @@ class TurnAnalysis:
         intervals = [call.interval for call in calls] + [end.interval for end in self._ends]
         starts = [interval.start for interval in intervals if interval]
         starts += [member.time for member in self._members if member.record.type in _OPENINGS]
-        return Interval(min(starts + ends), max(ends))
+        return TimeRange(min(starts + ends), max(ends))
 
     def _share_out_wait(self) -> int | None:
         """Give a transcript turn's wait to its tool calls. Return the rest, or None if the wait is not known.
@@ -200,7 +200,7 @@ class TurnAnalysis:
         return bool(event and event.version and version_numbers(event.version) >= _FIRST_WITH_HOOK_EVENTS)
 
 
-def _spans_by_type(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -> defaultdict[str, list[Interval]]:
+def _spans_by_type(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -> defaultdict[str, list[TimeRange]]:
     """Every tool call has a wait span. One that the configuration or a hook decided is no wait for a person."""
     automatic = {tool.parts.get(record.PERMISSION_WAIT) for tool in tools if tool.decided_by in AUTOMATIC}
     spans = defaultdict(list)
@@ -209,7 +209,7 @@ def _spans_by_type(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -
         if item.end:
             is_wait = item.type == record.PERMISSION_WAIT
             asked_nobody = is_wait and (member in automatic or member.fields.decided_by in AUTOMATIC)
-            spans[record.OTHER if asked_nobody else item.type].append(Interval(item.time, item.end))
+            spans[record.OTHER if asked_nobody else item.type].append(TimeRange(item.time, item.end))
     return spans
 
 

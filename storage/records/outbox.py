@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from mapping.model.record import Record
+from mapping.model.record import SafeRecord
 from storage.engines.protocol import EACH_REALM, Database
 from storage.ledger.evidence import address_of
 from storage.records import reading as records
@@ -13,7 +13,7 @@ from storage.records.realms import reachable_realms
 class SpanBatch(NamedTuple):
     realm: str
     epoch: int  # the position to save once all its spans are passed on
-    spans: list[Record]
+    spans: list[SafeRecord]
 
 
 class Waiting(NamedTuple):

@@ -13,7 +13,7 @@ import msgspec
 
 from mapping.filter.names import is_name
 from mapping.model import keys
-from mapping.model.record import DEFAULT_NAMESPACE, Identity, Point, Record
+from mapping.model.record import DEFAULT_NAMESPACE, Identity, Point, SafeRecord
 from storage.hashing import hash64
 
 
@@ -40,7 +40,7 @@ _decode_body = msgspec.msgpack.Decoder(tuple[bytes, bytes, bytes, int | None, st
 decode_shape = msgspec.msgpack.Decoder(Shape).decode
 
 
-def pack(record: Record) -> Packed:
+def pack(record: SafeRecord) -> Packed:
     attributes = record.attributes
     shape_id, shape, salt, in_order = _shape(
         record.type, record.identity, record.version, record.unavailable, record.status, record.profile, *attributes
@@ -62,10 +62,10 @@ def digest_of(shape_id: int, body: bytes) -> int:
     return hash64(shape_id.to_bytes(8, signed=True) + body)
 
 
-def unpack(time: int, shape: Shape, body: bytes) -> Record:
+def unpack(time: int, shape: Shape, body: bytes) -> SafeRecord:
     trace_id, span_id, parent_span_id, duration, namespace, values = _decode_body(body)
     type, identity, version, unavailable, status, profile, keys = shape
-    return Record(
+    return SafeRecord(
         type,
         identity,
         time,

@@ -7,7 +7,7 @@ from itertools import repeat, starmap
 import msgspec
 
 from mapping.filter.checks import MAX_TIME
-from mapping.model.record import Point, Record
+from mapping.model.record import Point, SafeRecord
 from storage.delivery import FileStamp
 from storage.engines.protocol import EACH_REALM, Row, Transaction, select_by_keys
 from storage.errors import DamageError
@@ -129,7 +129,7 @@ def every_stored(tx: Transaction, realm: str, since: int = 0, until: int = MAX_T
         after = page[-1].address
 
 
-def every_record(tx: Transaction, realm: str, since: int, until: int) -> Iterator[Record]:
+def every_record(tx: Transaction, realm: str, since: int, until: int) -> Iterator[SafeRecord]:
     for stored in every_stored(tx, realm, since, until):
         has_key = stored.record.identity != "unavailable"
         yield from repeat(stored.record, 1 if has_key else stored.copies)

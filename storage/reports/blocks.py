@@ -14,7 +14,7 @@ from mapping.model.durations import HOUR, SECOND
 from storage.causes.indicators import Indicator, Indicators
 from storage.causes.threads import segments_between
 from storage.engines.protocol import EACH_REALM
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import TimeRange
 from storage.ledger.measures import AT, Vector
 from storage.reports.loops import hex_id
 from storage.reports.parameters import LimitsQuery, Selection
@@ -72,7 +72,7 @@ def blocks_of(view: ReadContext, query: LimitsQuery) -> tuple[list[Block], list[
     return [_described(view, block) for block in latest], [_described(view, block) for block in hit]
 
 
-def selection_of(interval: Interval) -> Selection:
+def selection_of(interval: TimeRange) -> Selection:
     return Selection(since=rfc3339(interval.start), until=rfc3339(min(interval.end, MAX_TIME)))
 
 
@@ -99,7 +99,7 @@ def _kinds_in(packed: str | None) -> set[LimitKind]:
 
 def _described(view: ReadContext, block: _BlockStart) -> Block:
     def sums_until(end: int) -> Vector:
-        return whole_sums(view.tx, [block.realm], selection_of(Interval(block.start, end)))
+        return whole_sums(view.tx, [block.realm], selection_of(TimeRange(block.start, end)))
 
     def cost_before(refusal: _Refusal) -> int:
         return sums_until(refusal.time)[AT["cost"]]

@@ -14,7 +14,7 @@ from storage.causes.cutting import QUARTER_HOUR, fixed_costs_of, main_thread
 from storage.causes.threads import SEGMENT_COLUMNS, ResultCosts, SegmentRow, by_position, first_starts, segments_with
 from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
 from storage.ledger.calls import Call
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import TimeRange
 from storage.ledger.tool_calls import ToolCall
 from storage.reports.conditions import WhereClause
 from storage.reports.loops import hex_id
@@ -57,29 +57,31 @@ def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn)
             select = f"SELECT s.start, s.{column} FROM {table} s{joined} WHERE {where}"
             found = [(time, packed) for _, time, packed in view.tx.rows_of_each(view.realms, select, where.parameters)]
         else:
-            found = [(part.start, part.packed) for part in segment_parts(view, selection, column, Interval(start, end))]
+            found = [
+                (part.start, part.packed) for part in segment_parts(view, selection, column, TimeRange(start, end))
+            ]
         for time, packed in found:
             days[block_of(time, DAY_WIDTH)].append(packed)
     return dict(sorted(days.items()))
 
 
 def segment_parts(
-    view: ReadContext, selection: Selection, column: PackedColumn, within: Interval
+    view: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange
 ) -> Iterator[SegmentPart]:
     """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed."""
     for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
         if width:
-            rows = _segments(view, selection, f"s.thread, s.loop, s.start, s.{column}", Interval(start, end))
+            rows = _segments(view, selection, f"s.thread, s.loop, s.start, s.{column}", TimeRange(start, end))
             yield from map(SegmentPart._make, rows)
             continue
-        quarters = Interval(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
+        quarters = TimeRange(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
         for realm, *columns in _segments(view, selection, SEGMENT_COLUMNS, quarters):
             row = SegmentRow(*columns)
-            replay = row.segment().replay(row.state_before(), Interval(start, end))
+            replay = row.segment().replay(row.state_before(), TimeRange(start, end))
             yield SegmentPart(realm, row.thread, row.loop, row.start, getattr(replay, column).packed())
 
 
-def _segments(view: ReadContext, selection: Selection, columns: str, within: Interval) -> list[Row]:
+def _segments(view: ReadContext, selection: Selection, columns: str, within: TimeRange) -> list[Row]:
     where, source, start = WhereClause(), "segments s", "s.start"
     if selection.session:
         # A session's few units lead to its segments sooner than the index of times does.

@@ -12,7 +12,7 @@ from mapping.canonical import rfc3339
 from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
 from mapping.model.durations import HOUR, SECOND
 from storage.engines.protocol import EACH_REALM
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import TimeRange
 from storage.ledger.measures import AT, MEASURES, total
 from storage.reports.blocks import Block, blocks_of, selection_of
 from storage.reports.loops import Loop, loop_in_unit
@@ -102,7 +102,7 @@ def _open_windows(context: ReadContext, now: int) -> Iterator[Window]:
 
 def _window(context: ReadContext, name: str, readings: list[_Reading], now: int) -> Window:
     reported, used, start = readings[-1]
-    span = Interval(start, start + WINDOW_SECONDS[name] * SECOND)
+    span = TimeRange(start, start + WINDOW_SECONDS[name] * SECOND)
     resets = [after for before, after in pairwise(readings) if before.percent - after.percent > _RESET_FALL_PERCENT]
     # The pace is measured from the last reset, or else from the start of the window.
     base = resets[-1] if resets else _Reading(start, 0, start)
@@ -110,7 +110,7 @@ def _window(context: ReadContext, name: str, readings: list[_Reading], now: int)
     has_pace = elapsed > 0 and (elapsed / span.length >= _PACE_AFTER_SHARE_OF_TIME or grown >= _PACE_AFTER_PERCENT)
     at_reset = used + grown * (span.end - now) / elapsed if has_pace else None
     runs_out = now + round(elapsed * (100 - used) / grown) if at_reset and used < 100 < at_reset else None
-    so_far = Interval(min(span.start, now), now + 1)
+    so_far = TimeRange(min(span.start, now), now + 1)
     groups = grouped_sums(context.tx, context.realms, selection_of(so_far), ["project"])
     by_project = {project: sums for (project,), sums in groups.items()}
     whole = whole_sums(context.tx, context.realms, selection_of(so_far))
@@ -139,7 +139,7 @@ def _window(context: ReadContext, name: str, readings: list[_Reading], now: int)
     }
 
 
-def _costliest_loops(context: ReadContext, span: Interval) -> Iterator[Loop]:
+def _costliest_loops(context: ReadContext, span: TimeRange) -> Iterator[Loop]:
     """A loop's totals cover only its work within the span, since a long turn may have begun earlier."""
     realm, within = context.realms[0], "FROM facts WHERE realm = ? AND start >= ? AND start < ?"
     for unit, id in context.tx.rows(

@@ -101,7 +101,7 @@ _Item = Call | ToolCall
 class _LoopSteps:
     """The calls, tool calls and subagents of one loop, and which of them launched which."""
 
-    def __init__(self, loop: ledger_loops.Loop, tree: SpanTree) -> None:
+    def __init__(self, loop: ledger_loops.FoldedLoop, tree: SpanTree) -> None:
         self.tools = [tool for tool in loop.tools if not tool.is_lost]
         self._calls, self._tree = loop.calls, tree
         self._above: dict[SpanRef, ToolCall | None] = {
@@ -241,7 +241,7 @@ def _lasting_ids(items: list[_Item]) -> dict[_Item, str]:
     return {item: id for id, item in ids.items()}
 
 
-def _interval(interval: intervals.Interval | None) -> Interval | None:
+def _interval(interval: intervals.TimeRange | None) -> Interval | None:
     if interval is None:
         return None
     start, end = interval
@@ -265,7 +265,7 @@ class _FoundLoop(NamedTuple):
     realm: str
     unit: int
     ledger: Ledger
-    loop: ledger_loops.Loop
+    loop: ledger_loops.FoldedLoop
 
 
 class LoopDetail(Loop):
@@ -356,7 +356,7 @@ def _find(tx: Transaction, realms: Sequence[str], id: str) -> _FoundLoop:
     raise NotFoundError("there is no loop with this id")
 
 
-def _has_link(loop: ledger_loops.Loop, link: int) -> bool:
+def _has_link(loop: ledger_loops.FoldedLoop, link: int) -> bool:
     readings = (reading for member in loop.group.members for reading in (member, *member.other_readings))
     return any(link in links_of(reading).shared for reading in readings)
 

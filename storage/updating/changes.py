@@ -23,7 +23,7 @@ from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import SPAN, Address, StoredRecord, address_of
 from storage.ledger.fold import Ledger
 from storage.ledger.links import loop_id
-from storage.ledger.loops import Loop
+from storage.ledger.loops import FoldedLoop
 from storage.ledger.measures import AT, request_counts
 from storage.ledger.time_extents import extent_of
 from storage.records.reading import pack_addresses
@@ -185,7 +185,7 @@ class LedgerChange:
             tx.insert("arrivals", ("realm", "epoch", "last", "folded_at", "size", "refs"), [row])
 
 
-def _cost_and_times(loop: Loop) -> list[int]:
+def _cost_and_times(loop: FoldedLoop) -> list[int]:
     """Return the columns `cost`, `duration` and `wait`, by which loops are sorted. -1 stands for unknown."""
     measures, turn = loop.summary.measures, loop.summary.time
     cost = measures[AT["cost"]] if measures[AT["cost_reported"]] or measures[AT["cost_estimated"]] else None

@@ -19,7 +19,7 @@ from storage.engines.protocol import EACH_REALM, Database, Transaction, select_b
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
 from storage.ledger.fold import Ledger
 from storage.ledger.links import text_link
-from storage.ledger.loops import Loop
+from storage.ledger.loops import FoldedLoop
 from storage.records import reading as records
 from storage.records import tombstones
 from storage.records.tombstones import history_key, request_keys, turn_key
@@ -72,7 +72,7 @@ class _Forgotten(NamedTuple):
     def owns(self, member: StoredRecord) -> bool:
         return member.fields.session in self.sessions or bool(self.name and self.name.is_on(member))
 
-    def owns_loop(self, loop: Loop) -> bool:
+    def owns_loop(self, loop: FoldedLoop) -> bool:
         return loop.summary.session in self.sessions or bool(
             self.name and any(map(self.name.is_on, loop.group.members))
         )

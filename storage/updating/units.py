@@ -12,7 +12,7 @@ from typing import NamedTuple
 from storage.causes.cutting import PlacedSegment, cut_segments
 from storage.engines.protocol import Transaction, select_by_keys
 from storage.errors import StoreError
-from storage.ledger.evidence import Address, Evidence, StoredRecord
+from storage.ledger.evidence import Address, Deduplicated, StoredRecord
 from storage.ledger.fold import Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
 from storage.ledger.measures import AT, Fact, one_fact
@@ -76,7 +76,7 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Folde
         raise
     except Exception as error:
         log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
-        ledger = Ledger(Evidence(members), SpanTree(()))
+        ledger = Ledger(Deduplicated(members), SpanTree(()))
         ledger.evidence.counts[UNCOUNTED] = len(members)
         gap = one_fact()
         gap[AT["gap_uncounted"]] = 1

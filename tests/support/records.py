@@ -1,7 +1,7 @@
 """Records for tests that need no receiver."""
 
 from mapping.model import keys, record
-from mapping.model.record import Batch, Record
+from mapping.model.record import Batch, SafeRecord
 from storage.delivery import Delivery
 
 START = 1_700_000_000 * 10**9
@@ -11,7 +11,7 @@ def chat(number, *, output=1, session="s-1"):
     start = START + number * 10**9
     ids = {"trace_id": number.to_bytes(16), "span_id": number.to_bytes(8)}
     attributes = {keys.SESSION: session, keys.OUTPUT: output}
-    return Record(record.CHAT, "native_span", start, attributes, end=start + 10**6, status="UNSET", **ids)
+    return SafeRecord(record.CHAT, "native_span", start, attributes, end=start + 10**6, status="UNSET", **ids)
 
 
 def deliver(store, records, realm="default"):

@@ -7,7 +7,7 @@ from typing import Literal
 from mapping.model.durations import DAY
 from storage.causes.indicators import Indicator, Indicators
 from storage.ledger.counts import Amount, packed_key
-from storage.ledger.intervals import Interval
+from storage.ledger.intervals import TimeRange
 from storage.reports.causes import SegmentPart, packed_by_day, segment_parts
 from storage.reports.parameters import Selection
 from storage.reports.report import ReadContext
@@ -65,7 +65,7 @@ class Observations:
         parts: list[SegmentPart] = []
         for day in sorted(weights, key=lambda day: -weights[day]):
             if day not in self._parts_of_day:
-                within = Interval(day, day + DAY)
+                within = TimeRange(day, day + DAY)
                 self._parts_of_day[day] = list(segment_parts(self.context, self.selection, "indicators", within))
             parts += self._parts_of_day[day]
             if len(parts) >= _SEGMENTS_FOR_A_FINDING:

@@ -45,7 +45,7 @@ from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.lenient_json import try_decode
 from mapping.model import keys
 from mapping.model.durations import MILLISECOND
-from mapping.model.record import Batch, Record
+from mapping.model.record import Batch, SafeRecord
 
 # A line's parent and a result's tool use are nearly always a few lines back, so the memory of a file is bounded.
 _LINES_REMEMBERED = 256
@@ -426,7 +426,7 @@ class TranscriptMapper:
         add_derived(rule.type, present, values, unavailable)
         values[keys.RECORD_ID] = native_id
         absent = explain_absences(rule, values, unavailable, version)
-        self.batch.records.append(Record(rule.type, "history_record", time, values, version, absent))
+        self.batch.records.append(SafeRecord(rule.type, "history_record", time, values, version, absent))
 
 
 def _query_source(line: Line, lineage: Lineage, agent_type: object) -> str | None:
