@@ -119,6 +119,7 @@ class WatchedPools:
                 configure=self._note_connection,
                 min_size=0,
                 max_size=size,
+                num_workers=1,
                 timeout=_BUSY_SECONDS,
                 reconnect_timeout=0,  # the next caller tries again, with no back-off
                 open=True,
