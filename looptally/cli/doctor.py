@@ -17,7 +17,7 @@ from looptally.cli.terminal.screen import Styled, TextLine, paragraph
 from looptally.config import claude_folder, store_location
 from looptally.display.text import one_line
 from looptally.readers.auto_import import FOLDERS_KEY
-from looptally.reports.health import Health, problem
+from looptally.reports.diagnoses import Health, problem
 from looptally.reports.status import explain_damage
 from looptally.urls import parse_url
 from mapping.model.errors import UserError

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from looptally.display.text import counted
-from looptally.reports.diagnoses import REFUSALS
-from looptally.reports.health import Diagnosis
+from looptally.reports.diagnoses import REFUSALS, Diagnosis
 from looptally.reports.status import Status
 
 

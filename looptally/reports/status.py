@@ -6,8 +6,7 @@ from functools import cache
 
 from typing_extensions import TypedDict
 
-from looptally.reports.diagnoses import TELEMETRY, losses, missing_signals
-from looptally.reports.health import Diagnosis, current_first
+from looptally.reports.diagnoses import TELEMETRY, Diagnosis, current_first, losses, missing_signals
 from mapping.canonical import rfc3339
 from mapping.filter.checks import OTHER, version_numbers
 from storage.ledger.measures import HISTORY_ONLY, LIVE_ONLY, REQUESTS

@@ -11,7 +11,7 @@ from looptally import config
 from looptally.claude_code.doctor.routes import ask_status
 from looptally.config import HTTP_PORT, local_address
 from looptally.display.text import safe_location
-from looptally.reports.health import Health, ok, problem, warning
+from looptally.reports.diagnoses import Health, ok, problem, warning
 from looptally.reports.status import own_version
 from looptally.setup.services import local_service
 

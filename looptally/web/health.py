@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from starlette.requests import Request
 
 from looptally.readers.reader import Reader
-from looptally.reports.health import Diagnosis, Health, current_first, is_recent, problem
+from looptally.reports.diagnoses import Diagnosis, Health, current_first, is_recent, problem
 from looptally.reports.status import STATUS, Status
 from looptally.web.state import state_of
 from storage.errors import StoreError

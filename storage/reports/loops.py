@@ -16,10 +16,10 @@ from storage.ledger.measures import AT, OUTCOMES
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
 from storage.reports.conditions import WhereClause, any_row
-from storage.reports.lost_events import Loss, losses, with_lost_events
 from storage.reports.parameters import LoopsQuery, ParameterError, Selection
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
+from storage.reports.usage import Loss, losses, with_lost_events
 
 State = Literal["running", "ended", "unknown"]
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}

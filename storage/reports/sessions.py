@@ -14,11 +14,10 @@ from storage.ledger.measures import total
 from storage.reports import cursors
 from storage.reports.conditions import WhereClause, any_row
 from storage.reports.counters import counter_growth
-from storage.reports.lost_events import with_lost_events
 from storage.reports.parameters import MAX_LIMIT, SessionsQuery
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Figures, figures_of
-from storage.reports.usage import grouped_rows, grouped_sums
+from storage.reports.usage import grouped_rows, grouped_sums, with_lost_events
 from storage.updating.rollups import SESSION_WIDTHS, cover
 
 

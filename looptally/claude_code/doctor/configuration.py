@@ -20,7 +20,7 @@ from looptally.claude_code.settings import (
     wants_code_mode,
 )
 from looptally.claude_code.variables import REDIRECTS, TELEMETRY, TRACES_BETA, is_on, same_endpoint, shown
-from looptally.reports.health import Health, problem, warning
+from looptally.reports.diagnoses import Health, problem, warning
 from looptally.urls import is_loopback, parse_url
 
 _CONNECT = "Run `looptally setup`, or for another machine's receiver `looptally connect --endpoint URL`."

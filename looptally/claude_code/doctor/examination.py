@@ -22,7 +22,7 @@ from looptally.claude_code.doctor.routes import (
 )
 from looptally.claude_code.settings import Configuration
 from looptally.display import wording
-from looptally.reports.health import Health, ok, problem, warning
+from looptally.reports.diagnoses import Health, ok, problem, warning
 from looptally.reports.status import Damage
 from looptally.urls import is_loopback
 from receiver.peers import is_another_users_port
