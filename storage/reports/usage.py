@@ -1,4 +1,7 @@
-"""Totals over a range, whole and in groups, from the widest rollups that fit, and the labels to group by."""
+"""Totals over a range, whole and in groups, from the widest rollups that fit.
+
+Totals are marked where events were lost: in a hole in a session's event numbers, or in an outage of the server.
+"""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
