@@ -18,6 +18,7 @@ from looptally.cli.source import import_what_is_new, open_store, set_prices, tel
 from looptally.cli.terminal.progress import finish_rebuild
 from looptally.display import figures
 from looptally.display.text import complain, counted, one_line
+from looptally.display.totals import cost
 from looptally.readers.reader import LocalReader
 from looptally.readers.warnings import damage_warnings
 from looptally.reports import registry as reports
@@ -82,13 +83,13 @@ def rebuild(db: str | None, prices: PriceList | None) -> None:
     with open_store(db) as store:
         _set_damage_aside(store)
         finish_rebuild(store)
-        before = figures.cost(LocalReader(store).ask(reports.USAGE, UsageQuery())["totals"])
+        before = cost(LocalReader(store).ask(reports.USAGE, UsageQuery())["totals"])
         store.start_rebuild(prices)
         set_prices(store, prices, Keep())
         finish_rebuild(store, announce=False)
         usage = LocalReader(store).ask(reports.USAGE, UsageQuery())
         work = f"{counted(usage['loops'], 'loop')}, {counted(usage['totals']['requests'], 'request')}"
-        after = figures.cost(usage["totals"])
+        after = cost(usage["totals"])
         print(f"Rebuilt the ledger: {work}, cost {after} ({'as' if after == before else before} before).")
         tell_unpriced(store, store.realms())
 

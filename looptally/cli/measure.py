@@ -52,9 +52,9 @@ def measure(
       looptally measure --summary cost.json -- python agent.py
     """
     # Loaded late, since the list of commands would wait for the receiver.
-    from looptally.cli.terminal.reports.measured import summary_lines
-    from looptally.measuring.files import write_summary
+    from looptally.cli.terminal.output import lines_of
     from looptally.measuring.measurement import copy_or_set_aside, run_command, run_unmeasured, summary_of
+    from looptally.measuring.wording import summary_sections, write_summary
 
     kept = kept_names(keep, label, person_key_file, needs_key=True)
     configure_logs(as_json=False)
@@ -72,7 +72,7 @@ def measure(
                 with _only_a_warning(f"{summary_file} was not written"):
                     write_summary(summary, summary_file)
             with redirect_stdout(sys.stderr):
-                screen.write(summary_lines(summary))
+                screen.write([screen.BLANK, *lines_of(summary_sections(summary))])
         if db:
             with _only_a_warning("the records are lost"):
                 copy_or_set_aside(run.start, store, db)

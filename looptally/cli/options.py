@@ -10,7 +10,7 @@ import click
 from tzlocal import get_localzone_name
 
 from looptally.cli.command import Decorator, flag, option, several
-from looptally.cli.terminal.reports.parts import narrowings, scope
+from looptally.display.names import narrowings, scope
 from looptally.display.text import complain
 from mapping.model.errors import UserError
 from storage.prices.lists import read_price_file

@@ -1,11 +1,13 @@
 """The commands that ask for a report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
+from looptally.claude_code.catalog.sessions import read_titles
 from looptally.cli.command import Decorator, command, flag, option, several, switch
 from looptally.cli.options import (
     CLAUDE_DIR,
@@ -18,22 +20,29 @@ from looptally.cli.options import (
     zone_of,
 )
 from looptally.cli.source import Source, source_options
-from looptally.cli.terminal.output import emit
-from looptally.cli.terminal.reports.activity import ActivityReport
-from looptally.cli.terminal.reports.limits import LimitsReport
-from looptally.cli.terminal.reports.loop import LoopReport
-from looptally.cli.terminal.reports.loops import LoopsReport
-from looptally.cli.terminal.reports.status import StatusReport
-from looptally.cli.terminal.reports.tail import follow
-from looptally.cli.terminal.reports.tools import ToolsReport
-from looptally.cli.terminal.reports.usage import UsageReport
-from looptally.cli.terminal.reports.why import WhyReport
+from looptally.cli.terminal import screen
+from looptally.cli.terminal.output import emit, lines_of
+from looptally.cli.terminal.screen import TextLine
+from looptally.cli.terminal.steps import step_lines
+from looptally.cli.terminal.tail import follow
 from looptally.config import claude_folder
+from looptally.display.causes import causes_csv, why_sections
+from looptally.display.clock import Clock
+from looptally.display.limits import limits_csv, limits_sections
+from looptally.display.loops import LOOP_FIELDS, loop_sections, loops_sections, steps_csv
+from looptally.display.outline import rows_of
+from looptally.display.sections import Table
+from looptally.display.status import status_csv, status_sections
 from looptally.display.text import complain
+from looptally.display.tools import tool_rows, tools_csv, tools_sections
+from looptally.display.totals import unpriced
+from looptally.display.usage import Groups, activity_csv, activity_sections, usage_csv, usage_sections
+from looptally.display.wording import is_idle
 from looptally.readers.last_turn import Asker, last_turn
-from looptally.readers.reader import whole_loop
+from looptally.readers.reader import Reader, many_loops, whole_loop
 from looptally.reports import registry as reports
 from mapping.model.errors import UserError
+from storage.reports.loops import Loop
 from storage.reports.parameters import (
     ACTIVITY_GROUPINGS,
     GROUPINGS,
@@ -50,12 +59,13 @@ from storage.reports.parameters import (
 )
 from storage.reports.time_ranges import RECENT
 
+_FINDINGS_ON_A_SCREEN = 3
 _GROUPS_IN_A_TABLE = 31  # a month of days
-_GROUPS_HELP = f"List the N dearest groups, or the latest. Default: {_GROUPS_IN_A_TABLE} in a table, else all."
+_GROUPS_HELP = f"List the N costliest groups, or the latest. Default: {_GROUPS_IN_A_TABLE} in a table, else all."
 
 
 def _filters(query: type[Query]) -> Decorator:
-    """One for each filter of the API. Their variables have a prefix, so that none for `serve` narrows a report."""
+    """An option for each filter of the API. A prefix keeps the variables of `serve` from narrowing a report."""
     filters = []
     for name, parameter in query.parameters().items():
         spelling, help = name.replace("_", "-"), f"{parameter.metadata['help']}."
@@ -101,8 +111,22 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
     """
     with source.reader() as reader:
         query = source.selection(UsageQuery, reader, **given)
-        limit = limit or (_GROUPS_IN_A_TABLE if output == "table" else None)
-        emit(UsageReport(reader, query, limit, claude_folder(claude_dir)), output)
+        answer = reader.ask(reports.USAGE, query)
+        groups = Groups(query, answer["groups"], limit or (_GROUPS_IN_A_TABLE if output == "table" else None))
+
+        def lines() -> list[TextLine]:
+            sessions = {id: () for group in groups.shown if (id := group["key"].get("session"))}
+            texts = read_titles(claude_folder(claude_dir), sessions) if sessions else {}
+            groups.session_names = {id: f"{id[:8]} {text.title}" for id, text in texts.items() if text.title}
+            without_price = _unpriced_requests(reader, query) if "unpriced" in answer["totals"]["gaps"] else {}
+            return lines_of([*usage_sections(answer, query, groups), *unpriced(without_price)])
+
+        emit(output, {**answer, "groups": groups.shown}, usage_csv(groups.shown, query), lines)
+
+
+def _unpriced_requests(reader: Reader, query: UsageQuery) -> dict[str | None, int]:
+    groups = reader.ask(reports.USAGE, replace(query, group_by=["model"]))["groups"]
+    return {group["key"]["model"]: group["totals"]["gaps"].get("unpriced", 0) for group in groups}
 
 
 @command(
@@ -125,8 +149,22 @@ def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
     """
     with source.reader() as reader:
         query = source.selection(LoopsQuery, reader, **given)
-        is_table = output == "table"
-        emit(LoopsReport(reader, query, limit or (TABLE_LIMIT if is_table else None), is_table=is_table), output)
+        hides_idle, hidden = output == "table" and not query.kind and query.worked is None, []
+
+        def is_listed(loop: Loop) -> bool:
+            if hides_idle and is_idle(loop):
+                hidden.append(loop)
+                return False
+            return True
+
+        answer = many_loops(reader, query, limit or (TABLE_LIMIT if output == "table" else None), is_listed)
+    listed, has_more = answer["items"], bool(answer["next_cursor"])
+    emit(
+        output,
+        answer,
+        Table(LOOP_FIELDS, listed),
+        lambda: lines_of(loops_sections(listed, query, has_more=has_more, idle=len(hidden))),
+    )
 
 
 @command(
@@ -157,7 +195,13 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
             loop = whole_loop(reader, loop_id.lower(), query.realm)
         except NotFoundError:
             raise UserError("there is no loop with this id; `looptally loops` lists them") from None
-    emit(LoopReport(loop, zone, whole=whole), output)
+    rows = rows_of(loop)
+    emit(
+        output,
+        loop,
+        steps_csv(rows),
+        lambda: lines_of(loop_sections(loop, Clock(zone))) + step_lines(loop, rows, whole=whole),
+    )
 
 
 @command(period(), source_options, _filters(Selection), OUTPUT)
@@ -169,7 +213,11 @@ def tools(source: Source, output: str, **given: Any) -> None:
       looptally tools --mcp github --format csv
     """
     with source.reader() as reader:
-        emit(ToolsReport(reader, source.selection(ToolsQuery, reader, **given)), output)
+        query = source.selection(ToolsQuery, reader, **given)
+        # Tool names come from a closed list, so one page holds them all.
+        answer = reader.ask(reports.TOOLS, query)
+    listed = answer["items"]
+    emit(output, answer, tools_csv(listed), lambda: lines_of(tools_sections(listed, tool_rows(listed), query)))
 
 
 @command(source_options, ZONE, OUTPUT)
@@ -182,7 +230,10 @@ def status(source: Source, tz: str | None, output: str) -> None:
     """
     zone, query = zone_of(tz), source.query(Query)
     with source.reader() as reader:
-        emit(StatusReport(reader.ask(reports.STATUS, query), zone, reader.location), output)
+        answer = reader.ask(reports.STATUS, query)
+        emit(
+            output, answer, status_csv(answer), lambda: lines_of(status_sections(answer, Clock(zone), reader.location))
+        )
 
 
 @command(
@@ -223,7 +274,17 @@ def why(source: Source, whole: bool, output: str, **given: Any) -> None:
             # Only a table says which range it covers, so only there may it widen.
             if output != "table" or reader.ask(reports.USAGE, recent)["totals"]["requests"]:
                 given["since"] = RECENT
-        emit(WhyReport(reader, source.selection(Selection, reader, **given), whole=whole), output)
+        query = source.selection(Selection, reader, **given)
+        causes, findings = reader.ask(reports.CAUSES, query), reader.ask(reports.ADVICE, query)["findings"]
+
+    def lines() -> list[TextLine]:
+        """List as many findings as fit the screen, and at least one."""
+        for listed in [None] if whole else range(_FINDINGS_ON_A_SCREEN, 0, -1):
+            if len(drawn := lines_of(why_sections(causes, findings, query, listed))) <= screen.height():
+                break
+        return drawn
+
+    emit(output, {**causes, "findings": findings}, causes_csv(causes["causes"]), lines)
 
 
 @command(
@@ -243,7 +304,9 @@ def activity(source: Source, output: str, **given: Any) -> None:
     """
     query = source.query(ActivityQuery, **given)
     with source.reader() as reader:
-        emit(ActivityReport(reader, query), output)
+        answer = reader.ask(reports.ACTIVITY, query)
+    groups = Groups(query, answer["groups"])
+    emit(output, answer, activity_csv(answer, query), lambda: lines_of(activity_sections(answer, query, groups)))
 
 
 @command(
@@ -263,7 +326,9 @@ def limits(source: Source, output: str, **given: Any) -> None:
     """
     query = source.query(LimitsQuery, **given)
     with source.reader() as reader:
-        emit(LimitsReport(reader, query), output)
+        answer = reader.ask(reports.LIMITS, query)
+    sections = limits_sections(answer, query, lambda loop: loop["id"], with_blocks=bool(query.since))
+    emit(output, answer, limits_csv(answer), lambda: lines_of(sections))
 
 
 @command(source_options, ZONE)
@@ -273,7 +338,7 @@ def mcp(source: Source, tz: str | None) -> None:
     Examples:
       claude mcp add --scope user looptally -- looptally mcp
     """
-    # The SDK takes a second to load, which --help should not.
+    # The SDK takes a second to load, and --help should not wait for that.
     from looptally.mcp_server.server import Toolbox, serve
 
     # The store is opened for each question, so it may be made, upgraded or replaced while the client runs.

@@ -12,8 +12,9 @@ from looptally.claude_code.launch import become_client, find_client
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
 from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of
-from looptally.cli.terminal.reports import catalog as views
+from looptally.cli.terminal.catalog import print_sessions, session_item
 from looptally.config import claude_folder, store_location
+from looptally.display.clock import Clock
 from looptally.display.text import complain, one_line, warn
 from looptally.readers.auto_import import catch_up
 from looptally.readers.reader import LocalReader
@@ -45,11 +46,8 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
         totals = {}
         warn(f"no totals: {error}")
     running = running_sessions(folder)
-    rows = [views.ListedSession(session, session.id in running, totals.get(session.id)) for session in listing.sessions]
-    if output != "table":
-        sys.stdout.write(views.as_json(rows) if output == "json" else views.as_csv(rows))
-    elif rows:
-        views.print_table(rows, zone_of(tz))
+    rows = [session_item(each, totals.get(each.id), is_running=each.id in running) for each in listing.sessions]
+    print_sessions(rows, output, Clock(zone_of(tz)))
 
     for session_id in listing.unreadable:
         warn(f"the transcript of session {session_id} cannot be read")

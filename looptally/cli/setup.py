@@ -10,8 +10,8 @@ from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
 from looptally.cli.source import store_for_import
 from looptally.cli.terminal.progress import progress_bar
-from looptally.cli.terminal.reports.welcome import welcome
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, write
+from looptally.cli.terminal.welcome import welcome
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.display import figures
 from looptally.display.text import counted, one_line, safe_location, warn

@@ -1,1 +1,1 @@
-"""Words and figures that the terminal and the pages share."""
+"""Presentation: each report is laid out here once, as sections that the terminal, the pages and files draw."""

@@ -1,19 +1,38 @@
-"""Causes and findings as people read them, in the terminal and on the pages."""
+"""The layout of `why`: the bill by cause, and the findings that say what to change."""
 
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Final, NamedTuple
 
-from looptally.display.figures import compact, dollars, duration
+from looptally.display.figures import compact, dollars, duration, percent
+from looptally.display.names import nothing_found, scope
+from looptally.display.sections import (
+    Bar,
+    Column,
+    Figure,
+    Item,
+    Items,
+    Note,
+    PageLink,
+    Part,
+    Section,
+    Table,
+    Text,
+    field,
+    hint,
+)
+from looptally.display.text import counted
+from looptally.display.totals import cost
 from looptally.reports.advice.report import Finding
-from storage.reports.causes import Cause, CausePart
+from storage.reports.causes import Cause, CausePart, Causes
 from storage.reports.loop_detail import CostlyResult
+from storage.reports.parameters import Selection
 
 
 class CauseWords(NamedTuple):
     name: str
     meaning: str
-    paid_for: str  # it follows an amount
+    paid_for: str  # the words after an amount
 
 
 CAUSES: Final = {
@@ -53,8 +72,8 @@ FINDING_TITLES: Final = {
     "slow_hook": "Slow hooks",
     "retries": "Retries",
 }
-ROUGH_NOTE: Final = "* is rough: older transcripts lack the full output of a response."
-OVERLAP_NOTE: Final = "Findings overlap, so do not add them up."
+_ROUGH_NOTE = "* is rough: older transcripts lack the full output of a response."
+_OVERLAP_NOTE = "Findings overlap, so do not add them up."
 NOTHING_TO_CHANGE: Final = "Nothing to change: no pattern here is large enough to act on."
 _PART_NAMES = {
     "main": "main thread",
@@ -65,35 +84,59 @@ _PART_NAMES = {
 }
 
 
-class CauseRow(NamedTuple):
-    key: str
-    name: str
-    usd: str
-    share: float
-    detail: str
+def causes_csv(causes: Sequence[Cause]) -> Table:
+    """A cause has a row for each of its parts, or else one row."""
+    rows: list[object] = []
+    for cause in causes:
+        rows += [{"cause": cause["cause"], **part} for part in cause["parts"]] or [cause]
+    return Table([field("cause"), field("part", "key"), field("usd"), field("requests")], rows)
 
 
-def cause_rows(causes: Sequence[Cause], most_parts: int = 3) -> list[CauseRow]:
-    whole = sum(Decimal(cause["usd"]) for cause in causes)
-    return [
-        CauseRow(
-            cause["cause"],
-            CAUSES[cause["cause"]].name + "*" * cause["rough"],
-            dollars(cause["usd"]),
-            float(Decimal(cause["usd"]) / whole) if whole else 0,
-            _detail(cause, most_parts),
+def why_sections(why: Causes, findings: Sequence[Finding], query: Selection, listed: int | None) -> list[Section]:
+    if not why["totals"]["requests"]:
+        return [nothing_found("requests", query)]
+    if why["totals"]["cost"]["usd"] is None:
+        opening = Section(
+            "", [Note("No price is known for these requests; `looptally usage` says how to give one.", "")]
         )
-        for cause in causes
+    else:
+        opening = Section(f"Why it cost {cost(why['totals'])}", cause_table(why["causes"]), "causes", scope(query))
+    parts = finding_list(findings[:listed])
+    if len(findings[:listed]) > 1:
+        parts.append(Note(_OVERLAP_NOTE))
+    if listed and findings[listed:]:
+        parts.append(hint(f"--all shows {counted(len(findings) - listed, 'smaller finding')}."))
+    return [opening, Section("What to change", parts, "findings")]
+
+
+def cause_table(causes: Sequence[Cause], *, with_details: bool = True) -> list[Part]:
+    """The table of causes, the largest first, and the note on its marks."""
+    if not causes:
+        return []
+    whole, most = sum(float(cause["usd"]) for cause in causes) or 1, float(causes[0]["usd"]) or 1
+    columns = [
+        Column("Cause", lambda cause: Text(cause_name(cause), f"cause-{cause['cause']}"), kind="text"),
+        Column("Cost", lambda cause: Figure(cause["usd"], dollars), is_main=True),
+        Column("Share", lambda cause: Figure(float(cause["usd"]) / whole, percent, tone="soft")),
+        Column("", lambda cause: Bar({f"cause-{cause['cause']}": float(cause["usd"]) / most}), 2, "bar"),
     ]
+    if with_details:
+        columns.append(Column("", lambda cause: Text(_detail(cause, 3), "soft", short=_detail(cause, 1)), 1, "text"))
+    table = Table(columns, causes, has_headings=False)
+    return [table, Note(_ROUGH_NOTE)] if any(cause["rough"] for cause in causes) else [table]
+
+
+def cause_name(cause: Cause) -> str:
+    return CAUSES[cause["cause"]].name + ("*" if cause["rough"] else "")
 
 
 def _detail(cause: Cause, most_parts: int) -> str:
     parts = cause["parts"]
-    # "1 more" would be no shorter than "subagents".
-    most_parts += cause["cause"] == "start"
+    if cause["cause"] == "start":
+        most_parts += 1  # "1 more" would be no shorter than "subagents"
     named = [f"{_part_name(cause, part)} {dollars(part['usd'])}" for part in parts[:most_parts]]
     if rest := parts[most_parts:]:
-        named.append(f"{len(rest)} more {dollars(str(sum(Decimal(part['usd']) for part in rest)))}")
+        named.append(f"{len(rest)} more {dollars(sum(Decimal(part['usd']) for part in rest))}")
     return ", ".join(named) or CAUSES[cause["cause"]].meaning
 
 
@@ -103,16 +146,27 @@ def _part_name(cause: Cause, part: CausePart) -> str:
     return _PART_NAMES.get(part["key"], part["key"])
 
 
-def finding_amount(finding: Finding) -> str:
+def finding_list(findings: Sequence[Finding]) -> list[Part]:
+    return [Items(list(map(_finding, findings))) if findings else Note(NOTHING_TO_CHANGE)]
+
+
+def _finding(finding: Finding) -> Item:
+    loops = finding["loops"]
+    return Item(
+        FINDING_TITLES[finding["kind"]],
+        [Note(finding["summary"], ""), Note(f"→ {finding['action']}", "good")],
+        aside=_amount(finding),
+        command=f"looptally show {loops[0][:8]}" if loops else "",
+        links=[Text(f"Loop {id[:8]}", link=PageLink("loops", id)) for id in loops],
+    )
+
+
+def _amount(finding: Finding) -> str:
     if finding["saving_usd"] is not None:
         return f"would save {dollars(finding['saving_usd'])}"
     if finding["usd"] is not None:
         return f"cost {dollars(finding['usd'])}"
     return f"took {duration(finding['ms'])}" if finding["ms"] is not None else ""
-
-
-def finding_heading(finding: Finding) -> str:
-    return ": ".join(filter(None, (FINDING_TITLES[finding["kind"]], finding_amount(finding))))
 
 
 def costly_result(result: CostlyResult) -> str:

@@ -1,13 +1,32 @@
-"""The words for a plan's limits, in the terminal and on the overview."""
+"""The layout of `limits`: a plan's windows, five-hour blocks of spend, and the moments when a limit was hit."""
 
-from datetime import datetime, timedelta
-from typing import Final
-from zoneinfo import ZoneInfo
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
 
-from looptally.display.figures import cost
+from looptally.display.clock import Clock
+from looptally.display.figures import DASH, percent
+from looptally.display.names import nothing_found, scope
+from looptally.display.sections import (
+    Bar,
+    Column,
+    Facts,
+    Figure,
+    Note,
+    PageLink,
+    Part,
+    Section,
+    Table,
+    Text,
+    field,
+    hint,
+)
 from looptally.display.text import counted
-from storage.reports.blocks import Block, LimitHit
-from storage.reports.limits import ProjectShare, Window
+from looptally.display.totals import COST, REQUESTS, SPEND_FIELDS, cost, cost_bars, legend
+from storage.reports.blocks import Block
+from storage.reports.limits import Limits, Window
+from storage.reports.loops import Loop
+from storage.reports.parameters import LimitsQuery, selection_of
 
 _NAMES = {
     "five_hour": "Five-hour limit",
@@ -18,85 +37,126 @@ _NAMES = {
     "plan": "Plan's limit",
     "unknown": "Unnamed limit",
 }
+_NO_PERCENTAGE = (
+    "No percentage is known: Claude Code gives it only on a subscription, and only to `looptally statusline`."
+)
+_BLOCKS_NOTE = "A block opens on the hour of its first request, so it only approximates your plan's window."
+_ACCOUNT_NOTE = "A percentage is for your whole account. The costs are of the sessions that looptally has seen."
+_HITS_NOTE = "A passing throttle is no hit. An unnamed limit may be one, since only a transcript tells them apart."
+_FIELDS = (
+    *map(field, ("kind", "realm", "start_time", "end_time")),
+    REQUESTS,
+    *SPEND_FIELDS,
+    *map(field, ("used_percent", "runs_out_time")),
+    field("limit_hit_time", "limit_hit", "time"),
+)
 
 
-class LimitWords:
-    NO_PERCENTAGE: Final = (
-        "No percentage is known: Claude Code gives it only on a subscription, and only to `looptally statusline`."
-    )
-    BLOCKS_NOTE: Final = "A block opens on the hour of its first request, so it only approximates your plan's window."
-    ACCOUNT_NOTE: Final = (
-        "A percentage is for your whole account. The costs are of the sessions that looptally has seen."
-    )
-    HITS_NOTE: Final = (
-        "A passing throttle is no hit. An unnamed limit may be one, since only a transcript tells them apart."
-    )
+def limits_csv(limits: Limits) -> Table:
+    windows = [{**each, "kind": each["name"], "end_time": each["reset_time"]} for each in limits["windows"]]
+    return Table(_FIELDS, [*windows, *({**each, "kind": "block"} for each in limits["blocks"])])
 
-    def __init__(self, zone: ZoneInfo) -> None:
-        self._zone, self._now = zone, datetime.now(zone)
 
-    def name(self, window: Window) -> str:
-        return _NAMES[window["name"]]
+def limits_sections(
+    limits: Limits, query: LimitsQuery, name_loop: Callable[[Loop], str], *, with_blocks: bool
+) -> list[Section]:
+    """Where no window is known, the blocks are shown in any case."""
+    windows, blocks, hit_blocks = limits["windows"], limits["blocks"], limits["limit_hits"]
+    if not windows and not blocks:
+        return [nothing_found("requests", selection_of(query)), Section("", [Note(_NO_PERCENTAGE)])]
+    items: list[Window | Block] = [*windows, *blocks, *hit_blocks]
+    clock, has_realms = Clock(query.zone), len({item["realm"] for item in items}) > 1
+    realms = [Column("Realm", lambda row: row["realm"], kind="name")] if has_realms else []
+    sections = [_window(window, clock, name_loop, names_realm=has_realms) for window in windows]
+    shown = [window["totals"] for window in windows]
+    if blocks and (with_blocks or not windows):
+        notes = [_BLOCKS_NOTE] if windows else [_BLOCKS_NOTE, _NO_PERCENTAGE]
+        parts: list[Part] = [_blocks(blocks, clock, realms), Note(" ".join(notes))]
+        sections.append(Section("Latest five-hour blocks", parts, "limit-blocks", scope(selection_of(query))))
+        shown += [block["totals"] for block in blocks]
+    if hits := [{**hit, "realm": block["realm"]} for block in hit_blocks for hit in block["hits"]]:
+        sections.append(Section("Latest limit hits", [_hits(hits, clock, realms), Note(_HITS_NOTE)], "limit-hits"))
+    closing = [hint(_ACCOUNT_NOTE)] if windows else [] if hits else [hint("No request hit a limit.")]
+    return [*sections, Section("", [*closing, *legend(shown)])]
 
-    def facts(self, window: Window) -> dict[str, str]:
-        requests = window["totals"]["requests"]
-        spent = f"{cost(window['totals'])} in {counted(requests, 'request')}" if requests else "No request was seen"
-        return {
-            "Resets": self._reset(window),
-            "Pace": self._pace(window),
-            "As of": self.moment(window["reported_time"]),
-            "Cost": f"{spent} since {self.moment(window['start_time'])}",
-        }
 
-    def used(self, window: Window) -> str:
-        """Rounded down, so that only a limit that is reached reads 100%."""
-        return f"{int(window['used_percent'])}%"
+def _window(window: Window, clock: Clock, name_loop: Callable[[Loop], str], *, names_realm: bool) -> Section:
+    used, requests = window["used_percent"], window["totals"]["requests"]
+    spent = f"{cost(window['totals'])} in {counted(requests, 'request')}" if requests else "No request was seen"
+    left = clock.local(window["reset_time"]) - clock.now
+    facts = [
+        ("Resets", clock.minute(window["reset_time"]) + (f", in {_length(left)}" if left > timedelta() else "")),
+        ("Pace", _pace(window, clock)),
+        ("As of", clock.minute(window["reported_time"])),
+        ("Cost", f"{spent} since {clock.in_sentence(window['start_time'])}"),
+    ]
+    is_tight = used >= 100 or window["runs_out_time"] is not None
+    parts: list[Part] = [Bar({"failed" if is_tight else "tool": min(used / 100, 1)}), Facts(facts)]
+    if any(each["project"] for each in window["projects"]):
+        project = Column("Project", lambda row: row["project"] or "(no name kept)", kind="name")
+        parts.append(
+            Table([project, COST, Column("Share", lambda row: Figure(row["share"], percent))], window["projects"])
+        )
+    if window["loops"]:
+        columns = [
+            Column(
+                "Costliest turns", lambda loop: Text(name_loop(loop), link=PageLink("loops", loop["id"])), 0, "text"
+            ),
+            Column("Started", lambda loop: clock.minute(loop["first_seen"]), 1, "text"),
+            Column("Project", lambda loop: loop["names"].get("project", ""), 2, "name"),
+            REQUESTS,
+            COST,
+        ]
+        parts.append(Table(columns, window["loops"]))
+    name = f"{_NAMES[window['name']]} of {window['realm']}" if names_realm else _NAMES[window["name"]]
+    # Rounded down, so that only a limit that is reached reads 100%.
+    return Section(f"{name}: {int(used)}% used", parts, f"limit-{window['name']}")
 
-    def is_tight(self, window: Window) -> bool:
-        return window["used_percent"] >= 100 or window["runs_out_time"] is not None
 
-    def _reset(self, window: Window) -> str:
-        left = datetime.fromisoformat(window["reset_time"]) - self._now
-        return self.moment(window["reset_time"]) + (f", in {_length(left)}" if left > timedelta() else "")
+def _pace(window: Window, clock: Clock) -> str:
+    hourly, at_reset = window["percent_an_hour"], window["percent_at_reset"]
+    if window["used_percent"] >= 100:
+        return "The limit is reached."
+    if hourly is None or at_reset is None:
+        return "It is too early in the window to tell."
+    rate = f"{hourly:.0f}% an hour" if window["name"] == "five_hour" else f"{hourly * 24:.0f}% a day"
+    if not (runs_out := window["runs_out_time"]):
+        return f"{rate}. At this pace it lasts, and ends at {at_reset:.0f}%."
+    early = clock.local(window["reset_time"]) - clock.local(runs_out)
+    return f"{rate}. At this pace it runs out {clock.in_sentence(runs_out)}, {_length(early)} before the reset."
 
-    def _pace(self, window: Window) -> str:
-        hourly, at_reset = window["percent_an_hour"], window["percent_at_reset"]
-        if window["used_percent"] >= 100:
-            return "The limit is reached."
-        if hourly is None or at_reset is None:
-            return "It is too early in the window to tell."
-        rate = f"{hourly:.0f}% an hour" if window["name"] == "five_hour" else f"{hourly * 24:.0f}% a day"
-        if not (runs_out := window["runs_out_time"]):
-            return f"{rate}. At this pace it lasts, and ends at {at_reset:.0f}%."
-        early = datetime.fromisoformat(window["reset_time"]) - datetime.fromisoformat(runs_out)
-        return f"{rate}. At this pace it runs out {self.moment(runs_out)}, {_length(early)} before the reset."
 
-    def project(self, share: ProjectShare) -> str:
-        return share["project"] or "(no name kept)"
+def _blocks(blocks: Sequence[Block], clock: Clock, realms: Sequence[Column]) -> Table:
+    def name(block: Block) -> Text:
+        start, end = block["start_time"], block["end_time"]
+        link = PageLink("loops", filters={"since": start, "until": end, "sort": "cost", "by_step": "true"})
+        return Text(f"{clock.minute(start)} to {clock.time_of_day(end)}", link=link)
 
-    def block(self, block: Block) -> str:
-        return f"{self.moment(block['start_time'])} to {self._local(block['end_time']):%H:%M}"
-
-    def _is_open(self, block: Block) -> bool:
-        return self._local(block["start_time"]) <= self._now < self._local(block["end_time"])
-
-    def remark(self, block: Block) -> str:
+    def remark(block: Block) -> Text:
         if hit := block["limit_hit"]:
-            return f"hit at {self._local(hit['time']):%H:%M}"
-        throttled = [f"{block['throttled_requests']:,} throttled"] if block["throttled_requests"] else []
-        return ", ".join(["open", *throttled] if self._is_open(block) else throttled)
+            return Text(f"hit at {clock.time_of_day(hit['time'])}", "bad")
+        remarks = ["open"] if clock.local(block["start_time"]) <= clock.now < clock.local(block["end_time"]) else []
+        if throttled := block["throttled_requests"]:
+            remarks.append(f"{throttled:,} throttled")
+        return Text(", ".join(remarks))
 
-    def kind(self, hit: LimitHit) -> str:
-        return _NAMES[hit["kind"]]
+    columns = [Column("Block", name, kind="text"), *realms, REQUESTS._replace(drop_order=1), COST, cost_bars(blocks, 2)]
+    return Table([*columns, Column("", remark, kind="text")], blocks)
 
-    def moment(self, rfc3339: str) -> str:
-        local = self._local(rfc3339)
-        named = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((local.date() - self._now.date()).days)
-        year = "" if local.year == self._now.year else f" {local.year}"
-        return f"{named or f'{local:%a} {local.day} {local:%b}{year}'} {local:%H:%M}"
 
-    def _local(self, rfc3339: str) -> datetime:
-        return datetime.fromisoformat(rfc3339).astimezone(self._zone)
+def _hits(hits: Sequence[Any], clock: Clock, realms: Sequence[Column]) -> Table:
+    def time(hit: Any) -> Text:
+        return Text(clock.minute(hit["time"]), link=PageLink("loops", hit["loop_id"]) if hit["loop_id"] else None)
+
+    columns = [
+        Column("First refused", time, kind="text"),
+        Column("By", lambda hit: _NAMES[hit["kind"]], kind="text"),
+        *realms,
+        Column("Spent by then", lambda hit: cost(hit["totals_before"]), is_main=True),
+        Column("Refused", lambda hit: Figure(hit["requests"]), 2),
+        Column("Turn", lambda hit: hit["loop_id"] or DASH, 1, "text"),
+    ]
+    return Table(columns, hits)
 
 
 def _length(span: timedelta) -> str:

@@ -1,12 +1,16 @@
-"""What people call the values that figures are grouped and filtered by."""
+"""What people call the groupings and filters of a report, and their values."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from looptally.display.clock import as_typed
+from looptally.display.sections import Note, Section
+from looptally.display.text import one_line
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.filter.checks import OTHER
 from mapping.filter.names import KINDS
-from storage.ledger.dimensions import LABEL_PREFIX
+from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, WITHIN_LOOPS
+from storage.reports.parameters import Selection, is_list
 
 NOT_STORED = "Not stored"  # in place of "No skill" and the like, where no name at all is known
 _SHORT_ID_LENGTH, _LONGEST_TITLE = 8, 80
@@ -47,7 +51,7 @@ def notes_on_unkept(groupings: Sequence[str], keys: Sequence[Mapping[str, str | 
 
 
 def telling_length(ids: Collection[str]) -> int:
-    """Return how much of each id tells it from the others."""
+    """Return how many characters are needed to tell these ids apart."""
     length = _SHORT_ID_LENGTH
     while len({id[:length] for id in ids}) < len(ids):
         length += 1
@@ -55,7 +59,7 @@ def telling_length(ids: Collection[str]) -> int:
 
 
 def session_names(titles: Mapping[str, str | None]) -> dict[str, str]:
-    """Name each session by its title, with as much of its id as tells it from the others."""
+    """Name each session by its title, with as much of its id as is needed to tell the sessions apart."""
     titles = {
         id: f"{title[:_LONGEST_TITLE]}…" if title and title[_LONGEST_TITLE:] else title for id, title in titles.items()
     }
@@ -64,3 +68,45 @@ def session_names(titles: Mapping[str, str | None]) -> dict[str, str]:
         id: f"Session {id[:length]}" if not title else title if shared[title] == 1 else f"{title} ({id[:length]})"
         for id, title in titles.items()
     }
+
+
+def grouping(name: str) -> str:
+    return next((each.title for each in DIMENSIONS if each.name == name), name if ":" in name else name.capitalize())
+
+
+def picking_requests(query: Selection) -> str:
+    """Name the filters that pick requests, and not whole loops."""
+    titles = [grouping(name) for name in query.dimensions() if name in WITHIN_LOOPS]
+    return " and ".join(title.lower() if title[1].islower() else title for title in titles)
+
+
+def note_on_filters(query: Selection) -> str:
+    """Some filters pick requests, and a list of loops then shows more than was picked."""
+    if names := picking_requests(query):
+        return f"These loops used the chosen {names}, but their figures cover all of their work."
+    return ""
+
+
+def scope(query: Selection) -> str:
+    """Say what was asked for. A variable can narrow a report, and that must not go unseen."""
+    ends = (("from", query.since, query.start), ("before", query.until, query.end))
+    period = ", ".join(f"{word} {as_typed(moment, query.zone)}" for word, given, moment in ends if given)
+    return "; ".join([f"{period or 'all time'} ({query.tz})", *narrowings(query)])
+
+
+def narrowings(query: Selection) -> list[str]:
+    filters = {name: getattr(query, name) for name, field in query.parameters().items() if is_list(field)}
+    filters.pop("group_by", None)
+    switches = [f"{'' if on else 'not '}{name}" for name, on in query.given().items() if isinstance(on, bool)]
+    chosen = [f"{name} {' or '.join(values)}" for name, values in filters.items() if values]
+    return [one_line(text) for text in (*chosen, *(switch.replace("_", " ") for switch in switches))]
+
+
+def nothing_found(plural: str, query: Selection) -> Section:
+    if not (query.since or query.until or narrowings(query)):
+        remedy = "`looptally import` reads past sessions, and `looptally doctor` says why nothing arrives."
+        return Section("", [Note(f"No {plural} yet.", ""), Note(remedy)])
+    ways = [
+        Note(f"`looptally usage --group-by {name}` lists the values that are stored.") for name in query.dimensions()
+    ]
+    return Section("", [Note(f"No {plural} found: {scope(query)}.", ""), *ways])

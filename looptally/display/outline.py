@@ -6,8 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from looptally.display.figures import duration, percent
-from looptally.display.sums import added_up
-from looptally.display.times import known_parts
+from looptally.display.totals import added_up, known_parts
 from looptally.display.wording import is_unanswered
 from storage.reports.loop_detail import CallDetail, LoopDetail, Step, Subagent, ToolCallDetail
 from storage.reports.totals import Totals
@@ -32,7 +31,7 @@ class Extent(NamedTuple):
 
 @dataclass(frozen=True)
 class OutlineRow:
-    """It has a call, a tool call or a subagent. A subagent's row stands between its launcher and its work."""
+    """One request, tool call or subagent. A subagent's row stands between its launcher and its work."""
 
     id: str
     call: CallDetail | None = None
@@ -47,7 +46,7 @@ class OutlineRow:
 
     @property
     def extent(self) -> Extent | None:
-        """None if only a moment is known. It is an estimate unless the step has a `start_time`."""
+        """None if only a moment is known. The extent is an estimate unless the step has a `start_time`."""
         if not (step := self.step):
             return None
         if step["start_time"]:
@@ -80,7 +79,7 @@ def rows_of(loop: LoopDetail) -> list[OutlineRow]:
                 children[agent["launched_by"]].append(OutlineRow(parent, subagent=agent))
         children[parent].append(row)
     rows: list[OutlineRow] = []
-    # Rows whose parents form a ring are out of reach from the top, and follow it.
+    # Rows whose parents form a cycle cannot be reached from the top level, so they come last.
     for parent in (None, *children):
         waiting = children.pop(parent, [])[::-1]
         while waiting:
@@ -101,7 +100,7 @@ def _in_order(loop: LoopDetail) -> list[tuple[OutlineRow, Step]]:
 
 
 def _with_totals(rows: list[OutlineRow]) -> list[OutlineRow]:
-    """From the bottom up, so that each subagent is added once, however deep they nest."""
+    """Give each subagent's row its totals. From the bottom up, each is added once, however deep they nest."""
     at_depth: defaultdict[int, list[Totals]] = defaultdict(list)
     done = []
     for row in reversed(rows):
@@ -118,7 +117,7 @@ def _beginning(row: OutlineRow, step: Step) -> float:
 
 
 def extent_of(loop: LoopDetail, rows: list[OutlineRow]) -> Extent:
-    """All that a timeline has to hold. It is never empty."""
+    """Return the time that a timeline has to span, which is at least a millisecond."""
     start = min([unix_ms(loop["first_seen"]), *(extent.start for row in rows if (extent := row.extent))])
     return Extent(start, max(unix_ms(loop["last_seen"]), start + 1))
 

@@ -1,8 +1,8 @@
-"""Keeps text as text where a terminal or a spreadsheet would obey it."""
+"""Makes text safe to print on a terminal, and prints errors and warnings."""
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -11,14 +11,15 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1
 # Controls, the marks that reorder text, and halves of surrogate pairs.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _PASSWORD_OR_QUERY = re.compile(r"(?<=://).*@|\?.*", re.DOTALL)
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-# LibreOffice also parts cells at semicolons and tabs, which the csv module would leave unquoted.
-_NEEDS_QUOTES = re.compile(r'[,;\t\r\n"]')
+
+
+def printable(text: str) -> str:
+    """Return the text without control characters. Any white space becomes a space."""
+    return _UNPRINTABLE.sub("", re.sub(r"\s", " ", _ESCAPE_SEQUENCE.sub("", text)))
 
 
 def one_line(text: str) -> str:
-    """Return the text on one line, with no control characters."""
-    return _UNPRINTABLE.sub("", " ".join(_ESCAPE_SEQUENCE.sub("", text).split()))
+    return " ".join(printable(text).split())
 
 
 def safe_location(location: str) -> str:
@@ -48,15 +49,3 @@ def collected_warnings() -> Iterator[list[str]]:
         yield _warnings.get()
     finally:
         _warnings.reset(token)
-
-
-def to_csv(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """Unknown is an empty cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return "".join(",".join(map(_csv_cell, row)) + "\n" for row in (header, *rows))
-
-
-def _csv_cell(value: object) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else str(value)
-    text = f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

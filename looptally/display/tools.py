@@ -1,24 +1,56 @@
-"""The list of tools as people read it, in the terminal and on the pages."""
+"""The layout of `tools`: how the calls of each tool ended, how long they ran, and how long they waited."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from looptally.display.names import name_of
+from looptally.display.figures import duration, percent
+from looptally.display.names import name_of, nothing_found, scope
+from looptally.display.sections import (
+    Bar,
+    Column,
+    Figure,
+    Note,
+    PageLink,
+    Section,
+    SummaryRow,
+    Table,
+    Text,
+    field,
+    hint,
+)
 from looptally.display.text import counted
 from mapping.claude_code.vocabulary import MCP_OTHER
+from storage.ledger.measures import OUTCOMES
+from storage.reports.parameters import ToolsQuery
 from storage.reports.tools import ListedTool, Tool
+
+_FIELDS = (
+    field("tool", "name"),
+    field("calls", "calls", "total"),
+    *(field(outcome, "calls", outcome) for outcome in OUTCOMES),
+    *(
+        field(f"{time}_count" if measure == "count" else f"{time}_{measure}_ms", f"{time}_ms", measure)
+        for time in ("execution", "permission_wait")
+        for measure in ("count", "total", "p50", "p95")
+    ),
+)
+_WAITS_LISTED = 6
+_WAITS_NOTE = "If you always approve one, an allow rule in Claude Code's settings saves the wait."
 
 
 class ToolRow(NamedTuple):
     name: str
     tool: Tool
-    filters: dict[str, str] | None  # those that pick its calls; none can pick the MCP calls of no known server
+    filters: dict[str, str] | None  # pick the tool's calls; no filter can pick the MCP calls of no known server
 
     @property
     def failure_rate(self) -> float | None:
         """Of the calls that ran to an end."""
         calls = self.tool["calls"]
         return calls["failure"] / ended if (ended := calls["success"] + calls["failure"]) else None
+
+    def link(self, **filters: str) -> PageLink | None:
+        return PageLink("loops", filters=self.filters | filters | {"by_step": "true"}) if self.filters else None
 
 
 def tool_rows(tools: Iterable[ListedTool]) -> list[ToolRow]:
@@ -37,10 +69,87 @@ def _of_server(server: Tool) -> ToolRow:
     return ToolRow(f"MCP · {name}", server, {"tool": MCP_OTHER, "mcp": name})
 
 
-def notes_on(tools: Sequence[ListedTool]) -> list[str]:
-    notes = []
+def tools_csv(tools: Sequence[ListedTool]) -> Table:
+    return Table(_FIELDS, tools)
+
+
+def tools_sections(tools: Sequence[ListedTool], rows: Sequence[ToolRow], query: ToolsQuery) -> list[Section]:
+    if not tools:
+        return [nothing_found("tool calls", query)]
+    notes = [hint("Times without spans are estimates.")]
     if unsplit := sum(tool["may_include_wait"] for tool in tools):
-        notes.append(f"The run time of {counted(unsplit, 'call')} from transcripts may include a wait for permission.")
+        notes.append(
+            Note(f"The run time of {counted(unsplit, 'call')} from transcripts may include a wait for permission.")
+        )
     if any(tool["name"] == MCP_OTHER and not tool["servers"] for tool in tools):
-        notes.append("No name is stored for these MCP tools. `--keep mcp` gives each server a row.")
-    return notes
+        notes.append(Note("No name is stored for these MCP tools. `--keep mcp` gives each server a row."))
+    sections = [Section("Tool calls", [_calls(rows), *notes], "calls", scope(query))]
+    if prompting := sorted(filter(_waited, rows), key=_waited, reverse=True):
+        sections.append(
+            Section("Permission prompts that cost the most waiting", [_waits(prompting), Note(_WAITS_NOTE)], "waits")
+        )
+    return sections
+
+
+def _calls(rows: Sequence[ToolRow]) -> Table:
+    most = max(row.tool["calls"]["total"] for row in rows)
+
+    def bar(row: ToolRow) -> Bar:
+        calls = row.tool["calls"]
+        others = calls["cancelled"] + calls["unknown"]
+        counts = {"tool": calls["success"], "failed": calls["failure"], "refused": calls["denied"], "other": others}
+        return Bar({tone: count / most for tone, count in counts.items()})
+
+    def rate(row: ToolRow) -> Figure:
+        return Figure(row.failure_rate, percent, tone="" if row.failure_rate else "soft")
+
+    rare = (_outcome("Denied", "denied", 1), _outcome("Cancelled", "cancelled", 5), _outcome("Unknown", "unknown", 6))
+    columns = [
+        Column("Tool", lambda row: Text(row.name, link=row.link()), kind="name"),
+        Column("Calls", lambda row: Figure(row.tool["calls"]["total"]), is_main=True),
+        Column("", bar, 7, "bar"),
+        Column("Failure rate", rate, 3),
+        _outcome("Failed", "failure", 0),
+        *(column for column in rare if any(dict(row.tool["calls"])[column.key] for row in rows)),
+        _time("Run p50", "execution_ms", "p50", 0),
+        _time("Run p95", "execution_ms", "p95", 2),
+        _time("Run total", "execution_ms", "total", 3),
+    ]
+    return Table(columns, rows)
+
+
+def _waits(rows: Sequence[ToolRow]) -> Table:
+    columns = [
+        Column("Tool", lambda row: Text(row.name, link=row.link(waited="true", sort="wait")), kind="name"),
+        _time("Waited", "permission_wait_ms", "total", 0)._replace(is_main=True),
+        Column("", lambda row: Bar({"permission_wait": _waited(row) / _waited(rows[0])}), 3, "bar"),
+        Column("Prompts", lambda row: Figure(row.tool["permission_wait_ms"]["count"])),
+        _time("p50", "permission_wait_ms", "p50", 1),
+        _time("p95", "permission_wait_ms", "p95", 2),
+    ]
+    if not (rest := [row.tool["permission_wait_ms"] for row in rows[_WAITS_LISTED:]]):
+        return Table(columns, rows)
+    total, count = sum(each["total"] or 0 for each in rest), sum(each["count"] for each in rest)
+    waits: Any = {"permission_wait_ms": {"total": total, "count": count, "p50": None, "p95": None}}
+    others = SummaryRow(Text(f"{len(rest)} more", "soft"), ToolRow("", waits, None))
+    return Table(columns, [*rows[:_WAITS_LISTED], others])
+
+
+def _outcome(title: str, outcome: str, drop_order: int) -> Column:
+    def count(row: ToolRow) -> Figure:
+        calls: Mapping[str, Any] = row.tool["calls"]
+        return (
+            Figure(calls[outcome], tone=outcome, link=row.link(outcome=outcome))
+            if calls[outcome]
+            else Figure(0, tone="soft")
+        )
+
+    return Column(title, count, drop_order, key=outcome)
+
+
+def _time(title: str, time: str, measure: str, drop_order: int) -> Column:
+    return Column(title, lambda row: Figure(row.tool[time][measure], duration), drop_order)
+
+
+def _waited(row: ToolRow) -> int:
+    return row.tool["permission_wait_ms"]["total"] or 0

@@ -1,20 +1,15 @@
-"""The words that the terminal and the pages put to the store's names."""
+"""The words for the store's own names: outcomes, gaps, dropped values, and the steps of a loop."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Final, cast
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
 
-from looptally.display.figures import BOUND_SIGNS, DASH, compact, cost
 from looptally.display.names import name_of
 from looptally.display.text import counted
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.filter.checks import OTHER
 from mapping.model.record import Drop
-from storage.ledger.dimensions import DIMENSIONS, WITHIN_LOOPS
 from storage.reports.loop_detail import CallDetail, Subagent, ToolCallDetail
 from storage.reports.loops import Loop
-from storage.reports.parameters import Selection
-from storage.reports.totals import Figures, ToolCounts, Totals
 
 OUTCOMES: Final = {
     "success": "succeeded",
@@ -56,11 +51,31 @@ GAP_NAMES: Final = {
     "uncounted": "uncounted",
     "events_lost": "events lost",
 }
-SIGNALS: Final = {
-    "traces": ("Traces", "Spans give exact times, and each turn's tree."),
-    "logs": ("Log events", "Events give the client's own cost, and permission decisions."),
-    "metrics": ("Metrics", "Counters give active time, lines and commits, and a check on the totals."),
-    "history": ("Transcripts", "Read by import, or by serve --history."),
+GAP_EXPLANATIONS: Final = {
+    "conflict": "Two different records came under one key, so both are left out.",
+    "usage_missing": "A request did not report all of its token counts.",
+    "usage_partial": "No final usage was recorded for a response, so it may have used more.",
+    "retry_usage_unknown": "A request was retried, and the earlier attempts reported no usage.",
+    "unjoined": "Two sources share no id, so their observations could not be matched.",
+    "root_missing": "The turn's own span has not come: it is still running, or the client was killed.",
+    "unpriced": "No price is known for the model. Give one to serve, import or rebuild with --prices.",
+    "history_only": "Known from a transcript alone, and transcripts omit the client's side requests.",
+    "subagent_missing": "A subagent was launched, and none of its requests was seen.",
+    "uncounted": "Counting failed on some records. `looptally status` says what to do.",
+    "events_lost": "Some of the client's exports never arrived, so requests may be missing.",
+}
+GAP_PHRASES: Final = {
+    "conflict": "conflicting records left out",
+    "usage_missing": "requests without token counts",
+    "usage_partial": "responses without final usage",
+    "retry_usage_unknown": "retried requests",
+    "unjoined": "sources that could not be matched",
+    "root_missing": "turns whose own span has not come",
+    "unpriced": "requests without a price",
+    "history_only": "requests from transcripts, which omit side requests",
+    "subagent_missing": "subagents whose work is missing",
+    "uncounted": "records that could not be counted",
+    "events_lost": "events that never arrived",
 }
 DROPS: Final[dict[str, str]] = {
     Drop.UNLISTED_ATTRIBUTE: "An attribute that is not on the allowlist. Every client sends many.",
@@ -80,33 +95,7 @@ DROPS: Final[dict[str, str]] = {
     Drop.INVALID_TIME: "A record with no usable time. The sender was told.",
     Drop.INVALID_POINT: "A metric point with no usable value. The sender was told.",
 }
-# Other gaps are about other requests, and take nothing from this one's cost.
-_GAPS_IN_USAGE = {"usage_partial", "usage_missing", "retry_usage_unknown"}
-
-
-def token_count(totals: Totals, *kinds: str) -> int | None:
-    counts = [count for kind, count in totals["tokens"].items() if kind in kinds and isinstance(count, int)]
-    return sum(counts) if counts else None
-
-
-def tokens(totals: Totals, *kinds: str) -> str:
-    """The sum of some kinds of token, with the signs of a cost."""
-    count = token_count(totals, *kinds)
-    return DASH if count is None else f"{BOUND_SIGNS[totals['bound']]}{compact(count)}"
-
-
-def grouping(name: str) -> str:
-    return next((each.title for each in DIMENSIONS if each.name == name), name if ":" in name else name.capitalize())
-
-
-def gaps_among(items: Iterable[Loop | Figures]) -> Counter[str]:
-    return sum((Counter(item["totals"]["gaps"]) for item in items), Counter())
-
-
-def usual_gaps(items: Sequence[Loop | Figures]) -> set[str]:
-    """Those that most rows of a list have. They are said once below it."""
-    rows = Counter(gap for item in items for gap in item["totals"]["gaps"])
-    return {gap for gap, count in rows.items() if count > max(len(items) / 2, 1)}
+_ORDINARY_SOURCES = ("repl_main_thread", "sdk", "agent", "_")
 
 
 def damage(what: str, count: int) -> str:
@@ -115,10 +104,10 @@ def damage(what: str, count: int) -> str:
     return f"The store had damage in {what} ({count:,})"
 
 
-def troubles(tools: ToolCounts) -> str:
-    counts = cast(dict[str, int], tools)
+def unsuccessful(outcomes: Mapping[str, Any]) -> str:
+    """Count each outcome but success, as in "2 failed, 1 denied"."""
     return ", ".join(
-        f"{counts[kind]:,} {word}" for kind, word in OUTCOMES.items() if kind != "success" and counts[kind]
+        f"{outcomes[kind]:,} {word}" for kind, word in OUTCOMES.items() if kind != "success" and outcomes.get(kind)
     )
 
 
@@ -127,14 +116,10 @@ def models(names: Iterable[str]) -> str:
 
 
 def request_name(call: CallDetail) -> str:
-    """A side request, such as the one that compacts or makes a title, says what it was for."""
-    model, source = (
-        (call["model"] or "Request").removeprefix("claude-").replace(OTHER, "Other model"),
-        call["query_source"] or "",
-    )
-    return (
-        model if source.startswith(("repl_main_thread", "sdk", "agent", "_")) or not source else f"{model} · {source}"
-    )
+    """A side request, such as the one that compacts or makes a title, is named with its purpose."""
+    model = (call["model"] or "Request").removeprefix("claude-").replace(OTHER, "Other model")
+    source = call["query_source"]
+    return f"{model} · {source}" if source and not source.startswith(_ORDINARY_SOURCES) else model
 
 
 def tool_name(tool: ToolCallDetail) -> str:
@@ -146,11 +131,6 @@ def tool_name(tool: ToolCallDetail) -> str:
 
 def subagent_name(subagent: Subagent) -> str:
     return name if (name := subagent["name"]) and name != OTHER else "Subagent"
-
-
-def cost_of_call(call: CallDetail) -> str:
-    bound = "observed" if _GAPS_IN_USAGE.isdisjoint(call["gaps"]) else "lower"
-    return cost(cast(Totals, {"cost": call["cost"], "bound": bound}))
 
 
 def fields_of(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -188,16 +168,3 @@ def is_unanswered(loop: Loop) -> bool:
 
 def requests_of(loop: Loop) -> str:
     return "no request recorded" if is_unanswered(loop) else counted(loop["totals"]["requests"], "request")
-
-
-def picking_requests(query: Selection) -> str:
-    """Name the filters that pick requests, and not whole loops."""
-    titles = [grouping(name) for name in query.dimensions() if name in WITHIN_LOOPS]
-    return " and ".join(title.lower() if title[1].islower() else title for title in titles)
-
-
-def note_on_filters(query: Selection) -> str:
-    """Some filters pick requests, and a list of loops then shows more than was picked."""
-    if names := picking_requests(query):
-        return f"These loops used the chosen {names}, but their figures cover all of their work."
-    return ""

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, Final
 from zoneinfo import ZoneInfo
 
-from looptally.display.explanation import explanation
+from looptally.display.loops import explanation
 from looptally.display.text import one_line
 from looptally.reports import registry as reports
 from storage.ledger.dimensions import WITHIN_LOOPS

@@ -1,9 +1,16 @@
-"""A summary in words, which the terminal and Markdown lay out."""
+"""The layout of a summary, and the file that it is written to."""
 
-from typing import Final, NamedTuple
+from pathlib import Path
+from typing import Final
 
-from looptally.display import causes, figures, times, wording
+import msgspec
+
+from looptally.display import figures, wording
+from looptally.display.causes import cause_table, finding_list
+from looptally.display.files import to_markdown
+from looptally.display.sections import Facts, Note, Section
 from looptally.display.text import counted
+from looptally.display.totals import TIME_PART_NAMES, cost, known_parts
 from looptally.measuring.summary import Failure, Hole, Summary
 
 _FINDINGS = 3
@@ -16,7 +23,7 @@ _HOLES: Final[dict[Hole, str]] = {
     "lost_events": "An event of a client never arrived.",
     "unreadable_transcripts": "A transcript could not be read.",
 }
-_GAPS: Final = figures.GAP_EXPLANATIONS | {
+_GAPS: Final = wording.GAP_EXPLANATIONS | {
     "root_missing": "A turn's own span never came.",
     "unpriced": "No price is known for the model. Give one with --prices.",
 }
@@ -24,34 +31,33 @@ _ENDINGS: Final = wording.TURN_OUTCOMES | {"unknown": "with no end seen"}
 _NO_CLIENT = "No session was seen. A client in a container or on another machine cannot reach this receiver."
 
 
-class Words(NamedTuple):
-    heading: str
-    facts: dict[str, str]
-    causes: list[causes.CauseRow]
-    failures: list[str]
-    findings: list[str]
-    notes: list[str]
+def write_summary(summary: Summary, path: Path) -> None:
+    """Markdown is appended, since a job's other steps write there too. Raises OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() == ".json":
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    else:
+        with path.open("ab") as file:
+            # The file may end in the middle of a line.
+            file.write(f"\n{to_markdown(summary_sections(summary))}\n".encode())
 
 
-def in_words(summary: Summary) -> Words:
+def summary_sections(summary: Summary) -> list[Section]:
     totals = summary["totals"]
     if not totals["requests"]:
         heading = "Claude Code made no request that was seen"
     elif totals["cost"]["usd"] is None:
         heading = "Claude Code's cost is not known"
     else:
-        heading = f"Claude Code cost {figures.cost(totals)}"
-    return Words(
-        heading,
-        {name: text for name, text in _facts(summary).items() if text},
-        causes.cause_rows(summary["causes"]),
-        list(map(_failure, summary["failures"])),
-        [
-            f"{causes.finding_heading(each)}. {each['summary']} {each['action']}"
-            for each in summary["findings"][:_FINDINGS]
-        ],
-        _notes(summary),
-    )
+        heading = f"Claude Code cost {cost(totals)}"
+    findings = summary["findings"][:_FINDINGS]
+    return [
+        Section(heading, [Facts([(name, text) for name, text in _facts(summary).items() if text])]),
+        Section("Why", cause_table(summary["causes"])),
+        Section("What failed", [Note(_failure(each), "bad") for each in summary["failures"]]),
+        Section("What to change", finding_list(findings) if findings else []),
+        Section("", list(map(Note, _notes(summary)))),
+    ]
 
 
 def _facts(summary: Summary) -> dict[str, str]:
@@ -72,16 +78,14 @@ def _facts(summary: Summary) -> dict[str, str]:
         "output": tokens["output"],
     }
     time = summary["time"]
-    parts = sorted(times.known_parts(time).items(), key=lambda part: -part[1]) if time else []
+    parts = sorted(known_parts(time).items(), key=lambda part: -part[1]) if time else []
     estimate = figures.ESTIMATE if time and time["estimated_loops"] else ""
     return ending | {
         "Work": ", ".join(counted(count, noun) for noun, count in counts.items()),
         "Tokens": ", ".join(f"{figures.compact(count)} {kind}" for kind, count in kinds.items() if count),
-        "Models": ", ".join(
-            f"{each['model'] or 'unknown'} {figures.cost(each['totals'])}" for each in summary["models"]
-        ),
+        "Models": ", ".join(f"{each['model'] or 'unknown'} {cost(each['totals'])}" for each in summary["models"]),
         "Time": ", ".join(
-            f"{times.TIME_PART_NAMES[part].lower()} {estimate}{figures.duration(ms)}" for part, ms in parts if ms
+            f"{TIME_PART_NAMES[part].lower()} {estimate}{figures.duration(ms)}" for part, ms in parts if ms
         ),
         "Failed": "" if summary["failures"] else "nothing",
     }
@@ -105,4 +109,4 @@ def _notes(summary: Summary) -> list[str]:
     notes = [f"May be incomplete ({count:,}\N{MULTIPLICATION SIGN}): {text}" for text, count in reasons]
     if totals["cost"]["basis"] in ("estimated", "mixed"):
         notes.append(f"A cost with {figures.ESTIMATE} is estimated from prices, wholly or in part.")
-    return notes + [causes.ROUGH_NOTE] * any(cause["rough"] for cause in summary["causes"])
+    return notes

@@ -1,4 +1,4 @@
-"""Lays out a table so that it fits. Rich's own wraps or cuts figures, and cannot leave a column out."""
+"""Fits a table into the terminal. Rich's own tables wrap or cut figures, and cannot leave a column out."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,120 +8,135 @@ from os.path import commonprefix
 from rich.cells import cell_len
 
 from looptally.cli.terminal.screen import Styled, TextLine, cut
-from looptally.display import figures
-
-Cell = str | Styled | list[Styled]
+from looptally.display.sections import Bar, Cell, Column, FilledColumn, Table, texts_of
+from looptally.display.text import printable
 
 _GAP = 2
+_BAR_SIZE = 12
 # A name is cut to the first size before any column goes, and to the second when none is left to go.
 _ROOMY_NAME, _SHORTEST_NAME = 36, 8
+_TONES_BY_STYLE = {
+    "dim": ("soft", "hint", "unknown", "other"),
+    "green": ("good", "tool"),
+    "red": ("bad", "failure", "failed"),
+    "yellow": ("warn", "denied", "cancelled", "permission_wait"),
+    "magenta": ("subagent", "hooks"),
+    "blue": ("model",),
+    "cyan": ("accent",),
+}
+STYLES = {tone: style for style, tones in _TONES_BY_STYLE.items() for tone in tones}
 
 
 @dataclass
-class Column:
-    """A line break in the heading stacks it. For want of room, the highest `drop_order` goes first; 0 never goes."""
-
-    heading: str
-    cells: Sequence[Cell]
-    drop_order: int = 0
-    is_figure: bool = False
-    is_name: bool = False
-    short_cells: Sequence[Cell] = ()
-    size: int = 0
-
-    def __post_init__(self) -> None:
-        self.size = self.size or max(map(_size, [*self.heading.split("\n"), *self.cells]))
+class SizedColumn:
+    column: Column
+    heading: list[str]  # its lines
+    cells: list[TextLine]
+    size: int
 
 
-def figure(heading: str, cells: Sequence[Cell], drop_order: int = 0) -> Column:
-    return Column(heading, cells, drop_order, is_figure=True)
+def styled(cell: Cell, usual: str = "", *, short: bool = False) -> TextLine:
+    if isinstance(cell, Bar):
+        return [Styled(bar(cell, _BAR_SIZE), "cyan")]
+    return [Styled(printable(each.text), STYLES.get(each.tone, "")) for each in texts_of(cell, usual, short=short)]
 
 
-def counts(heading: str, values: Sequence[int | None], drop_order: int = 0) -> Column:
-    """They are written in full while there is room."""
-    whole, short = list(map(figures.number, values)), list(map(figures.compact, values))
-    return Column(heading, whole, drop_order, is_figure=True, short_cells=short)
+def bar(of: Bar, room: int) -> str:
+    """Draw in halves of a cell. A share above zero always shows."""
+    share = sum(of.shares.values())
+    whole, half = divmod(max(round(share * room * 2), 1) if share else 0, 2)
+    return "━" * whole + "╸" * half
 
 
-def without_empty(columns: Sequence[Column]) -> list[Column]:
-    return [column for column in columns if any(_text(cell).strip() not in ("", figures.DASH) for cell in column.cells)]
+def sized(filled: FilledColumn, *, short: bool = False, has_heading: bool = True) -> SizedColumn:
+    column, cells = filled.column, [styled(cell, filled.usual, short=short) for cell in filled.cells]
+    *upper, last = column.title.split(" ", 1) if column.kind == "figure" else [column.title]
+    heading = [*upper, f"{last} {filled.usual}".rstrip()] if has_heading else [""]
+    if column.is_main:
+        cells = _on_the_point(cells)
+    return SizedColumn(column, heading, cells, max([*map(cell_len, heading), *map(_size, cells)]))
 
 
-def fitted(columns: Sequence[Column], width: int) -> list[Column]:
-    """Shorten figures, then long names, then leave columns out. A figure is never cut."""
-    kept = list(columns)
-    if excess(kept, width) > 0:
-        kept = [replace(column, cells=column.short_cells, size=0) if column.short_cells else column for column in kept]
+def _on_the_point(cells: list[TextLine]) -> list[TextLine]:
+    """Pad amounts of money on the right, so that their decimal points line up."""
+    decimals = [len(text.partition(".")[2]) if "$" in text else 0 for text in map(_text, cells)]
+    most = max(decimals, default=0)
+    return [[*cell, Styled(" " * (most - own))] if own else cell for cell, own in zip(cells, decimals, strict=True)]
+
+
+def fitted(table: Table, width: int) -> list[SizedColumn]:
+    """Shorten what has a short form, and then narrow the table."""
+    filled = table.filled()
+    columns = [sized(each, has_heading=table.has_headings) for each in filled]
+    if excess(columns, width) > 0:
+        columns = [sized(each, short=True, has_heading=table.has_headings) for each in filled]
+    return narrowed(columns, width)
+
+
+def narrowed(columns: list[SizedColumn], width: int) -> list[SizedColumn]:
+    """Cut long names, and then leave columns out. A figure is never cut."""
     while True:
-        first_to_go = max(kept, key=lambda column: column.drop_order)
-        narrowed = _with_names_cut(kept, width, _ROOMY_NAME if first_to_go.drop_order else _SHORTEST_NAME)
-        if not first_to_go.drop_order or excess(narrowed, width) <= 0:
-            return narrowed
-        kept = [column for column in kept if column is not first_to_go]
+        first_to_go = max(columns, key=lambda each: each.column.drop_order)
+        can_go = first_to_go.column.drop_order > 0
+        with_names_cut = _with_names_cut(columns, width, _ROOMY_NAME if can_go else _SHORTEST_NAME)
+        if not can_go or excess(with_names_cut, width) <= 0:
+            return with_names_cut
+        columns = [each for each in columns if each is not first_to_go]
 
 
-def table(columns: Sequence[Column], width: int, *, has_total: bool = False) -> list[TextLine]:
-    """With `has_total`, the last row is set apart."""
-    kept = fitted(without_empty(columns), width)
-    lines = rows(kept)
-    if has_total:
-        lines[-1:] = [_rule(kept), [Styled(text, f"bold {style}") for text, style in lines[-1]]]
-    return [*headings(kept), *lines]
+def _with_names_cut(columns: Sequence[SizedColumn], width: int, least: int) -> list[SizedColumn]:
+    copies = [replace(each) for each in columns]
+    names = [each for each in copies if each.column.kind == "name"]
+    for _ in range(excess(copies, width) if names else 0):
+        longest = max(names, key=lambda each: each.size)
+        if longest.size > least:
+            longest.size -= 1
+    return copies
 
 
-def headings(columns: Sequence[Column]) -> list[TextLine]:
-    stacks = [column.heading.split("\n") for column in columns]
-    height = max(map(len, stacks))
-    levels = zip(*([""] * (height - len(stack)) + stack for stack in stacks), strict=True)
-    return [*(_row(columns, [Styled(word, "bold") for word in level]) for level in levels), _rule(columns)]
+def excess(columns: Sequence[SizedColumn], width: int) -> int:
+    return sum(each.size + _GAP for each in columns) - _GAP - width
 
 
-def rows(columns: Sequence[Column]) -> list[TextLine]:
+def headings(columns: Sequence[SizedColumn]) -> list[TextLine]:
+    height = max(len(each.heading) for each in columns)
+    levels = zip(*([""] * (height - len(each.heading)) + each.heading for each in columns), strict=True)
+    return [*(_row(columns, [[Styled(word, "bold")] for word in level]) for level in levels), rule(columns)]
+
+
+def rows(columns: Sequence[SizedColumn]) -> list[TextLine]:
     return [_row(columns, cells) for cells in zip(*map(_told_apart, columns), strict=True)]
 
 
-def _told_apart(column: Column) -> Sequence[Cell]:
-    """Of names that would read the same when cut, keep the start and the place where they differ."""
-    alike: defaultdict[str, set[str]] = defaultdict(set)
-    for name in (cell for cell in column.cells if column.is_name and isinstance(cell, str)):
-        alike[cut(name, column.size)].add(name)
-    shortened: dict[str, str] = {}
-    for names in (names for names in alike.values() if len(names) > 1):
-        head, shared = column.size // 3, len(commonprefix(list(names)))  # noqa: RUF071 (these are no paths)
-        for name in names:
-            shortened[name] = f"{name[:head]}…{name[min(shared, len(name) - column.size + head + 1) :]}"
-    return [shortened.get(cell, cell) if isinstance(cell, str) else cell for cell in column.cells]
-
-
-def _with_names_cut(columns: Sequence[Column], width: int, least: int) -> list[Column]:
-    narrowed = [replace(column) for column in columns]
-    names = [column for column in narrowed if column.is_name]
-    for _ in range(excess(narrowed, width) if names else 0):
-        longest = max(names, key=lambda column: column.size)
-        longest.size -= longest.size > least
-    return narrowed
-
-
-def excess(columns: Sequence[Column], width: int) -> int:
-    return sum(column.size + _GAP for column in columns) - _GAP - width
-
-
-def _rule(columns: Sequence[Column]) -> TextLine:
+def rule(columns: Sequence[SizedColumn]) -> TextLine:
     return [Styled("─" * excess(columns, 0), "dim")]
 
 
-def _row(columns: Sequence[Column], cells: Sequence[Cell]) -> TextLine:
+def _told_apart(of: SizedColumn) -> list[TextLine]:
+    """Of names that would read the same when cut, keep the start and the place where they differ."""
+    alike: defaultdict[str, set[str]] = defaultdict(set)
+    for name in (cell[0].text for cell in of.cells if of.column.kind == "name" and len(cell) == 1):
+        alike[cut(name, of.size)].add(name)
+    shortened: dict[str, TextLine] = {}
+    for names in (names for names in alike.values() if len(names) > 1):
+        head, shared = of.size // 3, len(commonprefix(list(names)))  # noqa: RUF071 (these are no paths)
+        for name in names:
+            shortened[name] = [Styled(f"{name[:head]}…{name[min(shared, len(name) - of.size + head + 1) :]}")]
+    return [shortened.get(_text(cell), cell) for cell in of.cells]
+
+
+def _row(columns: Sequence[SizedColumn], cells: Sequence[TextLine]) -> TextLine:
     line: list[Styled] = []
-    for column, cell in zip(columns, cells, strict=True):
-        parts = _cut(_parts(cell), column.size) if column.is_name else _parts(cell)
-        padding = Styled(" " * (column.size - _size(parts)))
-        line += [*([padding, *parts] if column.is_figure else [*parts, padding]), Styled(" " * _GAP)]
+    for each, cell in zip(columns, cells, strict=True):
+        parts = _cut(cell, each.size) if each.column.kind == "name" else cell
+        padding = Styled(" " * (each.size - _size(parts)))
+        line += [*([padding, *parts] if each.column.kind == "figure" else [*parts, padding]), Styled(" " * _GAP)]
     while line and not line[-1].text.strip():
         line.pop()
     return line
 
 
-def _cut(parts: list[Styled], room: int) -> list[Styled]:
+def _cut(parts: TextLine, room: int) -> TextLine:
     kept = []
     for text, style in parts:
         if room > 0:
@@ -130,13 +145,9 @@ def _cut(parts: list[Styled], room: int) -> list[Styled]:
     return kept
 
 
-def _parts(cell: Cell) -> list[Styled]:
-    return cell if isinstance(cell, list) else [Styled(cell) if isinstance(cell, str) else cell]
+def _text(cell: TextLine) -> str:
+    return "".join(part.text for part in cell)
 
 
-def _text(cell: Cell) -> str:
-    return "".join(part.text for part in _parts(cell))
-
-
-def _size(cell: Cell) -> int:
+def _size(cell: TextLine) -> int:
     return cell_len(_text(cell))

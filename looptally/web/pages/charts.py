@@ -1,4 +1,4 @@
-"""The geometry of the charts. Positions are fractions of the drawing, so that it fits any width."""
+"""The geometry of the charts. Positions are fractions of the drawing, so that a chart fits any width."""
 
 import math
 from collections import Counter, defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from looptally.display.figures import compact
+from looptally.display.sections import Figure
 
 _COLOURS = 6
 _LABELS = 8
@@ -34,10 +35,10 @@ class Slot(NamedTuple):
     link: str | None = None
     id: str | None = None
     mark: str | None = None  # a class in the stylesheet
-    text: str = ""  # its figure, where it has only one
+    figure: Figure | None = None  # where the slot has only one
 
 
-class Column(NamedTuple):
+class Stack(NamedTuple):
     slot: Slot
     start: float
     pieces: list[Piece]
@@ -45,7 +46,7 @@ class Column(NamedTuple):
 
 
 class Chart(NamedTuple):
-    columns: list[Column]
+    columns: list[Stack]
     width: float  # of one column with its margins
     series: list[Series]
     ticks: list[tuple[float, str]]
@@ -80,7 +81,7 @@ def stacked(slots: Sequence[Slot], series: Sequence[Series], tick_text: Callable
         by_colour = Counter(dict.fromkeys(colours.values(), 0))
         for name, amount in slot.amounts.items():
             by_colour.update({colours.get(name, "series-rest"): amount})
-        columns.append(Column(slot, at * width, laid_end_to_end(by_colour.items(), top), at % every == 0))
+        columns.append(Stack(slot, at * width, laid_end_to_end(by_colour.items(), top), at % every == 0))
     return Chart(columns, width, list(series), [(tick / top, tick_text(tick)) for tick in ticks])
 
 

@@ -4,12 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from looptally.display import wording
-from looptally.display.names import name_of
+from looptally.display.names import grouping, name_of
 from looptally.reports import registry as reports
 from looptally.web.pages.request import PageRequest
-from storage.ledger.dimensions import LABEL_PREFIX
-from storage.reports.parameters import Query, UsageQuery
+from storage.reports.parameters import UsageQuery
 from storage.reports.time_ranges import ALL_TIME, RECENT, normalised
 
 
@@ -54,7 +52,7 @@ class FilterBar:
 
 
 def _stored_values(request: PageRequest) -> dict[str, list[str]]:
-    """Of all time, so that menus and colours stay the same while the range changes. The most used comes first."""
+    """List the values of all time, the most used first, so that menus and colours do not change with the range."""
     requests = {name: Counter[str]() for name in _OFFERED}
     for group in request.reader.ask(reports.USAGE, UsageQuery(group_by=list(_OFFERED)))["groups"]:
         for name, value in group["key"].items():
@@ -75,10 +73,4 @@ def _can_show(menu: Menu, request: PageRequest) -> bool:
 def _chip(name: str, values: Sequence[str]) -> str:
     if name == "by_step" and values == ["true"]:
         return "One step matches all of these"
-    return f"{wording.grouping(name).replace('_', ' ')}: {', '.join(name_of(name, value) for value in values)}"
-
-
-def groupings(request: PageRequest, offered: Sequence[str], chosen: Sequence[str]) -> dict[str, str]:
-    """The options of a Group by menu."""
-    labels = [LABEL_PREFIX + key for key in request.reader.ask(reports.LABELS, Query())["keys"]]
-    return {name: wording.grouping(name) for name in (*offered, *labels, *chosen)}
+    return f"{grouping(name).replace('_', ' ')}: {', '.join(name_of(name, value) for value in values)}"

@@ -1,112 +1,116 @@
-"""The groups of an answer, as the rows of a table and as a chart."""
+"""The groups of an answer as a chart: along the calendar, or as a ranking of the largest."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Final, Generic, TypeVar
+from datetime import datetime
+from itertools import islice
+from typing import Any, Final, NamedTuple
+from zoneinfo import ZoneInfo
 
-from looptally.display import figures
-from looptally.display.names import NOT_STORED, name_of, notes_on_unkept
-from looptally.display.periods import period_name, short_period_name
+from looptally.display.clock import short_period_name, start_of
+from looptally.display.sections import Figure
+from looptally.display.totals import cost
+from looptally.display.usage import Group, Groups
 from looptally.web.pages import charts
-from looptally.web.pages.over_time import periods_to_draw, range_of
-from looptally.web.pages.request import PageRequest
-from looptally.web.pages.titles import Titles
-from storage.reports.activity import ActivityGroup
-from storage.reports.parameters import PERIODS, ActivityQuery, UsageQuery
-from storage.reports.totals import Figures
-from storage.reports.usage import UsageGroup
+from looptally.web.pages.request import PageRequest, Titles
+from mapping.model.durations import SECOND
+from storage.reports.parameters import ActivityQuery, Range, UsageQuery
+from storage.reports.time_ranges import Period, periods_over
 
-G = TypeVar("G", bound=UsageGroup | ActivityGroup)
-Measured = TypeVar("Measured", contravariant=True)
-_MOST_ROWS, _MOST_BARS, _MOST_LINES_IN_A_TIP = 300, 12, 10
+_MOST_ROWS, _MOST_BARS, _MOST_PERIODS, _MOST_LINES_IN_A_TIP = 300, 12, 400, 10
 
 
-@dataclass(frozen=True)
-class Measure(Generic[Measured]):
+class Charted(NamedTuple):
+    """The figure of each group that a chart draws."""
+
     label: str
-    amount: Callable[[Measured], float | None]  # None is unknown
-    text: Callable[[Measured], str]
+    figure: Callable[[Any], Figure]
     tick: Callable[[float], str] = charts.count_tick
-    gap: str | None = None  # a group with this gap holds more than its amount
+    unit: int = 1  # one step of the axis, in the figure's own unit
+    needs_response: bool = False  # only a request with a response has this figure
+    gap: str = ""  # a group with this gap holds more than its amount
+
+    def amount(self, group: Any) -> float | None:
+        """None is unknown. Tool calls and requests that failed outright leave no hole in a chart of tokens or cost."""
+        if (amount := self.figure(group).amount) is not None:
+            return float(amount) / self.unit
+        has_no_response = group["totals"]["requests"] <= group["totals"]["failed_requests"]
+        return 0 if self.needs_response and has_no_response else None
 
 
-def has_answers(of: Figures) -> bool:
-    """Tool calls and requests that failed outright leave no hole in a chart of tokens or cost."""
-    return of["totals"]["requests"] > of["totals"]["failed_requests"]
+COST: Final = Charted("Cost", lambda of: cost(of["totals"]), charts.dollar_tick, needs_response=True, gap="unpriced")
 
 
-def _dollars(of: Figures) -> float | None:
-    usd = of["totals"]["cost"]["usd"]
-    return None if usd is None and has_answers(of) else float(usd or 0)
+def groups_of(request: PageRequest, asked: UsageQuery | ActivityQuery, found: Sequence[Group]) -> Groups:
+    """Titles are read for the sessions of the table, and for the costliest, which a chart's legend may have."""
+    groups, costs = Groups(asked, found, _MOST_ROWS, is_page=True), Counter[str | None]()
+    for group in found:
+        costs.update({group["key"].get("session"): COST.amount(group) or 0})
+    ids = [*(group["key"].get("session") for group in groups.shown), *dict(costs.most_common(_MOST_BARS))]
+    titles = Titles(request, sessions=filter(None, ids))
+    groups.session_names = {id: titles.of_session(id) for id in costs if id}
+    return groups
 
 
-COST: Final = Measure("Cost", _dollars, lambda of: figures.cost(of["totals"]), charts.dollar_tick, "unpriced")
-
-
-class Groups(Generic[G]):
-    def __init__(self, request: PageRequest, asked: UsageQuery | ActivityQuery, groups: Sequence[G]) -> None:
-        self._request, self._asked, self.all = request, asked, groups
-        self.unit = unit = next((unit for unit in PERIODS if unit in asked.group_by), None)
-        self._axis = unit or asked.group_by[0]
-        self._by_place: dict[str | None, list[G]] = {}
-        for group in groups:
-            self._by_place.setdefault(group["key"][self._axis], []).append(group)
-        # The table starts with the latest period, and within one with the dearest group.
-        listed = [group for own in reversed(self._by_place.values()) for group in own] if unit else list(groups)
-        self.shown, self.rest = listed[:_MOST_ROWS], listed[_MOST_ROWS:]
-        self.unkept = notes_on_unkept(asked.group_by, [group["key"] for group in groups])
-        self._titles = Titles(request, sessions=self._sessions_to_name())
-
-    def _sessions_to_name(self) -> list[str]:
-        """Those of the table, and the dearest, which the chart's legend may have."""
-        costs: Counter[str | None] = Counter()
-        for group in self.all:
-            costs.update({group["key"].get("session"): float(group["totals"]["cost"]["usd"] or 0)})
-        ids = [*(group["key"].get("session") for group in self.shown), *dict(costs.most_common(_MOST_BARS))]
-        return list(filter(None, ids))
-
-    def name(self, grouping: str, value: str | None) -> str:
-        if value and grouping in PERIODS:
-            return period_name(value, grouping, self._asked)
-        if grouping in self.unkept:
-            return NOT_STORED
-        return self._titles.of_session(value) if value and grouping == "session" else name_of(grouping, value)
-
-    def is_cut(self, chart: charts.Chart) -> bool:
-        return len(self._by_place) > len(chart.columns)
-
-    def chart(self, measure: Measure[G], stored: Mapping[str, Sequence[str]]) -> charts.Chart:
-        """The period, or else the first grouping, is the axis, and the others make the series."""
-        slots = self._along_time(self.unit, measure) if self.unit else self._largest(measure)
-        series = [name for name in self._asked.group_by if name != self._axis]
-        usual_order = [self.name(name, value) for name in series[:1] for value in stored.get(name, ())]
-        return charts.stacked(slots, charts.ranked_series(slots, usual_order if len(series) == 1 else ()), measure.tick)
-
-    def _along_time(self, unit: str, measure: Measure[G]) -> list[charts.Slot]:
+def chart_of(
+    request: PageRequest, groups: Groups, charted: Charted, stored: Mapping[str, Sequence[str]]
+) -> charts.Chart:
+    """The period, or else the first grouping, is the axis, and the other groupings make the series."""
+    if unit := groups.unit:
         slots = []
-        for period in periods_to_draw(self._asked, unit, list(filter(None, self._by_place))):
-            own = self._by_place.get(key := period.keys[unit], [])
-            link = self._request.to_loops_with(**range_of(period, self._asked)) if own else None
-            slots.append(self._slot(key, own, measure)._replace(label=short_period_name(key, unit), link=link))
-        return slots
+        for period in _periods_to_draw(groups.query, unit, list(filter(None, groups.by_axis))):
+            key = period.keys[unit]
+            link = (
+                request.to("/loops", **_range_of(period, groups.query), by_step="true")
+                if key in groups.by_axis
+                else None
+            )
+            slots.append(_slot(groups, key, charted)._replace(label=short_period_name(key, unit), link=link))
+    else:
+        sizes = {value: sum(charted.amount(each) or 0 for each in own) for value, own in groups.by_axis.items()}
+        slots = [_slot(groups, value, charted) for value in sorted(sizes, key=lambda value: -sizes[value])[:_MOST_BARS]]
+    series = [name for name in groups.query.group_by if name != groups.axis]
+    usual_order = [groups.name(series[0], value) for value in stored.get(series[0], ())] if len(series) == 1 else []
+    return charts.stacked(slots, charts.ranked_series(slots, usual_order), charted.tick)
 
-    def _largest(self, measure: Measure[G]) -> list[charts.Slot]:
-        ranked = sorted(self._by_place.items(), key=lambda pair: -sum(measure.amount(each) or 0 for each in pair[1]))
-        return [self._slot(value, own, measure) for value, own in ranked[:_MOST_BARS]]
 
-    def _slot(self, place: str | None, groups: Sequence[G], measure: Measure[G]) -> charts.Slot:
-        amounts: defaultdict[str, float] = defaultdict(float)
-        lines, mark, text = [], None, ""
-        for group in groups:
-            series = " · ".join(self.name(name, value) for name, value in group["key"].items() if name != self._axis)
-            amounts[series] += (amount := measure.amount(group)) or 0
-            lacking = group["totals"]["gaps"].get(measure.gap or "")
-            text = "unknown" if amount is None else measure.text(group)
-            lines.append(f"{series}  {text}{f' ({lacking:,} {measure.gap})' if lacking else ''}".strip())
-            if amount is None or lacking:
-                mark = charts.UNKNOWN
-        if len(lines) > _MOST_LINES_IN_A_TIP:
-            lines[_MOST_LINES_IN_A_TIP - 1 :] = [f"and {len(lines) - _MOST_LINES_IN_A_TIP + 1:,} more"]
-        name, text = self.name(self._axis, place), text if "" in amounts else ""
-        return charts.Slot(name, dict(amounts), "\n".join([name, *(lines or ["Nothing"])]), mark=mark, text=text)
+def _slot(groups: Groups, place: str | None, charted: Charted) -> charts.Slot:
+    amounts: defaultdict[str, float] = defaultdict(float)
+    lines, mark, figure = [], None, None
+    for group in groups.by_axis.get(place, []):
+        series = " · ".join(groups.name(name, value) for name, value in group["key"].items() if name != groups.axis)
+        figure, amount, lacking = charted.figure(group), charted.amount(group), group["totals"]["gaps"].get(charted.gap)
+        amounts[series] += amount or 0
+        line = f"{series}  {'unknown' if amount is None else figure}".strip()
+        lines.append(f"{line} ({lacking:,} {charted.gap})" if lacking else line)
+        if amount is None or lacking:
+            mark = charts.UNKNOWN
+    if len(lines) > _MOST_LINES_IN_A_TIP:
+        lines[_MOST_LINES_IN_A_TIP - 1 :] = [f"and {len(lines) - _MOST_LINES_IN_A_TIP + 1:,} more"]
+    name = groups.name(groups.axis, place)
+    tip = "\n".join([name, *(lines or ["Nothing"])])
+    return charts.Slot(name, dict(amounts), tip, mark=mark, figure=figure if "" in amounts else None)
+
+
+def _periods_to_draw(asked: Range, unit: str, keys: list[str]) -> list[Period]:
+    """If there are too many periods to draw, the quiet ones are left out, and then the oldest."""
+    if not keys:
+        return []
+    starts = [max(asked.start, start_of(key, unit, asked.zone)) for key in keys]
+    last = max(starts[-1] + 1, min(time.time_ns(), asked.end)) if asked.since else starts[-1] + 1
+    whole = list(islice(periods_over([(asked.start or starts[0], last)], [unit], asked.zone), _MOST_PERIODS + 1))
+    if len(whole) <= _MOST_PERIODS:
+        return whole
+    return list(periods_over([(start, start + 1) for start in starts[-_MOST_PERIODS:]], [unit], asked.zone))
+
+
+def _range_of(period: Period, asked: Range) -> dict[str, str]:
+    """Return the part of the period that was asked for, as parameters of an address."""
+    since, until = max(period.start, asked.start), min(period.end, asked.end)
+    return {"since": _as_parameter(since, asked.zone), "until": _as_parameter(until, asked.zone)}
+
+
+def _as_parameter(moment: int, zone: ZoneInfo) -> str:
+    local = datetime.fromtimestamp(moment // SECOND, zone)
+    return local.isoformat() if local.hour or local.minute or local.second else local.date().isoformat()

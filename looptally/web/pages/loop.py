@@ -4,12 +4,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from looptally.display.explanation import explanation
-from looptally.display.figures import compact, number
+from looptally.display.figures import number
+from looptally.display.loops import explanation
 from looptally.readers.reader import whole_loop
 from looptally.web.pages import charts
-from looptally.web.pages.request import PageRequest
-from looptally.web.pages.titles import Titles
+from looptally.web.pages.request import PageRequest, Titles
 from looptally.web.pages.waterfall import Waterfall
 from mapping.model.keys import OUTCOME
 from storage.reports.loop_detail import CallDetail, LoopDetail, Step
@@ -51,11 +50,11 @@ def _input_strip(calls: list[CallDetail], row_address: str) -> charts.Chart | No
     if not any(any(slot.amounts.values()) for slot in slots):
         return None
     series = [charts.Series(label, kind) for kind, label in _INPUT_KINDS.items()]
-    return charts.stacked(slots, series, lambda value: compact(round(value)))
+    return charts.stacked(slots, series, charts.count_tick)
 
 
 def _records_of(loop: LoopDetail, step: Step) -> list[Span | Event]:
-    """Those that give the step its outcome come first: a tool call's own span does not know how it ended."""
+    """The records that give the step its outcome come first: a tool call's own span does not know how it ended."""
     every: list[Span | Event] = [*loop["spans"], *loop["events"]]
     records = {record["id"]: record for record in every}
     own = [records[id] for id in step["record_ids"] if id in records]

@@ -1,52 +1,54 @@
-"""`/`: a period at a glance, or how to connect while the store is empty."""
+"""`/`, a period at a glance, and `/why`, the bill by cause with what to change."""
 
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from datetime import date
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from looptally.display import figures, times, wording
+from looptally.display.causes import why_sections
+from looptally.display.figures import percent
+from looptally.display.limits import limits_sections
+from looptally.display.names import note_on_filters
+from looptally.display.sections import Figure, Section
+from looptally.display.totals import cost, time_spent, tokens
 from looptally.reports import registry as reports
-from looptally.web.pages import first_run
 from looptally.web.pages.filters import FilterBar
-from looptally.web.pages.groups import COST, Groups
-from looptally.web.pages.limits import limits_panel
-from looptally.web.pages.request import SELECTION, PageRequest
-from looptally.web.pages.titles import Titles
-from looptally.web.pages.why import causes_and_findings
+from looptally.web.pages.groups import COST, chart_of, groups_of
+from looptally.web.pages.request import SELECTION, PageRequest, Titles
+from looptally.web.pages.status import first_run_page
 from mapping.canonical import rfc3339
-from storage.reports.parameters import LoopsQuery, UsageQuery
+from mapping.model.durations import DAY, MINUTE
+from storage.reports.parameters import LimitsQuery, LoopsQuery, Selection, UsageQuery
 from storage.reports.totals import Figures
 from storage.reports.usage import Usage
 
-_MINUTE = 60 * 10**9
-_DAY = 1440 * _MINUTE
 _LISTED = 5
 
 
 class Tile(NamedTuple):
     label: str
-    text: str
+    figure: Figure
     change: str | None
 
 
-def page(request: PageRequest) -> Response:
+def overview_page(request: PageRequest) -> Response:
     request.accept(*SELECTION)
     reader = request.reader
     if (
         not reader.ask(reports.LOOPS, LoopsQuery(limit=1))["items"]
         and not reader.ask(reports.USAGE, UsageQuery())["totals"]["requests"]
     ):
-        return first_run.page(request)
+        return first_run_page(request)
     request.default_to_recent()
     unit = _unit(request)
     asked = request.query(UsageQuery, group_by=[unit, "model"])
     usage = reader.ask(reports.USAGE, asked)
     days, before = _period_before(request, asked)
-    filters, note = FilterBar(request), wording.note_on_filters(asked)
-    dearest, slowest = (
+    filters, note = FilterBar(request), note_on_filters(asked)
+    costliest, slowest = (
         reader.ask(reports.LOOPS, request.query(LoopsQuery, sort=sort, limit=_LISTED))["items"]
         for sort in ("cost", "duration")
     )
@@ -59,73 +61,81 @@ def page(request: PageRequest) -> Response:
         note=note,
         days_before=days,
         unit=unit,
-        chart=Groups(request, asked, usage["groups"]).chart(COST, filters.stored),
-        dearest=[loop for loop in dearest if loop["totals"]["cost"]["usd"]],
+        chart=chart_of(request, groups_of(request, asked, usage["groups"]), COST, filters.stored),
+        costliest=[loop for loop in costliest if loop["totals"]["cost"]["usd"]],
         slowest=[loop for loop in slowest if loop["time"]],
-        limits=limits_panel(request),
-        titles=Titles(request, [*dearest, *slowest]),
+        limits=_limits(request),
+        titles=Titles(request, [*costliest, *slowest]),
     )
 
 
 def _unit(request: PageRequest) -> str:
     asked = request.query(UsageQuery, group_by=["month"])
     if asked.since:
-        days = (min(asked.end, time.time_ns()) - asked.start) / _DAY
+        days = (min(asked.end, time.time_ns()) - asked.start) / DAY
         return "hour" if days <= 2.1 else "day" if days <= 92 else "week" if days <= 730 else "month"
     groups = request.reader.ask(reports.USAGE, asked)["groups"]
-    months = [
-        int(year) * 12 + int(month) for year, month in (str(group["key"]["month"]).split("-") for group in groups)
-    ]
-    spread = months[-1] - months[0] if months else 0
-    return "day" if spread < 3 else "week" if spread < 24 else "month"
+    starts = [date.fromisoformat(f"{group['key']['month']}-01") for group in groups]
+    months = [start.year * 12 + start.month for start in starts]
+    months_apart = months[-1] - months[0] if months else 0
+    return "day" if months_apart < 3 else "week" if months_apart < 24 else "month"
 
 
 def _period_before(request: PageRequest, asked: UsageQuery) -> tuple[int, Usage | None]:
     """Go back by whole days, so that a morning is compared with a morning."""
     end = min(asked.end, time.time_ns())
     # An hour's grace, for the day on which the clocks go back.
-    days = max(1, math.ceil((end - asked.start - 61 * _MINUTE) / _DAY))
-    if not asked.since or asked.start >= end or asked.start < days * _DAY:
+    days = max(1, math.ceil((end - asked.start - 61 * MINUTE) / DAY))
+    if not asked.since or asked.start >= end or asked.start < days * DAY:
         return days, None
-    since, until = (rfc3339(moment - days * _DAY) for moment in (asked.start, end))
+    since, until = (rfc3339(moment - days * DAY) for moment in (asked.start, end))
     return days, request.reader.ask(reports.USAGE, request.query(UsageQuery, since=since, until=until))
 
 
-def _tokens(of: Figures) -> float | None:
-    return wording.token_count(of["totals"], "input", "output")
-
-
-def _requests(of: Figures) -> float:
-    return of["totals"]["requests"]
-
-
-def _waiting(of: Figures) -> float | None:
-    return of["time"]["parts"]["permission_wait"] if of["time"] else None
-
-
 def _tiles(now: Usage, before: Usage | None, *, counts_loops: bool) -> list[Tile]:
-    """A filter that picks requests leaves no true count of loops. Apart from the cost, a dash gets no tile."""
+    """A filter that picks requests leaves no true count of loops. Apart from the cost, no tile shows a dash."""
 
-    def change(amount: Callable[[Figures], float | None], *, in_points: bool = False) -> str | None:
-        new, old = amount(now), amount(before) if before else None
+    def tile(label: str, figure: Callable[[Figures], Figure], *, in_points: bool = False) -> Tile:
+        new, old = figure(now).amount, float(figure(before).amount or 0) if before else None
         if new is None or not old:
-            return None
-        size = round(100 * (new - old if in_points else new / old - 1))
-        return f"{'↑' if size > 0 else '↓'} {abs(size):,}{' pt' if in_points else '%'}" if size else "no change"
+            return Tile(label, figure(now), None)
+        size = round(100 * (float(new) - old if in_points else float(new) / old - 1))
+        change = f"{'↑' if size > 0 else '↓'} {abs(size):,}{' pt' if in_points else '%'}" if size else "no change"
+        return Tile(label, figure(now), change)
 
-    of_loops = [
-        Tile("Loops", figures.number(now["loops"]), change(lambda of: of["loops"])),
-        Tile("Waiting on permission", times.time_spent(now, "permission_wait"), change(_waiting)),
-    ]
-    of_requests = [Tile("Requests", figures.number(now["totals"]["requests"]), change(_requests))]
     tiles = [
-        Tile("Tokens", wording.tokens(now["totals"], "input", "output"), change(_tokens)),
-        Tile(
-            "Read from cache",
-            figures.percent(now["cache_read_ratio"]),
-            change(lambda of: of["cache_read_ratio"], in_points=True),
-        ),
-        *(of_loops if counts_loops else of_requests),
+        tile("Tokens", lambda of: tokens(of["totals"], "input", "output")),
+        tile("Read from cache", lambda of: Figure(of["cache_read_ratio"], percent), in_points=True),
     ]
-    cost = Tile("Cost", figures.cost(now["totals"]), change(lambda of: COST.amount(of) or None))
-    return [cost, *(tile for tile in tiles if tile.text != figures.DASH)]
+    if counts_loops:
+        tiles.append(tile("Loops", lambda of: Figure(of["loops"])))
+        tiles.append(tile("Waiting on permission", lambda of: time_spent(of, "permission_wait")))
+    else:
+        tiles.append(tile("Requests", lambda of: Figure(of["totals"]["requests"])))
+    return [tile("Cost", lambda of: cost(of["totals"])), *(each for each in tiles if each.figure.amount is not None)]
+
+
+def _limits(request: PageRequest) -> list[Section]:
+    """Limits are one account's, so they suit neither a page that is narrowed nor one that adds up several realms."""
+    selection = request.query(Selection)
+    realms = selection.realm or request.realms
+    if selection.dimensions() or selection.session or len(realms) != 1:
+        return []
+    asked = request.query(LimitsQuery, limit=_LISTED)
+    limits = request.reader.ask(reports.LIMITS, asked)
+    titles = Titles(request, [loop for window in limits["windows"] for loop in window["loops"]])
+    return [section for section in limits_sections(limits, asked, titles.of_loop, with_blocks=False) if section.id]
+
+
+def why_page(request: PageRequest) -> Response:
+    request.accept(*SELECTION)
+    request.default_to_recent()
+    found = causes_and_findings(request)
+    sections = why_sections(found["why"], found["findings"], request.query(Selection), None)
+    return request.render("why.html", filters=FilterBar(request), sections=sections, **found)
+
+
+def causes_and_findings(request: PageRequest, **fixed: Any) -> dict[str, Any]:
+    query = request.query(Selection, **fixed)
+    causes = request.reader.ask(reports.CAUSES, query)
+    return {"why": causes, "findings": request.reader.ask(reports.ADVICE, query)["findings"]}

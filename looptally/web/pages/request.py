@@ -8,18 +8,25 @@ from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse
 
+from looptally.claude_code.catalog.sessions import read_titles
+from looptally.display.clock import Clock
+from looptally.display.names import session_names
+from looptally.display.sections import PageLink
+from looptally.display.wording import command_name
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from looptally.web import cookie
 from looptally.web.queries import only_value, parse_query
 from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
+from storage.reports.loops import Loop
 from storage.reports.parameters import ParameterError, Query, Selection, UsageQuery, is_list
 from storage.reports.time_ranges import ALL_TIME, RECENT, zone_named
 
 Q = TypeVar("Q", bound=Query)
+Choice = TypeVar("Choice")
 
 SELECTION = tuple(Selection.parameters())
 _NARROWING_NOTHING = ("tz", "sort", "group_by", "chart", "idle")
@@ -48,10 +55,14 @@ class PageRequest:
 
     @cached_property
     def zone(self) -> ZoneInfo:
-        """The one in the address, else the browser's, which the script leaves in a cookie."""
+        """The zone in the address, or else the browser's zone, which the script leaves in a cookie."""
         with suppress(ValueError):
             return zone_named(self.value("tz") or self.http.cookies.get(_ZONE_COOKIE, "UTC"))
         return zone_named("UTC")
+
+    @cached_property
+    def clock(self) -> Clock:
+        return Clock(self.zone)
 
     @property
     def origin(self) -> str:
@@ -65,7 +76,7 @@ class PageRequest:
 
     @cached_property
     def realms(self) -> list[str]:
-        """Those that the reader may see."""
+        """The realms that the reader may see."""
         readable = self.http.state.readable
         return [realm for realm in self.state.store.realms() if readable is None or realm in readable]
 
@@ -77,7 +88,7 @@ class PageRequest:
         self.left_out[error.parameter] = LeftOut(self.given.pop(error.parameter)[-1], error.problem)
 
     def note_revision(self) -> int:
-        """Call it before the page's questions, so that a change during them is fetched again."""
+        """Call this before the page's questions, so that a change during them is fetched again."""
         self.revision = self.reader.revision()
         return self.revision
 
@@ -87,6 +98,12 @@ class PageRequest:
 
     def value(self, name: str) -> str | None:
         return self.given[name][-1] if name in self.given else None
+
+    def choice(self, name: str, choices: Mapping[str, Choice]) -> Choice:
+        """Return the choice that a parameter names. The empty name is the default."""
+        if (value := self.value(name) or "") not in choices:
+            raise ParameterError(name, f"must be one of {', '.join(filter(None, choices))}")
+        return choices[value]
 
     def accept(self, *names: str) -> None:
         """Refuse any other parameter: a misspelt filter would give wrong figures in silence."""
@@ -102,7 +119,7 @@ class PageRequest:
             self.given["since"] = [RECENT if is_recent else ALL_TIME]
 
     def query(self, kind: type[Q], /, **fixed: Any) -> Q:
-        """Make the question from the parameters that it knows. `fixed` wins over them."""
+        """Make a query from those parameters of the address that its kind has. `fixed` overrides the address."""
         values: dict[str, Any] = {"tz": self.zone.key} if "tz" in kind.parameters() else {}
         for name, field in kind.parameters().items():
             if name in self.given:
@@ -117,9 +134,8 @@ class PageRequest:
         """Another page, with the same range and selection."""
         return address(path, {name: self.given[name] for name in SELECTION if name in self.given} | changes)
 
-    def to_loops_with(self, **step: str) -> str:
-        """Exactly the loops behind a count of requests or tool calls."""
-        return self.to("/loops", **step, by_step="true")
+    def follow(self, link: PageLink) -> str:
+        return self.to_one(link.page, link.id, link.realm) if link.id else self.to(f"/{link.page}", **link.filters)
 
     def to_one(self, kind: str, id: str, realm: str | None = None) -> str:
         """The page of a loop or a session. Stored ids need no quoting. A session's id may be in several realms."""
@@ -131,7 +147,7 @@ class PageRequest:
         # Jinja is loaded for the first page, since most receivers start far more often than they are looked at.
         from looptally.web.pages.templating import render
 
-        return HTMLResponse(render(template, self.zone, {"request": self, **values}), status_code)
+        return HTMLResponse(render(template, {"request": self, "clock": self.clock, **values}), status_code)
 
     def problem(self, status_code: int, heading: str, explanation: str) -> HTMLResponse:
         if status_code == 422:
@@ -139,12 +155,39 @@ class PageRequest:
         return self.render("problem.html", status_code, heading=heading, explanation=explanation)
 
 
-def csv_file(name: str, text: str) -> Response:
-    """Without a byte-order mark, Excel reads it in the system's old encoding."""
-    headers = {"content-disposition": f'attachment; filename="{name}"'}
-    return Response(text.encode("utf-8-sig"), media_type="text/csv", headers=headers)
-
-
 def address(path: str, parameters: Mapping[str, str | Iterable[str] | None]) -> str:
     query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True, safe=":,")
     return f"{path}?{query}" if query else path
+
+
+class Titles:
+    """Names the sessions and loops of one page. Titles and prompts are read only if the server has --titles."""
+
+    def __init__(self, request: PageRequest, loops: Iterable[Loop] = (), sessions: Iterable[str] = ()) -> None:
+        wanted: dict[str, list[str]] = {session: [] for session in sessions}
+        for loop in loops:
+            if session := loop["session_id"]:
+                wanted.setdefault(session, []).extend(filter(None, [loop["prompt_line_id"]]))
+        folder = request.state.titles_folder
+        self._texts = read_titles(folder, wanted) if folder and wanted else {}
+        self._session_names = session_names(
+            {id: text.title if (text := self._texts.get(id)) else None for id in wanted}
+        )
+        self._clock = request.clock
+
+    def of_session(self, id: str) -> str:
+        return self._session_names.get(id) or f"Session {id[:8]}"
+
+    def of_loop(self, loop: Loop) -> str:
+        """A loop with no prompt is named by its time, since its id changes as its sources arrive."""
+        kind = "Command" if loop["kind"] == "command" else "Turn"
+        return self._own_name(loop) or f"{kind} at {self._clock.time_of_day(loop['first_seen'])}"
+
+    def when(self, loop: Loop) -> str:
+        """What the name leaves unsaid of its time."""
+        return (self._clock.minute if self._own_name(loop) else self._clock.day)(loop["first_seen"])
+
+    def _own_name(self, loop: Loop) -> str | None:
+        text, command = self._texts.get(loop["session_id"] or ""), command_name(loop) or ""
+        prompt = text.prompts.get(loop["prompt_line_id"] or "") if text else None
+        return prompt or (command if command.startswith("/") else None)

@@ -12,20 +12,7 @@ from starlette.staticfiles import StaticFiles
 
 from looptally.web.access import wants_page
 from looptally.web.api import problem_response
-from looptally.web.pages import (
-    activity,
-    loop,
-    loops,
-    overview,
-    reference,
-    session,
-    sessions,
-    sign_in,
-    status,
-    tools,
-    usage,
-    why,
-)
+from looptally.web.pages import lists, loop, overview, reference, session, sign_in, status, usage
 from looptally.web.pages.request import PageRequest
 from storage.errors import StoreError
 from storage.reports.parameters import NotFoundError, ParameterError
@@ -34,17 +21,17 @@ Page = Callable[[PageRequest], Response]
 
 _MOST_LEFT_OUT = 4
 _PAGES: dict[str, Page] = {
-    "/": overview.page,
-    "/why": why.page,
-    "/loops": loops.page,
+    "/": overview.overview_page,
+    "/why": overview.why_page,
+    "/loops": lists.loops_page,
     "/loops/{id}": loop.page,
-    "/sessions": sessions.page,
+    "/sessions": lists.sessions_page,
     "/sessions/{id}": session.page,
-    "/tools": tools.page,
-    "/usage": usage.page,
-    "/usage.csv": usage.download,
-    "/activity": activity.page,
-    "/activity.csv": activity.download,
+    "/tools": lists.tools_page,
+    "/usage": usage.usage_page,
+    "/usage.csv": usage.usage_file,
+    "/activity": usage.activity_page,
+    "/activity.csv": usage.activity_file,
     "/status": status.page,
     "/docs": reference.page,
 }

@@ -6,30 +6,33 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from looptally.display.figures import cost, dollars, split_signs
-from looptally.display.sums import added_up
+from looptally.display.causes import CAUSES, REBUILD_REASONS
+from looptally.display.figures import number
+from looptally.display.sections import Figure
 from looptally.display.text import counted
+from looptally.display.totals import added_up, cost
 from looptally.display.wording import is_idle
 from looptally.readers.reader import many_loops
 from looptally.reports import registry as reports
 from looptally.web.pages import charts
-from looptally.web.pages.clock import Clock
-from looptally.web.pages.loops import PAGE_SIZE
-from looptally.web.pages.request import PageRequest
-from looptally.web.pages.titles import Titles
-from looptally.web.pages.why import causes_and_findings, context_chart
+from looptally.web.pages.lists import PAGE_SIZE
+from looptally.web.pages.overview import causes_and_findings
+from looptally.web.pages.request import PageRequest, Titles
+from storage.reports.causes import ContextPoint
 from storage.reports.loops import Loop
-from storage.reports.parameters import LoopsQuery, NotFoundError, SessionsQuery
+from storage.reports.parameters import ContextQuery, LoopsQuery, NotFoundError, SessionsQuery
 from storage.reports.sessions import Session
 from storage.reports.totals import Totals
 
+# From the bottom of the chart to its top.
+_ORIGINS = ("start", "summary", "prompts", "responses", "tool_results")
 _CHARTED_LOOPS = 300
 _BEFORE, _OWN = _SERIES = (charts.Series("Spent before", "earlier"), charts.Series("This loop", "model"))
 
 
 class RestRow(NamedTuple):
     name: str
-    cost: str
+    cost: Figure | None
     link: str | None = None
 
 
@@ -47,7 +50,7 @@ def page(request: PageRequest) -> Response:
         "session.html",
         session=session,
         other_realms=[each["realm"] for each in in_other_realms],
-        context=context_chart(request, id, session["realm"]),
+        context=_context_chart(request, id, session["realm"]),
         **causes_and_findings(request, session=[id], realm=[session["realm"]]),
         loops=loops[:PAGE_SIZE],
         rest=_rest(request, session, loops, idle=len(everything) - len(loops)),
@@ -62,7 +65,7 @@ def _usd(totals: Totals) -> Decimal:
 
 
 def _rest(request: PageRequest, session: Session, loops: Sequence[Loop], *, idle: int) -> list[RestRow]:
-    """What the tiles count and the list does not show."""
+    """Return rows for the work that the session's totals count, but that its list of loops does not show."""
     own = {"session": session["id"], "realm": session["realm"] if len(request.realms) > 1 else None}
     rows = []
     if earlier := [loop["totals"] for loop in loops[PAGE_SIZE:]]:
@@ -70,17 +73,18 @@ def _rest(request: PageRequest, session: Session, loops: Sequence[Loop], *, idle
         rows.append(RestRow(counted(len(earlier), "earlier loop"), cost(added_up(earlier)), link))
     if idle:
         link = request.to("/loops", **own, kind="command", worked="false", idle="1")
-        rows.append(RestRow(counted(idle, "idle command"), "", link))
+        rows.append(RestRow(counted(idle, "idle command"), None, link))
     if (outside := _usd(session["totals"]) - sum(_usd(loop["totals"]) for loop in loops)) > 0:
-        signs, _ = split_signs(cost(session["totals"]))
-        rows.append(RestRow("Requests outside any loop, such as compaction", signs + dollars(str(outside))))
+        rows.append(
+            RestRow("Requests outside any loop, such as compaction", cost(session["totals"])._replace(amount=outside))
+        )
     return rows
 
 
 def _cumulative_cost(request: PageRequest, loops: Sequence[Loop], titles: Titles) -> charts.Chart | None:
     if not any(_usd(loop["totals"]) for loop in loops):
         return None
-    clock, slots = Clock(request.zone), []
+    clock, slots = request.clock, []
     days = {clock.local(loop["first_seen"]).date() for loop in loops}
     so_far = added_up([loop["totals"] for loop in loops[:-_CHARTED_LOOPS]])
     for loop in loops[-_CHARTED_LOOPS:]:
@@ -88,10 +92,32 @@ def _cumulative_cost(request: PageRequest, loops: Sequence[Loop], titles: Titles
         amounts = {_BEFORE.name: float(_usd(so_far)), _OWN.name: float(_usd(own))}
         so_far = added_up([so_far, own])
         tip = f"{titles.of_loop(loop)}\nThis loop  {cost(own)}\nSo far  {cost(so_far)}"
-        start = clock.local(loop["first_seen"])
-        label, link = (
-            f"{start:%H:%M}" if len(days) == 1 else f"{start.day} {start:%b}",
-            request.to_one("loops", loop["id"]),
-        )
+        label = (clock.time_of_day if len(days) == 1 else clock.date)(loop["first_seen"])
+        link = request.to_one("loops", loop["id"])
         slots.append(charts.Slot(label, amounts, tip, link, mark=charts.UNKNOWN if "unpriced" in own["gaps"] else None))
     return charts.stacked(slots, _SERIES, charts.dollar_tick)
+
+
+def _context_chart(request: PageRequest, session: str, realm: str) -> charts.Chart | None:
+    points = request.reader.ask(reports.CONTEXT, ContextQuery(session=session, realm=[realm]))["points"]
+    if len(points) < 2:
+        return None
+    series = [
+        charts.Series(CAUSES[origin].name, f"cause-{origin}")
+        for origin in _ORIGINS
+        if any(origin in point["tokens"] for point in points)
+    ]
+    return charts.stacked([_slot(request, point) for point in points], series, charts.count_tick)
+
+
+def _slot(request: PageRequest, point: ContextPoint) -> charts.Slot:
+    amounts: dict[str, float] = {CAUSES[origin].name: count for origin, count in point["tokens"].items()}
+    lines = [f"Request {point['request']:,}, {request.clock.minute(point['time'])}"]
+    lines += [f"{name}  {number(round(count))}" for name, count in amounts.items()]
+    mark = None
+    if point["compacted"]:
+        mark, lines = "compacted", [*lines, "After a compaction"]
+    elif reason := point["cache_rebuild"]:
+        mark, lines = "rebuilt", [*lines, f"Cache rebuilt: {REBUILD_REASONS[reason]}"]
+    link = request.to_one("loops", point["loop_id"]) if point["loop_id"] else None
+    return charts.Slot(number(point["request"]), amounts, "\n".join(lines), link, mark=mark)

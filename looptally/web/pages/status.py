@@ -1,10 +1,14 @@
-"""`/status`: what arrives, why something does not, and where records disagree."""
+"""`/status`, which says what arrives and why something does not, and the page that `/` shows until the first turn."""
 
+import shlex
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
+from looptally.claude_code.variables import connection_advice
 from looptally.display.diagnoses import has_realms, refused_exports
+from looptally.display.sections import Figure
+from looptally.display.status import arrivals, engine_and_size, warnings
 from looptally.display.wording import fields_of
 from looptally.reports import registry as reports
 from looptally.web.health import awaited_realms, failures, server_status, unreadable
@@ -30,14 +34,18 @@ def page(request: PageRequest) -> Response:
     status = server_status(request.http, reader, request.query(Query))
     offered = {*reader.realms(), *awaited_realms(request.http), *request.given.get("realm", ())}
     request.expect_changes()
+    refused, has_more = refused_exports(status)
     conflicts = reader.ask(reports.CONFLICTS, request.query(Paging, limit=_CONFLICTS_SHOWN))
     return request.render(
         "status.html",
         status=status,
         realm_menu={"": "All realms"} | {realm: realm for realm in sorted(offered)} if len(offered) > 1 else None,
         names_realms=has_realms(status) or not request.state.receiver.access.is_open,
-        refused=refused_exports(status),
-        totals=reader.ask(reports.USAGE, request.query(UsageQuery))["totals"],
+        refused=Figure(refused if refused or not has_more else None, bound="lower" if has_more else "observed"),
+        store=engine_and_size(status),
+        warnings=warnings(status, request.clock),
+        arrivals=arrivals(status, request.clock),
+        gaps=reader.ask(reports.USAGE, request.query(UsageQuery))["totals"]["gaps"],
         identities={
             kind: reader.ask(reports.IDENTITY, request.query(IdentityQuery, kind=kind)) for kind in ("span", "event")
         },
@@ -58,3 +66,31 @@ def _compared(conflict: Conflict) -> Comparison:
     differing = {name: values for name, values in fields.items() if values.count(values[0]) < len(values)}
     shared = {name: values[0] for name, values in fields.items() if name not in differing}
     return Comparison(conflict, differing, shared)
+
+
+def first_run_page(request: PageRequest) -> Response:
+    http, receiver = request.http, request.state.receiver
+    needs_token = not receiver.access.is_open
+    command, exports = connection_advice(
+        request.origin, needs_token=needs_token, keeps_projects="project" in receiver.keep.kinds
+    )
+    request.expect_changes()
+    status = server_status(http, request.reader, Query())
+    return request.render(
+        "connect.html",
+        command=command,
+        exports=exports,
+        needs_token=needs_token,
+        import_command=None if needs_token else _import_command(request),
+        diagnoses=[each for each in status["diagnoses"] if each["is_current"] and each["reason"] != "nothing_yet"],
+        names_realms=has_realms(status),
+        has_arrivals=bool(status["signals_by_realm"] or status["drops"]),
+    )
+
+
+def _import_command(request: PageRequest) -> str | None:
+    """Only someone at the server's own machine can import into its store."""
+    state = request.state
+    kinds = ",".join(sorted(state.receiver.keep.kinds))
+    arguments = ["--db", state.store.location, *(["--keep", kinds] if kinds else [])]
+    return shlex.join(["looptally", "import", *arguments]) if state.on_loopback else None

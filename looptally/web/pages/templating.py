@@ -2,21 +2,19 @@
 
 from collections.abc import Mapping
 from functools import cache
-from zoneinfo import ZoneInfo
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from looptally.display import causes, figures, times, wording
+from looptally.display import causes, figures, names, sections, totals, wording
 from looptally.display.diagnoses import troubles
-from looptally.display.names import name_of
+from looptally.display.loops import mishaps
 from looptally.display.text import counted
 from looptally.web.pages.charts import laid_end_to_end
-from looptally.web.pages.clock import Clock
 
 
-def render(template: str, zone: ZoneInfo, values: Mapping[str, object]) -> str:
-    return _environment().get_template(template).render(values, clock=Clock(zone))
+def render(template: str, values: Mapping[str, object]) -> str:
+    return _environment().get_template(template).render(values)
 
 
 @cache
@@ -29,30 +27,14 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    formats = (figures.cost, figures.dollars, figures.number, figures.compact, figures.duration, figures.percent)
-    environment.filters |= {
-        format.__name__: format for format in (*formats, figures.size, counted, wording.tokens, wording.cost_of_call)
-    }
-    environment.filters |= {
-        "at": _at,
-        "plain": _plain,
-        "signs": lambda figure: figures.split_signs(figure)[0],
-        "took": times.took,
-        "waited": times.waited,
-        "time_spent": times.time_spent,
-    }
-    environment.globals |= {
-        "DASH": figures.DASH,
-        "GAPS": figures.GAP_EXPLANATIONS,
-        "TIME_PARTS": times.TIME_PART_NAMES,
-        "Signs": figures.Signs,
-        "name_of": name_of,
-        "times": times,
-        "troubles": troubles,
-        "why_words": causes,
-        "wording": wording,
-        "laid_end_to_end": laid_end_to_end,
-    }
+    formats = (figures.dollars, figures.number, figures.compact, figures.duration, figures.percent, counted)
+    with_certainty = (totals.cost, totals.cost_of_call, totals.tokens, totals.took, totals.waited, totals.time_spent)
+    environment.filters |= {each.__name__: each for each in (*formats, *with_certainty, sections.usual_signs)}
+    environment.filters |= {"at": _at, "plain": _plain}
+    environment.tests |= {"a": lambda value, kind: type(value).__name__ == kind}
+    functions = (laid_end_to_end, mishaps, names.grouping, names.name_of, sections.Section, sections.texts_of, troubles)
+    environment.globals |= {each.__name__: each for each in functions}
+    environment.globals |= {"DASH": figures.DASH, "causes": causes, "totals": totals, "wording": wording}
     return environment
 
 

@@ -1,80 +1,114 @@
-"""`/usage`: any grouping, as a chart, a table and a CSV file."""
+"""`/usage` and `/activity`: any grouping as a chart, a table and a CSV file."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from starlette.responses import Response
 
-from looptally.display import figures, sheets, wording
-from looptally.display.sums import added_up
-from looptally.display.text import to_csv
-from looptally.display.typical import TYPICAL_NOTE, typical_columns
+from looptally.display.files import to_csv
+from looptally.display.names import grouping
+from looptally.display.sections import Column, Table
+from looptally.display.totals import REQUESTS, TOOL_CALLS, tokens
+from looptally.display.usage import ACTIVITY_COLUMNS, Groups, activity_csv, activity_sections, usage_csv, usage_sections
 from looptally.reports import registry as reports
-from looptally.web.pages.filters import FilterBar, Menu, groupings
-from looptally.web.pages.groups import COST, Groups, Measure, has_answers
-from looptally.web.pages.request import SELECTION, PageRequest, csv_file
-from storage.reports.parameters import GROUPINGS, ParameterError, UsageQuery
-from storage.reports.totals import Figures, Totals
+from looptally.web.pages import charts
+from looptally.web.pages.filters import FilterBar, Menu
+from looptally.web.pages.groups import COST, Charted, chart_of, groups_of
+from looptally.web.pages.request import SELECTION, PageRequest
+from storage.ledger.dimensions import LABEL_PREFIX
+from storage.reports.parameters import ACTIVITY_GROUPINGS, GROUPINGS, ActivityQuery, Query, UsageQuery
 
-_USUAL_GROUPING = ["day", "model"]
-_TOKEN_COLUMNS = {
-    "uncached_input": "Uncached",
-    "cache_write": "Cache write",
-    "cache_read": "Cache read",
-    "output": "Output",
-}
+Q = TypeVar("Q", UsageQuery, ActivityQuery)
 
 
-def _of_tokens(label: str, kind: str) -> Measure[Figures]:
-    def amount(of: Figures) -> int | None:
-        count = wording.token_count(of["totals"], kind)
-        return count if has_answers(of) else count or 0
-
-    return Measure(label, amount, lambda of: wording.tokens(of["totals"], kind))
-
-
-def _of_count(label: str, count: Callable[[Totals], int]) -> Measure[Figures]:
-    return Measure(label, lambda of: count(of["totals"]), lambda of: figures.number(count(of["totals"])))
-
-
-_MEASURES = {
-    "": COST,
-    "input": _of_tokens("Input tokens", "input"),
-    "output": _of_tokens("Output tokens", "output"),
-    "requests": _of_count("Requests", lambda totals: totals["requests"]),
-    "tools": _of_count("Tool calls", lambda totals: totals["tools"]["total"]),
-}
-
-
-def _asked(request: PageRequest) -> UsageQuery:
-    request.accept(*SELECTION, "group_by", "chart")
-    asked = request.query(UsageQuery)
-    return asked if asked.group_by else request.query(UsageQuery, group_by=_USUAL_GROUPING)
-
-
-def page(request: PageRequest) -> Response:
-    asked = _asked(request)
-    if not (measure := _MEASURES.get(request.value("chart") or "")):
-        raise ParameterError("chart", f"must be one of {', '.join(filter(None, _MEASURES))}")
-    usage = request.reader.ask(reports.USAGE, asked)
-    groups, tokens = Groups(request, asked, usage["groups"]), dict(usage["totals"]["tokens"])
-    charted = Menu("chart", "Chart", {name: f"Chart: {each.label.lower()}" for name, each in _MEASURES.items()})
-    filters = FilterBar(request, charted, own=("group_by",))
-    return request.render(
-        "usage.html",
-        filters=filters,
-        groupings=groupings(request, GROUPINGS, asked.group_by),
-        group_by=asked.group_by,
-        usage=usage,
-        groups=groups,
-        rest=added_up([group["totals"] for group in groups.rest]),
-        token_columns={kind: title for kind, title in _TOKEN_COLUMNS.items() if tokens[kind] is not None},
-        measure=measure,
-        typical=typical_columns(usage, asked),
-        typical_note=TYPICAL_NOTE,
-        chart=groups.chart(measure, filters.stored),
+def _charted(column: Column) -> Charted:
+    charted = Charted(column.title, cast(Any, column.value))
+    if column.key != "active_ms":
+        return charted
+    # An axis has round steps only in a unit that people count in.
+    return charted._replace(
+        unit=60_000, tick=lambda minutes: "" if minutes % 1 else f"{charts.count_tick(minutes)} min"
     )
 
 
-def download(request: PageRequest) -> Response:
-    asked = _asked(request)
-    return csv_file("usage.csv", to_csv(*sheets.usage_sheet(request.reader.ask(reports.USAGE, asked), asked)))
+_USAGE_CHARTS = {
+    "": COST,
+    "input": Charted("Input tokens", lambda of: tokens(of["totals"], "input"), needs_response=True),
+    "output": Charted("Output tokens", lambda of: tokens(of["totals"], "output"), needs_response=True),
+    "requests": _charted(REQUESTS),
+    "tools": _charted(TOOL_CALLS),
+}
+_ACTIVITY_CHARTS = {column.key: _charted(column) for column in ACTIVITY_COLUMNS}
+_ACTIVITY_TILES = ("people", "sessions", "active_ms", "commits")
+
+
+def _asked(request: PageRequest, kind: type[Q], *usual_grouping: str) -> Q:
+    request.accept(*kind.parameters(), "chart")
+    asked = request.query(kind)
+    return asked if asked.group_by else request.query(kind, group_by=list(usual_grouping))
+
+
+def usage_page(request: PageRequest) -> Response:
+    asked, charted = _asked(request, UsageQuery, "day", "model"), request.choice("chart", _USAGE_CHARTS)
+    usage = request.reader.ask(reports.USAGE, asked)
+    groups = groups_of(request, asked, usage["groups"])
+    filters = FilterBar(request, _chart_menu(_USAGE_CHARTS), own=("group_by",))
+    values = {"title": "Usage", "counted": "requests", "whole": usage, "left_out": [], "tiles": []}
+    return _render(
+        request, groups, charted, filters, GROUPINGS, sections=usage_sections(usage, asked, groups), **values
+    )
+
+
+def activity_page(request: PageRequest) -> Response:
+    # The links of the other pages carry their filters along.
+    left_out = [name for name in SELECTION if name not in ActivityQuery.parameters() and request.given.pop(name, [])]
+    usual = _ACTIVITY_CHARTS["sessions"]
+    asked, charted = _asked(request, ActivityQuery, "day"), request.choice("chart", {"": usual} | _ACTIVITY_CHARTS)
+    activity = request.reader.ask(reports.ACTIVITY, asked)
+    groups = groups_of(request, asked, activity["groups"])
+    known = {
+        name: each for name, each in _ACTIVITY_CHARTS.items() if each is charted or each.amount(activity) is not None
+    }
+    menu = _chart_menu({"": usual} | {name: each for name, each in known.items() if each is not usual})
+    filters = FilterBar(request, menu, own=("group_by",))
+    filters.menus = [each for each in filters.menus if each is menu or each.name in ActivityQuery.parameters()]
+    tiles = [*(known[name] for name in _ACTIVITY_TILES if name in known), COST]
+    values = {"title": "Activity", "counted": "sessions", "whole": activity, "left_out": left_out, "tiles": tiles}
+    sections = activity_sections(activity, asked, groups)
+    return _render(request, groups, charted, filters, ACTIVITY_GROUPINGS, sections=sections, **values)
+
+
+def _chart_menu(offered: Mapping[str, Charted]) -> Menu:
+    return Menu("chart", "Chart", {name: f"Chart: {each.label.lower()}" for name, each in offered.items()})
+
+
+def _render(
+    request: PageRequest,
+    groups: Groups,
+    charted: Charted,
+    filters: FilterBar,
+    groupings: Sequence[str],
+    **values: object,
+) -> Response:
+    labels = [LABEL_PREFIX + key for key in request.reader.ask(reports.LABELS, Query())["keys"]]
+    menu = {name: grouping(name) for name in (*groupings, *labels, *groups.query.group_by)}
+    chart = chart_of(request, groups, charted, filters.stored)
+    return request.render(
+        "groups.html", filters=filters, groupings=menu, groups=groups, charted=charted, chart=chart, **values
+    )
+
+
+def usage_file(request: PageRequest) -> Response:
+    asked = _asked(request, UsageQuery, "day", "model")
+    return _download("usage.csv", usage_csv(request.reader.ask(reports.USAGE, asked)["groups"], asked))
+
+
+def activity_file(request: PageRequest) -> Response:
+    asked = _asked(request, ActivityQuery, "day")
+    return _download("activity.csv", activity_csv(request.reader.ask(reports.ACTIVITY, asked), asked))
+
+
+def _download(name: str, table: Table) -> Response:
+    """Without a byte-order mark, Excel would read the file in the system's old encoding."""
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return Response(to_csv(table).encode("utf-8-sig"), media_type="text/csv", headers=headers)

@@ -22,8 +22,8 @@ class Lane(NamedTuple):
     pieces: list[Piece]
     dot: float | None
     retries: list[float]  # where each later attempt began
-    is_late: bool  # it ended after the turn did
-    closes: int  # how many subagents' groups end after it
+    is_late: bool  # the step ended after the turn did
+    closes: int  # how many subagents' groups end after this row
 
 
 class Waterfall:

@@ -12,9 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from looptally.display.causes import CauseRow
-from looptally.measuring.files import markdown
-from looptally.measuring.wording import Words
 from tests.support import otlp
 from tests.support.client_commands import managed, own_process, project, write_json  # noqa: F401
 from tests.support.stores import totals
@@ -225,10 +222,3 @@ def test_an_interrupt_in_a_terminals_foreground_is_not_sent_a_second_time(comman
     os.close(ours)
     os.close(theirs)
     assert (shown.count(b"got 2"), process.returncode) == (1, 5)
-
-
-def test_a_kept_name_stays_text_in_markdown():
-    name = "a|b <img src=x> [c](d) @e\n# f"
-    text = markdown(Words("Cost", {"Models": name}, [CauseRow("", "Tool results", "~$1", 1, name)], [name], [], []))
-    assert text.count(r"a\|b \<img src=x\> \[c\](d) \@e \# f") == 3
-    assert r"| Tool results | \~\$1 | 100% |" in text

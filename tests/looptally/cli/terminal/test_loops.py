@@ -130,9 +130,10 @@ def test_tools_are_counted_as_the_script_asked_for_them(basic_db):
     asked = Counter(use["name"] for use in BASIC.truth()["tool_uses"])
 
     rows = sheet("tools", "--db", basic_db)
+    calls = looptally("tools", "--db", basic_db).out.partition("Permission prompts")[0]
 
     assert {tool["tool"]: int(tool["calls"]) for tool in rows} == asked
-    assert row(looptally("tools", "--db", basic_db).out, "Bash")[:5] == ["Bash", "3", "1", "50%", "1"]
+    assert row(calls, "Bash")[3:6] == ["50%", "1", "1"]
 
 
 def test_tool_times_are_percentiles_and_unknown_ones_have_no_column(db, pipeline):
@@ -141,7 +142,7 @@ def test_tool_times_are_percentiles_and_unknown_ones_have_no_column(db, pipeline
 
     cells = row(looptally("tools").out, "Bash")
 
-    assert cells == ["Bash", "3", "0", "200 ms", "9.0 s", "9.3 s"]
+    assert cells == ["Bash", "3", "━" * 12, "0%", "0", "200 ms", "9.0 s", "9.3 s"]
 
 
 def test_status_names_what_is_missing_and_what_was_sent_in_vain(db, pipeline):

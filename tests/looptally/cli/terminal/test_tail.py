@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from looptally.cli.terminal.reports.tail import Endings
+from looptally.cli.terminal.tail import Endings
 from looptally.readers.reader import LocalReader
 from storage.reports.parameters import LoopsQuery
 from tests.support import otlp

@@ -14,8 +14,8 @@ def test_two_client_versions_are_compared_by_their_usual_turn(db, pipeline):
         spans += [otlp.chat(3, ms, trace=trace, request_id="req_failed", success=False, cost_usd=0.0)] * (number == 1)
         pipeline.spans(*spans, resource={"service.version": version})
     asked = ("usage", "--since", "all", "--group-by")
-    shown = looptally(*asked, "client_version").out
-    assert row(shown, "  2.1.280")[2:] == ["3", "$0.200", "2.0 s", "200 ms", "25.0%"]
-    assert row(shown, "  2.1.358")[2:] == ["1", "$0.500", "4.0 s", "400 ms", "0.0%"]
+    shown = looptally(*asked, "client_version").out.partition("What is typical")[2]
+    assert row(shown, "2.1.280")[1:] == ["3", "$0.200", "2.0 s", "200 ms", "25.0%"]
+    assert row(shown, "2.1.358")[1:] == ["1", "$0.500", "4.0 s", "400 ms", "0.0%"]
     assert [each["median_turn_ms"] for each in sheet(*asked, "client_version")] == ["2000", "4000"]
     assert "typical" not in looptally(*asked, "day,client_version").out

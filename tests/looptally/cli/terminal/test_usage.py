@@ -23,8 +23,9 @@ def test_the_table_and_the_sheet_show_what_the_api_served(basic_db):
     table = looptally("usage", "--db", basic_db).out
     (day,) = sheet("usage", "--db", basic_db)
 
-    *counts, _, cost = row(table, "Total")
-    assert (counts, cost) == (["Total", "1", "8", *(f"{served['tokens'][kind]:,}" for kind in kinds)], "$0.050")
+    *counts, _from_cache, output, _time, cost = row(table, "Total")
+    assert [*counts, output] == ["Total", "1", "8", "7", *(f"{served['tokens'][kind]:,}" for kind in kinds)]
+    assert cost == "$0.050"
     assert {kind: int(day[f"{kind}_tokens"]) for kind in kinds} == served["tokens"]
     assert (day["cost_usd"], day["cost_basis"], day["bound"]) == ("0.050236", "vendor_reported", "observed")
     assert not {"≥", "~"} & set(table)
@@ -82,13 +83,13 @@ def test_unknown_is_a_dash_and_a_doubtful_figure_is_marked(db, pipeline):
         otlp.chat(5, **nothing_known),
     )
 
-    table = looptally("usage", "--group-by", "model").out
+    table = looptally("usage", "--group-by", "model").out.partition("What is typical")[0]
 
     assert "$0.0000042" in row(table, "claude-opus-5 ")
     # 300 in at $3, 600 read at $0.30, 100 written at $3.75 and 200 out at $15, each a million.
     assert "~$0.0045" in row(table, "claude-sonnet-4-6")
     assert "≥$2.50" in row(table, "claude-opus-4-5")
-    assert row(table, "claude-haiku-4-5")[1:] == ["1", *"\N{EN DASH}" * 6]
+    assert row(table, "claude-haiku-4-5")[1:] == ["1", "0", *"\N{EN DASH}" * 7]
     assert "~ estimated: costs from list prices" in table
     assert "≥ at least: retried requests (1); requests without token counts (1)." in table
     unknown = sheet("usage", "--group-by", "model", "--model", "claude-haiku-4-5")[0]

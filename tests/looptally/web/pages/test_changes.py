@@ -134,4 +134,4 @@ def test_status_shows_conflicting_variants_side_by_side(server, open_page):
     assert (field, sorted(values)) == ("gen_ai.usage.output_tokens", ["5", "6"])
     expect(page.locator("#drops")).to_contain_text("not on the allowlist")
     expect(page.locator("#diagnoses")).to_contain_text("marked as JSON, but held no OTLP request")
-    expect(page.locator("#arrivals dt", has_text="Metrics")).to_contain_text("never seen")
+    expect(page.locator("#arrivals tr", has_text="Metrics")).to_contain_text("never")

@@ -102,7 +102,7 @@ def test_a_realm_that_has_sent_nothing_is_named_until_it_does(start_server, open
 def test_the_terminal_says_the_same(team):
     for source in ((), ("--url", team.url, "--token", READ_ALL)):
         shown = prose(team.run("status", *source).stdout)
-        assert re.search(f"protobuf nor JSON. Realm green, 16 times, last seen \\S+ {A_TIME} UTC Set `OTEL_", shown)
+        assert re.search(f"protobuf nor JSON. Realm green, 16 times, last seen \\S+ {A_TIME} Set `OTEL_", shown)
 
 
 def test_an_open_page_says_that_the_store_cannot_be_written_and_then_that_it_was(server, open_page):
@@ -150,7 +150,7 @@ def test_forwarding_says_since_when_it_counts_and_why_it_fails(start_server, ope
         server.send("traces", otlp.traces(otlp.chat(2)))
         page = open_page(server, "/status")
         expect(trouble(page, "rejected spans: it answered 400")).to_contain_text(re.compile(f"1 time, .*{A_TIME}"))
-        expect(page.locator("#forwarding")).to_contain_text(re.compile(r"since this server started \(.*1 rejected"))
+        expect(page.locator("#forwarding")).to_contain_text(re.compile(r"Since the server started \(.*1 rejected"))
         viewer.answer = lambda spans: Reply(401)
         server.send("traces", otlp.traces(otlp.chat(3)))
         expect(trouble(page, "not forwarded")).to_contain_text("answered 401; check --forward-header")

@@ -41,7 +41,7 @@ def test_an_unanswered_prompt_is_not_said_to_have_made_no_request(site, open_pag
 def test_the_overview_has_no_empty_tile_or_panel(site, open_page):
     page = open_page(site, "/?session=session-3")
     assert list(tiles(page)) == ["Cost", "Loops"]
-    expect(page.locator("#dearest, #slowest, #time, #findings")).to_have_count(0)
+    expect(page.locator("#costliest, #slowest, #time, #findings")).to_have_count(0)
 
 
 def test_sessions_are_found_by_title_and_a_legend_has_titles(site, open_page):

@@ -9,7 +9,7 @@ from tests.support.plans import HOUR, project, reading, turn
 
 def cards(server, query=""):
     page = server.request("GET", f"/{query}").body.decode()
-    found = re.findall(r'<section class="card" id="limit-(\w+)">(.*?)</section>', page, re.DOTALL)
+    found = re.findall(r'<section class="card[^"]*" id="limit-(\w+)">(.*?)</section>', page, re.DOTALL)
     return {name: " ".join(re.sub("<[^>]*>", " ", html).split()) for name, html in found}
 
 
@@ -20,9 +20,9 @@ def test_it_shows_blocks_until_a_window_is_known_and_nothing_under_a_filter(star
 
     before = cards(server)
     assert list(before) == ["blocks", "hits"]
-    assert "2 requests hit at" in before["blocks"]
+    assert "≥$12.00 2 hit at" in before["blocks"]
     assert "%" not in before["blocks"]
-    assert "1 request refused spent by then $12.00" in before["hits"]
+    assert "Unnamed limit $12.00 1" in before["hits"]
 
     server.send("metrics", otlp.metrics(reading("five_hour", 60, now - 2 * HOUR, now - 60)))
     after = cards(server)

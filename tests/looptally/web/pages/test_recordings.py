@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from looptally.display.figures import GAP_EXPLANATIONS
 from looptally.display.names import name_of
+from looptally.display.wording import GAP_EXPLANATIONS
 from tests.looptally.web.pages.turns import cells, tiles
 from tests.support.captures import BASIC, Capture
 from tests.support.pipeline import Pipeline
@@ -72,7 +72,7 @@ def test_figures_equal_the_apis(site, open_page):
         return mark
 
     usage, page = site.get("usage?group_by=model"), open_page(site, "/usage?group_by=model")
-    for (_, cost, requests, *counts, _, tools), of in zip(
+    for (_, cost, requests, tools, *counts, _, output), of in zip(
         cells(page, "#groups"), [usage, *usage["groups"]], strict=True
     ):
         totals = of["totals"]
@@ -82,7 +82,9 @@ def test_figures_equal_the_apis(site, open_page):
             continue
         mark = assert_equal(cost, totals["cost"]["usd"])
         assert ("≥" in mark, "~" in mark) == (totals["bound"] == "lower", totals["cost"]["basis"] != "vendor_reported")
-        for text, kind in zip(counts, ("uncached_input", "cache_write", "cache_read", "output"), strict=True):
+        for text, kind in zip(
+            [*counts, output], ("uncached_input", "cache_write", "cache_read", "input", "output"), strict=True
+        ):
             assert_equal(text, totals["tokens"][kind])
     page.goto("/?since=all")
     assert assert_equal(tiles(page)["Cost"], usage["totals"]["cost"]["usd"]) == "≥~$"

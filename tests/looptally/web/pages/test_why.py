@@ -24,7 +24,7 @@ def test_a_finding_leads_from_the_overview_to_the_turn_that_shows_it(site, open_
     page = open_page(site)
     page.locator("#causes").get_by_role("link", name="In detail").click()
     # 405,100 tokens at $1.25 in place of $0.10 a million.
-    expect(page.locator("#causes > dl > div", has_text="Cache rebuilds")).to_contain_text("expired (1) $0.466")
+    expect(page.locator("#causes tr", has_text="Cache rebuilds")).to_contain_text("expired (1) $0.466")
     page.locator("#findings li", has_text="Cold restarts").get_by_role("link").click()
     expect(page.locator(".sentence").first).to_contain_text("rebuilt the cache, which had expired after 2h 00m")
 

@@ -1,10 +1,11 @@
 """What `setup` ends with: last week's cost and its top finding."""
 
-from looptally.cli.terminal.reports.why import finding_lines
-from looptally.cli.terminal.screen import BLANK, TextLine, paragraph
-from looptally.display import figures
-from looptally.display.causes import NOTHING_TO_CHANGE
+from looptally.cli.terminal.output import lines_of
+from looptally.cli.terminal.screen import TextLine, paragraph
+from looptally.display.causes import finding_list
+from looptally.display.sections import Note, Section
 from looptally.display.text import counted
+from looptally.display.totals import cost
 from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
 from storage.reports.parameters import Selection, UsageQuery
@@ -22,12 +23,8 @@ def welcome(reader: Reader) -> list[TextLine]:
         usage = reader.ask(reports.USAGE, UsageQuery(since=since))
         if requests := usage["totals"]["requests"]:
             findings = reader.ask(reports.ADVICE, Selection(since=since))["findings"]
-            cost = figures.cost(usage["totals"]) if usage["totals"]["cost"]["usd"] else "an unknown amount"
+            spent = cost(usage["totals"]) if usage["totals"]["cost"]["usd"] else "an unknown amount"
             work = f"{counted(usage['loops'], 'turn')} and {counted(requests, 'request')}"
-            return [
-                *paragraph(f"{period} cost {cost}, in {work}.", "bold"),
-                *(finding_lines(1, findings[0]) if findings else paragraph(NOTHING_TO_CHANGE)),
-                BLANK,
-                *paragraph(f"`{command}` says more. {_UNDO}", "dim"),
-            ]
+            summary = Section(f"{period} cost {spent}, in {work}.", finding_list(findings[:1]))
+            return lines_of([summary, Section("", [Note(f"`{command}` says more. {_UNDO}")])])
     return paragraph(f"There is nothing to count yet. Work in Claude Code, then run `looptally why`. {_UNDO}")

@@ -1,17 +1,18 @@
-"""`looptally tail`."""
+"""`looptally tail`: prints each loop as it ends."""
 
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.output import as_json, write_text
-from looptally.cli.terminal.reports import loops as listing
-from looptally.cli.terminal.reports.parts import narrowings
-from looptally.display.text import complain, to_csv
+from looptally.display.files import to_csv
+from looptally.display.loops import LOOP_FIELDS, loop_columns
+from looptally.display.names import narrowings
+from looptally.display.sections import Table
+from looptally.display.text import complain
 from looptally.readers.reader import Reader, many_loops
 from looptally.reports import registry as reports
 from mapping.model.errors import UserError
@@ -25,12 +26,21 @@ _HOLD_SECONDS = 6
 _LEAST_PAUSE_SECONDS = 1
 _PAUSE_PER_SECOND_OF_WORK = 5
 # Later rows are not known when the headings are printed.
-_COLUMN_SIZES = {"ID": 16, "Started": 12, "Project": 12, "Model": 18, "Took": 8, "Input": 9, "Output": 7, "Cost": 9}
-_LEAST_NOTES = 14
+_COLUMN_SIZES = {
+    "ID": 16,
+    "Started": 12,
+    "Project": 12,
+    "Model": 18,
+    "Took": 8,
+    "Input": 9,
+    "Output": 7,
+    "Cost": 9,
+    "Notes": 14,
+}
 
 
 class Endings:
-    """Tells which loops have stopped running since it last looked. One whose end comes after all is told again."""
+    """Finds the loops that stopped since the last look. A loop that timed out is found again if its end arrives."""
 
     def __init__(self, reader: Reader, query: LoopsQuery, clock: Callable[[], float] = time.monotonic) -> None:
         self._reader, self._query, self._clock = reader, query, clock
@@ -110,21 +120,21 @@ def _writer(reader: Reader, query: LoopsQuery, output: str) -> Callable[[Sequenc
     if output == "json":
         return lambda loops: write_text("".join(as_json(loop, indent=-1) for loop in loops))
     if output == "csv":
-        write_text(to_csv(listing.HEADER, []))
-        return lambda loops: write_text("".join(to_csv(listing.sheet_row(loop), []) for loop in loops))
+        write_text(to_csv(Table(LOOP_FIELDS, [])))
+        return lambda loops: write_text(to_csv(Table(LOOP_FIELDS, loops), with_header=False))
     has_projects = any("project" in loop["names"] for loop in reader.ask(reports.LOOPS, query)["items"])
     planned = [
-        replace(column, size=_COLUMN_SIZES.get(column.heading, column.size))
-        for column in listing.columns([], query.zone)
-        if has_projects or column.heading != "Project"
+        table.SizedColumn(column, [column.title], [], _COLUMN_SIZES.get(column.title, len(column.title)))
+        for column in loop_columns([], query)
+        if has_projects or column.title != "Project"
     ]
-    planned[-1].size = _LEAST_NOTES
-    kept = table.fitted(planned, screen.width())
+    kept = table.narrowed(planned, screen.width())
     screen.write(table.headings(kept))
     kept[-1].size -= min(table.excess(kept, screen.width()), 0)
 
     def write_rows(loops: Sequence[Loop]) -> None:
-        cells = {column.heading: column.cells for column in listing.columns(loops, query.zone, marked=table.figure)}
-        screen.write(table.rows([replace(column, cells=cells[column.heading]) for column in kept]))
+        for each in kept:
+            each.cells = [table.styled(each.column.value(loop)) for loop in loops]
+        screen.write(table.rows(kept))
 
     return write_rows

@@ -1,1 +1,0 @@
-"""One module for each report, and the parts that they share."""

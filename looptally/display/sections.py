@@ -1,0 +1,194 @@
+"""The layout of a report: sections of tables, facts and notes. Renderers draw sections, and know no report.
+
+A tone says what a text means, such as soft, good, warn or a tool call's outcome. Each renderer chooses the look.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from itertools import takewhile
+from typing import Any, Literal, NamedTuple
+
+from looptally.display.figures import BOUND_SIGNS, DASH, ESTIMATE, EXACT, number
+
+
+class PageLink(NamedTuple):
+    """Leads to one loop or session by its id, or else to a list with these filters. Only pages draw links."""
+
+    page: str
+    id: str | None = None
+    realm: str | None = None
+    filters: Mapping[str, str] = {}
+
+
+class Text(NamedTuple):
+    text: str
+    tone: str = ""
+    link: PageLink | None = None
+    short: str = ""  # takes the place of the text in a terminal that is too narrow
+    detail: str = ""  # a second line, which only a page has room for
+
+
+class Figure(NamedTuple):
+    """An amount with its certainty. None is unknown: a dash for people, and an empty cell in CSV."""
+
+    amount: float | str | Decimal | None
+    format: Callable[[Any], str] = number
+    bound: str = "observed"  # a key of BOUND_SIGNS
+    is_estimate: bool = False
+    short_format: Callable[[Any], str] | None = None
+    tone: str = ""
+    link: PageLink | None = None
+
+    @property
+    def signs(self) -> str:
+        return "" if self.amount is None else BOUND_SIGNS[self.bound] + (ESTIMATE if self.is_estimate else "")
+
+    def written(self, usual: str = "", *, short: bool = False) -> str:
+        """Leave out the `usual` signs, which the heading above the figure has. An exact figure then has its own."""
+        if self.amount is None:
+            return DASH
+        format = self.short_format if short and self.short_format else self.format
+        return ("" if self.signs == usual else self.signs or EXACT) + format(self.amount)
+
+    def __str__(self) -> str:
+        return self.written()
+
+
+class Bar(NamedTuple):
+    """For each tone, the share of the bar's full length that it fills."""
+
+    shares: Mapping[str, float]
+
+
+Cell = str | Text | list[Text] | Figure | Bar
+
+
+def usual_signs(cells: Iterable[Cell]) -> str:
+    """Return the signs that three in four known figures have, so that a heading can say them once."""
+    known = Counter(cell.signs for cell in cells if isinstance(cell, Figure) and cell.amount is not None)
+    commonest, count = known.most_common(1)[0] if known else ("", 0)
+    return commonest if count >= max(known.total() * 3 / 4, 2) else ""
+
+
+def texts_of(cell: Cell, usual: str = "", *, short: bool = False) -> list[Text]:
+    """Write a cell out, under a heading with the `usual` signs. A bar has no text."""
+    if isinstance(cell, Figure):
+        return [Text(cell.written(usual, short=short), cell.tone, cell.link)]
+    if isinstance(cell, Bar):
+        return []
+    texts = cell if isinstance(cell, list) else [Text(cell) if isinstance(cell, str) else cell]
+    return [each._replace(text=each.short) if short and each.short else each for each in texts]
+
+
+def plain(cell: Cell, usual: str = "") -> str:
+    return "".join(each.text for each in texts_of(cell, usual))
+
+
+class Column(NamedTuple):
+    title: str
+    value: Callable[[Any], Cell]  # of a row
+    drop_order: int = 0  # for want of room the highest goes first, and 0 never goes
+    kind: Literal["figure", "text", "name", "bar"] = "figure"  # only a name may be cut short
+    key: str = ""  # the header in CSV
+    is_main: bool = False  # the figure that the table is about
+
+
+def field(key: str, *path: str) -> Column:
+    """A column for CSV, whose value lies at this path in the row, or else under the key itself."""
+
+    def value(row: Any) -> Any:
+        for name in path or [key]:
+            row = None if row is None else row.get(name)
+        return row
+
+    return Column("", value, key=key)
+
+
+class SummaryRow(NamedTuple):
+    """Stands for several rows, and has a label in place of their names."""
+
+    label: Text
+    row: Any
+
+
+class FilledColumn(NamedTuple):
+    column: Column
+    cells: list[Cell]
+    usual: str = ""  # the signs in its heading
+
+    @property
+    def is_empty(self) -> bool:
+        return all(not isinstance(cell, Bar) and plain(cell) in ("", DASH) for cell in self.cells)
+
+
+class Table(NamedTuple):
+    columns: Sequence[Column]
+    rows: Sequence[Any]
+    total: Any = None
+    has_headings: bool = True
+
+    @property
+    def key_count(self) -> int:
+        """The number of leading columns, which say what a row is about."""
+        return len(list(takewhile(lambda column: column.kind in ("text", "name"), self.columns)))
+
+    def filled(self) -> list[FilledColumn]:
+        """Work out every cell, with the total last. A column with nothing known in it is left out."""
+        rows = [*self.rows, SummaryRow(Text("Total"), self.total)] if self.total else self.rows
+        filled = []
+        for position, column in enumerate(self.columns):
+            cells = [_cell(column, row, is_first=position == 0) for row in rows]
+            filled.append(FilledColumn(column, cells, usual_signs(cells)))
+        return [each for each in filled if each.column.is_main or not each.is_empty]
+
+
+def _cell(column: Column, row: Any, *, is_first: bool) -> Cell:
+    if not isinstance(row, SummaryRow):
+        return column.value(row)
+    if is_first:
+        return row.label
+    return column.value(row.row) if column.kind == "figure" else ""
+
+
+class Facts(NamedTuple):
+    pairs: Sequence[tuple[Cell, Cell]]
+
+
+class Note(NamedTuple):
+    """A paragraph, with commands between backticks."""
+
+    text: str
+    tone: str = "soft"
+
+
+def hint(text: str) -> Note:
+    """A note that pages leave out: they have controls in place of options, and explain the signs in their footer."""
+    return Note(text, "hint")
+
+
+class Item(NamedTuple):
+    """One entry of a numbered list. The terminal shows the command, and a page the links."""
+
+    title: str
+    notes: Sequence[Note]
+    aside: str = ""
+    command: str = ""
+    links: Sequence[Text] = ()
+
+
+class Items(NamedTuple):
+    items: Sequence[Item]
+
+
+Part = Table | Facts | Note | Items | Bar
+
+
+class Section(NamedTuple):
+    """A page draws a section as a card with this id. Its filter bar shows the scope, which a terminal must say."""
+
+    title: str
+    parts: Sequence[Part]
+    id: str = ""
+    scope: str = ""
+    tone: str = ""

@@ -1,0 +1,162 @@
+"""The layout of `status`: what arrives, and what was dropped, lost or doubled."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from looptally.display import wording
+from looptally.display.clock import Clock
+from looptally.display.diagnoses import has_realms, troubles
+from looptally.display.figures import DASH, duration, number, size
+from looptally.display.sections import (
+    Cell,
+    Column,
+    Facts,
+    Figure,
+    Item,
+    Items,
+    Note,
+    PageLink,
+    Part,
+    Section,
+    Table,
+    Text,
+    field,
+    hint,
+)
+from looptally.display.text import counted
+from looptally.display.totals import unpriced
+from looptally.reports.status import Status
+
+_ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+_CLIENTS_NAMED = 12
+_SIGNALS = {
+    "traces": ("Traces", "Spans give exact times, and each turn's tree."),
+    "logs": ("Log events", "Events give the client's own cost, and permission decisions."),
+    "metrics": ("Metrics", "Counters give active time, lines and commits, and a check on the totals."),
+    "history": ("Transcripts", "Read by import, or by serve --history."),
+}
+
+
+def status_csv(status: Status) -> Table:
+    return Table([field("field"), field("value")], list(_leaves(status)))
+
+
+def _leaves(value: object, path: str = "") -> Iterator[dict[str, object]]:
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(child, f"{path}.{key}" if path else str(key))
+    else:
+        yield {"field": path, "value": value}
+
+
+def status_sections(status: Status, clock: Clock, location: str) -> list[Section]:
+    """All of the report. The page has the first facts in its heading, and the counts of faults as tiles."""
+    facts = [
+        ("Store", f"{location} ({engine_and_size(status)})"),
+        ("Realms", ", ".join(status["realms"]) or DASH),
+        ("Times", f"in {clock.zone}"),
+    ]
+    faults = {
+        "Log events that never came. `looptally import` recovers their requests.": status["lost_events"],
+        "Records that came again. Each counts once.": status["duplicate_records"],
+        "Keys with differing records, which are left out of the totals.": status["conflicting_keys"],
+    }
+    counts = [(Figure(count), text) for text, count in faults.items() if count]
+    return [
+        Section(f"looptally {status['version']}", [Facts(facts)]),
+        Section("Needs attention", _diagnoses(status, clock, are_current=True), tone="warn"),
+        *warnings(status, clock),
+        *arrivals(status, clock),
+        Section("Missing or doubled", [Facts(counts)] if counts else []),
+        Section("Earlier faults, not seen lately", _diagnoses(status, clock, are_current=False)),
+    ]
+
+
+def engine_and_size(status: Status) -> str:
+    engine, byte_count = _ENGINES[status["store"]["engine"]], status["store"]["size_bytes"]
+    return engine if byte_count is None else f"{engine}, {size(byte_count)}"
+
+
+def _diagnoses(status: Status, clock: Clock, *, are_current: bool) -> list[Part]:
+    chosen = [each for each in status["diagnoses"] if each["is_current"] == are_current]
+    items = [
+        Item(trouble.cause, [*map(Note, trouble.occurrences), Note(trouble.remedy, "")])
+        for trouble in troubles(chosen, clock.second, names_realms=has_realms(status))
+    ]
+    return [Items(items)] if items else []
+
+
+def warnings(status: Status, clock: Clock) -> list[Section]:
+    switches = [
+        Note(
+            f"Set `{switch['name']}` to 0 on that client. It was last seen {clock.in_sentence(switch['last_seen'])}.",
+            "",
+        )
+        for switch in status["content_switches"]
+    ]
+    damage = [
+        Note(f"{wording.damage(each['what'], each['count'])}: {each['remedy']}.", "warn") for each in status["damage"]
+    ]
+    return [
+        Section("A client sent content. None was stored, but it is better not sent.", switches, tone="warn"),
+        Section("", damage, tone="warn"),
+        *unpriced({each["model"]: each["requests"] - each["estimated"] for each in status["unpriced_models"]}),
+    ]
+
+
+def arrivals(status: Status, clock: Clock) -> list[Section]:
+    signals, calls, versions = status["signals"], status["calls"], status["client_versions"]
+
+    def last_arrival(signal: str, of: Any) -> Text:
+        moment = of[signal]["last_arrival"]
+        return Text(clock.second(moment)) if moment else Text("never", "warn")
+
+    columns = [
+        Column("Signal", lambda name: Text(_SIGNALS[name][0], detail=_SIGNALS[name][1]), kind="text"),
+        Column("Records", lambda name: Figure(signals[name]["records"]), is_main=True),
+        Column("Last arrival", partial(last_arrival, of=signals), kind="text"),
+    ]
+    clients = ", ".join(client["version"] for client in versions[:_CLIENTS_NAMED]) or DASH
+    seen = f"{calls['live_only']:,} only live, {calls['history_only']:,} only in transcripts, {calls['both']:,} in both"
+    facts = [("Clients", f"{clients} and older" if versions[_CLIENTS_NAMED:] else clients), ("Requests", seen)]
+    parts: list[Part] = [Table(columns, list(signals)), Facts(facts)]
+    if any(signal["records"] is None for name, signal in signals.items() if name != "history"):
+        parts.append(hint("`looptally doctor` says why a signal does not arrive."))
+
+    realms = [{"realm": realm, **own} for realm, own in status["signals_by_realm"].items()]
+    by_realm = [
+        Column(
+            "Realm",
+            lambda row: Text(row["realm"], link=PageLink("status", filters={"realm": row["realm"]})),
+            kind="name",
+        ),
+        *(
+            Column(_SIGNALS[name][0], partial(last_arrival, name), kind="text")
+            for name in signals
+            if signals[name]["last_arrival"]
+        ),
+    ]
+    drops: list[tuple[Cell, Cell]] = [
+        (Figure(count), Text(wording.DROPS.get(reason, reason), detail=reason))
+        for reason, count in Counter(status["drops"]).most_common()
+    ]
+    return [
+        Section("What arrives", parts, "arrivals"),
+        Section("What was dropped", [Facts(drops)] if drops else [], "drops"),
+        Section("Last arrival, by realm", [Table(by_realm, realms)] if len(realms) > 1 else [], "by-realm"),
+        *_forwarding(status, clock),
+    ]
+
+
+def _forwarding(status: Status, clock: Clock) -> list[Section]:
+    if not (forwarding := status["forwarding"]):
+        return []
+    lag = f", for up to {duration(seconds * 1000)}" if (seconds := forwarding["lag_seconds"]) else ""
+    text = (
+        f"Since the server started ({clock.in_sentence(forwarding['counted_since'])}):"
+        f" {counted(forwarding['sent_spans'], 'span')} sent, {forwarding['rejected_spans']:,} rejected."
+        f" Waiting in the store: {number(forwarding['pending_spans'])}{lag}."
+    )
+    return [Section(f"Forwarding to {forwarding['destination']}", [Note(text, "")], "forwarding")]

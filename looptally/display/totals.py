@@ -1,0 +1,200 @@
+"""Totals and times as figures that carry their certainty, the columns that reports share, and the notes on both."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Final, cast
+
+from looptally.display.figures import BOUND_SIGNS, ESTIMATE, EXACT, compact, dollars, duration
+from looptally.display.sections import Bar, Column, Figure, Note, Section, field, hint, usual_signs
+from looptally.display.text import counted
+from looptally.display.wording import GAP_PHRASES
+from storage.ledger.measures import OUTCOMES, TIME_PARTS, TOKENS
+from storage.ledger.turns import TURN_PARTS
+from storage.reports.loop_detail import CallDetail
+from storage.reports.loops import Loop, Time
+from storage.reports.totals import Cost, Figures, TimeOfLoops, Tokens, Totals, tool_counts
+
+TIME_PART_NAMES: Final = {
+    "permission_wait": "Permission wait",
+    "model": "Model",
+    "tool": "Tools",
+    "hooks": "Hooks",
+    "other": "Other",
+}
+_ORIGINS = {"events": "log events", "transcript": "the transcript"}
+_PRICE_FORM = '"input": N, "output": N, "cache_read": N, "cache_write_5m": N, "cache_write_1h": N'
+_SIGN_MEANINGS = {"lower": "at least", "unknown": "may lack something, or count it twice"}
+# A request's other gaps are about other requests, and take nothing from its own cost.
+_GAPS_IN_USAGE = {"usage_partial", "usage_missing", "retry_usage_unknown"}
+
+
+def cost(totals: Totals) -> Figure:
+    return _money(totals["cost"], totals["bound"])
+
+
+def cost_of_call(call: CallDetail) -> Figure:
+    return _money(call["cost"], "observed" if _GAPS_IN_USAGE.isdisjoint(call["gaps"]) else "lower")
+
+
+def _money(cost: Cost, bound: str) -> Figure:
+    return Figure(cost["usd"], dollars, bound, is_estimate=cost["basis"] != "vendor_reported")
+
+
+def tokens(totals: Totals, *kinds: str) -> Figure:
+    """The sum of some kinds of token, for a place where no cost stands beside it to carry the bound."""
+    counts = cast(Mapping[str, int | None], totals["tokens"])
+    return Figure(_sum_of_known(counts[kind] for kind in kinds), compact, totals["bound"])
+
+
+def known_parts(time: Time | TimeOfLoops) -> dict[str, int]:
+    return {part: ms for part, ms in cast(dict[str, int | None], time["parts"]).items() if ms is not None}
+
+
+def took(loop: Loop) -> Figure:
+    time = loop["time"]
+    return Figure(time["total_ms"], duration, is_estimate=time["basis"] != "spans") if time else Figure(None)
+
+
+def waited(loop: Loop) -> Figure:
+    if not (time := loop["time"]):
+        return Figure(None)
+    bound = "lower" if time["tool_includes_wait"] else "observed"
+    return took(loop)._replace(amount=time["parts"]["permission_wait"], bound=bound)
+
+
+def time_spent(of: Figures, part: str | None = None) -> Figure:
+    """All the time of some loops, or one part of that time."""
+    if not (time := of["time"]):
+        return Figure(None)
+    bound = "lower" if part == "permission_wait" and time["wait_unknown_loops"] else "observed"
+    ms = known_parts(time).get(part) if part else time["total_ms"]
+    return Figure(ms, duration, bound, is_estimate=time["estimated_loops"] > 0)
+
+
+def token_column(kind: str, title: str = "", drop_order: int = 0) -> Column:
+    def count(row: Any) -> Figure:
+        return Figure(row["totals"]["tokens"][kind], short_format=compact)
+
+    return Column(title, count, drop_order, key=f"{kind}_tokens")
+
+
+def cost_bars(rows: Iterable[Any], drop_order: int) -> Column:
+    def usd(row: Any) -> float:
+        return float(row["totals"]["cost"]["usd"] or 0)
+
+    most = max(map(usd, rows), default=0) or 1
+    return Column("", lambda row: Bar({"model": usd(row) / most}), drop_order, "bar")
+
+
+# These columns suit any row that has `totals`. The signs of the cost hold for the counts beside it.
+COST: Final = Column("Cost", lambda row: cost(row["totals"]), key="cost_usd", is_main=True)
+REQUESTS: Final = Column("Requests", lambda row: Figure(row["totals"]["requests"]), 4, key="requests")
+TOOL_CALLS: Final = Column("Tool calls", lambda row: Figure(row["totals"]["tools"]["total"]), 5, key="tool_calls")
+COST_FIELDS: Final = (COST, field("cost_basis", "totals", "cost", "basis"), field("bound", "totals", "bound"))
+SPEND_FIELDS: Final = (*map(token_column, TOKENS), *COST_FIELDS)
+TOTALS_FIELDS: Final = (
+    REQUESTS,
+    field("failed_requests", "totals", "failed_requests"),
+    *SPEND_FIELDS,
+    Column("", lambda row: " ".join(f"{gap}={count}" for gap, count in row["totals"]["gaps"].items()), key="gaps"),
+    TOOL_CALLS,
+    *(field(f"tools_{outcome}", "totals", "tools", outcome) for outcome in OUTCOMES),
+    *(field(f"{part}_ms", "time_ms", part) for part in TIME_PARTS),
+)
+TIME_FIELDS: Final = (
+    field("time_total_ms", "time", "total_ms"),
+    *(field(f"time_{part}_ms", "time", "parts", part) for part in TURN_PARTS),
+)
+
+
+def added_up(parts: Sequence[Totals]) -> Totals:
+    """Add up totals, for a row that stands for several."""
+    bounds = {part["bound"] for part in parts}
+    return {
+        "requests": sum(part["requests"] for part in parts),
+        "failed_requests": sum(part["failed_requests"] for part in parts),
+        "tokens": cast(Tokens, {kind: _sum_of_known(part["tokens"][kind] for part in parts) for kind in TOKENS}),
+        "cost": _cost_of([part["cost"] for part in parts if part["cost"]["usd"] is not None]),
+        "tools": tool_counts(*(sum(part["tools"][outcome] for part in parts) for outcome in OUTCOMES)),
+        "gaps": dict(sum((Counter(part["gaps"]) for part in parts), Counter())),
+        "bound": "unknown" if "unknown" in bounds else "lower" if "lower" in bounds else "observed",
+    }
+
+
+def _sum_of_known(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _cost_of(known: Sequence[Cost]) -> Cost:
+    if not known:
+        return {"usd": None, "basis": None}
+    bases = {cost["basis"] for cost in known}
+    usd = sum(Decimal(cost["usd"] or 0) for cost in known)
+    return {"usd": f"{usd:f}", "basis": bases.pop() if len(bases) == 1 else "mixed"}
+
+
+def gaps_among(items: Iterable[Loop | Figures]) -> Counter[str]:
+    return sum((Counter(item["totals"]["gaps"]) for item in items), Counter())
+
+
+def usual_gaps(items: Sequence[Loop | Figures]) -> set[str]:
+    """Return the gaps that most rows of a list have, which are said once below the list."""
+    rows = Counter(gap for item in items for gap in item["totals"]["gaps"])
+    return {gap for gap, count in rows.items() if count > max(len(items) / 2, 1)}
+
+
+def note_on_loop(time: Time) -> str:
+    notes = [f"Times are estimated from {_ORIGINS[time['basis']]}."] if time["basis"] in _ORIGINS else []
+    if time["tool_includes_wait"]:
+        notes.append("Tool time may include waits for permission.")
+    return " ".join(notes)
+
+
+def note_on_loops(time: TimeOfLoops) -> str:
+    notes = []
+    if estimated := time["estimated_loops"]:
+        which = "Times" if estimated == time["loops"] else f"The times of {estimated:,} of {time['loops']:,} loops"
+        notes.append(f"{which} are estimated from transcripts or log events.")
+    if unknown := time["wait_unknown_loops"]:
+        where = "Tool time" if unknown == time["loops"] else f"In {unknown:,} of the loops, tool time"
+        notes.append(f"{where} may include waits for permission.")
+    return " ".join(notes)
+
+
+def legend(shown: Sequence[Totals], *, has_estimated_times: bool = False) -> list[Note]:
+    """Explain the signs of these totals, and the gaps behind the signs, in one note."""
+    whole, costs = added_up(shown), [cost(totals) for totals in shown if totals["cost"]["usd"]]
+    estimates = ["costs from list prices"] if any(each.is_estimate for each in costs) else []
+    if has_estimated_times:
+        estimates.append("times without spans")
+    notes = [f"{ESTIMATE} estimated: {', '.join(estimates)}."] if estimates else []
+    if gaps := Counter(whole["gaps"]).most_common():
+        bounds = {each.bound for each in costs}
+        signs = [f"{BOUND_SIGNS[bound]} {text}" for bound, text in _SIGN_MEANINGS.items() if bound in bounds]
+        reasons = "; ".join(f"{GAP_PHRASES.get(gap, gap)} ({count:,})" for gap, count in gaps)
+        notes.append(f"{', '.join(signs) or 'Incomplete'}: {reasons}.")
+    if usual_signs(costs) and not all(each.signs for each in costs):
+        notes.append(f"{EXACT} exact.")
+    return [hint(" ".join(notes))] if notes else []
+
+
+def unpriced(requests: Mapping[str | None, int]) -> list[Section]:
+    """List the models that have no price with their numbers of requests, and say how to give a price."""
+    names = {model: model if model and not model.startswith("_") else None for model in requests if requests[model]}
+    if not names:
+        return []
+    listed = ", ".join(
+        f"{name or 'a model with no public name'} ({counted(requests[model], 'request')})"
+        for model, name in names.items()
+    )
+    example = next(filter(None, names.values()), "MODEL")
+    notes = [
+        Note("Write USD per million tokens, for each kind that it uses, to a file:", ""),
+        Note(f'{{"{example}": {{{_PRICE_FORM}}}}}', "code"),
+        Note("Then run `looptally rebuild --prices FILE`.", ""),
+    ]
+    if None in names.values():
+        notes.append(Note("A private model needs its name first: serve or import with `--keep model`.", ""))
+    return [Section(f"No price is known for {listed}.", notes, tone="warn")]

@@ -1,0 +1,237 @@
+"""The layouts of the two reports that come in groups: `usage` and `activity`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Final
+
+from looptally.display import totals
+from looptally.display.clock import period_name, qualifier
+from looptally.display.figures import dollars, duration, fine_percent, number, percent
+from looptally.display.names import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
+from looptally.display.sections import (
+    Column,
+    Figure,
+    Note,
+    PageLink,
+    Section,
+    SummaryRow,
+    Table,
+    Text,
+    field,
+    hint,
+)
+from looptally.display.text import counted
+from looptally.display.totals import COST, REQUESTS, TOOL_CALLS, token_column
+from mapping.filter.checks import OTHER
+from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
+from storage.reports.activity import OUTPUTS, Activity, ActivityFigures, ActivityGroup
+from storage.reports.parameters import PERIODS, ActivityQuery, UsageQuery, selection_of
+from storage.reports.usage import Usage, UsageGroup
+
+Group = UsageGroup | ActivityGroup
+
+
+class Groups:
+    """The groups of an answer: which of them a table shows, and what their keys are called."""
+
+    def __init__(
+        self,
+        query: UsageQuery | ActivityQuery,
+        groups: Sequence[Any],
+        limit: int | None = None,
+        *,
+        is_page: bool = False,
+    ) -> None:
+        """The costliest groups or the latest periods are shown. A page starts with the latest, and a terminal ends."""
+        self.query, self.all, self.is_page = query, groups, is_page
+        self.unit = next((unit for unit in PERIODS if unit in query.group_by), None)
+        self.axis = self.unit or query.group_by[0]
+        self.by_axis: dict[str | None, list[Any]] = {}
+        for group in groups:
+            self.by_axis.setdefault(group["key"][self.axis], []).append(group)
+        self.hides_earliest, limit = bool(self.unit) and not is_page, limit or len(groups)
+        if self.unit and is_page:
+            groups = [group for own in reversed(self.by_axis.values()) for group in own]
+        self.shown, self.rest = (
+            (groups[-limit:], groups[:-limit]) if self.hides_earliest else (groups[:limit], groups[limit:])
+        )
+        self.unkept = notes_on_unkept(query.group_by, [group["key"] for group in groups])
+        self.session_names: Mapping[str, str] = {}
+
+    def name(self, dimension: str, value: str | None) -> str:
+        if value and dimension in PERIODS:
+            if self.is_page:
+                return period_name(value, dimension, self.query)
+            # A terminal keeps the form that --since takes.
+            return value[:16].replace("T", " ") + qualifier(value, dimension, self.query)
+        if dimension == "session" and value and value in self.session_names:
+            return self.session_names[value]
+        return NOT_STORED if dimension in self.unkept else name_of(dimension, value)
+
+    def key_columns(self) -> list[Column]:
+        return [
+            Column(
+                grouping(name).removeprefix(LABEL_PREFIX),
+                partial(self._key, name),
+                kind="text" if name in PERIODS else "name",
+            )
+            for name in self.query.group_by
+        ]
+
+    def _key(self, dimension: str, group: Group) -> Text:
+        value = group["key"][dimension]
+        link = PageLink("sessions", value, group["key"].get("realm")) if dimension == "session" and value else None
+        return Text(self.name(dimension, value), "" if value else "soft", link)
+
+    def title(self, subject: str) -> str:
+        *first, last = (name.replace("_", " ") for name in self.query.group_by)
+        return f"{subject} by {', '.join(first)} and {last}" if first else f"{subject} by {last}"
+
+
+def _key_fields(query: UsageQuery | ActivityQuery) -> list[Column]:
+    return [field(name, "key", name) for name in query.group_by]
+
+
+def _median(title: str, name: str, format: Callable[[Any], str], drop_order: int) -> Column:
+    return Column(f"Median {title}", lambda row: Figure(row["medians"][name], format), drop_order, key=f"median_{name}")
+
+
+_MEDIANS = (
+    _median("turn cost", "turn_usd", dollars, 1),
+    _median("turn time", "turn_ms", duration, 2),
+    _median("first token", "first_token_ms", duration, 3),
+)
+_CHANGED_BY_AN_UPGRADE = {"model", "client_version"}
+_TYPICAL_NOTE = "A turn counts under its first request. Medians have two significant digits, and include estimates."
+
+
+def _counts_loops(query: UsageQuery) -> bool:
+    """One loop can use several models or subagents, so a split by those has no true count or time of loops."""
+    return WITHIN_LOOPS.isdisjoint([*query.group_by, *query.dimensions()])
+
+
+def _loops_column(query: UsageQuery) -> Column:
+    is_true = _counts_loops(query)
+    return Column("Loops", lambda row: Figure(row["loops"] if is_true else None), 5, key="loops")
+
+
+def usage_csv(groups: Sequence[UsageGroup], query: UsageQuery) -> Table:
+    return Table(
+        [*_key_fields(query), _loops_column(query), *totals.TOTALS_FIELDS, *totals.TIME_FIELDS, *_MEDIANS], groups
+    )
+
+
+def usage_sections(usage: Usage, query: UsageQuery, groups: Groups) -> list[Section]:
+    if not (usage["totals"]["requests"] or usage["totals"]["tools"]["total"] or usage["loops"]):
+        return [nothing_found("requests", query)]
+    rows, shown = list(groups.shown), [group["totals"] for group in groups.shown]
+    notes = []
+    if groups.rest:
+        label = Text(f"{len(groups.rest):,} {'earlier' if groups.hides_earliest else 'more'}", "soft")
+        rows.insert(0 if groups.hides_earliest else len(rows), rest := SummaryRow(label, _summed(groups.rest)))
+        shown.append(rest.row["totals"])
+        notes.append(hint("--limit lists more."))
+    has_estimated_times = _counts_loops(query) and totals.time_spent(usage).is_estimate
+    notes += totals.legend(shown, has_estimated_times=has_estimated_times)
+    if any(group["key"].get("model") == OTHER for group in groups.shown):
+        notes.append(Note("Other models have no public name. `--keep model` keeps theirs."))
+    table = Table(_usage_columns(query, groups), rows, usage)
+    sections = [
+        Section(groups.title("Usage"), [table, *notes, *map(Note, groups.unkept.values())], "groups", scope(query))
+    ]
+    if len(groups.all) > 1 and _CHANGED_BY_AN_UPGRADE.issuperset(query.group_by):
+        begun = Column("Loops begun", lambda row: Figure(row["loops"]))
+        failed = Column("Failed requests", lambda row: Figure(row["failure_rate"], fine_percent), 4)
+        typical = Table([*groups.key_columns(), begun, *_MEDIANS, failed], groups.shown)
+        sections.append(Section("What is typical", [typical, Note(_TYPICAL_NOTE)], "typical"))
+    return sections
+
+
+def _usage_columns(query: UsageQuery, groups: Groups) -> list[Column]:
+    is_by_tool = not {"mcp", "skill"}.isdisjoint(query.group_by)
+    columns = [
+        *groups.key_columns(),
+        _loops_column(query),
+        REQUESTS,
+        TOOL_CALLS._replace(drop_order=1 if is_by_tool else 10),
+        token_column("uncached_input", "Uncached input", 6),
+        token_column("cache_write", "Cache write", 2),
+        token_column("cache_read", "Cache read", 2),
+        token_column("input", "All input", 8),
+        Column("From cache", lambda row: Figure(row["cache_read_ratio"], percent), 11),
+        token_column("output", "Output", 3),
+        Column("Time", lambda row: totals.time_spent(row) if _counts_loops(query) else "", 7),
+        COST,
+    ]
+    # A page has a chart in place of the bars.
+    has_bars = len(groups.all) > 1 and not groups.is_page
+    return [*columns, totals.cost_bars(groups.shown, 9)] if has_bars else columns
+
+
+def _summed(groups: Sequence[UsageGroup]) -> dict[str, Any]:
+    """Add up as much of some groups as a table shows."""
+    times = [each for group in groups if (each := group["time"])]
+    time = {
+        "total_ms": sum(each["total_ms"] for each in times),
+        "estimated_loops": sum(each["estimated_loops"] for each in times),
+    }
+    return {
+        "totals": totals.added_up([group["totals"] for group in groups]),
+        "loops": sum(group["loops"] for group in groups),
+        "time": time if times else None,
+        "cache_read_ratio": None,
+    }
+
+
+def _counter(title: str, name: str, drop_order: int = 0, format: Callable[[Any], str] = number) -> Column:
+    """One of Claude Code's own counters, which is a lower bound where some sessions sent none."""
+
+    def figure(row: ActivityFigures) -> Figure:
+        counters: Mapping[str, Any] = row
+        return Figure(counters[name], format, "lower" if row["uncounted_sessions"] else "observed")
+
+    return Column(title, figure, drop_order, key=name)
+
+
+ACTIVITY_COLUMNS: Final = (
+    Column("People", lambda row: Figure(row["people"]), key="people"),
+    Column("Sessions", lambda row: Figure(row["sessions"]), key="sessions"),
+    _counter("Active time", "active_ms", format=duration),
+    _counter("Lines added", "lines_added"),
+    _counter("Lines removed", "lines_removed", 4),
+    _counter("Commits", "commits", 1),
+    _counter("Pull requests", "pull_requests", 3),
+    _counter("Edits accepted", "edits_accepted", 2),
+    _counter("Edits rejected", "edits_rejected", 5),
+)
+
+
+def activity_csv(activity: Activity, query: ActivityQuery) -> Table:
+    counts = map(field, ("people", "sessions", "uncounted_sessions", *OUTPUTS))
+    return Table([*_key_fields(query), *counts, REQUESTS, *totals.COST_FIELDS], activity["groups"])
+
+
+def activity_sections(activity: Activity, query: ActivityQuery, groups: Groups) -> list[Section]:
+    if not groups.all:
+        return [nothing_found("sessions", selection_of(query))]
+    table = Table([*groups.key_columns(), *ACTIVITY_COLUMNS, COST], groups.shown, activity)
+    unkept = [note for name, note in groups.unkept.items() if name != "person"]
+    notes = [*totals.legend([activity["totals"]]), *map(Note, [*_notes_on_counters(activity), *unkept])]
+    return [Section(groups.title("Activity"), [table, *notes], "groups", scope(selection_of(query)))]
+
+
+def _notes_on_counters(activity: Activity) -> list[str]:
+    found = []
+    if activity["active_ms"] is None:
+        found.append(
+            "Active time, lines, commits, pull requests and edits come from Claude Code's own counters, which"
+            " transcripts lack. `looptally connect` has them sent from now on."
+        )
+    elif uncounted := activity["uncounted_sessions"]:
+        found.append(
+            f"Of {counted(activity['sessions'], 'session')}, {uncounted:,} sent no counters, so the time, lines,"
+            " commits, pull requests and edits beside them are lower bounds."
+        )
+    if activity["people"] is None:
+        found.append("People are counted only with `looptally serve --keep person`.")
+    return found
