@@ -255,7 +255,8 @@ def _rows(rollup: Rollup, deltas: Mapping[Row, _Delta], stored: Mapping[Row, Row
         after = list(before)
         for at, (column, kind) in enumerate(rollup.source.packed):
             if column in delta.counts:
-                counts = kind.unpacked(before[at])
+                counts = kind()
+                counts.update(kind.pairs(before[at]))
                 counts.add(delta.counts[column].items())
                 after[at] = counts.packed()
         if any(delta.sums) or tuple(after) != before:

@@ -70,6 +70,17 @@ def test_the_same_data_again_adds_nothing_and_brings_nothing_back(old):
     assert_totals_are_what_the_api_served(old)
 
 
+def test_the_ledger_tables_of_the_release_are_gone(old):
+    """Erasure would not reach them."""
+    is_sqlite = old.store.database.engine == "sqlite"
+    listing = "SELECT name FROM sqlite_schema" if is_sqlite else "SELECT tablename FROM pg_tables"
+    with old.store.database.reading() as tx:
+        tables = {name for (name,) in tx.rows(listing)}
+
+    assert "segments" in tables
+    assert tables.isdisjoint({"census", "presence", "stretches", "breakdowns", "tool_bins", "dimension_bins"})
+
+
 def test_it_can_be_rebuilt(old):
     old.rebuild()
 

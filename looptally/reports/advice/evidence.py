@@ -1,6 +1,7 @@
 """What the rules of advice read, and what they write."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,11 +58,12 @@ class Observations:
 
     def weighed_parts(self, draft: Draft) -> list[tuple[SegmentPart, int]]:
         """Return the segments that show the draft's indicators, each with how much of them it has."""
+        wanted = set(draft.indicators)
 
-        def weight(indicators: Indicators) -> int:
-            return sum(draft.weight_of(indicators[key]) for key in draft.indicators if key in indicators)
+        def weight(pairs: Iterable[tuple[Indicator, Amount]]) -> int:
+            return sum([draft.weight_of(amount) for key, amount in pairs if key in wanted])
 
-        weights = {day: own for day, indicators in self.days.items() if (own := weight(indicators)) > 0}
+        weights = {day: own for day, indicators in self.days.items() if (own := weight(indicators.items())) > 0}
         parts: list[SegmentPart] = []
         for day in sorted(weights, key=lambda day: -weights[day]):
             if day not in self._parts_of_day:
@@ -71,9 +73,10 @@ class Observations:
             if len(parts) >= _SEGMENTS_FOR_A_FINDING:
                 break
         # Searching the packed text for a key spares unpacking most of the segments.
-        keys = list(map(packed_key, draft.indicators))
-        likely = (part for part in parts if part.packed and any(key in part.packed for key in keys))
-        return [(part, own) for part in likely if (own := weight(Indicators.unpacked(part.packed)))]
+        # Searching the packed text spares unpacking most of the segments.
+        has_wanted = re.compile("|".join(re.escape(packed_key(key)) for key in wanted)).search
+        likely = (part for part in parts if part.packed and has_wanted(part.packed))
+        return [(part, own) for part in likely if (own := weight(Indicators.pairs(part.packed)))]
 
 
 def times(count: int) -> str:
