@@ -20,7 +20,9 @@ from storage.ledger.links import text_link
 from storage.ledger.loops import Work
 from storage.ledger.tool_calls import ToolCall
 
-_OPEN_CHAINS = 32
+NO_THREAD: Final = 0  # the thread of a segment that has only fixed amounts
+QUARTER_HOUR: Final = 15 * MINUTE
+_OPEN_CHAINS = 32  # how many of the latest chains a request may continue
 _CLOCK_SLACK = 5 * MILLISECOND
 
 
@@ -43,18 +45,21 @@ def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
     unnamed: dict[str | None, list[Call]] = {}
     for call in work.calls:
         fields, source = call.fields, call.fields.query_source
-        is_subagents = (source or "").startswith("agent")
-        if not fields.input or fields.part_of or not (call.is_main or is_subagents or source is None):
+        is_of_subagent = (source or "").startswith("agent")
+        may_be_in_a_thread = call.is_main or is_of_subagent or source is None
+        if not may_be_in_a_thread or not fields.input or fields.part_of:
             continue
-        if fields.agent_id or (call.is_main and (source or TRANSCRIPT in call.sources)):
+        is_known_as_main = call.is_main and (source or TRANSCRIPT in call.sources)
+        if fields.agent_id or is_known_as_main:
             threads[call] = _thread_of(fields.session or loop_session, fields.agent_id)
-        elif work.group or is_subagents:
+        elif work.group or is_of_subagent:
             unnamed.setdefault(source, []).append(call)
     has_main = any(thread.role == "main" for thread in threads.values())
     for source, calls in unnamed.items():
         chains = _chains(calls)
         main = None if source or has_main else _main_chain(chains, work)
         for chain in chains:
+            # A lone request of no stated purpose is taken for a side request.
             if chain is main or source or len(chain) > 1:
                 agent = None if chain is main else f"from {chain[0].id}"
                 threads.update(dict.fromkeys(chain, _thread_of(chain[0].fields.session or loop_session, agent)))
@@ -62,7 +67,7 @@ def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
 
 
 def _chains(calls: Sequence[Call]) -> list[list[Call]]:
-    """Events and old clients name no subagent. There, a request is taken to continue one whose context it can hold."""
+    """Guess the conversations among requests that name no subagent, as in log events and with old clients."""
     chains: list[list[Call]] = []
     for call in calls:
         fitting = [chain for chain in chains[-_OPEN_CHAINS:] if _may_continue(chain[-1], call)]
@@ -94,12 +99,10 @@ def _main_chain(chains: list[list[Call]], work: Work) -> list[Call]:
     return max(early or chains[:1], key=lambda chain: chain[0].fields.input or 0)
 
 
-NO_THREAD: Final = 0  # the thread of a segment that has only fixed amounts
-QUARTER_HOUR: Final = 15 * MINUTE
-
-
 @dataclass
 class PlacedSegment:
+    """A segment, with the columns by which the store finds it."""
+
     thread: int
     start: int
     place: Place
@@ -151,6 +154,7 @@ class _SegmentCutter:
         for tool in self._work.tools:
             if tool.parts:
                 asked_for.setdefault(tool.asked_by, []).append(tool)
+        # The prompt enters with the first main request. A size of 1 stands for a prompt of unknown size.
         live_sizes = (each.fields.prompt_length for each in self._members if each.source != TRANSCRIPT)
         prompt_size = next(filter(None, live_sizes), 1) if self._loop is not None else 0
         for call in self._work.calls:
@@ -182,9 +186,8 @@ class _SegmentCutter:
 
     def _host(self, time: int, place: Place) -> Segment:
         """Return the segment that holds the fixed amounts of this time and place."""
-        return (
-            self._hosts.get((place, _quarter(time))) or self._new_segment(NO_THREAD, time, place, Segment())
-        ).segment
+        host = self._hosts.get((place, _quarter(time))) or self._new_segment(NO_THREAD, time, place, Segment())
+        return host.segment
 
     def _new_segment(self, thread: int, time: int, place: Place, segment: Segment) -> PlacedSegment:
         self._segments.append(placed := PlacedSegment(thread, time, place, self._loop, segment))

@@ -7,6 +7,7 @@ from storage.hashing import hash64
 from storage.ledger.links import text_link
 from storage.ledger.loops import FoldedLoop
 
+# A loop has no root span, or has one, or has one that took in records by their time alone.
 ROOTLESS, ROOTED, PLACED_BY_TIME = range(3)
 Owner = TypeVar("Owner")
 
@@ -36,11 +37,7 @@ def overlapping(owned: Iterable[tuple[TimeExtent, Owner]]) -> Iterator[tuple[Own
     for extent, owner in sorted(owned, key=lambda pair: (pair[0].scope, pair[0].start)):
         if extent.orphan_key is not None and (first := orphan_owners.setdefault(extent.orphan_key, owner)) != owner:
             yield first, owner
-        active = [
-            (other, other_owner)
-            for other, other_owner in active
-            if other.scope == extent.scope and other.end >= extent.start
-        ]
+        active = [pair for pair in active if pair[0].scope == extent.scope and pair[0].end >= extent.start]
         for other, other_owner in active:
             # Two loops that both have a root, or both lack one, stay apart. The exception is a root that adopted a
             # prompt by time, because the overlap makes that choice ambiguous.
