@@ -6,7 +6,6 @@ A tone says what a text means, such as soft, good, warn or a tool call's outcome
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
-from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from looptally.display.figures import BOUND_SIGNS, DASH, ESTIMATE, EXACT, number
@@ -127,11 +126,6 @@ class Table(NamedTuple):
     rows: Sequence[Any]
     total: Any = None
     has_headings: bool = True
-
-    @property
-    def key_count(self) -> int:
-        """The number of leading columns, which say what a row is about."""
-        return len(list(takewhile(lambda column: column.kind in ("text", "name"), self.columns)))
 
     def filled(self) -> list[FilledColumn]:
         """Work out every cell, with the total last. A column with nothing known in it is left out."""

@@ -132,11 +132,7 @@ def arrivals(status: Status, clock: Clock) -> list[Section]:
             lambda row: Text(row["realm"], link=PageLink("status", filters={"realm": row["realm"]})),
             kind="name",
         ),
-        *(
-            Column(_SIGNALS[name][0], partial(last_arrival, name), kind="text")
-            for name in signals
-            if signals[name]["last_arrival"]
-        ),
+        *(Column(_SIGNALS[name][0], partial(last_arrival, name)) for name in signals if signals[name]["last_arrival"]),
     ]
     drops: list[tuple[Cell, Cell]] = [
         (Figure(count), Text(wording.DROPS.get(reason, reason), detail=reason))

@@ -42,7 +42,7 @@ def _money(cost: Cost, bound: str) -> Figure:
 
 
 def tokens(totals: Totals, *kinds: str) -> Figure:
-    """The sum of some kinds of token, for a place where no cost stands beside it to carry the bound."""
+    """The sum of some kinds of token, for a place where no cost beside the sum carries the bound."""
     counts = cast(Mapping[str, int | None], totals["tokens"])
     return Figure(_sum_of_known(counts[kind] for kind in kinds), compact, totals["bound"])
 

@@ -42,7 +42,7 @@ class Groups:
         *,
         is_page: bool = False,
     ) -> None:
-        """The costliest groups or the latest periods are shown. A page starts with the latest, and a terminal ends."""
+        """The costliest groups or the latest periods are shown. Only a page puts the latest period first."""
         self.query, self.all, self.is_page = query, groups, is_page
         self.unit = next((unit for unit in PERIODS if unit in query.group_by), None)
         self.axis = self.unit or query.group_by[0]

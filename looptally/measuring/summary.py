@@ -1,4 +1,4 @@
-"""What a command's clients cost, why, and what failed. A summary's JSON is this, and never has the command line."""
+"""Gathers what a command's clients cost, why, and what failed. A summary never holds the command line."""
 
 from collections import Counter
 from collections.abc import Iterator, Set
@@ -49,7 +49,7 @@ class Failure(TypedDict):
 
 
 class Summary(TypedDict):
-    """`missing` counts what the totals' own gaps cannot know of. With any of it, their bound is not `observed`."""
+    """`missing` counts the holes that the totals' own gaps cannot show. Any hole makes the totals a lower bound."""
 
     exit_code: int
     start_time: str
@@ -108,7 +108,7 @@ def summarise(reader: Reader, run: Run, unreadable_transcripts: int) -> Summary:
 
 
 def _is_open(loop: Loop, exit_code: int) -> bool:
-    """Events alone never say that a turn has ended, so there it takes a sign of trouble."""
+    """Log events never say that a turn has ended, so a turn known only from events is open only if something failed."""
     is_suspect = loop["sources"] != ["event"] or exit_code or loop["totals"]["tools"]["unknown"]
     return loop["state"] != "ended" and bool(is_suspect)
 

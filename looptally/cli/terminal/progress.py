@@ -24,7 +24,7 @@ def progress_bar(total: int, label: str = "Importing") -> Iterator[Callable[[int
 
 
 def finish_rebuild(store: BaseStore, *, announce: bool = True) -> None:
-    """With no server, nothing else would, and every answer would be short until then."""
+    """Finish a rebuild of the ledger. With no server running, every answer would be short until one started."""
     if not (left := store.left_to_rebuild()):
         return
     if announce:

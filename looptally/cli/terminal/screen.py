@@ -29,7 +29,7 @@ def width() -> int:
 
 
 def height() -> int:
-    """Without the line of the shell's next prompt."""
+    """The number of lines that a report may fill, which leaves one for the shell's next prompt."""
     return shutil.get_terminal_size().lines - 1
 
 
@@ -48,10 +48,10 @@ def paragraph(text: str, style: str = "", lead: Styled = _NOTHING, *, split_word
 def write(lines: Iterable[TextLine]) -> None:
     if not sys.stdout.isatty():
         sys.stdout.writelines("".join(part.text for part in line).rstrip() + "\n" for line in lines)
-        # Here a closed pipe ends the command quietly; at exit it would be reported.
+        # A closed pipe ends the command quietly here, whereas a flush at exit would print an error.
         sys.stdout.flush()
         return
-    # Loaded late, since a pipe needs none of it.
+    # Rich is loaded late, since a pipe does not need it.
     from rich.console import Console
     from rich.segment import Segment, Segments
     from rich.style import Style

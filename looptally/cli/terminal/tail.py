@@ -48,7 +48,7 @@ class Endings:
         self._held_since: dict[str, float] = {}
 
     def start(self, count: int) -> list[Loop]:
-        """Return the last few that had stopped before, the oldest first."""
+        """Return the last `count` loops that have already stopped, the oldest first."""
         listed = self._recent()
         self._told = {loop["id"]: loop["state"] for loop in listed if loop["state"] != "running"}
         running = len(listed) - len(self._told)
@@ -116,7 +116,7 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
 
 
 def _writer(reader: Reader, query: LoopsQuery, output: str) -> Callable[[Sequence[Loop]], None]:
-    """Print the headings, and return what prints rows under them."""
+    """Print the headings, and return a function that prints rows under them."""
     if output == "json":
         return lambda loops: write_text("".join(as_json(loop, indent=-1) for loop in loops))
     if output == "csv":

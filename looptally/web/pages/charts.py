@@ -57,7 +57,7 @@ class Chart(NamedTuple):
 
 
 def ranked_series(slots: Iterable[Slot], usual_order: Sequence[str] = ()) -> list[Series]:
-    """The largest get a colour each, and the rest share one. A name's place in `usual_order` chooses its colour."""
+    """The largest series get a colour each, by their place in `usual_order`. The rest share one colour."""
     sums: defaultdict[str, float] = defaultdict(float)
     for slot in slots:
         for name, amount in slot.amounts.items():

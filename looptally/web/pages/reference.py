@@ -9,7 +9,7 @@ from looptally.web.pages.request import PageRequest
 
 Schema = dict[str, Any]
 _LIMITS = {"default": "default", "minimum": "at least", "maximum": "at most"}
-# By route. The others are shown with no parameter.
+# The parameters of each route's example. Other routes are shown with none.
 _EXAMPLES = {
     "loops": "since=today&sort=cost&limit=5",
     "usage": "since=30d&group_by=day,model&tz=Europe/Berlin",

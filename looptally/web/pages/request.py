@@ -93,7 +93,7 @@ class PageRequest:
         return self.revision
 
     def expect_changes(self) -> None:
-        """For a page that changes without the ledger. No revision is negative, so the browser always gets it anew."""
+        """Have the browser always fetch a page that changes without the ledger. No real revision is negative."""
         self.revision = -1
 
     def value(self, name: str) -> str | None:
@@ -127,7 +127,7 @@ class PageRequest:
         return parse_query(kind, values | fixed)
 
     def here(self, **changes: str | None) -> str:
-        """This page with other parameters. It starts at the top of its list, unless `cursor` is among them."""
+        """The address of this page with other parameters. The list starts at its top, unless `cursor` is given."""
         return address(self.http.url.path, self.given | {"cursor": None} | changes)
 
     def to(self, path: str, **changes: str | Iterable[str] | None) -> str:

@@ -60,7 +60,7 @@ def _endpoint(page: Page) -> Callable[[Request], Response]:
 
 
 def _without_bad_filters(page: Page, request: PageRequest) -> Response:
-    """The page says what it left out, and the reader can mend it there. A file could not say so."""
+    """Show the page without its bad parameters, and name them there. A CSV file could not name them."""
     while True:
         try:
             response = page(request)

@@ -1,4 +1,4 @@
-"""Trades a read token for the cookie, and back."""
+"""Signing in, which trades a read token for a cookie, and signing out."""
 
 import re
 from urllib.parse import parse_qs
@@ -41,7 +41,7 @@ async def sign_in(http: Request) -> Response:
     try:
         cookie.sign_in(http, onward, receiver.access.reader(await _token(http)))
     except RefusedError as error:
-        # A slip of the finger is nothing for the status. Guesses show in /metrics.
+        # A mistyped token is no fault for /status to report. Repeated guesses show in /metrics.
         receiver.observer.refused(error.refusal)
         return request.render("sign_in.html", error.refusal.http_status, problem=_PROBLEMS[error.refusal], notice=None)
     return onward

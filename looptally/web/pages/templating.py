@@ -1,16 +1,21 @@
-"""The Jinja environment, and what templates may call."""
+"""The Jinja environment, what templates may call, and the cells of tables as HTML."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Any, NamedTuple
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from looptally.display import causes, figures, names, sections, totals, wording
 from looptally.display.diagnoses import troubles
 from looptally.display.loops import mishaps
 from looptally.display.text import counted
 from looptally.web.pages.charts import laid_end_to_end
+
+Follow = Callable[[sections.PageLink], str]
+_CLASSES = {"figure": "n", "bar": "wide"}
 
 
 def render(template: str, values: Mapping[str, object]) -> str:
@@ -32,10 +37,57 @@ def _environment() -> Environment:
     environment.filters |= {each.__name__: each for each in (*formats, *with_certainty, sections.usual_signs)}
     environment.filters |= {"at": _at, "plain": _plain}
     environment.tests |= {"a": lambda value, kind: type(value).__name__ == kind}
-    functions = (laid_end_to_end, mishaps, names.grouping, names.name_of, sections.Section, sections.texts_of, troubles)
+    functions = (
+        laid_end_to_end,
+        mishaps,
+        names.grouping,
+        names.name_of,
+        sections.Section,
+        troubles,
+        html_cell,
+        html_columns,
+    )
     environment.globals |= {each.__name__: each for each in functions}
     environment.globals |= {"DASH": figures.DASH, "causes": causes, "totals": totals, "wording": wording}
     return environment
+
+
+class HtmlColumn(NamedTuple):
+    heading: str
+    classes: str
+    cells: list[Markup]
+
+
+def html_columns(table: sections.Table, follow: Follow) -> tuple[list[HtmlColumn], list[HtmlColumn]]:
+    """Return the columns that name a row, and the others. The main figure is first of those, so a phone shows it."""
+    keys: list[HtmlColumn] = []
+    others: list[HtmlColumn] = []
+    for column, cells, usual in table.filled():
+        classes = _CLASSES.get(column.kind, "words") + (" spare" if column.drop_order else "")
+        written = HtmlColumn(f"{column.title} {usual}", classes, [html_cell(cell, follow, usual) for cell in cells])
+        if column.is_main:
+            others.insert(0, written._replace(cells=[Markup(f"<b>{cell}</b>") for cell in written.cells]))
+        elif others or column.kind in _CLASSES:
+            others.append(written)
+        else:
+            keys.append(written)
+    return keys, others
+
+
+def html_cell(cell: sections.Cell, follow: Follow, usual: str = "") -> Markup:
+    """This is no macro, since calling one for each cell would double the time of a page with a long table."""
+    if isinstance(cell, sections.Bar):
+        drawings: Any = _environment().get_template("parts/drawings.html").module
+        return Markup(drawings.bar(cell.shares))
+    html = ""
+    for text, tone, link, _, detail in sections.texts_of(cell, usual, short=isinstance(cell, sections.Figure)):
+        if link:
+            html += f'<a class="{escape(tone)}" href="{escape(follow(link))}">{escape(text)}</a>'
+        else:
+            html += f'<span class="{escape(tone)}">{escape(text)}</span>' if tone else str(escape(text))
+        if detail:
+            html += f'<span class="sub">{escape(detail)}</span>'
+    return Markup(html)
 
 
 def _at(fraction: float) -> str:
