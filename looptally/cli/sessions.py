@@ -1,30 +1,52 @@
 """`looptally sessions` and `looptally resume`: find a local session, and go back to it."""
 
+import json
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from looptally.claude_code.catalog.running import running_sessions
-from looptally.claude_code.catalog.sessions import find_session, list_sessions
+from looptally.claude_code.catalog.sessions import LocalSession, find_session, list_sessions
 from looptally.claude_code.launch import become_client, find_client
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
 from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of
-from looptally.cli.terminal.catalog import print_sessions, session_item
+from looptally.cli.terminal import screen, table
+from looptally.cli.terminal.output import write_text
+from looptally.cli.terminal.screen import Styled, TextLine
 from looptally.config import claude_folder, store_location
 from looptally.display.clock import Clock
+from looptally.display.figures import DASH
+from looptally.display.files import to_csv
+from looptally.display.names import telling_length
+from looptally.display.sections import Column, Figure, Table, Text, field
 from looptally.display.text import complain, one_line, warn
+from looptally.display.totals import cost
 from looptally.readers.auto_import import catch_up
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
+from mapping.canonical import rfc3339
 from mapping.model.errors import UserError
 from storage.reports.parameters import SessionsQuery
 from storage.reports.totals import Totals
 from storage.store import Store, store_exists
 
 _IDS_PER_QUERY = 250  # leaves room in a page for sessions that several realms hold
+_FIELDS = (
+    *map(field, ("id", "title")),
+    Column("", lambda item: one_line(item["directory"] or ""), key="directory"),
+    *map(field, ("started", "last_activity", "state")),
+    Column("", lambda item: next(iter(item["recent_prompts"]), ""), key="last_prompt"),
+    field("requests", "totals", "requests"),
+    *(field(f"{kind}_tokens", "totals", "tokens", kind) for kind in ("input", "output")),
+    field("cost_usd", "totals", "cost", "usd"),
+    field("cost_basis", "totals", "cost", "basis"),
+    field("bound", "totals", "bound"),
+)
 
 
 @command(LIMIT, ZONE, OUTPUT, CLAUDE_DIR, DB)
@@ -46,8 +68,8 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
         totals = {}
         warn(f"no totals: {error}")
     running = running_sessions(folder)
-    rows = [session_item(each, totals.get(each.id), is_running=each.id in running) for each in listing.sessions]
-    print_sessions(rows, output, Clock(zone_of(tz)))
+    rows = [_session_item(each, totals.get(each.id), is_running=each.id in running) for each in listing.sessions]
+    _print_sessions(rows, output, Clock(zone_of(tz)))
 
     for session_id in listing.unreadable:
         warn(f"the transcript of session {session_id} cannot be read")
@@ -113,3 +135,50 @@ def _stored_totals(location: str, session_ids: list[str]) -> dict[str, Totals]:
             )["items"]
     # A session that several realms hold would count twice in a sum, so the realm with the most requests is used.
     return {item["id"]: item["totals"] for item in sorted(found, key=lambda item: item["totals"]["requests"])}
+
+
+def _session_item(session: LocalSession, totals: Totals | None, *, is_running: bool) -> dict[str, Any]:
+    return {
+        "id": session.id,
+        "title": session.title,
+        "directory": session.directory,
+        "started": rfc3339(session.started),
+        "last_activity": rfc3339(session.last_activity),
+        "state": "running" if is_running else "ended",
+        "recent_prompts": session.recent_prompts,
+        "totals": totals,
+    }
+
+
+def _print_sessions(items: Sequence[Mapping[str, Any]], output: str, clock: Clock) -> None:
+    if output != "table":
+        write_text(to_csv(Table(_FIELDS, items)) if output == "csv" else json.dumps({"items": items}, indent=2) + "\n")
+    elif items:
+        screen.write(_lines(items, clock))
+
+
+def _lines(items: Sequence[Mapping[str, Any]], clock: Clock) -> list[TextLine]:
+    """Under each row of the table stand the session's directory and its recent prompts."""
+    id_length, width = telling_length([item["id"] for item in items]), screen.width()
+    columns = [
+        Column("ID", lambda item: item["id"][:id_length], kind="text"),
+        Column("Last active", lambda item: clock.age(item["last_activity"]), kind="text"),
+        Column("State", lambda item: Text(item["state"], "good" if item["state"] == "running" else ""), kind="text"),
+        Column("Requests", lambda item: Figure(item["totals"] and item["totals"]["requests"]), is_main=True),
+        Column("Cost", lambda item: cost(item["totals"]) if item["totals"] else DASH, is_main=True),
+        Column("Title", lambda item: item["title"], kind="name"),
+    ]
+    kept = table.fitted(Table(columns, items), width)
+    lines, indent = table.headings(kept), " " * (id_length + 2)
+    for item, line in zip(items, table.rows(kept), strict=True):
+        lines += [line, [Styled(screen.cut(indent + _from_home(item["directory"]), width), "cyan")]]
+        lines += [[Styled(screen.cut(f"{indent}> {prompt}", width), "dim")] for prompt in item["recent_prompts"]]
+    return lines
+
+
+def _from_home(directory: str | None) -> str:
+    if directory is None:
+        return DASH
+    home = str(Path.home())
+    is_at_home = (directory + os.sep).startswith(home + os.sep)
+    return one_line("~" + directory.removeprefix(home) if is_at_home else directory)

@@ -1,13 +1,12 @@
 """The layout of `status`: what arrives, and what was dropped, lost or doubled."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from looptally.display import wording
 from looptally.display.clock import Clock
-from looptally.display.diagnoses import has_realms, troubles
 from looptally.display.figures import DASH, duration, number, size
 from looptally.display.sections import (
     Cell,
@@ -27,6 +26,7 @@ from looptally.display.sections import (
 )
 from looptally.display.text import counted
 from looptally.display.totals import unpriced
+from looptally.reports.diagnoses import REFUSALS, Diagnosis
 from looptally.reports.status import Status
 
 _ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
@@ -156,3 +156,44 @@ def _forwarding(status: Status, clock: Clock) -> list[Section]:
         f" Waiting in the store: {number(forwarding['pending_spans'])}{lag}."
     )
     return [Section(f"Forwarding to {forwarding['destination']}", [Note(text, "")], "forwarding")]
+
+
+class Trouble(NamedTuple):
+    """One cause, said once for all the realms that have it."""
+
+    cause: str
+    remedy: str
+    occurrences: list[str]
+
+
+def troubles(diagnoses: Iterable[Diagnosis], when: Callable[[str], str], *, names_realms: bool) -> list[Trouble]:
+    found: dict[str, Trouble] = {}
+    for each in diagnoses:
+        trouble = found.setdefault(each["cause"], Trouble(each["cause"], each["remedy"], []))
+        if text := _occurrence(each, when, names_realms):
+            trouble.occurrences.append(text)
+    return list(found.values())
+
+
+def _occurrence(diagnosis: Diagnosis, when: Callable[[str], str], names_realms: bool) -> str:
+    realm, count, since, last = (diagnosis["realm"], diagnosis["count"], diagnosis["since"], diagnosis["last_seen"])
+    whose = f"Realm {realm}" if realm else "From an unknown realm" if diagnosis["reason"] in REFUSALS else None
+    parts = (
+        names_realms and whose,
+        count and counted(count, "time"),
+        since and f"since {when(since)}",
+        last and f"last seen {when(last)}",
+    )
+    text = ", ".join(part for part in parts if isinstance(part, str))
+    return text[:1].upper() + text[1:]
+
+
+def has_realms(status: Status) -> bool:
+    """On a laptop there is only the realm `default`, and naming it would be noise."""
+    return bool({*status["realms"], *(each["realm"] for each in status["diagnoses"])} - {"default", None})
+
+
+def refused_exports(status: Status) -> tuple[int, bool]:
+    """Return their number, and whether there are more, which this reader may not count."""
+    counts = [each["count"] for each in status["diagnoses"] if each["reason"] in REFUSALS]
+    return sum(filter(None, counts)), None in counts

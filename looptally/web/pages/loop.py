@@ -1,20 +1,30 @@
 """`/loops/{id}`: one turn, from what it cost down to its records."""
 
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
 from looptally.display.figures import number
 from looptally.display.loops import explanation
+from looptally.display.outline import Extent, OutlineRow, extent_of, rows_of, unix_ms
 from looptally.readers.reader import whole_loop
 from looptally.web.pages import charts
+from looptally.web.pages.charts import Piece
 from looptally.web.pages.request import PageRequest, Titles
-from looptally.web.pages.waterfall import Waterfall
 from mapping.model.keys import OUTCOME
-from storage.reports.loop_detail import CallDetail, LoopDetail, Step
+from storage.reports.loop_detail import CallDetail, LoopDetail, Step, ToolCallDetail
 from storage.reports.records import Event, Span
 
 _INPUT_KINDS = {"cache_read": "Read from cache", "cache_write": "Written to cache", "uncached_input": "Uncached"}
+_TICK_STEPS_MS = (
+    *(1, 2, 5, 10, 20, 50, 100, 200, 500),
+    *(1000 * seconds for seconds in (1, 2, 5, 10, 15, 30)),
+    *(60_000 * minutes for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 360)),
+)
+_TICK_UNITS = ((3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms"))
+_MOST_TICKS = 6
+_ATTEMPT = "agent_harness.request.attempt"
 
 
 def page(request: PageRequest) -> Response:
@@ -59,3 +69,77 @@ def _records_of(loop: LoopDetail, step: Step) -> list[Span | Event]:
     records = {record["id"]: record for record in every}
     own = [records[id] for id in step["record_ids"] if id in records]
     return sorted(own, key=lambda record: record["attributes"].get(OUTCOME) != step["outcome"])
+
+
+class Lane(NamedTuple):
+    """One row of the waterfall. Only a span makes a bar: an estimate is a line that ends in a dot."""
+
+    row: OutlineRow
+    pieces: list[Piece]
+    dot: float | None
+    retries: list[float]  # where each later attempt began
+    is_late: bool  # the step ended after the turn did
+    closes: int  # how many subagents' groups end after this row
+
+
+class Waterfall:
+    """Places a loop's rows on its time axis."""
+
+    def __init__(self, loop: LoopDetail) -> None:
+        rows = rows_of(loop)
+        self._start, last = extent_of(loop, rows)
+        self._length = last - self._start
+        self._end = unix_ms(loop["end_time"]) if loop["end_time"] else None
+        self._retries: defaultdict[str | None, list[float]] = defaultdict(list)
+        for event in loop["events"]:
+            if event["attributes"].get(_ATTEMPT, 1) > 1 and "span_id" in event:
+                self._retries[event["span_id"]].append(self._position(event["time"]))
+        self.lanes = [self._lane(row, closes) for row, closes in zip(rows, _closings(rows), strict=True)]
+        self.has_dots = any(lane.dot is not None for lane in self.lanes)
+        self.colours = {piece.colour for lane in self.lanes for piece in lane.pieces}
+        self.end = self._position(loop["end_time"]) if loop["end_time"] and loop["after_ms"] else None
+        self.ticks = self._ticks()
+
+    def _position(self, time: str) -> float:
+        return min(max((unix_ms(time) - self._start) / self._length, 0), 1)
+
+    def _piece(self, colour: str, start: str, end: str) -> Piece:
+        return Piece(colour, self._position(start), self._position(end) - self._position(start))
+
+    def _lane(self, row: OutlineRow, closes: int) -> Lane:
+        if not (step := row.step):
+            return Lane(row, [], None, [], False, closes)
+        pieces = self._tool_pieces(row.tool, row.extent) if row.tool else self._whole(row.extent, "model")
+        retries = sorted(set(self._retries[step["span_id"]])) if row.call and step["span_id"] else []
+        is_late = self._end is not None and unix_ms(step["time"]) > self._end + 1
+        return Lane(row, pieces, None if step["start_time"] else self._position(step["time"]), retries, is_late, closes)
+
+    def _whole(self, extent: Extent | None, colour: str) -> list[Piece]:
+        if extent is None:
+            return []
+        return [Piece(colour, (extent.start - self._start) / self._length, (extent.end - extent.start) / self._length)]
+
+    def _tool_pieces(self, tool: ToolCallDetail, extent: Extent | None) -> list[Piece]:
+        parts = (("permission_wait", tool["permission_wait"]), ("tool", tool["execution"]))
+        segments = [self._piece(colour, part["start_time"], part["end_time"]) for colour, part in parts if part]
+        return [*self._whole(extent if tool["start_time"] else None, "other"), *segments]
+
+    def _ticks(self) -> list[tuple[float, str]]:
+        wanted = self._length / _MOST_TICKS
+        step = next((step for step in _TICK_STEPS_MS if step >= wanted), round(wanted / 3_600_000) * 3_600_000)
+        size, unit = next(unit for unit in _TICK_UNITS if step >= unit[0])
+        # A label at the very end would run over the edge.
+        times = range(0, int(self._length * 0.92) + 1, step)
+        return [(at / self._length, f"{at // size:,} {unit}" if at else "0") for at in times]
+
+
+def _closings(rows: list[OutlineRow]) -> list[int]:
+    closings, open_depths = [], []
+    for at, row in enumerate(rows):
+        if row.subagent:
+            open_depths.append(row.depth)
+        following, before = rows[at + 1].depth if at + 1 < len(rows) else 0, len(open_depths)
+        while open_depths and open_depths[-1] >= following:
+            open_depths.pop()
+        closings.append(before - len(open_depths))
+    return closings

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from looptally.claude_code.variables import connection_advice
-from looptally.display.diagnoses import has_realms, refused_exports
 from looptally.display.sections import Figure
-from looptally.display.status import arrivals, engine_and_size, warnings
+from looptally.display.status import arrivals, engine_and_size, has_realms, refused_exports, warnings
 from looptally.display.wording import fields_of
 from looptally.reports import registry as reports
 from looptally.web.health import awaited_realms, failures, server_status, unreadable

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from looptally.display import causes, figures, names, sections, totals, wording
-from looptally.display.diagnoses import troubles
 from looptally.display.loops import mishaps
+from looptally.display.status import troubles
 from looptally.display.text import counted
 from looptally.web.pages.charts import laid_end_to_end
 

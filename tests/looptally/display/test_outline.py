@@ -5,7 +5,7 @@ import pytest
 from looptally.display import outline
 from looptally.display.outline import rows_of, what_dominated
 from looptally.display.totals import added_up
-from looptally.web.pages.waterfall import Waterfall
+from looptally.web.pages.loop import Waterfall
 from tests.support.captures import Capture
 from tests.support.otlp import USAGE, chat, event, interaction, span, tool
 
