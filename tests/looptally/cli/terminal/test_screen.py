@@ -92,7 +92,9 @@ def test_usage_loads_nothing_that_it_does_not_need(basic_db):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_fits_and_its_examples_are_understood(name):
+def test_help_fits_and_its_examples_are_understood(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("prices.json").write_text("{}")  # an example names it, and the option reads it at once
     command = program.get_command(None, name)
 
     shown = looptally(name, "--help").out
