@@ -1,6 +1,7 @@
 """The whole way from an export or a transcript to an answer, in process: no sockets and no server."""
 
 import json
+import os
 from collections import Counter
 from dataclasses import replace
 
@@ -27,7 +28,7 @@ _GZIP_WINDOW_BITS = 31
 class Pipeline:
     def __init__(self, location, keep="", label="", person_key=None):
         """`keep` and `label` are spelt as on the command line."""
-        self.store = Store(str(location))
+        self.store = Store(os.fspath(location))
         self.keep = replace(Keep.parse([keep], [label]), person_key=person_key)
 
     def __enter__(self):
