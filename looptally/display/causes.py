@@ -143,7 +143,7 @@ def _detail(cause: Cause, most_parts: int) -> str:
 def _part_name(cause: Cause, part: CausePart) -> str:
     if cause["cause"] == "cache_rebuild":
         return f"{REBUILD_REASONS[part['key']]} ({part['requests']:,})"
-    return _PART_NAMES.get(part["key"], part["key"])
+    return _PART_NAMES.get(part["key"], part["key"].replace("mcp:", "MCP · ", 1).replace("skill:", "Skill · ", 1))
 
 
 def finding_list(findings: Sequence[Finding]) -> list[Part]:

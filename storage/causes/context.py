@@ -9,19 +9,36 @@ from typing import Final, Literal, NamedTuple
 
 import msgspec
 
-from mapping.claude_code.vocabulary import model_identity
+from mapping.claude_code.vocabulary import MCP_OTHER, model_identity
 from mapping.model.durations import HOUR, MINUTE
 from storage.ledger.calls import Call, written_for_an_hour
 from storage.ledger.counts import Amount, Counts, Key
 from storage.ledger.tool_calls import ToolCall
 
 _HIGHEST_PRICE = 2**62  # a price has to fit a stored integer, whatever a sender claims
+# The result of these tools is one line. The skill's text, or the tools' definitions, enter the context after it.
+_LOADING_TOOLS = ("Skill", "ToolSearch")
+# The tools that stand for many, with the dimension that tells those apart where its names are kept.
+NAMED_BY: Final = {MCP_OTHER: "mcp", "Skill": "skill"}
 
 
 class ToolResult(msgspec.Struct, array_like=True, gc=False):
     id: int  # of its tool call
     tool: str
     size: int | None
+    part: str  # of the cause `tool_results`
+    loads_more: bool
+
+
+def part_of(tool: str, name: str | None) -> str:
+    """Return `mcp:NAME` or `skill:NAME` if the name of the server or skill is known, and otherwise the tool."""
+    return f"{NAMED_BY[tool]}:{name}" if name and tool in NAMED_BY else tool
+
+
+def _result_of(tool: ToolCall) -> ToolResult:
+    part = part_of(tool.name, tool.fields.mcp_server or tool.fields.skill)
+    loads_more = tool.name in _LOADING_TOOLS and tool.outcome == "success"
+    return ToolResult(tool.observations[0].digest, tool.name, tool.fields.result_size, part, loads_more)
 
 
 class TokenPrices(msgspec.Struct, array_like=True, gc=False):
@@ -102,7 +119,7 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> ThreadSt
         cache_miss=usage.cache_miss,
         after_compaction=usage.after_compaction,
         prompt_size=usage.prompt_length or prompt_size,
-        results=[ToolResult(tool.observations[0].digest, tool.name, tool.fields.result_size) for tool in asked_for],
+        results=list(map(_result_of, asked_for)),
     )
 
 
@@ -117,6 +134,7 @@ LARGE_RESULT_TOKENS: Final = 8000
 _REBUILD_TOKENS, _REBUILD_SHARE = 2000, 0.05
 _API_REASONS = ("tools_changed", "system_changed", "messages_changed")
 _USUAL_RESULT_SIZE = 1000  # bytes
+_BYTES_A_TOKEN = 3
 
 
 class CauseKey(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
@@ -166,6 +184,8 @@ class Costs(Counts[CauseKey, Amount]):
             amount = self[key]
             amount.count += 1
             amount.nanodollars += paid
+        for entered in split.entered:
+            self[CauseKey("tool_results", entered.result.part)].tokens += entered.tokens
         if is_rough:
             self[ROUGH].nanodollars += sum(paid for key, paid in split.paid.items() if key.cause in ROUGH_CAUSES)
 
@@ -241,7 +261,12 @@ class ThreadState(msgspec.Struct, array_like=True):
             number: max(1, usual if result.size is None else result.size)
             for number, result in enumerate(previous.results)
         }
-        if step.prompt_size:
+        if loading := [number for number, result in enumerate(previous.results) if result.loads_more]:
+            # A transcript shows a skill's text as a prompt. Otherwise only the growth tells how much was loaded.
+            loaded = max(step.prompt_size, (growth - previous.output) * _BYTES_A_TOKEN - sum(sizes.values()))
+            for number in loading:
+                sizes[number] += loaded // len(loading)
+        elif step.prompt_size:
             sizes[_PROMPTS] = step.prompt_size
         answer = min(growth, previous.output) if sizes else growth
         added = {_RESPONSES: answer, **apportion(growth - answer, sizes)}
@@ -259,7 +284,7 @@ class ThreadState(msgspec.Struct, array_like=True):
         if tokens >= LARGE_RESULT_TOKENS:
             self.large[result.tool] = self.large.get(result.tool, 0) + tokens
             split.large[result.tool] = split.large.get(result.tool, 0) + paid
-        return CauseKey("tool_results", result.tool)
+        return CauseKey("tool_results", result.part)
 
 
 def _reason(previous: ThreadStep, step: ThreadStep, *, is_expired: bool) -> str:

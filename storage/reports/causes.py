@@ -120,9 +120,12 @@ class Causes(TypedDict):
 
 
 def causes(view: ReadContext, query: Selection) -> Causes:
-    paid = Costs.unpacked(*(packed for day in packed_by_day(view, query, "causes").values() for packed in day))
     totals = totals_of(whole_sums(view.tx, view.realms, query))
-    return {"causes": causes_of(paid), "totals": totals, "pending": view.pending}
+    return {"causes": causes_of(costs_of(view, query)), "totals": totals, "pending": view.pending}
+
+
+def costs_of(view: ReadContext, selection: Selection) -> Costs:
+    return Costs.unpacked(*(packed for day in packed_by_day(view, selection, "causes").values() for packed in day))
 
 
 def causes_of(paid: Costs) -> list[Cause]:

@@ -16,7 +16,7 @@ from tests.support.conversations import HOUR, MINUTE, Conversation, dollars, pai
 from tests.support.pipeline import Pipeline
 from tests.support.properties import seeded
 from tests.support.snapshot import ledger_of
-from tests.support.transcripts import TranscriptFile
+from tests.support.transcripts import TranscriptFile, user
 
 pytestmark = pytest.mark.slow
 
@@ -223,3 +223,19 @@ def test_any_order_a_fork_and_erasure_give_what_a_rebuild_gives(before, in_origi
         stepwise = ledger_of(pipeline)
         pipeline.rebuild(from_nothing=True)
         assert ledger_of(pipeline) == stepwise
+
+
+def test_a_skill_pays_for_the_text_that_follows_its_result(claude, causes):
+    conversation = Conversation(claude).prompt().tool("Skill", 10)
+    conversation.size += 4000
+    conversation.line(user("x" * 16_000, isMeta=True)).answer().turn()
+    found = causes()
+    assert found["tool_results Skill"] == dollars(4010, WRITE) + dollars(4010, READ)
+    assert "prompts" not in found
+
+
+def test_a_prompt_after_a_skill_that_failed_is_a_prompt(claude, causes):
+    conversation = Conversation(claude).prompt().tool("Skill", 10, is_error=True)
+    conversation.size += 4000
+    conversation.line(user("x" * 16_000)).answer()
+    assert causes()["prompts"] > dollars(3990, WRITE)
