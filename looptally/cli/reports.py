@@ -1,4 +1,4 @@
-"""The commands that ask for a report."""
+"""The commands that ask for a report. Each imports its own report and layout, so that none loads the others'."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,6 @@ from typing import Any, get_args
 
 import click
 
-from looptally.claude_code.catalog.sessions import read_titles
 from looptally.cli.command import Decorator, command, flag, option, several, switch
 from looptally.cli.options import (
     CLAUDE_DIR,
@@ -23,25 +22,15 @@ from looptally.cli.source import Source, source_options
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.output import emit, lines_of
 from looptally.cli.terminal.screen import TextLine
-from looptally.cli.terminal.steps import step_lines
-from looptally.cli.terminal.tail import follow
 from looptally.config import claude_folder
-from looptally.display.causes import causes_csv, why_sections
 from looptally.display.clock import Clock
-from looptally.display.limits import limits_csv, limits_sections
-from looptally.display.loops import LOOP_FIELDS, loop_sections, loops_sections, steps_csv
-from looptally.display.outline import rows_of
 from looptally.display.sections import Table
-from looptally.display.status import status_csv, status_sections
 from looptally.display.text import complain
-from looptally.display.tools import tool_rows, tools_csv, tools_sections
 from looptally.display.totals import unpriced
 from looptally.display.usage import Groups, activity_csv, activity_sections, usage_csv, usage_sections
-from looptally.display.wording import is_idle
-from looptally.readers.last_turn import Asker, last_turn
 from looptally.readers.reader import Reader, many_loops, whole_loop
-from looptally.reports import registry as reports
 from mapping.model.errors import UserError
+from storage.reports.activity import ACTIVITY
 from storage.reports.loops import Loop
 from storage.reports.parameters import (
     ACTIVITY_GROUPINGS,
@@ -58,6 +47,7 @@ from storage.reports.parameters import (
     is_list,
 )
 from storage.reports.time_ranges import RECENT
+from storage.reports.usage import USAGE
 
 _FINDINGS_ON_A_SCREEN = 3
 _GROUPS_IN_A_TABLE = 31  # a month of days
@@ -111,13 +101,15 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
     """
     with source.reader() as reader:
         query = source.selection(UsageQuery, reader, **given)
-        answer = reader.ask(reports.USAGE, query)
+        answer = reader.ask(USAGE, query)
         groups = Groups(query, answer["groups"], limit or (_GROUPS_IN_A_TABLE if output == "table" else None))
 
         def lines() -> list[TextLine]:
-            sessions = {id: () for group in groups.shown if (id := group["key"].get("session"))}
-            texts = read_titles(claude_folder(claude_dir), sessions) if sessions else {}
-            groups.session_names = {id: f"{id[:8]} {text.title}" for id, text in texts.items() if text.title}
+            if sessions := {id: () for group in groups.shown if (id := group["key"].get("session"))}:
+                from looptally.claude_code.catalog.sessions import read_titles
+
+                texts = read_titles(claude_folder(claude_dir), sessions)
+                groups.session_names = {id: f"{id[:8]} {text.title}" for id, text in texts.items() if text.title}
             without_price = _unpriced_requests(reader, query) if "unpriced" in answer["totals"]["gaps"] else {}
             return lines_of([*usage_sections(answer, query, groups), *unpriced(without_price)])
 
@@ -125,7 +117,7 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
 
 
 def _unpriced_requests(reader: Reader, query: UsageQuery) -> dict[str | None, int]:
-    groups = reader.ask(reports.USAGE, replace(query, group_by=["model"]))["groups"]
+    groups = reader.ask(USAGE, replace(query, group_by=["model"]))["groups"]
     return {group["key"]["model"]: group["totals"]["gaps"].get("unpriced", 0) for group in groups}
 
 
@@ -147,6 +139,9 @@ def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
       looptally loops --since yesterday --sort cost
       looptally loops --tool Bash --outcome failure
     """
+    from looptally.display.loops import LOOP_FIELDS, loops_sections
+    from looptally.display.wording import is_idle
+
     with source.reader() as reader:
         query = source.selection(LoopsQuery, reader, **given)
         hides_idle, hidden = output == "table" and not query.kind and query.worked is None, []
@@ -184,6 +179,11 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
       looptally show last
       looptally show c9e2379d9124a01e --format json
     """
+    from looptally.cli.terminal.steps import step_lines
+    from looptally.display.loops import loop_sections, steps_csv
+    from looptally.display.outline import rows_of
+    from looptally.readers.last_turn import Asker, last_turn
+
     zone, query = zone_of(tz), source.query(Query)
     if loop_id == "last":
         last = last_turn(source.reader, Asker.here(), query.realm)
@@ -212,10 +212,13 @@ def tools(source: Source, output: str, **given: Any) -> None:
       looptally tools --since 7d
       looptally tools --mcp github --format csv
     """
+    from looptally.display.tools import tool_rows, tools_csv, tools_sections
+    from storage.reports.tools import TOOLS
+
     with source.reader() as reader:
         query = source.selection(ToolsQuery, reader, **given)
         # Tool names come from a closed list, so one page holds them all.
-        answer = reader.ask(reports.TOOLS, query)
+        answer = reader.ask(TOOLS, query)
     listed = answer["items"]
     emit(output, answer, tools_csv(listed), lambda: lines_of(tools_sections(listed, tool_rows(listed), query)))
 
@@ -228,9 +231,12 @@ def status(source: Source, tz: str | None, output: str) -> None:
       looptally status
       looptally status --url https://tally.example.com --token READ_TOKEN
     """
+    from looptally.display.status import status_csv, status_sections
+    from looptally.reports.status import STATUS
+
     zone, query = zone_of(tz), source.query(Query)
     with source.reader() as reader:
-        answer = reader.ask(reports.STATUS, query)
+        answer = reader.ask(STATUS, query)
         emit(
             output, answer, status_csv(answer), lambda: lines_of(status_sections(answer, Clock(zone), reader.location))
         )
@@ -253,6 +259,8 @@ def tail(source: Source, lines: int, output: str, **given: Any) -> None:
       looptally tail --outcome failure
       looptally tail -n 0 --format json | jq .totals.cost.usd
     """
+    from looptally.cli.terminal.tail import follow
+
     with source.reader() as reader:
         follow(reader, source.selection(LoopsQuery, reader, **given), lines, output)
 
@@ -268,14 +276,18 @@ def why(source: Source, whole: bool, output: str, **given: Any) -> None:
       looptally why --since all --all
       looptally why --session 4f0c2a9e --format json
     """
+    from looptally.display.causes import causes_csv, why_sections
+    from looptally.reports.advice.report import ADVICE
+    from storage.reports.causes import CAUSES
+
     with source.reader() as reader:
         if not (given["since"] or given["until"] or given["session"]):
             recent = source.selection(UsageQuery, reader, **given | {"since": RECENT})
             # Only a table says which range it covers, so only there may it widen.
-            if output != "table" or reader.ask(reports.USAGE, recent)["totals"]["requests"]:
+            if output != "table" or reader.ask(USAGE, recent)["totals"]["requests"]:
                 given["since"] = RECENT
         query = source.selection(Selection, reader, **given)
-        causes, findings = reader.ask(reports.CAUSES, query), reader.ask(reports.ADVICE, query)["findings"]
+        causes, findings = reader.ask(CAUSES, query), reader.ask(ADVICE, query)["findings"]
 
     def lines() -> list[TextLine]:
         """List as many findings as fit the screen, and at least one."""
@@ -304,7 +316,7 @@ def activity(source: Source, output: str, **given: Any) -> None:
     """
     query = source.query(ActivityQuery, **given)
     with source.reader() as reader:
-        answer = reader.ask(reports.ACTIVITY, query)
+        answer = reader.ask(ACTIVITY, query)
     groups = Groups(query, answer["groups"])
     emit(output, answer, activity_csv(answer, query), lambda: lines_of(activity_sections(answer, query, groups)))
 
@@ -324,9 +336,12 @@ def limits(source: Source, output: str, **given: Any) -> None:
       looptally limits
       looptally limits --since 30d --limit 200 --format csv
     """
+    from looptally.display.limits import limits_csv, limits_sections
+    from storage.reports.limits import LIMITS
+
     query = source.query(LimitsQuery, **given)
     with source.reader() as reader:
-        answer = reader.ask(reports.LIMITS, query)
+        answer = reader.ask(LIMITS, query)
     sections = limits_sections(answer, query, lambda loop: loop["id"], with_blocks=bool(query.since))
     emit(output, answer, limits_csv(answer), lambda: lines_of(sections))
 

@@ -18,13 +18,13 @@ from looptally.display.text import complain, counted, one_line
 from looptally.readers.auto_import import catch_up
 from looptally.readers.reader import LocalReader, Reader
 from looptally.readers.warnings import use_prices
-from looptally.reports import registry as reports
 from looptally.reports.status import explain_unpriced
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from storage.prices.lists import PriceList
 from storage.reports.parameters import UsageQuery
 from storage.reports.report import Q
+from storage.reports.usage import USAGE
 from storage.store import Store, StoreReader
 
 
@@ -87,7 +87,7 @@ class Source:
     ) -> Q:
         """Make a query from names as tables show them: a session's id cut short, and a model without `claude-`."""
         if any(map(START_OF_UUID.fullmatch, session)):
-            groups = reader.ask(reports.USAGE, self.query(UsageQuery, group_by=["session"]))["groups"]
+            groups = reader.ask(USAGE, self.query(UsageQuery, group_by=["session"]))["groups"]
             known = [id for group in groups if (id := group["key"]["session"])]
             session = [only_session(each, known) if START_OF_UUID.fullmatch(each) else each for each in session]
         models = [*model, *(f"claude-{name}" for name in model if name and not name.startswith("claude-"))]

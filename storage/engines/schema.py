@@ -1,7 +1,7 @@
 """A store's tables and views. Numbered scripts migrate the records; the ledger is dropped and derived again."""
 
 import re
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Final, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from storage.ledger.measures import MEASURES, TOKENS
 
 # Raise it with any change to `ledger.sql`, to the views, to the links, or to what a fold makes of the same records.
 LEDGER_VERSION: Final = 3
-_FOLDER = files("storage.engines") / "migrations"
+_FOLDER = Path(__file__).with_name("migrations")
 _LEDGER = Template((_FOLDER / "ledger.sql").read_text(encoding="utf-8"))
 LEDGER_TABLES: Final = tuple(re.findall(r"CREATE TABLE (\w+)", _LEDGER.template))
 _DIALECTS = {

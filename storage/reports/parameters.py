@@ -7,8 +7,8 @@ checked here, when a query is made.
 import re
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
-from typing import TYPE_CHECKING, Any, Final, Literal
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar, dataclass_transform
 from zoneinfo import ZoneInfo
 
 from mapping.filter.checks import MAX_TIME
@@ -29,6 +29,7 @@ _MAX_GROUPINGS = 8
 _LABEL_HELP = "KEY=VALUE, for a label kept with --label KEY"
 
 Parameter = Field[Any]
+T = TypeVar("T")
 
 
 class ParameterError(UserError):
@@ -62,7 +63,14 @@ def _limit(default: int, help: str = "The most items on a page") -> Any:
     return single(help, default, ge=1, le=MAX_LIMIT)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def _query(cls: type[T]) -> type[T]:
+    """Make a dataclass with no generated docstring, repr or comparison, which would slow every command's start."""
+    cls.__doc__ = cls.__doc__ or cls.__name__
+    return dataclass(frozen=True, kw_only=True, repr=False, eq=False)(cls)
+
+
+@_query
 class Query:
     """The parameter that every report takes. Making a query with a bad value raises ParameterError."""
 
@@ -89,13 +97,13 @@ class Query:
         object.__setattr__(self, name, value)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class Paging(Query):
     limit: int = _limit(100)
     cursor: str | None = single("`next_cursor` of the page before", None)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class Range(Query):
     tz: str = single("The time zone of dates and periods", "UTC")
     since: str | None = single(f"From this moment on: {WAYS}", None)
@@ -129,7 +137,7 @@ class Range(Query):
             raise ParameterError(name, str(error)) from None
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class _ByLabel(Range):
     label: list[str] = repeated(_LABEL_HELP, most=64)
 
@@ -141,12 +149,12 @@ class _ByLabel(Range):
 
 def _with_filters(names: Collection[str]) -> type:
     """Return a query with a parameter for each of these dimensions."""
-    filters = [
-        (each.name, list[str], repeated(each.help + (f". Stored with --keep {each.name}" if each.kept_as else "")))
+    filters = {
+        each.name: repeated(each.help + (f". Stored with --keep {each.name}" if each.kept_as else ""))
         for each in DIMENSIONS
         if each.name in names
-    ]
-    return make_dataclass("Filtered", filters, bases=(_ByLabel,), frozen=True, kw_only=True)
+    }
+    return _query(type("Filtered", (_ByLabel,), filters | {"__annotations__": dict.fromkeys(filters, list[str])}))
 
 
 # A type checker cannot follow a base class that is made at run time.
@@ -164,7 +172,7 @@ def _groupings_among(known: Sequence[str], given: list[str]) -> list[str]:
     return names
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class Selection(_ByDimension):
     session: list[str] = repeated("A session's id", most=MAX_LIMIT)
 
@@ -182,7 +190,7 @@ def selection_of(query: Range) -> Selection:
     return Selection(now=query.now, **{name: getattr(query, name) for name in shared})
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class UsageQuery(Selection):
     group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(GROUPINGS)}, label:KEY")
 
@@ -191,7 +199,7 @@ class UsageQuery(Selection):
         super().__post_init__()
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class ActivityQuery(_ByDimensionOfActivity):
     group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(ACTIVITY_GROUPINGS)}, label:KEY")
 
@@ -200,7 +208,7 @@ class ActivityQuery(_ByDimensionOfActivity):
         super().__post_init__()
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class LoopsQuery(Selection, Paging):
     sort: Literal["time", "cost", "duration", "wait"] = single("The largest or newest comes first", "time")
     kind: list[Literal["prompt", "command", "unknown"]] = repeated("What opened the turn: prompt, command or unknown")
@@ -215,7 +223,7 @@ class LoopsQuery(Selection, Paging):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class LoopLookup(Paging):
     id: str = single("A loop's id, or eight or more of its first characters")
     limit: int = _limit(MAX_LIMIT, "For each nested list")
@@ -226,45 +234,45 @@ class LoopLookup(Paging):
         super().__post_init__()
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class ContextQuery(Query):
     session: str = single("A session's id")
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class SessionsQuery(Selection, Paging):
     sort: Literal["time", "cost"] = single("The latest or the dearest comes first", "time")
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class ToolsQuery(Selection, Paging):
     limit: int = _limit(MAX_LIMIT)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class CountersQuery(Range, Paging):
     limit: int = _limit(MAX_LIMIT)
     session: list[str] = repeated("A session's id", most=MAX_LIMIT)
     name: list[str] = repeated("A counter, such as claude_code.cost.usage")
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class LimitsQuery(Range):
     limit: int = _limit(10, "For the blocks, and for the limit hits")
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class StatuslineQuery(Range):
     session: str | None = single("The session whose own totals are wanted", None)
     model: str | None = single("The model whose prices are wanted", None)
     speed: Literal["normal", "fast"] = single("The speed whose prices are wanted", "normal")
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class RecordsQuery(Range, Paging):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
+@_query
 class IdentityQuery(Query):
     kind: Literal["span", "event"] | None = single("Only spans, or only events", None)
