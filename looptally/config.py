@@ -78,8 +78,12 @@ def store_location(chosen: str | None) -> str:
     return chosen or setting("db") or default_store()
 
 
+def data_folder() -> Path:
+    return user_data_path("looptally", appauthor=False)
+
+
 def default_store() -> str:
-    return str(user_data_path("looptally", appauthor=False) / "looptally.db")
+    return str(data_folder() / "looptally.db")
 
 
 def receiver_address() -> str:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+
 from mapping.filter import names
 from mapping.model import keys, record
 from mapping.model.durations import SECOND
-from mapping.model.record import Erasure, Point, SafeRecord
+from mapping.model.record import Batch, Erasure, Point, SafeRecord
 
 AGENT = "claude_code"
 _OPERATIONS = (record.INTERACTION, record.CHAT, record.TOOL)
@@ -92,6 +94,11 @@ def point_to_json(point: Point) -> dict[str, Any]:
         "value": point.value,
         "attributes": dict(point.attributes),
     }
+
+
+def batch_to_json(batch: Batch) -> bytes:
+    """Return an array of the objects that `export` writes. `mapping.reimport.read_batch` reads the array back."""
+    return msgspec.json.encode([*map(to_json, batch.records), *map(point_to_json, batch.points)])
 
 
 def erasure_to_json(erasure: Erasure) -> Iterator[dict[str, Any]]:

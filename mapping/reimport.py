@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, get_args
 
@@ -39,6 +39,13 @@ def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
         _read_point(document, name, attributes, keep, batch)
     else:
         _read_record(document, name.partition(" ")[0], own_attributes(document), keep, batch)
+
+
+def read_batch(documents: Iterable[Mapping[str, Any]], keep: Keep) -> Batch:
+    batch = Batch()
+    for document in documents:
+        read_json(document, keep, batch)
+    return batch
 
 
 def own_attributes(document: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Final
 
 MAX_BODY_BYTES: Final = 64 * 2**20  # before and after inflation
 MAX_RECORDS: Final = 20_000  # spans, span events, log records and data points in one request
+MAX_RECORD_BYTES: Final = 2**20  # of an exported record
 MAX_ATTRIBUTES: Final = 512  # of one record or resource
 MAX_TEXT_BYTES: Final = 8 * 2**10  # far more than any check accepts, so a longer text need not be built
 MAX_JSON_VALUES: Final = 2_000_000  # counted by commas, before anything is built
@@ -27,6 +28,7 @@ class Refusal(Enum):
 
     NOT_PROTOBUF = 400, _INVALID_ARGUMENT, "the body is not an OTLP protobuf request; check OTEL_EXPORTER_OTLP_PROTOCOL"
     NOT_JSON = 400, _INVALID_ARGUMENT, "the body is not an OTLP/JSON request; check OTEL_EXPORTER_OTLP_PROTOCOL"
+    NOT_RECORDS = 400, _INVALID_ARGUMENT, "the body is not a JSON array of exported records"
     BAD_COMPRESSION = 400, _INVALID_ARGUMENT, "the body cannot be inflated; send it plain, or with gzip or deflate"
     UNREADABLE_MESSAGE = 400, _INVALID_ARGUMENT, "the call held no message, or one that was too large or cut off"
     WRONG_PORT = 400, _UNIMPLEMENTED, "this port takes OTLP over HTTP/1.1; gRPC goes to the gRPC port, 4317 by default"

@@ -42,4 +42,5 @@ class Delivery:
     refusals: Counter[str] = field(default_factory=Counter)
     files: list[FileProgress] = field(default_factory=list)
     is_import: bool = False
+    may_repeat: bool = False  # the store may have taken this very delivery before, so known records gain no copy
     lost_since: int | None = None  # records an outage: the realm's exports were lost from this time until now

@@ -41,6 +41,7 @@ __all__ = [
     "BaseStore",
     "Erased",
     "KeptName",
+    "PackedDeliveries",
     "SpanBatch",
     "Store",
     "StoreReader",

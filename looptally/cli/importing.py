@@ -2,18 +2,19 @@
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Sequence
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import click
 
 from looptally.cli.command import command, option
-from looptally.cli.options import CLAUDE_DIR_HELP, DB, KEPT_NAMES, PATH, PRICES, announced_range, period
+from looptally.cli.options import CLAUDE_DIR_HELP, DB, INGEST_TOKEN, KEPT_NAMES, PATH, PRICES, announced_range, period
 from looptally.cli.people import kept_names
 from looptally.cli.source import store_for_import, tell_unpriced
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
-from looptally.config import claude_folder, store_location
+from looptally.config import LOCAL_INGEST_TOKEN, claude_folder, local_token, store_location
 from looptally.display.text import complain, counted, one_line
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
@@ -28,15 +29,21 @@ from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
 from storage.prices.lists import PriceList
 from storage.reports.parameters import Range
+from storage.store import Store
 
 _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else where the telemetry goes."
 _NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
+_URL_HELP = "Send the filtered records to this server instead of a store."
 _STANDARD_INPUT = Path("-")
+_Opener = Callable[[], AbstractContextManager[Store]]
 
 
 @command(
     click.argument("files", metavar="[FILE]...", type=PATH, nargs=-1),
     DB,
+    # LOOPTALLY_URL is for reports, and must not make an import leave the machine.
+    option("url", _URL_HELP, "URL", envvar="LOOPTALLY_IMPORT_URL"),
+    INGEST_TOKEN,
     option("claude-dir", f"{CLAUDE_DIR_HELP} It can be repeated.", "DIR", type=PATH, multiple=True),
     period("LOOPTALLY_IMPORT_"),
     option("realm", _REALM_HELP, "NAME", envvar="LOOPTALLY_IMPORT_REALM"),
@@ -47,6 +54,8 @@ _STANDARD_INPUT = Path("-")
 def import_(
     files: Sequence[Path],
     db: str | None,
+    url: str | None,
+    token: str | None,
     claude_dir: Sequence[Path],
     since: str | None,
     until: str | None,
@@ -65,6 +74,7 @@ def import_(
     Examples:
       looptally import
       looptally import --since 30d --keep project
+      looptally import --url https://tally.example.com:4318
       looptally import records.jsonl
       gunzip -c week.jsonl.gz | looptally import -
     """
@@ -72,15 +82,32 @@ def import_(
         raise UserError("--realm takes a name of up to 64 letters, digits and . _ -")
     wanted = announced_range(since, until, tz)
     kept = kept_names(keep, label, person_key_file, needs_key=False)
+    opener: _Opener = partial(store_for_import, store_location(db), prices, kept)
+    if url:
+        origins = map(click.get_current_context().get_parameter_source, ("db", "realm", "prices"))
+        if click.ParameterSource.COMMANDLINE in origins:
+            raise UserError("with --url, the server has the store and the prices, and the token decides the realm")
+        opener, realm = partial(_uploading, url, token), DEFAULT_REALM
     if not files:
         for folder in [claude_folder(each) for each in claude_dir] or [claude_folder(None)]:
-            _import_transcripts(store_location(db), folder, realm, kept, wanted, prices)
-    elif not _import_files(store_location(db), files, realm, kept, wanted, prices):
+            _import_transcripts(opener, folder, realm, kept, wanted, is_upload=bool(url))
+    elif not _import_files(opener, files, realm, kept, wanted, is_upload=bool(url)):
         sys.exit(1)
 
 
+@contextmanager
+def _uploading(url: str, token: str | None) -> Iterator[Store]:
+    # Loaded late, since the HTTP client is slow to load.
+    from looptally.cli.upload import Upload
+
+    with Upload(url, token or local_token(LOCAL_INGEST_TOKEN, url)) as upload:
+        yield upload
+    for reason, count in sorted(upload.dropped_by_server.items()):
+        print(f"Left out by the server, as {one_line(reason)}: {count:,}")
+
+
 def _import_transcripts(
-    location: str, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
+    opener: _Opener, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, *, is_upload: bool
 ) -> None:
     shown = one_line(str(folder))
     if not folder.is_dir():
@@ -92,7 +119,7 @@ def _import_transcripts(
         print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
         print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
         return
-    with store_for_import(location, prices, keep) as store:
+    with opener() as store:
         by_realm, report = assign_realms(store, transcripts, chosen_realm, complain), ImportReport()
         finish_rebuild(store)
         for realm, own in by_realm.items():
@@ -103,7 +130,7 @@ def _import_transcripts(
             with progress_bar(sum(transcript.size for transcript in changed)) as advance:
                 report.add(import_all(store, options, changed, advance))
         store.catch_up(list(by_realm), seconds=60)
-        _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until))
+        _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until), is_upload=is_upload)
         if report.records_added and not keep.kinds:
             print(_NAMES_HINT)
         tell_unpriced(store, list(by_realm))
@@ -114,7 +141,7 @@ def _tell_erased(dropped: Counter[Drop]) -> None:
         print(f"Left out {counted(erased, 'record')} of what was pruned or forgotten.")
 
 
-def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool) -> None:
+def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool, is_upload: bool) -> None:
     for damage in report.damage:
         complain(f"skipped {damage}")
     if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
@@ -125,9 +152,13 @@ def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool) ->
         )
     if report.unreadable_files:
         complain(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
-    if report.records_added:
-        added, sessions = counted(report.records_added, "new record"), counted(len(report.sessions), "session")
-        print(f"Imported {added} of {sessions}, from {report.files_read:,} of {counted(found, 'transcript')}.")
+    origin = (
+        f"of {counted(len(report.sessions), 'session')}, from {report.files_read:,} of {counted(found, 'transcript')}"
+    )
+    if report.records_added and is_upload:
+        print(f"Sent {counted(report.records_added, 'record')} {origin}.")
+    elif report.records_added:
+        print(f"Imported {counted(report.records_added, 'new record')} {origin}.")
         print("See them with `looptally usage` or `looptally loops`.")
     elif ranged and not report.records_read:
         print(f"Nothing to import in that range from {counted(found, 'transcript')}.")
@@ -137,11 +168,11 @@ def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool) ->
 
 
 def _import_files(
-    location: str, paths: Sequence[Path], realm: str | None, keep: Keep, wanted: Range, prices: PriceList | None
+    opener: _Opener, paths: Sequence[Path], realm: str | None, keep: Keep, wanted: Range, *, is_upload: bool
 ) -> bool:
     """Return whether every line could be read."""
     total_bytes = sum(_size(path) for path in paths if path != _STANDARD_INPUT)
-    with store_for_import(location, prices, keep) as store:
+    with opener() as store:
         job = FileImport(store, realm, keep, wanted.start, wanted.end)
         with closing(job), progress_bar(total_bytes) as advance:
             for path in paths:
@@ -152,7 +183,7 @@ def _import_files(
                     raise _unreadable(path, error) from None
         realms = sorted(job.report.realms)
         store.catch_up(realms, seconds=60)
-        _summarise_files(job.report, len(paths), keep, ranged=bool(wanted.since or wanted.until))
+        _summarise_files(job.report, len(paths), keep, ranged=bool(wanted.since or wanted.until), is_upload=is_upload)
         tell_unpriced(store, realms)
     return not job.report.bad_line_count
 
@@ -170,13 +201,14 @@ def _unreadable(path: Path, error: OSError) -> UserError:
     return UserError(f"cannot read {one_line(str(path))}: {error.strerror}")
 
 
-def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged: bool) -> None:
+def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged: bool, is_upload: bool) -> None:
     for bad in report.bad_lines:
         complain(f"{bad.file}, line {bad.line}: {bad.fault}")
     files, points = counted(file_count, "file"), counted(report.points_read, "counter point")
     if report.records_read or report.points_read:
         records = counted(report.records_read, "record")
-        print(f"Read {records} ({report.records_added:,} new) and {points} from {files}.")
+        done = f"Sent {records}" if is_upload else f"Read {records} ({report.records_added:,} new)"
+        print(f"{done} and {points} from {files}.")
     else:
         print(f"Nothing to import {'in that range ' if ranged else ''}from {files}.")
     if report.bad_line_count:

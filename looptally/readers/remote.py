@@ -47,13 +47,9 @@ class RemoteReader:
             given |= {name: rfc3339(at) for name, at in (("since", query.start), ("until", query.end)) if name in given}
         if "limit" in given:
             given["limit"] = min(given["limit"], MAX_LIMIT)
-        try:
-            reply = self._client.send(f"{self.location}/api/v1/{route}?{urlencode(given, doseq=True)}", self._headers)
-        except NoReplyError as error:
-            advice = _ADVICE.get(error.fault, "no answer from {}; is `looptally serve` running there?")
-            raise UserError(advice.format(self.location)) from None
+        reply = self.send(f"/api/v1/{route}?{urlencode(given, doseq=True)}", {})
         if reply.status != 200:
-            raise self._refusal(reply, is_lookup=route.startswith("loops/"))
+            raise self.refusal(reply, "a read token", "LOOPTALLY_TOKEN", is_lookup=route.startswith("loops/"))
         with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             answer: A = msgspec.json.decode(reply.body)
             # Only checked, so that the fields of a newer server stay in.
@@ -61,10 +57,17 @@ class RemoteReader:
             return answer
         raise UserError(_NOT_LOOPTALLY.format(self.location))
 
-    def _refusal(self, reply: Reply, *, is_lookup: bool) -> UserError:
+    def send(self, path: str, headers: dict[str, str], body: bytes | None = None) -> Reply:
+        try:
+            return self._client.send(self.location + path, self._headers | headers, body)
+        except NoReplyError as error:
+            advice = _ADVICE.get(error.fault, "no answer from {}; is `looptally serve` running there?")
+            raise UserError(advice.format(self.location)) from None
+
+    def refusal(self, reply: Reply, wanted_token: str, variable: str, *, is_lookup: bool = False) -> UserError:
         if reply.status == 401:
-            fault = "does not know this token" if self._headers else "wants a read token"
-            return UserError(f"{self.location} {fault}; give one with --token or LOOPTALLY_TOKEN")
+            fault = "does not know this token" if self._headers else f"wants {wanted_token}"
+            return UserError(f"{self.location} {fault}; give one with --token or {variable}")
         problem = try_decode(msgspec.json.Decoder(_Problem).decode, reply.body[:_LONGEST_PROBLEM_BYTES])
         message = one_line(problem.message) if problem else ""
         if reply.status == 404 and is_lookup and message:

@@ -19,8 +19,8 @@ from looptally.reports import registry as reports
 from mapping.model.record import Batch, Drop
 from receiver.commits import CommitQueue
 from receiver.limits import Refusal
-from receiver.otlp.encoding import SIGNALS, Signal
-from receiver.otlp.ingest import Transport
+from receiver.otlp.encoding import SIGNALS
+from receiver.otlp.ingest import Source, Transport
 from storage.errors import StoreError
 from storage.reports.parameters import UsageQuery
 from storage.reports.report import ForwardStatus
@@ -43,7 +43,7 @@ class Metrics(Collector):
         records = Counter("looptally_records", "Records and counter points stored", ["signal"], registry=registry)
         drops = Counter("looptally_drops", "Records and values that the filter left out", ["reason"], registry=registry)
         refusals = Counter("looptally_refusals", "Requests that were refused", ["reason"], registry=registry)
-        self._records = {signal: records.labels(signal) for signal in SIGNALS}
+        self._records = {signal: records.labels(signal) for signal in (*SIGNALS, "history")}
         self._drops = {reason: drops.labels(reason.value) for reason in Drop}
         self._refusals = {refusal: refusals.labels(refusal.reason) for refusal in Refusal}
         self._replies = Histogram(
@@ -56,7 +56,7 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
 
-    def stored(self, signal: Signal, transport: Transport, batch: Batch, seconds: float) -> None:
+    def stored(self, signal: Source, transport: Transport, batch: Batch, seconds: float) -> None:
         self._records[signal].inc(len(batch.records) + len(batch.points))
         for reason, count in batch.dropped.items():
             self._drops[reason].inc(count)

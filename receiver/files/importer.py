@@ -18,12 +18,11 @@ from mapping.reimport import own_attributes, read_erasure, read_json
 from receiver.access import REALM
 from receiver.files.documents import Unreadable, documents
 from receiver.import_writer import ImportWriter
-from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
+from receiver.limits import MAX_BODY_BYTES, MAX_RECORD_BYTES, Refusal, RefusedError
 from receiver.otlp.json import JsonRequest
 from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
 from storage.store import StoreWriter
 
-_MAX_RECORD_BYTES = 2**20
 _FAULTS_LISTED = 20
 _NAME_KEYS_LISTED = 64
 
@@ -105,7 +104,7 @@ class FileImport:
         return self._read_exported(document) if len(outline.record_kind) else self._read_request(document)
 
     def _read_exported(self, document: bytes) -> FileFault | None:
-        exported = decode_document(_decode_record, document) if len(document) <= _MAX_RECORD_BYTES else None
+        exported = decode_document(_decode_record, document) if len(document) <= MAX_RECORD_BYTES else None
         if exported is None:
             return FileFault.BAD_RECORD
         is_erasure = exported.get("record_kind") == "erasure"

@@ -10,12 +10,12 @@ from receiver import limits
 from receiver.limits import Refusal, RefusedError
 from receiver.otlp.admission import Reservation
 from receiver.otlp.encoding import SIGNALS, Encoding
-from receiver.otlp.ingest import WINDOW_BITS, Export, Receiver
+from receiver.otlp.ingest import WINDOW_BITS, Export, Receiver, Source
 from receiver.otlp.json import JSON
 from receiver.otlp.protobuf import PROTOBUF
 from storage.delivery import NO_REALM
 
-_SIGNAL_OF_PATH = {f"/v1/{signal}": signal for signal in SIGNALS}
+_SIGNAL_OF_PATH: dict[str, Source] = {f"/v1/{signal}": signal for signal in SIGNALS} | {"/v1/records": "history"}
 _ENCODINGS = {each.content_type: each for each in (JSON, PROTOBUF)}
 # The queue's budget stands for work too, and a compressed byte is several times the work.
 _COMPRESSED_WEIGHT = 8

@@ -7,14 +7,18 @@ import time
 import zlib
 from dataclasses import dataclass
 from functools import partial
-from typing import Final, Literal, Protocol
+from typing import Any, Final, Literal, Protocol
+
+import msgspec
 
 from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
+from mapping.lenient_json import try_decode
 from mapping.model.record import REJECTIONS, Batch, Drop
+from mapping.reimport import read_batch
 from receiver.access import Access
 from receiver.commits import CommitQueue
-from receiver.limits import MAX_BODY_BYTES, Refusal, RefusedError
+from receiver.limits import MAX_BODY_BYTES, MAX_JSON_VALUES, MAX_RECORD_BYTES, MAX_RECORDS, Refusal, RefusedError
 from receiver.otlp.admission import Admission
 from receiver.otlp.encoding import Encoding, Signal
 from receiver.otlp.protobuf import PROTOBUF
@@ -22,6 +26,7 @@ from storage.delivery import NO_REALM, OF_A_READER, Delivery
 from storage.errors import StoreError
 
 Transport = Literal["http", "grpc"]
+Source = Signal | Literal["history"]  # history is what `import --url` uploads
 _SMALL_BYTES, _SMALL_COMPRESSED_BYTES = 2**16, 2**13
 # The value that zlib needs for each Content-Encoding; 0 for none.
 WINDOW_BITS: Final = {"": 0, "none": 0, "identity": 0, "gzip": 31, "deflate": 15}
@@ -34,7 +39,7 @@ log = logging.getLogger("looptally")
 @dataclass(frozen=True, repr=False)
 class Export:
     realm: str
-    signal: Signal
+    signal: Source
     body: bytes
     encoding: Encoding = PROTOBUF
     window_bits: int = 0  # see WINDOW_BITS
@@ -45,18 +50,39 @@ class Export:
         return len(self.body) > (_SMALL_COMPRESSED_BYTES if self.window_bits else _SMALL_BYTES)
 
 
+class UploadReply(msgspec.Struct):
+    dropped: dict[str, int]  # by reason
+
+
 class Observer(Protocol):
-    def stored(self, signal: Signal, transport: Transport, batch: Batch, seconds: float) -> None: ...
+    def stored(self, signal: Source, transport: Transport, batch: Batch, seconds: float) -> None: ...
 
     def refused(self, refusal: Refusal) -> None: ...
 
 
 def to_delivery(export: Export, keep: Keep) -> Delivery:
+    if export.signal == "history":
+        batch = _read_upload(_inflate(export.body, export.window_bits), keep)
+        return Delivery(export.realm, batch, export.signal, is_import=True, may_repeat=True)
     request = export.encoding.decode(export.signal, _inflate(export.body, export.window_bits))
     batch = to_canonical(request, keep)
     if not request.record_count and not batch.rejected:
         batch.dropped[Drop.WRONG_SIGNAL if request.is_for_another_signal else Drop.EMPTY_REQUEST] += 1
     return Delivery(export.realm, batch, export.signal)
+
+
+def _read_upload(body: bytes, keep: Keep) -> Batch:
+    """Only records and counter points are read, so that a sender can neither erase nor choose a realm."""
+    if body.count(b",") > MAX_JSON_VALUES:
+        raise RefusedError(Refusal.TOO_MANY_VALUES)
+    items = try_decode(msgspec.json.Decoder(list[msgspec.Raw]).decode, body)
+    if items is None:
+        raise RefusedError(Refusal.NOT_RECORDS)
+    if len(items) > MAX_RECORDS:
+        raise RefusedError(Refusal.TOO_MANY_RECORDS)
+    decode = msgspec.json.Decoder(dict[str, Any]).decode
+    documents = (try_decode(decode, item) if len(item) <= MAX_RECORD_BYTES else None for item in items)
+    return read_batch((document or {} for document in documents), keep)
 
 
 class Receiver:
@@ -95,6 +121,8 @@ class Receiver:
 
 
 def _reply(export: Export, batch: Batch) -> bytes:
+    if export.signal == "history":
+        return msgspec.json.encode(UploadReply({reason: count for reason, count in batch.dropped.items() if count}))
     if not batch.rejected:
         return export.encoding.success
     reasons = ", ".join(f"{count} {reason}" for reason in REJECTIONS if (count := batch.dropped[reason]))

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from mapping.claude_code import plan_limits
-from mapping.model.record import Batch, Drop, Point
+from mapping.model.record import Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction
 from storage.errors import StoreError
@@ -96,29 +96,31 @@ class PackedDeliveries:
         self.shapes: dict[tuple[str, int], bytes] = {}
         self.records: dict[Address, StoredRecord] = {}
         self._live: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
-        self._history: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
+        self._repeatable: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
         self._series: dict[tuple[str, int], SeriesRow] = {}
         self._points: dict[tuple[str, int, int, int], float] = {}
         self._ingest_counts: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
         for delivery in self.deliveries:
-            self._add_records(delivery.realm, delivery.batch)
+            self._add_records(delivery)
             self._add_points(delivery.realm, delivery.batch.points)
             self._add_ingest_counts(delivery)
             self._files.update({(delivery.realm, file.id): (delivery.realm, *file) for file in delivery.files})
 
-    def _add_records(self, realm: str, batch: Batch) -> None:
-        live, history, shapes = self._live[realm], self._history[realm], {}
-        for record in batch.records:
+    def _add_records(self, delivery: Delivery) -> None:
+        realm, shapes = delivery.realm, {}
+        live, repeatable = self._live[realm], self._repeatable[realm]
+        observed = repeatable if delivery.may_repeat else live
+        for record in delivery.batch.records:
             packed = pack(record)
             member = stored_record(record, packed.digest)
             self.records[address := member.address] = member
             shapes[packed.shape_id] = packed.shape
             if record.identity == "history_record":
-                history[address] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
+                repeatable[address] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
             else:
-                copies = live[address][4] + 1 if address in live else 1
-                live[address] = (realm, packed.time, packed.digest, packed.shape_id, copies, packed.body)
+                copies = observed[address][4] + 1 if address in observed else 1
+                observed[address] = (realm, packed.time, packed.digest, packed.shape_id, copies, packed.body)
         self.shapes.update({(realm, shape_id): shape for shape_id, shape in shapes.items()})
 
     def _add_points(self, realm: str, points: Iterable[Point]) -> None:
@@ -163,11 +165,11 @@ class PackedDeliveries:
         return added
 
     def _write_records(self, tx: Transaction, realm: str) -> int:
-        live, history = self._live[realm], self._history[realm]
+        live, repeatable = self._live[realm], self._repeatable[realm]
         tx.insert("records", RECORD_COLUMNS, [live[address] for address in sorted(live)], ADDING_COPIES)
         # A transcript is read again and again, so its copies mean nothing.
-        added = tx.insert("records", RECORD_COLUMNS, [history[address] for address in sorted(history)], IGNORE)
-        add_dirty_batches(tx, realm, [*live, *(history if added else ())])
+        added = tx.insert("records", RECORD_COLUMNS, [repeatable[address] for address in sorted(repeatable)], IGNORE)
+        add_dirty_batches(tx, realm, [*live, *(repeatable if added else ())])
         return added
 
 

@@ -1,0 +1,57 @@
+"""Where `import --url` writes: a server gets the filtered records, and this machine keeps only the bookmarks."""
+
+import gzip
+import time
+from collections import Counter
+from hashlib import sha256
+
+import msgspec
+
+from looptally.config import data_folder
+from looptally.http_client import Reply
+from looptally.readers.remote import RemoteReader
+from mapping.canonical import batch_to_json
+from mapping.lenient_json import try_decode
+from mapping.model.errors import UserError
+from mapping.model.record import Batch
+from receiver.otlp.ingest import UploadReply
+from storage.delivery import Delivery
+from storage.store import PackedDeliveries, Store
+
+_HEADERS = {"content-type": "application/json", "content-encoding": "gzip"}
+_TRIES = 10
+
+
+class Upload(Store):
+    """A store to the importers. Each server and token has bookmarks of its own, since the token decides the realm."""
+
+    def __init__(self, address: str, token: str | None) -> None:
+        self._server = RemoteReader(address, token)
+        self.dropped_by_server: Counter[str] = Counter()
+        name = sha256(f"{self._server.location} {token}".encode()).hexdigest()[:16]
+        super().__init__(str(data_folder() / "uploads" / f"{name}.db"))
+        # The other processes of a parallel import would open a plain store.
+        self.location_for_writers = None
+
+    def close(self) -> None:
+        self._server.close()
+        super().close()
+
+    def write_import(self, packed: PackedDeliveries) -> int:
+        """Return how many records were sent. A bookmark moves only once the server has the records before it."""
+        [delivery] = packed.deliveries
+        reply = self._send(delivery.batch)
+        answer = try_decode(msgspec.json.Decoder(UploadReply).decode, reply.body)
+        if reply.status != 200 or answer is None:
+            raise self._server.refusal(reply, "an ingest token", "LOOPTALLY_CLIENT_TOKEN")
+        self.dropped_by_server.update(answer.dropped)
+        self.write([Delivery(delivery.realm, Batch(), files=delivery.files)])
+        return len(delivery.batch.records)
+
+    def _send(self, batch: Batch) -> Reply:
+        body = gzip.compress(batch_to_json(batch), compresslevel=1)
+        for _ in range(_TRIES):
+            if (reply := self._server.send("/v1/records", _HEADERS, body)).status != 503:
+                return reply
+            time.sleep(1)
+        raise UserError(f"{self._server.location} takes no records just now; import again to send the rest")
