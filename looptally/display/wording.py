@@ -23,6 +23,7 @@ TURN_OUTCOMES: Final = {
     "interrupted": "interrupted",
     "error": "ended by an API error",
     "limit": "stopped by a limit",
+    "stopped": "stopped by the client",
 }
 DECIDERS: Final = {
     "config": "the settings",

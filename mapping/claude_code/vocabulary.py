@@ -11,6 +11,8 @@ from mapping.filter.names import chosen_name
 MCP_OTHER: Final = "mcp_other"
 EDITING_TOOLS: Final = frozenset({"Edit", "MultiEdit", "NotebookEdit", "Write"})
 AGENT_TOOLS: Final = frozenset({"Agent", "Task"})
+# These tools too can set agents to work: a message resumes one, and a workflow runs any number.
+MESSAGE_TOOL, WORKFLOW_TOOL = "SendMessage", "Workflow"
 # These tools only wait for a person's answer.
 QUESTION_TOOLS: Final = frozenset({"AskUserQuestion", "ExitPlanMode"})
 FINAL_STOP_REASONS: Final = ("end_turn", "stop_sequence", "refusal")
@@ -45,7 +47,7 @@ _query_source = one_of(
 _built_in_agent = one_of(_BUILT_IN_AGENTS)
 
 outcome = one_of("success failure cancelled denied unknown")
-turn_outcome = one_of("finished interrupted error limit")
+turn_outcome = one_of("finished interrupted error limit stopped")
 cache_miss_reason = one_of(
     "tools_changed system_changed messages_changed model_changed previous_message_not_found unavailable"
 )

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from mapping.claude_code.vocabulary import AGENT_TOOLS
+from mapping.claude_code.vocabulary import AGENT_TOOLS, FINAL_STOP_REASONS, MESSAGE_TOOL, WORKFLOW_TOOL
 from mapping.model import record
 from storage.ledger.calls import Call, may_be_one
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import EVENT, SOURCE_NAMES, SPAN, TRANSCRIPT, StoredRecord
 from storage.ledger.intervals import TimeRange, nearest
-from storage.ledger.measures import Vector
+from storage.ledger.measures import AT, Vector
 from storage.ledger.membership import Group
 from storage.ledger.tool_calls import ToolCall
 from storage.ledger.turns import TimeSplit, TurnAnalysis, TurnOutcome, TurnTime
@@ -26,6 +26,8 @@ class LoopSummary(msgspec.Struct, array_like=True):
     command: str | None
     session: str | None
     prompt_line: str | None  # the id of the opening line in the transcript
+    trace_id: str | None
+    parent_span_id: str | None
     version: str | None
     sources: list[str]
     first_seen: int
@@ -35,6 +37,7 @@ class LoopSummary(msgspec.Struct, array_like=True):
     time: TurnTime | None
     outcome: TurnOutcome | None
     answered: bool  # no tool call followed the main thread's last response
+    settled: bool  # the records show no work that is open or missing, though the turn's end may not have come
     compactions: int
     measures: list[int]
     models: list[str]
@@ -119,15 +122,36 @@ def _may_be_of_any_subagent(call: Call) -> bool:
     return has_no_id and (source is None or "agent" in source)
 
 
+def _has_open_work(group: Group, work: Work) -> bool:
+    """Whether a tool call or a subagent has not ended, or the events lag behind the spans."""
+    if any(tool.outcome == "unknown" or tool.name == WORKFLOW_TOOL for tool in work.tools):
+        return True
+    last_calls = {call.fields.agent_id: call for call in work.calls if call.is_main or call.fields.agent_id}
+    last_main = last_calls.pop(None, None)
+    if any(member.fields.sequence is not None for member in group.members):  # the client sends log events
+        if last_main and EVENT not in last_main.sources:
+            return True  # older clients give the cost only in events
+        ended = sum(member.record.type == record.SUBAGENT_COMPLETED for member in group.members)
+    else:
+        ended = sum(call.fields.stop_reason in FINAL_STOP_REASONS for call in last_calls.values())
+    launches = sum(tool.name in (*AGENT_TOOLS, MESSAGE_TOOL) and tool.outcome == "success" for tool in work.tools)
+    return ended < max(launches, len(last_calls))
+
+
 def summarise(group: Group, work: Work, turn: TurnAnalysis, measures: Vector, context: Dimensions) -> LoopSummary:
     members, root = group.members, group.root and group.root.record
     kind, command, prompt_line = _opening(members)
+    traced = root or next((member.record for member in members if member.record.trace_id), None)
+    seems_over = turn.outcome or turn.seems_answered or (kind == "command" and (root or not work.calls))
+    lacks_records = any(measures[AT[f"gap_{gap}"]] for gap in ("conflict", "root_missing", "subagent_missing"))
     return LoopSummary(
         link=group.link,
         kind=kind,
         command=command,
         session=group.session,
         prompt_line=prompt_line,
+        trace_id=traced.trace_id.hex() if traced else None,
+        parent_span_id=(root and root.parent_span_id.hex()) or None,
         version=(root or members[0].record).version,
         sources=[SOURCE_NAMES[source] for source in sorted({member.source for member in members})],
         first_seen=members[0].record.time,
@@ -137,6 +161,7 @@ def summarise(group: Group, work: Work, turn: TurnAnalysis, measures: Vector, co
         time=turn.time,
         outcome=turn.outcome,
         answered=turn.seems_answered,
+        settled=bool(seems_over) and not lacks_records and not _has_open_work(group, work),
         compactions=turn.compactions,
         measures=list(measures),
         models=sorted({model for call in work.calls if (model := call.model)}),

@@ -20,7 +20,7 @@ from storage.ledger.links import SAME_MOMENT
 from storage.ledger.tool_calls import AUTOMATIC, ToolCall, share_out_wait
 
 Basis = Literal["spans", "events", "transcript"]
-TurnOutcome = Literal["finished", "interrupted", "error", "limit"]
+TurnOutcome = Literal["finished", "interrupted", "error", "limit", "stopped"]
 TURN_OUTCOMES: Final[tuple[TurnOutcome, ...]] = get_args(TurnOutcome)
 TURN_PARTS: Final = ("permission_wait", "model", "tool", "hooks", "other")
 _HOOK_TYPES = (record.HOOK, record.HOOK_COMPLETED, record.HOOK_RAN)
@@ -120,8 +120,17 @@ class TurnAnalysis:
             return outcome_of_failure(last.fields.limit, last.fields.error_type, last.fields.status_code)
         if last.fields.stop_reason in FINAL_STOP_REASONS or (self.root and self._no_tool_followed()):
             return "finished"
-        stopped = any(_was_stopped(tool) for tool in self._main_tools if tool.asked_by is last)
-        return "interrupted" if stopped and self.root else None
+        return self._outcome_with_a_tool_wanted(last, self.root.end) if self.root else None
+
+    def _outcome_with_a_tool_wanted(self, last: Call, end: int) -> TurnOutcome | None:
+        asked = [tool for tool in self._main_tools if tool.asked_by is last]
+        # Esc ends the turn first, and the running tool just after.
+        if any(_was_interrupted(tool) or end < tool.time <= end + SAME_MOMENT for tool in asked):
+            return "interrupted"
+        # With no result, the tool may be deferred. After a silence, a request was under way that has not come yet.
+        has_results = asked and all(tool.outcome != "unknown" for tool in asked)
+        others = (each for each in self._members if each.record.type != record.INTERACTION)
+        return "stopped" if has_results and any(abs(end - each.time) <= SAME_MOMENT for each in others) else None
 
     def _measure(self, root: TimeRange) -> TimeSplit:
         spans = self._spans
@@ -213,7 +222,7 @@ def _spans_by_type(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -
     return spans
 
 
-def _was_stopped(tool: ToolCall) -> bool:
+def _was_interrupted(tool: ToolCall) -> bool:
     return tool.outcome == "cancelled" or tool.decided_by in ("user_reject", "user_abort")
 
 

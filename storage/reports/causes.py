@@ -46,8 +46,10 @@ def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn)
         ("dimension_cause_sums", [DAY_WIDTH]) if selection.dimensions() else ("cause_sums", [HOUR_WIDTH, DAY_WIDTH])
     )
     days: defaultdict[int, list[str | None]] = defaultdict(list)
-    # These rollups know no sessions.
-    for width, start, end in cover(selection.start, selection.end, [] if selection.session else widths):
+    # These rollups know no sessions or traces.
+    for width, start, end in cover(
+        selection.start, selection.end, [] if selection.session or selection.trace_id else widths
+    ):
         if width:
             where = WhereClause()
             where.add(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from storage.engines.protocol import EACH_REALM
 from storage.reports.parameters import Selection
 
 # `jsonb` is a function in SQLite, and a cast in PostgreSQL.
@@ -34,6 +35,11 @@ class WhereClause:
         """Narrow the facts or sums `s` to a selection, and return what has to follow them in FROM."""
         wanted = selection.dimensions()
         self.any_of("s.session", selection.session)
+        if traces := selection.trace_id:
+            # No rollup knows traces, so `s` must be single facts or segments.
+            of_traces = f"FROM loops t WHERE t.realm = ? AND t.trace_id IN ({', '.join('?' * len(traces))})"
+            self.add(f"s.unit IN (SELECT t.unit {of_traces})", EACH_REALM, *traces)
+            self.add(f"s.loop IN (SELECT t.id {of_traces})", EACH_REALM, *traces)
         if not wanted and not join_dimensions:
             return ""
         self.add("d.realm = s.realm AND d.id = s.dimensions")

@@ -2,26 +2,27 @@
 
 import time
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import cast
 
 import msgspec
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
+from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import DAY, MILLISECOND, MINUTE, SECOND
 from storage.engines.protocol import EACH_REALM, Transaction, unindexed
 from storage.ledger.links import loop_id, text_link
 from storage.ledger.loops import LoopSummary, tag
 from storage.ledger.measures import AT, OUTCOMES
+from storage.ledger.time_extents import ROOTLESS
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
 from storage.reports.conditions import WhereClause, any_row
-from storage.reports.parameters import LoopsQuery, ParameterError, Selection
+from storage.reports.parameters import MAX_LIMIT, LoopsQuery, ParameterError, Selection, State
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
 from storage.reports.usage import Loss, losses, with_lost_events
 
-State = Literal["running", "ended", "unknown"]
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
 # The client sends a turn's root span up to five seconds after its last event.
 _ROOT_SPAN_DELAY = 10 * SECOND
@@ -31,6 +32,7 @@ _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
 )
+_Position = tuple[int, int]  # in a sorted list: the value that is sorted by, and the loop's id
 _decode_summary = msgspec.msgpack.Decoder(LoopSummary).decode
 
 
@@ -51,9 +53,12 @@ class Loop(TypedDict):
     kind: str
     command: str | None
     state: State
+    complete: bool
     outcome: TurnOutcome | None
     session_id: str | None
     prompt_line_id: str | None
+    trace_id: str | None
+    parent_span_id: str | None
     client_version: str | None
     sources: list[str]
     first_seen: Timestamp
@@ -83,24 +88,45 @@ def hex_id(number: int) -> str:
 
 
 def loops(context: ReadContext, query: LoopsQuery) -> Loops:
-    column = _SORT_COLUMNS[query.sort]
+    """`state` and `complete` depend on the clock and on other tables, so they filter the loops once described."""
     after = cursors.decode(query.cursor, tuple[str, cursors.Int64, cursors.Int64])
     if after and after[0] != query.sort:
         raise ParameterError("cursor", "belongs to another sort")
-    # Sorting a session's few loops is quicker than walking the sorted index.
-    value, first_seen = (unindexed(name) if query.session else name for name in (column, "first_seen"))
-    where = _conditions(query, first_seen)
-    if after:
-        where.add(f"({value}, id) < (?, ?)", *after[1:])
-    select = f"SELECT {column}, id, summary FROM loops WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
-    found = context.tx.rows_of_each(context.realms, select, [*where.parameters, query.limit + 1])
-    rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)
-    page = rows[: query.limit]
+    position, size = after and after[1:], query.limit + 1
+    found: list[tuple[_Position, Loop]] = []
+    while len(found) <= query.limit:
+        batch = _loops_after(context, query, position, size)
+        found += [
+            (at, loop)
+            for at, loop in batch
+            if query.complete in (None, loop["complete"]) and (not query.state or loop["state"] in query.state)
+        ]
+        if len(batch) < size:
+            break
+        position, size = batch[-1][0], MAX_LIMIT
+    page = found[: query.limit]
     return {
-        "items": describe(context.tx, [(realm, _decode_summary(summary)) for _, _, realm, summary in page]),
-        "next_cursor": cursors.encode(query.sort, *page[-1][:2]) if len(rows) > len(page) else None,
+        "items": [loop for _, loop in page],
+        "next_cursor": cursors.encode(query.sort, *page[-1][0]) if len(found) > len(page) else None,
         "pending": context.pending,
     }
+
+
+def _loops_after(
+    context: ReadContext, query: LoopsQuery, after: _Position | None, size: int
+) -> list[tuple[_Position, Loop]]:
+    column = _SORT_COLUMNS[query.sort]
+    # Sorting the few loops of a session or trace is quicker than walking the sorted index.
+    are_few = query.session or query.trace_id
+    value, first_seen = (unindexed(name) if are_few else name for name in (column, "first_seen"))
+    where = _conditions(query, first_seen)
+    if after:
+        where.add(f"({value}, id) < (?, ?)", *after)
+    select = f"SELECT {column}, id, summary FROM loops WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
+    found = context.tx.rows_of_each(context.realms, select, [*where.parameters, size])
+    rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)[:size]
+    described = describe(context.tx, [(realm, _decode_summary(summary)) for _, _, realm, summary in rows])
+    return [(row[:2], loop) for row, loop in zip(rows, described, strict=True)]
 
 
 def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
@@ -110,6 +136,9 @@ def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
         earliest = query.start - _LONGEST_TURN if query.by_step else query.start
         where.add(f"{first_seen} >= ? AND {first_seen} <= ?", earliest, query.end - 1)
     where.any_of("scope", [text_link(session) for session in query.session])
+    where.any_of("trace_id", query.trace_id)
+    if query.state == ["running"]:
+        where.add("state = ? AND extent_end > ?", ROOTLESS, query.now - _ABANDONED_AFTER)
     wanted: dict[str, Sequence[str]] = {**query.dimensions(), "kind": query.kind, "gap": query.gap}
     wanted["turn_outcome"] = query.turn_outcome
     if query.tool:
@@ -158,6 +187,22 @@ def describe(tx: Transaction, in_realms: Sequence[tuple[str, LoopSummary]]) -> l
     return [_described(tx, realm, summary, _lost_in(realm, summary, found)) for realm, summary in in_realms]
 
 
+def _headless_turn_ended(tx: Transaction, realm: str, summary: LoopSummary) -> bool:
+    """No event ends a turn, but a headless client counts its active time only then.
+
+    The counter may overtake the turn's last events and spans, so a point is proof only after their delay.
+    """
+    if ("surface", "sdk") not in summary.context or "event" not in summary.sources:
+        return False
+    select = (
+        "SELECT 1 FROM series s CROSS JOIN points p WHERE s.realm = ? AND s.session = ?"
+        " AND instr(s.name, 'active_time') > 0 AND instr(s.attributes, '\"cli\"') > 0"
+        " AND p.realm = ? AND p.series = s.id AND p.start BETWEEN ? AND ? AND p.time <= ? LIMIT 1"
+    )
+    times = (summary.first_seen, min(summary.last_seen + _ROOT_SPAN_DELAY, MAX_TIME), time.time_ns() - _ROOT_SPAN_DELAY)
+    return bool(tx.rows(select, [realm, summary.session, realm, *times]))
+
+
 def _lost_in(realm: str, summary: LoopSummary, found: Sequence[Loss]) -> int:
     """Count the lost events that may be the loop's. Events lost before its prompt belong to an earlier loop."""
     hole, outage = {"realm": realm, "session": summary.session}, {"realm": realm}
@@ -172,15 +217,19 @@ def _lost_in(realm: str, summary: LoopSummary, found: Sequence[Loss]) -> int:
 
 def _described(tx: Transaction, realm: str, summary: LoopSummary, lost_events: int) -> Loop:
     interval, split = summary.interval, summary.measured
+    has_end = bool(interval) or _headless_turn_ended(tx, realm, summary)
     return {
         "id": hex_id(loop_id(realm, summary.link)),
         "realm": realm,
         "kind": summary.kind,
         "command": summary.command,
-        "state": _state(tx, realm, summary),
+        "state": "ended" if has_end else _inferred_state(tx, realm, summary),
+        "complete": summary.settled and (has_end or summary.sources == ["transcript"]) and not lost_events,
         "outcome": summary.outcome,
         "session_id": summary.session,
         "prompt_line_id": summary.prompt_line,
+        "trace_id": summary.trace_id,
+        "parent_span_id": summary.parent_span_id,
         "client_version": summary.version,
         "sources": summary.sources,
         "first_seen": rfc3339(summary.first_seen),
@@ -209,10 +258,8 @@ def milliseconds(nanoseconds: int) -> float:
     return round(nanoseconds / MILLISECOND, 3)
 
 
-def _state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
-    """Only a root span proves an end. Without one, the state is inferred from the last record and its age."""
-    if summary.interval:
-        return "ended"
+def _inferred_state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
+    """With no proof of an end, the state follows from the last record and its age."""
     quiet = time.time_ns() - summary.last_seen
     if abs(quiet) < _ROOT_SPAN_DELAY:
         return "running"

@@ -29,6 +29,7 @@ _MAX_GROUPINGS = 8
 _LABEL_HELP = "KEY=VALUE, for a label kept with --label KEY"
 
 Parameter = Field[Any]
+State = Literal["running", "ended", "unknown"]
 T = TypeVar("T")
 
 
@@ -175,6 +176,12 @@ def _groupings_among(known: Sequence[str], given: list[str]) -> list[str]:
 @_query
 class Selection(_ByDimension):
     session: list[str] = repeated("A session's id", most=MAX_LIMIT)
+    trace_id: list[str] = repeated("A trace's id, as in TRACEPARENT")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(re.fullmatch("[0-9a-f]{32}", id) for id in self.trace_id):
+            raise ParameterError("trace_id", "must be 32 hexadecimal digits in lower case")
 
     def dimensions(self) -> dict[str, list[str]]:
         """Return the wanted values of each dimension that is filtered."""
@@ -219,14 +226,15 @@ class LoopsQuery(Selection, Paging):
     waited: bool | None = single("Whether the loop is known to have waited for a person", None)
     by_step: bool | None = single("Whether one request or tool call must meet the range and the filters together", None)
     turn_outcome: list[Literal[TurnOutcome, "unknown"]] = repeated(
-        "How the turn itself ended: finished, interrupted, error or limit"
+        "How the turn itself ended: finished, interrupted, error, limit or stopped"
     )
+    state: list[State] = repeated("Whether the turn is over: running, ended or unknown")
+    complete: bool | None = single("Whether all of the loop's work has arrived", None)
 
 
 @_query
-class LoopLookup(Paging):
+class OneLoop(Query):
     id: str = single("A loop's id, or eight or more of its first characters")
-    limit: int = _limit(MAX_LIMIT, "For each nested list")
 
     def __post_init__(self) -> None:
         if not _PRINTABLE.fullmatch(self.id):
@@ -235,6 +243,11 @@ class LoopLookup(Paging):
 
 
 @_query
+class LoopLookup(OneLoop, Paging):
+    limit: int = _limit(MAX_LIMIT, "For each nested list")
+
+
+@dataclass(frozen=True, kw_only=True)
 class ContextQuery(Query):
     session: str = single("A session's id")
 

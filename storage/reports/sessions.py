@@ -80,7 +80,7 @@ def _active(context: ReadContext, query: SessionsQuery, after: Row | None) -> li
         # A session that began before the range and ended after it may have been idle throughout.
         meanwhile = "p.realm = ? AND p.session = a.session AND p.last >= ? AND p.first <= ?"
         where.add(any_row(f"session_activity p WHERE {meanwhile}"), EACH_REALM, query.start, query.end - 1)
-    if query.dimensions():
+    if query.dimensions() or query.trace_id:
         _with_matching_work(where, query)
     select = f"SELECT a.last, a.session, a.first FROM sessions a WHERE {where} ORDER BY {last} DESC, a.session DESC"
     rows = context.tx.rows_of_each(context.realms, f"{select} LIMIT {query.limit + 1}", where.parameters)
@@ -101,7 +101,7 @@ def _costliest(context: ReadContext, query: SessionsQuery) -> tuple[list[_Active
 
 def _with_matching_work(where: WhereClause, query: SessionsQuery) -> None:
     clauses, parameters = [], []
-    for width, start, end in cover(query.start, query.end, SESSION_WIDTHS):
+    for width, start, end in cover(query.start, query.end, () if query.trace_id else SESSION_WIDTHS):
         matching = WhereClause()
         matching.add("s.realm = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, start, end - 1)
         joined = matching.select(query)

@@ -78,8 +78,8 @@ class _ToolSums:
 
 
 def tools(context: ReadContext, query: ToolsQuery) -> Tools:
-    # The buckets are not kept by session.
-    is_exact = query.session or _calls_around(context, query) <= MOST_EXACT_CALLS
+    # The buckets are not kept by session or trace.
+    is_exact = query.session or query.trace_id or _calls_around(context, query) <= MOST_EXACT_CALLS
     widths = () if is_exact else (DAY_WIDTH,)
     by_tool = _ToolCounter(context, query, by_server=False).count(widths)
     items: list[ListedTool] = [{**tool, "servers": []} for tool in by_tool]

@@ -179,7 +179,9 @@ def grouped_rows(
     # Whole blocks of time come from a rollup, and the edges of the range from single facts.
     ranges_by_source: defaultdict[str, list[Row]] = defaultdict(list)
     for number, period in enumerate(periods):
-        for width, start, end in cover(period.start, min(period.end, selection.end), widths):
+        for width, start, end in cover(
+            period.start, min(period.end, selection.end), () if selection.trace_id else widths
+        ):
             ranges_by_source[table if width else "facts"].append((number, width, start, end - 1))
     dimensions = _dimensions_among(names)
     columns = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]
@@ -245,7 +247,10 @@ def losses(tx: Transaction, realms: Sequence[str], selection: Selection, dimensi
     where, tables = WhereClause(), "holes h"
     where.add("h.realm = ? AND h.first <= ? AND h.last >= ?", EACH_REALM, selection.end - 1, selection.start)
     where.any_of("h.scope", [text_link(session) for session in selection.session])
-    if dimensions or selection.dimensions():
+    if selection.trace_id:
+        where.add("s.realm = ? AND s.realm = h.realm AND s.session = h.session", EACH_REALM)
+        tables += " CROSS JOIN facts s" + where.select(selection, join_dimensions=True)
+    elif dimensions or selection.dimensions():
         where.add("s.realm = ? AND s.realm = h.realm AND s.session = h.session AND s.width = ?", EACH_REALM, DAY_WIDTH)
         tables += " CROSS JOIN session_sums s" + where.select(selection, join_dimensions=True)
     columns = ", ".join(["h.number, h.first, h.last, h.events, NULLIF(h.session, '')", *[DIMENSION] * len(dimensions)])

@@ -36,7 +36,7 @@ _UNIT_TABLES: Final = {
     "units": ("realm", "unit", "first", "counts", "members"),
     "loops": (
         *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "orphan_key"),
-        *("id", "first_seen", "cost", "duration", "wait", "tags", "summary"),
+        *("id", "first_seen", "cost", "duration", "wait", "trace_id", "tags", "summary"),
     ),
     "session_activity": ("realm", *SessionActivity._fields),
     "conflicts": ("realm", "unit", "n", "time", "digest", "refs"),
@@ -133,7 +133,9 @@ class LedgerChange:
         for n, loop in enumerate(ledger.loops):
             summary, tags = loop.summary, "".join(sorted(loop.tags))
             sorting = (loop_id(realm, summary.link), summary.first_seen, *_cost_and_times(loop))
-            rows["loops"].append((realm, unit_id, n, *extent_of(loop), *sorting, tags, _encode(summary)))
+            rows["loops"].append(
+                (realm, unit_id, n, *extent_of(loop), *sorting, summary.trace_id, tags, _encode(summary))
+            )
         for activity in activity_in(unit_id, ledger.evidence.observations):
             self._activity.append(activity)
             rows["session_activity"].append((realm, *activity))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 from google.protobuf import json_format
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -22,6 +23,10 @@ _KINDS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "string
 
 def at(milliseconds):
     return str(START + milliseconds * 10**6)
+
+
+def ms_ago(milliseconds):
+    return (time.time_ns() - START) // 10**6 - milliseconds
 
 
 def attributes(values):

@@ -54,10 +54,13 @@ class Pipeline:
         return self.send("metrics", otlp.metrics(*counters, resource=resource), realm)
 
     def replay(self, capture, *, backwards=False, realm=DEFAULT_REALM):
-        for signal, _, headers, body in capture.exports()[:: -1 if backwards else 1]:
-            encoding = JSON if "json" in headers.get("content-type", "") else PROTOBUF
-            window_bits = _GZIP_WINDOW_BITS if headers.get("content-encoding") == "gzip" else 0
-            self._store(Export(realm, signal, body, encoding, window_bits))
+        for export in capture.exports()[:: -1 if backwards else 1]:
+            self.send_recorded(export, realm)
+
+    def send_recorded(self, export, realm=DEFAULT_REALM):
+        encoding = JSON if "json" in export.headers.get("content-type", "") else PROTOBUF
+        window_bits = _GZIP_WINDOW_BITS if export.headers.get("content-encoding") == "gzip" else 0
+        self._store(Export(realm, export.signal, export.body, encoding, window_bits))
 
     def import_history(self, claude_folder, *, stopping=lambda: False, **when):
         """Run one pass, and return its report. `when` is `since` and `until`."""

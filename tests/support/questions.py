@@ -21,6 +21,7 @@ def questions(team, report):
         {},
         {"id": loop["id"][:8]},
         {"session": session},
+        {"trace_id": [loop["trace_id"] or "ab" * 16]},
         {"worked": True, "sort": "cost"},
         {"group_by": ["day,project"]},
         ragged,

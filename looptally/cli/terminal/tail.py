@@ -16,8 +16,8 @@ from looptally.display.text import complain
 from looptally.readers.reader import Reader, many_loops
 from looptally.reports import registry as reports
 from mapping.model.errors import UserError
-from storage.reports.loops import Loop, State
-from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError
+from storage.reports.loops import Loop
+from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError, State
 
 # Loops are listed by their start, so this is the longest turn whose end is noticed.
 _WINDOW = "24h"

@@ -119,7 +119,7 @@ def _limits(request: PageRequest) -> list[Section]:
     """Limits are one account's, so they suit neither a page that is narrowed nor one that adds up several realms."""
     selection = request.query(Selection)
     realms = selection.realm or request.realms
-    if selection.dimensions() or selection.session or len(realms) != 1:
+    if selection.dimensions() or selection.session or selection.trace_id or len(realms) != 1:
         return []
     asked = request.query(LimitsQuery, limit=_LISTED)
     limits = request.reader.ask(reports.LIMITS, asked)

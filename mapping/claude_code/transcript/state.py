@@ -150,7 +150,7 @@ def extend_turn(turn: TurnProgress, line: Line, time: int, *, is_hook_or_compact
     elif line.subtype == "turn_duration" and (active_ms := checks.milliseconds(line.durationMs)) is not None:
         turn.active_ms, turn.outcome = (turn.active_ms or 0) + active_ms, turn.outcome or "finished"
     elif line.attachment and line.attachment.type == "max_turns_reached":
-        turn.outcome = "limit"
+        turn.outcome = "stopped"
     elif not is_hook_or_compaction and line.subtype != "api_error":
         return False
     turn.last = max(turn.last, time)

@@ -29,13 +29,14 @@ CREATE TABLE loops (
     scope $int NOT NULL, extent_start $int NOT NULL, extent_end $int NOT NULL, state $int NOT NULL, orphan_key $int,
     id $int NOT NULL, first_seen $int NOT NULL,
     cost $int NOT NULL, duration $int NOT NULL, wait $int NOT NULL,  -- -1 when unknown
-    tags $text NOT NULL, summary $blob NOT NULL,
+    trace_id $text, tags $text NOT NULL, summary $blob NOT NULL,
     PRIMARY KEY (realm, unit, n)
 );
 CREATE INDEX loops_by_time ON loops (realm, first_seen, id);
 CREATE INDEX loops_by_cost ON loops (realm, cost, id, first_seen);
 CREATE INDEX loops_by_duration ON loops (realm, duration, id, first_seen);
 CREATE INDEX loops_by_scope ON loops (realm, scope, extent_end, extent_start);
+CREATE INDEX loops_by_trace ON loops (realm, trace_id) WHERE trace_id IS NOT NULL;
 CREATE INDEX loops_with_orphan_key ON loops (realm, orphan_key) WHERE orphan_key IS NOT NULL;
 
 -- A session's part in a unit. `sequence` stands for whatever numbered its log events: the process, else the session.

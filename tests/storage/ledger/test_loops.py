@@ -1,10 +1,8 @@
 """docs/counting.md, "Loops"."""
 
-import time
-
 import pytest
 
-from tests.support.otlp import START, USAGE, chat, event, interaction, span, tool
+from tests.support.otlp import USAGE, chat, event, interaction, ms_ago, span, tool
 from tests.support.transcripts import TranscriptFile, response, user
 
 
@@ -14,10 +12,6 @@ def request_event(sequence, ms, prompt, **values):
 
 def requests_of_loops(pipeline):
     return [loop["totals"]["requests"] for loop in reversed(pipeline.items("loops"))]
-
-
-def ms_ago(milliseconds):
-    return (time.time_ns() - START) // 10**6 - milliseconds
 
 
 def test_a_span_belongs_to_its_nearest_interaction(pipeline):
