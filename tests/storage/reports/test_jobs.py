@@ -5,7 +5,7 @@ import pytest
 from tests.support.captures import BASIC, CAPTURES, Capture
 from tests.support.otlp import TRACE, USAGE, chat, counter, event, interaction, ms_ago, span, tool
 from tests.support.pipeline import Pipeline
-from tests.support.transcripts import TranscriptFile, response, user
+from tests.support.transcripts import TranscriptFile, response, result, tool_use, user
 
 GIVEN_TRACE, GIVEN_PARENT = "0123456789abcdef0123456789abcdef", "0123456789abcdef"
 OTHER_TRACE = "cd" * 16
@@ -81,7 +81,7 @@ def test_a_turn_that_ends_with_a_tool_wanted(pipeline, root_end, tool_end, outco
 
 
 def test_a_transcript_tells_a_stopped_turn_and_an_open_one(pipeline, claude, imported):
-    file = TranscriptFile(claude).add(user("go"), response(1, stop_reason="tool_use"))
+    file = TranscriptFile(claude).add(user("go"), response(1, tool_use(1), stop="tool_use"), result(1))
     imported()
     assert only_loop(pipeline, "outcome", "complete") == (None, False)
     file.add({"type": "attachment", "attachment": {"type": "max_turns_reached"}})
