@@ -17,6 +17,7 @@ def answers(server: Server) -> None:
     for name, routes, target in (
         ("loop list", ["loops"] * 21, 20),
         ("loop list by cost", ["loops?sort=cost"] * 21, 20),
+        ("a page of changes", ["changes"] * 21, 20),
         ("one loop", [f"loops/{loop['id']}" for loop in newest[::20]], 20),
         ("the dearest loop", [f"loops/{dearest[0]['id']}"] * 9, None),
         ("usage by day and model", ["usage?group_by=day,model"] * 9, 100),
@@ -51,10 +52,25 @@ def more_sessions(full: Server) -> None:
             report(f"{route} at ten times the sessions", ratio, "times as long")
 
 
+def feed(full: Server) -> None:
+    """A full page, and the question that a waiting follower repeats, beside a store of 50,000 records."""
+
+    def page_ms(server: Server, cursor: str) -> float:
+        return median_ms(server, [f"/api/v1/changes?cursor={cursor}"] * 21)
+
+    with serving() as small:
+        post_all(small, exports(SAMPLE_RECORDS, days=DAYS))
+        for name, route in (("a page of changes", "changes"), ("no change", "changes?since=9999-01-01")):
+            of_full, of_small = (server.get(route)["cursor"] for server in (full, small))
+            ratio = statistics.median(page_ms(full, of_full) / page_ms(small, of_small) for _ in range(ROUNDS))
+            report(f"{name} beside a small store", ratio, "times as long", most=1.5)
+
+
 def main() -> None:
     with large_store(__doc__, records=5_000_000, days=DAYS) as server:
         answers(server)
         more_sessions(server)
+        feed(server)
         growth(server)
         records = server.get("identity")["received_records"]
         server.stop()

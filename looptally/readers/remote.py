@@ -11,7 +11,7 @@ from looptally.urls import base_url
 from mapping.canonical import rfc3339
 from mapping.lenient_json import try_decode
 from mapping.model.errors import UserError
-from storage.reports.parameters import MAX_LIMIT, NotFoundError, Range
+from storage.reports.parameters import MAX_LIMIT, CursorExpiredError, NotFoundError, Range
 from storage.reports.report import A, Q, Report
 
 _TIMEOUT_SECONDS = 60
@@ -72,6 +72,8 @@ class RemoteReader:
         message = one_line(problem.message) if problem else ""
         if reply.status == 404 and is_lookup and message:
             return NotFoundError(message)
+        if reply.status == 410:
+            return CursorExpiredError(message)
         if reply.status == 404 or not message:
             return UserError(f"{self.location} answered {reply.status}; --url takes the address of looptally's pages")
         return UserError(f"{self.location} answered {reply.status}: {message}")

@@ -10,6 +10,7 @@ from looptally.reports.status import STATUS as STATUS
 from storage.reports.activity import ACTIVITY as ACTIVITY
 from storage.reports.causes import CAUSES as CAUSES
 from storage.reports.causes import CONTEXT as CONTEXT
+from storage.reports.changes import CHANGES as CHANGES
 from storage.reports.counters import COUNTERS as COUNTERS
 from storage.reports.limits import LIMITS as LIMITS
 from storage.reports.loop_detail import LOOP as LOOP
@@ -27,6 +28,7 @@ from storage.reports.usage import USAGE as USAGE
 _ALL: Final[tuple[Report[Any, Any], ...]] = (
     LOOPS,
     LOOP,
+    CHANGES,
     USAGE,
     ACTIVITY,
     CAUSES,

@@ -16,7 +16,7 @@ from looptally.web.api import problem_response
 from looptally.web.pages import routes as pages
 from looptally.web.state import AppState, state_of
 from storage.errors import StoreError
-from storage.reports.parameters import NotFoundError, ParameterError
+from storage.reports.parameters import CursorExpiredError, NotFoundError, ParameterError
 
 _probes = APIRouter()
 
@@ -64,7 +64,7 @@ def create_app(state: AppState) -> AccessMiddleware:
         app.include_router(router, include_in_schema=False)
     app.mount("/static", pages.STATIC_FILES)
     app.state.shared = state
-    for kind in (RequestValidationError, ParameterError, NotFoundError, StoreError):
+    for kind in (RequestValidationError, ParameterError, NotFoundError, CursorExpiredError, StoreError):
         app.add_exception_handler(kind, problem_response)
     app.add_exception_handler(HTTPException, pages.no_such_page)
     return AccessMiddleware(app, state)

@@ -120,8 +120,10 @@ class HttpServer(uvicorn.Server):
         tls: ssl.SSLContext | None,
         count_refusal: Callable[[Refusal], None],
         max_handshakes: int,
+        stopping: asyncio.Event,
     ) -> None:
         super().__init__(config)
+        self._stopping = stopping
         self._tls, self._count_refusal, self._max_handshakes = tls, count_refusal, max_handshakes
         self._accepting: list[asyncio.Task[None]] = []
         self._handshakes: dict[asyncio.Task[None], None] = {}  # the oldest first
@@ -132,6 +134,7 @@ class HttpServer(uvicorn.Server):
             self._accepting = [asyncio.create_task(self._accept(listener)) for listener in sockets or ()]
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._stopping.set()
         for task in (*self._accepting, *self._handshakes):
             task.cancel()
         await asyncio.gather(*self._accepting, return_exceptions=True)

@@ -54,7 +54,9 @@ def serve(settings: Settings) -> None:
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS + 1,
         )
-        server = HttpServer(config, tls, state.receiver.count_refusal, max_handshakes=max_connections // 8)
+        server = HttpServer(
+            config, tls, state.receiver.count_refusal, max_handshakes=max_connections // 8, stopping=state.stopping
+        )
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)
         with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:

@@ -1,14 +1,18 @@
 """The query API: a route for each report."""
 
+import time
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
+import anyio
 import fastapi
 import msgspec
 from fastapi import APIRouter, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
@@ -16,8 +20,18 @@ from typing_extensions import TypedDict
 from looptally.reports import registry as reports
 from looptally.web.health import server_status
 from looptally.web.queries import model_of, only_value, parameter_error
-from looptally.web.state import reader_for
-from storage.reports.parameters import LoopLookup, NotFoundError, ParameterError, is_list
+from looptally.web.state import reader_for, state_of
+from storage.reports.changes import Changes
+from storage.reports.parameters import (
+    ChangesQuery,
+    CursorExpiredError,
+    LoopLookup,
+    NotFoundError,
+    ParameterError,
+    is_list,
+)
+
+_POLL_SECONDS = 0.5
 
 
 class Problem(TypedDict):
@@ -41,8 +55,8 @@ async def problem_response(request: Request, error: Exception) -> JSONResponse:
         return JSONResponse(Problem(message=str(error), parameter=error.parameter), 422)
     if isinstance(error, HTTPException):
         return JSONResponse(Problem(message=error.detail), error.status_code, error.headers)
-    if isinstance(error, NotFoundError):
-        return JSONResponse(Problem(message=str(error)), 404)
+    if isinstance(error, NotFoundError | CursorExpiredError):
+        return JSONResponse(Problem(message=str(error)), 404 if isinstance(error, NotFoundError) else 410)
     # The error's own text names the store's location, which is for the operator.
     return JSONResponse(Problem(message="the store cannot be read just now; try again"), 503, {"retry-after": "1"})
 
@@ -69,19 +83,28 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
     Given: Any = Annotated[model_of(report.query, "id"), fastapi.Query()]
     Id: Any = Annotated[str, fastapi.Path(description=LoopLookup.parameters()["id"].metadata["help"])]
 
-    def answer(request: Request, given: Given) -> Response:
+    async def answer(request: Request, given: Given) -> Response:
         for name, parameter in report.query.parameters().items():
             if name in request.query_params and not is_list(parameter):
                 only_value(name, request.query_params.getlist(name))
         query, reader = report.query(**given.model_dump(), **request.path_params), reader_for(request)
-        found = server_status(request, reader, query) if report is reports.STATUS else reader.ask(report, query)
+        found: Any
+        if report is reports.CHANGES:
+            found = await _next_changes(request, query)
+        elif report is reports.STATUS:
+            found = await run_in_threadpool(server_status, request, reader, query)
+        else:
+            found = await run_in_threadpool(reader.ask, report, query)
         # The answers are typed already, and msgspec writes a long one far faster than FastAPI checks it again.
         return Response(msgspec.json.encode(found), media_type="application/json")
 
-    def look_up(request: Request, id: Id, given: Given) -> Response:
-        return answer(request, given)
+    async def look_up(request: Request, id: Id, given: Given) -> Response:
+        return await answer(request, given)
 
     is_lookup = "{id}" in report.route
+    errors = (
+        {404: "No such loop"} if is_lookup else {410: "A cursor that is too old"} if report is reports.CHANGES else {}
+    )
     routes.add_api_route(
         f"/{report.route}",
         look_up if is_lookup else answer,
@@ -90,8 +113,23 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
         description=report.help,
         response_model=report.answer,
         response_description="The answer",
-        responses={404: {"description": "No such loop", "model": Problem}} if is_lookup else {},
+        responses={status: {"description": meaning, "model": Problem} for status, meaning in errors.items()},
     )
+
+
+async def _next_changes(request: Request, query: ChangesQuery) -> Changes:
+    """Ask again and again, since other processes change the store too. Between two looks, no thread is held."""
+    reader, stopping = reader_for(request, waits_once=True), state_of(request).stopping
+    deadline = time.monotonic() + query.wait
+    while True:
+        page = await run_in_threadpool(reader.ask, reports.CHANGES, query)
+        if page["items"] or page["removed"] or time.monotonic() >= deadline:
+            return page
+        with anyio.move_on_after(_POLL_SECONDS):
+            await stopping.wait()
+        if stopping.is_set() or await request.is_disconnected():
+            return page
+        query = replace(query, cursor=page["cursor"], now=time.time_ns())
 
 
 def describe_fields(document: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What the routes need from the running server."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +27,7 @@ class AppState:
     is_demo: bool = False
     failures: dict[str, FailureLog] = field(default_factory=dict)  # by the reason of their diagnosis
     rejections: Mapping[str, Rejections] = field(default_factory=dict)  # of forwarded spans, by reason
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 def state_of(request: Request) -> AppState:

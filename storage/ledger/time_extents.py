@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from mapping.model.durations import MINUTE, SECOND
 from storage.hashing import hash64
 from storage.ledger.links import text_link
 from storage.ledger.loops import FoldedLoop
 
 # A loop has no root span, or has one, or has one that took in records by their time alone.
 ROOTLESS, ROOTED, PLACED_BY_TIME = range(3)
+# The client sends a turn's root span up to five seconds after its last event.
+ROOT_SPAN_DELAY = 10 * SECOND
+ABANDONED_AFTER = 30 * MINUTE  # a loop with no root span that is quiet for so long no longer runs
 Owner = TypeVar("Owner")
 
 

@@ -24,7 +24,7 @@ def decode(cursor: str | None, shape: Any) -> Any:
     try:
         return msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor + "==="), type=shape)
     except (ValueError, msgspec.DecodeError):
-        raise ParameterError("cursor", "must be a next_cursor that this list gave") from None
+        raise ParameterError("cursor", "must be a cursor that this list gave") from None
 
 
 def offset(paging: Paging) -> int:

@@ -9,31 +9,28 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import DAY, MILLISECOND, MINUTE, SECOND
+from mapping.model.durations import DAY, MILLISECOND
 from storage.engines.protocol import EACH_REALM, Transaction, unindexed
 from storage.ledger.links import loop_id, text_link
 from storage.ledger.loops import LoopSummary, tag
 from storage.ledger.measures import AT, OUTCOMES
-from storage.ledger.time_extents import ROOTLESS
+from storage.ledger.time_extents import ABANDONED_AFTER, ROOT_SPAN_DELAY, ROOTLESS
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
 from storage.reports.conditions import WhereClause, any_row
-from storage.reports.parameters import MAX_LIMIT, LoopsQuery, ParameterError, Selection, State
+from storage.reports.parameters import MAX_LIMIT, LoopFilters, LoopsQuery, ParameterError, Selection, State
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
 from storage.reports.usage import Loss, losses, with_lost_events
 
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
-# The client sends a turn's root span up to five seconds after its last event.
-_ROOT_SPAN_DELAY = 10 * SECOND
-_ABANDONED_AFTER = 30 * MINUTE
 _LONGEST_TURN = 7 * DAY  # how far back `by_step` looks for a turn's start
 _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
 )
 _Position = tuple[int, int]  # in a sorted list: the value that is sorted by, and the loop's id
-_decode_summary = msgspec.msgpack.Decoder(LoopSummary).decode
+decode_summary = msgspec.msgpack.Decoder(LoopSummary).decode
 
 
 class Time(TypedDict):
@@ -88,7 +85,6 @@ def hex_id(number: int) -> str:
 
 
 def loops(context: ReadContext, query: LoopsQuery) -> Loops:
-    """`state` and `complete` depend on the clock and on other tables, so they filter the loops once described."""
     after = cursors.decode(query.cursor, tuple[str, cursors.Int64, cursors.Int64])
     if after and after[0] != query.sort:
         raise ParameterError("cursor", "belongs to another sort")
@@ -96,11 +92,7 @@ def loops(context: ReadContext, query: LoopsQuery) -> Loops:
     found: list[tuple[_Position, Loop]] = []
     while len(found) <= query.limit:
         batch = _loops_after(context, query, position, size)
-        found += [
-            (at, loop)
-            for at, loop in batch
-            if query.complete in (None, loop["complete"]) and (not query.state or loop["state"] in query.state)
-        ]
+        found += [(at, loop) for at, loop in batch if has_wanted_state(query, loop)]
         if len(batch) < size:
             break
         position, size = batch[-1][0], MAX_LIMIT
@@ -119,17 +111,22 @@ def _loops_after(
     # Sorting the few loops of a session or trace is quicker than walking the sorted index.
     are_few = query.session or query.trace_id
     value, first_seen = (unindexed(name) if are_few else name for name in (column, "first_seen"))
-    where = _conditions(query, first_seen)
+    where = conditions(query, first_seen)
     if after:
         where.add(f"({value}, id) < (?, ?)", *after)
     select = f"SELECT {column}, id, summary FROM loops WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
     found = context.tx.rows_of_each(context.realms, select, [*where.parameters, size])
     rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)[:size]
-    described = describe(context.tx, [(realm, _decode_summary(summary)) for _, _, realm, summary in rows])
+    described = describe(context.tx, [(realm, decode_summary(summary)) for _, _, realm, summary in rows])
     return [(row[:2], loop) for row, loop in zip(rows, described, strict=True)]
 
 
-def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
+def has_wanted_state(query: LoopFilters, loop: Loop) -> bool:
+    """`state` and `complete` depend on the clock and on other tables, so they filter the loops once described."""
+    return query.complete in (None, loop["complete"]) and (not query.state or loop["state"] in query.state)
+
+
+def conditions(query: LoopFilters, first_seen: str) -> WhereClause:
     where = WhereClause()
     where.add("realm = ?", EACH_REALM)
     if query.since or query.until:
@@ -138,7 +135,7 @@ def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
     where.any_of("scope", [text_link(session) for session in query.session])
     where.any_of("trace_id", query.trace_id)
     if query.state == ["running"]:
-        where.add("state = ? AND extent_end > ?", ROOTLESS, query.now - _ABANDONED_AFTER)
+        where.add("state = ? AND extent_end > ?", ROOTLESS, query.now - ABANDONED_AFTER)
     wanted: dict[str, Sequence[str]] = {**query.dimensions(), "kind": query.kind, "gap": query.gap}
     wanted["turn_outcome"] = query.turn_outcome
     if query.tool:
@@ -164,10 +161,10 @@ def _conditions(query: LoopsQuery, first_seen: str) -> WhereClause:
 
 def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
     [(summary,)] = tx.rows("SELECT summary FROM loops WHERE realm = ? AND unit = ? AND id = ?", [realm, unit, id])
-    return describe(tx, [(realm, _decode_summary(summary))])[0]
+    return describe(tx, [(realm, decode_summary(summary))])[0]
 
 
-def _with_matching_step(where: WhereClause, query: LoopsQuery) -> None:
+def _with_matching_step(where: WhereClause, query: LoopFilters) -> None:
     """Search the same facts that the other reports count, so that a count links to exactly its loops."""
     step = WhereClause()
     step.add("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
@@ -199,7 +196,7 @@ def _headless_turn_ended(tx: Transaction, realm: str, summary: LoopSummary) -> b
         " AND instr(s.name, 'active_time') > 0 AND instr(s.attributes, '\"cli\"') > 0"
         " AND p.realm = ? AND p.series = s.id AND p.start BETWEEN ? AND ? AND p.time <= ? LIMIT 1"
     )
-    times = (summary.first_seen, min(summary.last_seen + _ROOT_SPAN_DELAY, MAX_TIME), time.time_ns() - _ROOT_SPAN_DELAY)
+    times = (summary.first_seen, min(summary.last_seen + ROOT_SPAN_DELAY, MAX_TIME), time.time_ns() - ROOT_SPAN_DELAY)
     return bool(tx.rows(select, [realm, summary.session, realm, *times]))
 
 
@@ -261,13 +258,13 @@ def milliseconds(nanoseconds: int) -> float:
 def _inferred_state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
     """With no proof of an end, the state follows from the last record and its age."""
     quiet = time.time_ns() - summary.last_seen
-    if abs(quiet) < _ROOT_SPAN_DELAY:
+    if abs(quiet) < ROOT_SPAN_DELAY:
         return "running"
     if summary.outcome or (summary.kind == "command" and not summary.measures[AT["requests"]]):
         return "ended"
     # Events give no stop reason, so a last answer looks like a response whose tool call waits for permission.
     at_rest: State = "ended" if summary.answered else "unknown"
-    if not 0 < quiet < _ABANDONED_AFTER:
+    if not 0 < quiet < ABANDONED_AFTER:
         return at_rest
     followed = summary.session and tx.rows(
         "SELECT 1 FROM loops WHERE realm = ? AND scope = ? AND extent_end > ? AND extent_start > ? LIMIT 1",

@@ -43,6 +43,10 @@ class NotFoundError(UserError):
     pass
 
 
+class CursorExpiredError(UserError):
+    pass
+
+
 def single(help: str, default: Any = MISSING, *, ge: int | None = None, le: int | None = None) -> Any:
     return field(default=default, metadata={"help": help, "ge": ge, "le": le})
 
@@ -82,7 +86,8 @@ class Query:
             values = getattr(self, name) if is_list(parameter) else [getattr(self, name)]
             if len(values) > (most := parameter.metadata.get("most", 1)):
                 raise ParameterError(name, f"must be given at most {most:,} times")
-            if not all(_PRINTABLE.fullmatch(value) for value in values if isinstance(value, str)):
+            # A cursor is checked when it is decoded. The feed's cursor grows with the number of realms.
+            if name != "cursor" and not all(_PRINTABLE.fullmatch(each) for each in values if isinstance(each, str)):
                 raise ParameterError(name, "must be printable text of 1 to 1,000 characters")
 
     @classmethod
@@ -216,8 +221,7 @@ class ActivityQuery(_ByDimensionOfActivity):
 
 
 @_query
-class LoopsQuery(Selection, Paging):
-    sort: Literal["time", "cost", "duration", "wait"] = single("The largest or newest comes first", "time")
+class LoopFilters(Selection, Paging):
     kind: list[Literal["prompt", "command", "unknown"]] = repeated("What opened the turn: prompt, command or unknown")
     tool: list[str] = repeated("Loops that called this tool", most=32)
     outcome: list[Outcome] = repeated("Loops with a step that ended so; with a tool, a call of that tool", most=5)
@@ -230,6 +234,17 @@ class LoopsQuery(Selection, Paging):
     )
     state: list[State] = repeated("Whether the turn is over: running, ended or unknown")
     complete: bool | None = single("Whether all of the loop's work has arrived", None)
+
+
+@_query
+class LoopsQuery(LoopFilters):
+    sort: Literal["time", "cost", "duration", "wait"] = single("The largest or newest comes first", "time")
+
+
+@_query
+class ChangesQuery(LoopFilters):
+    cursor: str | None = single("`cursor` of the answer before. Without one, the feed starts with every loop", None)
+    wait: int = single("For how many seconds to hold an empty answer back", 0, ge=0, le=30)
 
 
 @_query

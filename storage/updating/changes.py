@@ -25,7 +25,7 @@ from storage.ledger.fold import Ledger
 from storage.ledger.links import loop_id
 from storage.ledger.loops import FoldedLoop
 from storage.ledger.measures import AT, request_counts
-from storage.ledger.time_extents import extent_of
+from storage.ledger.time_extents import ABANDONED_AFTER, ROOTLESS, TimeExtent, extent_of
 from storage.records.reading import pack_addresses
 from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, upsert_adding
 from storage.updating.sessions import SessionActivity, SessionChange, activity_in
@@ -36,7 +36,7 @@ _UNIT_TABLES: Final = {
     "units": ("realm", "unit", "first", "counts", "members"),
     "loops": (
         *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "orphan_key"),
-        *("id", "first_seen", "cost", "duration", "wait", "trace_id", "tags", "summary"),
+        *("id", "first_seen", "last_seen", "cost", "duration", "wait", "trace_id", "tags", "summary", "epoch"),
     ),
     "session_activity": ("realm", *SessionActivity._fields),
     "conflicts": ("realm", "unit", "n", "time", "digest", "refs"),
@@ -48,7 +48,11 @@ _decode_counts = msgspec.msgpack.Decoder(dict[str, int]).decode
 class LedgerChange:
     """All rows are made in the reading transaction, so that the write transaction is short."""
 
-    def __init__(self, tx: Transaction, realm: str, next_unit: int, loader: UnitLoader, units: Sequence[Unit]) -> None:
+    def __init__(
+        self, tx: Transaction, realm: str, epoch: int, next_unit: int, loader: UnitLoader, units: Sequence[Unit]
+    ) -> None:
+        # The new epoch is a time, so that a fold which a power cut undoes is not done again under the same epoch.
+        self.epoch = max(epoch + 1, time.time_ns())
         self.next_unit, self._realm, self._loader = next_unit, realm, loader
         self.new_spans: list[Address] = []
         self._replaced = [(id,) for id in loader.replaced]
@@ -64,6 +68,10 @@ class LedgerChange:
         self._counts: Counter[str] = Counter()
         self._former_unit = {member: stored for stored in loader.replaced.values() for member in stored.members}
         self._lent_ids: set[int] = set()
+        old_loops = select_by_keys(tx, "loops", realm, ("unit",), self._replaced, "id, summary, epoch")
+        self._epochs_by_summary = {summary: changed for _, summary, changed in old_loops}
+        self._removed_loops = {id for id, _, _ in old_loops}
+        self._just_begun: list[TimeExtent] = []
         for unit in units:
             self._add(unit)
         old_links: set[tuple[int, int]] = set()
@@ -132,10 +140,14 @@ class LedgerChange:
             )
         for n, loop in enumerate(ledger.loops):
             summary, tags = loop.summary, "".join(sorted(loop.tags))
-            sorting = (loop_id(realm, summary.link), summary.first_seen, *_cost_and_times(loop))
-            rows["loops"].append(
-                (realm, unit_id, n, *extent_of(loop), *sorting, summary.trace_id, tags, _encode(summary))
-            )
+            id, packed = loop_id(realm, summary.link), _encode(summary)
+            sorting = (id, summary.first_seen, summary.last_seen, *_cost_and_times(loop))
+            epoch = self._epochs_by_summary.get(packed, self.epoch)
+            rows["loops"].append((realm, unit_id, n, *extent_of(loop), *sorting, summary.trace_id, tags, packed, epoch))
+            if id in self._removed_loops:
+                self._removed_loops.remove(id)
+            elif summary.first_seen > self.epoch - ABANDONED_AFTER:
+                self._just_begun.append(extent_of(loop))
         for activity in activity_in(unit_id, ledger.evidence.observations):
             self._activity.append(activity)
             rows["session_activity"].append((realm, *activity))
@@ -152,7 +164,7 @@ class LedgerChange:
         self._dimensions[id] = body
         return id
 
-    def apply(self, tx: Transaction, epoch: int) -> None:
+    def apply(self, tx: Transaction) -> None:
         realm = self._realm
         for table, columns in _UNIT_TABLES.items():
             delete_by_keys(tx, table, realm, ("unit",), self._replaced)
@@ -164,7 +176,7 @@ class LedgerChange:
         tx.insert("dimensions", ("realm", "id", "body"), [(realm, *row) for row in self._dimensions.items()], IGNORE)
         self._rollups.apply(tx)
         self._threads.apply(tx)
-        self._sessions.apply(tx)
+        self._sessions.apply(tx, self.epoch)
         counts = [(realm, name, count) for name, count in self._counts.items() if count]
         tx.insert(
             "ledger_counts",
@@ -181,8 +193,22 @@ class LedgerChange:
                 chosen, parameters = tx.integers(("time", "digest"), sorted(addresses))
                 update = f"UPDATE records SET hidden = {hidden} WHERE realm = ? AND (time, digest) IN {chosen}"
                 tx.run(update, [realm, *parameters])
+        self._tell_followers(tx)
+
+    def _tell_followers(self, tx: Transaction) -> None:
+        """The rows of `loops` have their epoch already. The table `arrivals` is the forwarder's outbox."""
+        realm, epoch = self._realm, self.epoch
+        tx.insert("feeds", ("realm", "start"), [(realm, epoch)], IGNORE)
+        tx.insert("removed_loops", ("realm", "epoch", "id"), [(realm, epoch, id) for id in self._removed_loops])
+        # A loop with no root span stops running when its session moves on.
+        for extent in self._just_begun:
+            in_session = "realm = ? AND scope = ?"
+            previous = f"SELECT MAX(extent_end) FROM loops WHERE {in_session} AND extent_end < ?"
+            tx.run(
+                f"UPDATE loops SET epoch = ? WHERE {in_session} AND state = ? AND extent_end = ({previous})",
+                [epoch, realm, extent.scope, ROOTLESS, realm, extent.scope, extent.start],
+            )
         if spans := self.new_spans:
-            # The table `arrivals` is the forwarder's outbox.
             row = (realm, epoch, max(spans)[0], time.time_ns(), len(spans), pack_addresses(spans))
             tx.insert("arrivals", ("realm", "epoch", "last", "folded_at", "size", "refs"), [row])
 

@@ -13,6 +13,7 @@ import msgspec
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model import record
+from mapping.model.durations import DAY
 from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
 from storage.engines.protocol import EACH_REALM, Database, Transaction, select_by_keys
@@ -30,6 +31,7 @@ from storage.updating.updater import LedgerUpdater
 _UNITS_A_STEP = 16
 _SERIES_A_STEP = 200
 _ROWS_A_PAGE = 1000
+_REMOVALS_KEPT = 7 * DAY
 # What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again.
 _CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> ''"
 
@@ -128,6 +130,7 @@ class Eraser:
         self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
         self._erase_points(realm, self._series_before(realm, before), before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
+        self._expire_removals(realm, time.time_ns() - _REMOVALS_KEPT)
         # A copied transcript has a recent date, however old its lines are.
         remains = (
             "SELECT 1 FROM session_activity p WHERE p.realm = ? AND p.realm = files.realm AND p.session = files.session"
@@ -155,6 +158,13 @@ class Eraser:
             self._write(f"{_CLEAR_FILES} AND id = ?", [b"", realm, file])
         self._erase_units(realm, partial(_units_of, realm, forgotten), partial(_records_of, forgotten))
         self._erase_points(realm, series, MAX_TIME)
+
+    def _expire_removals(self, realm: str, before: int) -> None:
+        """The feed first stops serving the cursors that need these rows."""
+        old = "FROM removed_loops WHERE realm = ? AND epoch < ?"
+        start = f"COALESCE((SELECT MAX(epoch) {old}), start)"
+        self._write(f"UPDATE feeds SET start = {start} WHERE realm = ?", [realm, before, realm])
+        self._write(f"DELETE {old}", [realm, before])
 
     def _block_writes(self, realm: str, erasure: Erasure) -> None:
         """After this call, every writer has either finished or will see the erasure."""

@@ -130,20 +130,26 @@ class SessionChange:
         broken = {sequence for sequence, _ in self._holes_from(tx, self._lowest_changed)}
         self._holes = self._holes_from(tx, dict.fromkeys(broken, 0))
 
-    def apply(self, tx: Transaction) -> None:
+    def apply(self, tx: Transaction, epoch: int) -> None:
         self._write_sessions(tx)
-        if self._lowest_changed:
-            wanted, parameters = tx.integers(("sequence", "lowest"), list(self._lowest_changed.items()))
-            redone = f"SELECT 1 FROM {wanted} w WHERE w.sequence = holes.sequence AND w.lowest <= holes.number"
-            sequences = f"SELECT sequence FROM {wanted} w"
-            tx.run(
-                f"DELETE FROM holes WHERE realm = ? AND sequence IN ({sequences}) AND EXISTS ({redone})",
-                [self._realm, *parameters, *parameters],
-            )
-        rows = [
-            (self._realm, sequence, text_link(hole.session), *hole) for sequence, hole in self._holes if hole.events
-        ]
+        if not self._lowest_changed:
+            return
+        wanted, parameters = tx.integers(("sequence", "lowest"), list(self._lowest_changed.items()))
+        redone = f"SELECT 1 FROM {wanted} w WHERE w.sequence = holes.sequence AND w.lowest <= holes.number"
+        old = tx.rows(
+            f"DELETE FROM holes WHERE realm = ? AND sequence IN (SELECT sequence FROM {wanted} w) AND EXISTS ({redone})"
+            " RETURNING number, session, first, last, events",
+            [self._realm, *parameters, *parameters],
+        )
+        new = [(sequence, hole) for sequence, hole in self._holes if hole.events]
+        rows = [(self._realm, sequence, text_link(hole.session), *hole) for sequence, hole in new]
         tx.insert("holes", ("realm", "sequence", "scope", "number", "session", "first", "last", "events"), rows)
+        # A hole that opens or closes changes the gaps of the loops around it, also in other units.
+        for hole in set(map(Hole._make, old)) ^ {hole for _, hole in new}:
+            tx.run(
+                "UPDATE loops SET epoch = ? WHERE realm = ? AND scope = ? AND first_seen <= ? AND last_seen >= ?",
+                [epoch, self._realm, text_link(hole.session), hole.end, hole.start],
+            )
 
     def _write_sessions(self, tx: Transaction) -> None:
         """An index of `session_activity` gives each of a session's two ends in one lookup."""

@@ -152,18 +152,18 @@ class LedgerUpdater:
             if not task.load(tx, loader):
                 return False
             units = loader.fold()
-            change = LedgerChange(tx, realm, next_unit, loader, units)
+            change = LedgerChange(tx, realm, epoch, next_unit, loader, units)
             new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
         self.largest_unit = max((len(unit.members) for unit in units), default=0)
         # If a power cut undoes this commit, the dirty batches come back too.
         with self._database.writing([realm], durable=False) as tx:
             if not tx.run(
-                "UPDATE realms SET epoch = epoch + 1, next_unit = ? WHERE realm = ? AND epoch = ?",
-                [change.next_unit, realm, epoch],
+                "UPDATE realms SET epoch = ?, next_unit = ? WHERE realm = ? AND epoch = ?",
+                [change.epoch, change.next_unit, realm, epoch],
             ):
                 return False
             task.finish(tx, change)
-            change.apply(tx, epoch + 1)
+            change.apply(tx)
             pricing.save(tx)
             if new_rates:
                 mark_for_repricing(tx, realm, is_among(new_rates), by_operator=False)

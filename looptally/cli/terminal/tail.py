@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
 
 from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.output import as_json, write_text
@@ -17,14 +16,22 @@ from looptally.readers.reader import Reader, many_loops
 from looptally.reports import registry as reports
 from mapping.model.errors import UserError
 from storage.reports.loops import Loop
-from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError, State
+from storage.reports.parameters import (
+    MAX_LIMIT,
+    ChangesQuery,
+    CursorExpiredError,
+    LoopLookup,
+    LoopsQuery,
+    NotFoundError,
+    State,
+)
 
-# Loops are listed by their start, so this is the longest turn whose end is noticed.
+# Older loops change too, as in an import, and are no news.
 _WINDOW = "24h"
 # The client sends its signals apart, each every five seconds, so a cost may follow its turn's end.
 _HOLD_SECONDS = 6
-_LEAST_PAUSE_SECONDS = 1
-_PAUSE_PER_SECOND_OF_WORK = 5
+_PAUSE_SECONDS = 1
+_WAIT_SECONDS = 30
 # Later rows are not known when the headings are printed.
 _COLUMN_SIZES = {
     "ID": 16,
@@ -40,51 +47,60 @@ _COLUMN_SIZES = {
 
 
 class Endings:
-    """Finds the loops that stopped since the last look. A loop that timed out is found again if its end arrives."""
+    """Finds the loops that stop, in the feed of changes. A loop that timed out is found again if its end arrives."""
 
     def __init__(self, reader: Reader, query: LoopsQuery, clock: Callable[[], float] = time.monotonic) -> None:
         self._reader, self._query, self._clock = reader, query, clock
+        self._cursor: str | None = None
         self._told: dict[str, State] = {}
+        self._untold: dict[str, Loop] = {}
         self._held_since: dict[str, float] = {}
 
     def start(self, count: int) -> list[Loop]:
         """Return the last `count` loops that have already stopped, the oldest first."""
-        listed = self._recent()
-        self._told = {loop["id"]: loop["state"] for loop in listed if loop["state"] != "running"}
-        running = len(listed) - len(self._told)
-        latest = many_loops(self._reader, self._query, count + running)["items"] if count else []
-        return self._tell([loop for loop in latest if loop["state"] != "running"][:count][::-1])
+        while self._read_page(wait=0):
+            self._tell(list(self._untold.values()))
+        latest = (
+            many_loops(self._reader, self._query, count, lambda loop: loop["state"] != "running") if count else None
+        )
+        return self._tell(latest["items"][::-1] if latest else [])
 
     def look(self) -> list[Loop]:
-        listed, now = self._recent(), self._clock()
-        present = {loop["id"] for loop in listed}
-        self._told = {
-            current: state
-            for id, state in self._told.items()
-            if (current := id if id in present else self._later_id(id))
-        }
-        fresh = sorted(filter(self._is_news, listed), key=lambda loop: loop["last_seen"])
+        self._read_page(wait=0 if self._untold else _WAIT_SECONDS)
+        fresh, now = sorted(self._untold.values(), key=lambda loop: loop["last_seen"]), self._clock()
         self._held_since = held = {loop["id"]: self._held_since.get(loop["id"], now) for loop in fresh}
         return self._tell([loop for loop in fresh if _is_complete(loop) or now - held[loop["id"]] >= _HOLD_SECONDS])
+
+    def _read_page(self, wait: int) -> bool:
+        """Return whether the feed had any change."""
+        query = ChangesQuery(**self._query.given(), since=_WINDOW, limit=MAX_LIMIT, cursor=self._cursor, wait=wait)
+        try:
+            page = self._reader.ask(reports.CHANGES, query)
+        except CursorExpiredError:
+            self._cursor = None
+            return True
+        for id in page["removed"]:
+            if id in self._told and (later := self._later_id(id)):
+                self._told[later] = self._told.pop(id)
+            self._untold.pop(id, None)
+        loops = self._untold | {loop["id"]: loop for loop in page["items"]}
+        self._untold = {id: loop for id, loop in loops.items() if self._is_news(loop)}
+        self._cursor = page["cursor"]
+        return bool(page["items"] or page["removed"])
 
     def _is_news(self, loop: Loop) -> bool:
         return loop["state"] != "running" and self._told.get(loop["id"]) not in ("ended", loop["state"])
 
     def _tell(self, loops: list[Loop]) -> list[Loop]:
-        self._told.update((loop["id"], loop["state"]) for loop in loops)
+        for loop in loops:
+            self._told[loop["id"]] = loop["state"]
+            self._untold.pop(loop["id"], None)
         return loops
-
-    def _recent(self) -> list[Loop]:
-        values: dict[str, Any] = self._query.given() | {"since": _WINDOW}
-        return many_loops(self._reader, LoopsQuery(**values), None)["items"]
 
     def _later_id(self, id: str) -> str | None:
         """A loop takes another id when a late record joins it to its root."""
         with suppress(NotFoundError):
-            if (
-                later := self._reader.ask(reports.LOOP, LoopLookup(id=id, limit=1, realm=self._query.realm))["id"]
-            ) != id:
-                return later
+            return self._reader.ask(reports.LOOP, LoopLookup(id=id, limit=1, realm=self._query.realm))["id"]
         return None
 
 
@@ -103,16 +119,15 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
         write(earlier)
         failure = None
         while True:
-            began = time.monotonic()
             try:
                 write(endings.look())
             except UserError as error:
                 if str(error) != failure:
                     complain(f"{error} (still trying)")
-                failure, began = str(error), time.monotonic()
+                failure = str(error)
             else:
                 failure = None
-            time.sleep(max(_LEAST_PAUSE_SECONDS, (time.monotonic() - began) * _PAUSE_PER_SECOND_OF_WORK))
+            time.sleep(_PAUSE_SECONDS)
 
 
 def _writer(reader: Reader, query: LoopsQuery, output: str) -> Callable[[Sequence[Loop]], None]:

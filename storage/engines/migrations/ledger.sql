@@ -27,9 +27,10 @@ CREATE TABLE conflicts (
 CREATE TABLE loops (
     realm $text NOT NULL, unit $int NOT NULL, n $int NOT NULL,
     scope $int NOT NULL, extent_start $int NOT NULL, extent_end $int NOT NULL, state $int NOT NULL, orphan_key $int,
-    id $int NOT NULL, first_seen $int NOT NULL,
+    id $int NOT NULL, first_seen $int NOT NULL, last_seen $int NOT NULL,
     cost $int NOT NULL, duration $int NOT NULL, wait $int NOT NULL,  -- -1 when unknown
     trace_id $text, tags $text NOT NULL, summary $blob NOT NULL,
+    epoch $int NOT NULL,  -- of the fold that last changed the loop
     PRIMARY KEY (realm, unit, n)
 );
 CREATE INDEX loops_by_time ON loops (realm, first_seen, id);
@@ -38,6 +39,12 @@ CREATE INDEX loops_by_duration ON loops (realm, duration, id, first_seen);
 CREATE INDEX loops_by_scope ON loops (realm, scope, extent_end, extent_start);
 CREATE INDEX loops_by_trace ON loops (realm, trace_id) WHERE trace_id IS NOT NULL;
 CREATE INDEX loops_with_orphan_key ON loops (realm, orphan_key) WHERE orphan_key IS NOT NULL;
+CREATE INDEX loops_by_epoch ON loops (realm, epoch, id);
+CREATE INDEX loops_without_root ON loops (realm, last_seen, id) WHERE state = 0;
+
+-- For the feed of changes: the loops that were merged away or erased. All removals after the epoch `start` are listed.
+CREATE TABLE removed_loops (realm $text, epoch $int, id $int, PRIMARY KEY (realm, epoch, id)) $by_key;
+CREATE TABLE feeds (realm $text PRIMARY KEY, start $int NOT NULL) $by_key;
 
 -- A session's part in a unit. `sequence` stands for whatever numbered its log events: the process, else the session.
 CREATE TABLE session_activity (

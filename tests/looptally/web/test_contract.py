@@ -19,7 +19,7 @@ def document(turns):
 
 
 def test_the_document_has_every_route_with_typed_answers(document):
-    assert set(document["paths"]) == {f"/api/v1/{route}" for route in [*ROUTES, "loops/{id}", "context"]}
+    assert set(document["paths"]) == {f"/api/v1/{route}" for route in [*ROUTES, "loops/{id}", "context", "changes"]}
     for path in document["paths"].values():
         for code in ("200", "422"):
             name = path["get"]["responses"][code]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
@@ -87,6 +87,10 @@ def test_a_flag_has_several_spellings(turns, word, meaning):
         ("loops?limit=2000&limit=1", "limit"),
         ("usage?since=2h&since=1h", "since"),
         ("usage?limit=5", "limit"),
+        ("changes?cursor=nonsense", "cursor"),
+        (f"changes?cursor={cursors.encode([-1, 0], {})}", "cursor"),
+        ("changes?wait=31", "wait"),
+        ("changes?sort=cost", "sort"),
         ("loops?sort=size", "sort"),
         ("loops?outcome=fine", "outcome"),
         ("loops?gap=wide", "gap"),

@@ -100,7 +100,8 @@ def test_every_report_over_many_realms_is_as_on_sqlite(url, nodes, db):
         for route in REPORTS.keys() - {"status"}:
             for question in questions(laptop, REPORTS[route]):
                 expected, found = (LocalReader(each.store).ask(REPORTS[route], question) for each in (laptop, team))
-                assert found == expected, (route, question)
+                # The feed's cursor holds the times of the folds.
+                assert found | {"cursor": None} == expected | {"cursor": None}, (route, question)
         assert team.get("status")["calls"] == laptop.get("status")["calls"]
         assert team.get("status")["store"]["size_bytes"] > 2**20
 

@@ -1,0 +1,136 @@
+"""The feed of changes: the loops that are new, changed or removed since a cursor.
+
+Each fold marks what it changed with its epoch, which is a time, and a realm's folds commit in that order. So a
+follower's position is one epoch for each realm. The forwarder follows new spans by the same epochs.
+"""
+
+from collections.abc import Mapping
+from typing import Final, NamedTuple
+
+import msgspec
+from typing_extensions import TypedDict
+
+from mapping.model.durations import SECOND
+from storage.engines.protocol import EACH_REALM, unindexed
+from storage.ledger.time_extents import ABANDONED_AFTER, ROOT_SPAN_DELAY, ROOTLESS
+from storage.records.realms import epochs_of
+from storage.reports import cursors
+from storage.reports.loops import Loop, conditions, decode_summary, describe, has_wanted_state, hex_id
+from storage.reports.parameters import ChangesQuery, CursorExpiredError
+from storage.reports.report import ReadContext, Report
+
+_LAST_ID: Final = 2**63 - 1
+# When a loop with no root span may have changed with no fold. Besides the two ages that decide its state, there is the
+# counter that ends a headless turn: the client sends it as it exits, or else within a minute.
+_QUIET_PERIODS = (ROOT_SPAN_DELAY, ROOT_SPAN_DELAY + 5 * SECOND, ROOT_SPAN_DELAY + 70 * SECOND, ABANDONED_AFTER)
+# This looks a realm's number up in a JSON object, so that one statement serves all realms.
+_OF_REALM = "CAST(jsonb(CAST(? AS TEXT)) ->> CAST(? AS TEXT) AS BIGINT)"
+
+
+class Changes(TypedDict):
+    items: list[Loop]
+    removed: list[str]
+    cursor: str
+    pending: int
+
+
+class _Position(NamedTuple):
+    """Changes are ordered by time, and then by the loop's id."""
+
+    time: cursors.Count
+    id: cursors.Int64 = _LAST_ID
+
+
+class _Progress(NamedTuple):
+    """How far a follower has read one realm. A new follower needs every loop, but no earlier removal."""
+
+    loops: _Position
+    removals: _Position
+
+
+class _Cursor(NamedTuple):
+    clock: _Position  # up to here, the follower knows which loops have fallen quiet
+    realms: dict[str, _Progress]
+
+    def advanced(self, reached: _Position, newest: Mapping[str, _Position], now: int) -> "_Cursor":
+        """No realm moves past its newest epoch, since its next fold may have begun before `reached`."""
+        realms = {
+            realm: _Progress(*(max(position, min(reached, newest[realm])) for position in progress))
+            for realm, progress in self.realms.items()
+        }
+        return _Cursor(max(self.clock, min(reached, _Position(now))), realms)
+
+
+class _Change(NamedTuple):
+    position: _Position
+    realm: str
+    summary: bytes | None  # None for a removal
+
+
+def changes(context: ReadContext, query: ChangesQuery) -> Changes:
+    newest = {realm: _Position(epoch) for realm, epoch in epochs_of(context.tx, context.realms).items()}
+    cursor = _checked_cursor(context, query, newest)
+    while True:
+        found = [*_folded(context, query, cursor, newest), *_fallen_quiet(context, query, cursor.clock)]
+        page = sorted(found, key=lambda change: change.position)[: query.limit]
+        is_full = len(page) == query.limit
+        cursor = cursor.advanced(page[-1].position if is_full else _Position(_LAST_ID), newest, query.now)
+        # An id that was removed may have come back since, and a loop may be found twice. The last change counts.
+        latest = {change.position.id: change for change in page}
+        summaries = [(change.realm, decode_summary(change.summary)) for change in latest.values() if change.summary]
+        items = [loop for loop in describe(context.tx, summaries) if has_wanted_state(query, loop)]
+        removed = [hex_id(id) for id, change in latest.items() if not change.summary]
+        if items or removed or not is_full:
+            return {"items": items, "removed": removed, "cursor": cursors.encode(*cursor), "pending": context.pending}
+
+
+def _checked_cursor(context: ReadContext, query: ChangesQuery, newest: Mapping[str, _Position]) -> _Cursor:
+    """Return the query's cursor, with the realms that are new to the follower. Raises CursorExpiredError."""
+    cursor: _Cursor = cursors.decode(query.cursor, _Cursor) or _Cursor(_Position(query.now), {})
+    rows = context.tx.rows_of_each(context.realms, "SELECT start FROM feeds WHERE realm = ?", [EACH_REALM])
+    starts = {realm: _Position(start) for realm, start in rows}
+    for realm, progress in cursor.realms.items():
+        if realm not in starts or not starts[realm] <= progress.removals <= newest[realm]:
+            raise CursorExpiredError("the changes since this cursor are no longer known; start again without one")
+    return cursor._replace(realms={realm: _Progress(_Position(0), newest[realm]) for realm in starts} | cursor.realms)
+
+
+def _folded(
+    context: ReadContext, query: ChangesQuery, cursor: _Cursor, newest: Mapping[str, _Position]
+) -> list[_Change]:
+    def after(positions: Mapping[str, _Position], select: str, parameters: list[object]) -> list[_Change]:
+        behind = {realm: position for realm, position in positions.items() if position < newest[realm]}
+        epochs = msgspec.json.encode({realm: position.time for realm, position in behind.items()}).decode()
+        ids = msgspec.json.encode({realm: position.id for realm, position in behind.items()}).decode()
+        rows = context.tx.rows_of_each(
+            list(behind),
+            f"{select} AND (epoch, id) > ({_OF_REALM}, {_OF_REALM}) ORDER BY epoch, id LIMIT ?",
+            [*parameters, epochs, EACH_REALM, ids, EACH_REALM, query.limit],
+        )
+        return [_Change(_Position(epoch, id), realm, summary) for realm, epoch, id, summary in rows]
+
+    where = conditions(query, unindexed("first_seen"))
+    loops = {realm: progress.loops for realm, progress in cursor.realms.items()}
+    removals = {realm: progress.removals for realm, progress in cursor.realms.items()}
+    return [
+        *after(loops, f"SELECT epoch, id, summary FROM loops WHERE {where}", where.parameters),
+        *after(removals, "SELECT epoch, id, NULL FROM removed_loops WHERE realm = ?", [EACH_REALM]),
+    ]
+
+
+def _fallen_quiet(context: ReadContext, query: ChangesQuery, clock: _Position) -> list[_Change]:
+    where = conditions(query, unindexed("first_seen"))
+    select = (
+        f"SELECT last_seen, id, summary FROM loops WHERE {where} AND state = {ROOTLESS}"
+        " AND (last_seen, id) > (?, ?) AND last_seen <= ? ORDER BY last_seen, id LIMIT ?"
+    )
+    return [
+        _Change(_Position(last_seen + quiet, id), realm, summary)
+        for quiet in _QUIET_PERIODS
+        for realm, last_seen, id, summary in context.tx.rows_of_each(
+            context.realms, select, [*where.parameters, clock.time - quiet, clock.id, query.now - quiet, query.limit]
+        )
+    ]
+
+
+CHANGES = Report("changes", changes, "The loops that are new, changed or removed since a cursor.")
