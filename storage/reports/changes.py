@@ -24,7 +24,8 @@ _LAST_ID: Final = 2**63 - 1
 # counter that ends a headless turn: the client sends it as it exits, or else within a minute.
 _QUIET_PERIODS = (ROOT_SPAN_DELAY, ROOT_SPAN_DELAY + 5 * SECOND, ROOT_SPAN_DELAY + 70 * SECOND, ABANDONED_AFTER)
 # This looks a realm's number up in a JSON object, so that one statement serves all realms.
-_OF_REALM = "CAST(jsonb(CAST(? AS TEXT)) ->> CAST(? AS TEXT) AS BIGINT)"
+# With a bare CAST, SQLite would search the index by the epoch alone.
+_OF_REALM = "CAST(jsonb(CAST(? AS TEXT)) ->> CAST(? AS TEXT) AS BIGINT) + 0"
 
 
 class Changes(TypedDict):
