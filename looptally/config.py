@@ -22,6 +22,7 @@ Value = str | list[str]  # as it would be typed, so that an option's own checks 
 HTTP_PORT, GRPC_PORT = 4318, 4317
 # The keys of the tokens that `setup` makes for this machine's receiver.
 LOCAL_READ_TOKEN, LOCAL_INGEST_TOKEN = "local-token", "local-client-token"
+TURN_WARNING = "turn-warning"  # the cost in USD past which the status line marks a turn
 
 
 def variable_of(key: str) -> str:

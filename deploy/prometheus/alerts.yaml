@@ -6,7 +6,7 @@ groups:
   - name: looptally
     rules:
       - record: realm:looptally_cost_usd:sum
-        expr: sum by (job, realm, period) (max by (job, realm, period, model) (looptally_cost_usd))
+        expr: sum by (job, realm, period) (max by (job, realm, period, model, team) (looptally_cost_usd))
 
       - alert: ClaudeCodeMonthlyBudget
         expr: sum by (job) (realm:looptally_cost_usd:sum{period="month"}) > 5000

@@ -56,7 +56,7 @@ def _keys_of_settings() -> set[str]:
     root = click.get_current_context().find_root()
     group = cast(click.Group, root.command)
     commands = (cast(Command, group.get_command(root, name)) for name in group.list_commands(root))
-    without_option = {FOLDERS_KEY, config.LOCAL_READ_TOKEN, config.LOCAL_INGEST_TOKEN}
+    without_option = {FOLDERS_KEY, config.LOCAL_READ_TOKEN, config.LOCAL_INGEST_TOKEN, config.TURN_WARNING}
     return without_option.union(*(each.options_by_key() for each in commands))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
+from looptally.display.causes import cause_name, cause_table
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH, percent
 from looptally.display.names import nothing_found, scope
@@ -23,7 +24,7 @@ from looptally.display.sections import (
 )
 from looptally.display.text import counted
 from looptally.display.totals import COST, REQUESTS, SPEND_FIELDS, cost, cost_bars, legend
-from storage.reports.blocks import Block
+from storage.reports.blocks import Block, LimitHit
 from storage.reports.limits import Limits, Window
 from storage.reports.loops import Loop
 from storage.reports.parameters import LimitsQuery, selection_of
@@ -76,6 +77,8 @@ def limits_sections(
         shown += [block["totals"] for block in blocks]
     if hits := [{**hit, "realm": block["realm"]} for block in hit_blocks for hit in block["hits"]]:
         sections.append(Section("Latest limit hits", [_hits(hits, clock, realms), Note(_HITS_NOTE)], "limit-hits"))
+        latest = max((hit for block in hit_blocks for hit in block["hits"]), key=lambda hit: clock.local(hit["time"]))
+        sections.append(_window_use(latest, clock, name_loop))
     closing = [hint(_ACCOUNT_NOTE)] if windows else [] if hits else [hint("No request hit a limit.")]
     return [*sections, Section("", [*closing, *legend(shown)])]
 
@@ -97,20 +100,28 @@ def _window(window: Window, clock: Clock, name_loop: Callable[[Loop], str], *, n
         parts.append(
             Table([project, COST, Column("Share", lambda row: Figure(row["share"], percent))], window["projects"])
         )
-    if window["loops"]:
-        columns = [
-            Column(
-                "Costliest turns", lambda loop: Text(name_loop(loop), link=PageLink("loops", loop["id"])), 0, "text"
-            ),
-            Column("Started", lambda loop: clock.minute(loop["first_seen"]), 1, "text"),
-            Column("Project", lambda loop: loop["names"].get("project", ""), 2, "name"),
-            REQUESTS,
-            COST,
-        ]
-        parts.append(Table(columns, window["loops"]))
+    parts += _costliest(window["loops"], clock, name_loop)
     name = f"{_NAMES[window['name']]} of {window['realm']}" if names_realm else _NAMES[window["name"]]
     # Rounded down, so that only a limit that is reached reads 100%.
     return Section(f"{name}: {int(used)}% used", parts, f"limit-{window['name']}")
+
+
+def _costliest(loops: Sequence[Loop], clock: Clock, name_loop: Callable[[Loop], str]) -> list[Part]:
+    columns = [
+        Column("Costliest turns", lambda loop: Text(name_loop(loop), link=PageLink("loops", loop["id"])), 0, "text"),
+        Column("Started", lambda loop: clock.minute(loop["first_seen"]), 1, "text"),
+        Column("Project", lambda loop: loop["names"].get("project", ""), 2, "name"),
+        REQUESTS,
+        COST,
+    ]
+    return [Table(columns, loops)] if loops else []
+
+
+def _window_use(hit: LimitHit, clock: Clock, name_loop: Callable[[Loop], str]) -> Section:
+    used = hit["used_by"]
+    parts = [*cause_table(used["causes"]), *_costliest(used["loops"], clock, name_loop)]
+    spent = f"{cost(used['totals'])} from {clock.minute(used['start_time'])} to {clock.minute(hit['time'])}"
+    return Section("What led to the latest hit", parts or [Note("No request was seen.")], "limit-use", spent)
 
 
 def _pace(window: Window, clock: Clock) -> str:
@@ -146,15 +157,21 @@ def _blocks(blocks: Sequence[Block], clock: Clock, realms: Sequence[Column]) -> 
 
 def _hits(hits: Sequence[Any], clock: Clock, realms: Sequence[Column]) -> Table:
     def time(hit: Any) -> Text:
-        return Text(clock.minute(hit["time"]), link=PageLink("loops", hit["loop_id"]) if hit["loop_id"] else None)
+        window = {"since": hit["used_by"]["start_time"], "until": hit["time"]}
+        return Text(clock.minute(hit["time"]), link=PageLink("why", filters=window))
+
+    def costliest(hit: Any) -> Text:
+        loops = hit["used_by"]["loops"]
+        return Text(loops[0]["id"][:8], link=PageLink("loops", loops[0]["id"])) if loops else Text(DASH)
 
     columns = [
         Column("First refused", time, kind="text"),
         Column("By", lambda hit: _NAMES[hit["kind"]], kind="text"),
         *realms,
-        Column("Spent by then", lambda hit: cost(hit["totals_before"]), is_main=True),
+        Column("Spent by then", lambda hit: cost(hit["used_by"]["totals"]), is_main=True),
         Column("Refused", lambda hit: Figure(hit["requests"]), 2),
-        Column("Turn", lambda hit: hit["loop_id"] or DASH, 1, "text"),
+        Column("Mostly on", lambda hit: next(map(cause_name, hit["used_by"]["causes"]), DASH), 3, "text"),
+        Column("Costliest turn", costliest, 1, "text"),
     ]
     return Table(columns, hits)
 

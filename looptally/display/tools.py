@@ -1,9 +1,9 @@
-"""The layout of `tools`: how the calls of each tool ended, how long they ran, and how long they waited."""
+"""The layout of `tools`: how the calls of each tool ended, how long they ran and waited, and what they cost."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from looptally.display.figures import duration, percent
+from looptally.display.figures import compact, dollars, duration, percent
 from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
     Bar,
@@ -33,7 +33,9 @@ _FIELDS = (
         for time in ("execution", "permission_wait")
         for measure in ("count", "total", "p50", "p95")
     ),
+    *map(field, ("result_tokens", "usd")),
 )
+_COST_NOTE = "A tool's cost is that of the tokens that it added to the context, which every later request reads again."
 _WAITS_LISTED = 6
 _WAITS_NOTE = "If you always approve one, an allow rule in Claude Code's settings saves the wait."
 
@@ -41,7 +43,7 @@ _WAITS_NOTE = "If you always approve one, an allow rule in Claude Code's setting
 class ToolRow(NamedTuple):
     name: str
     tool: Tool
-    filters: dict[str, str] | None  # pick the tool's calls; no filter can pick the MCP calls of no known server
+    filters: dict[str, str] | None  # pick the tool's calls; no filter can pick the calls of no known server or skill
 
     @property
     def failure_rate(self) -> float | None:
@@ -54,11 +56,11 @@ class ToolRow(NamedTuple):
 
 
 def tool_rows(tools: Iterable[ListedTool]) -> list[ToolRow]:
-    """An MCP server whose name is kept has a row of its own. The most used comes first."""
+    """An MCP server or a skill whose name is kept has a row of its own. The most used comes first."""
     rows: list[ToolRow] = []
     for tool in tools:
-        rows += map(_of_server, tool["servers"])
-        if not tool["servers"]:
+        rows += [*map(_of_server, tool["servers"]), *map(_of_skill, tool["skills"])]
+        if not tool["servers"] and not tool["skills"]:
             rows.append(ToolRow(name_of("tool", tool["name"]), tool, {"tool": tool["name"]}))
     return sorted(rows, key=lambda row: -row.tool["calls"]["total"])
 
@@ -69,6 +71,12 @@ def _of_server(server: Tool) -> ToolRow:
     return ToolRow(f"MCP · {name}", server, {"tool": MCP_OTHER, "mcp": name})
 
 
+def _of_skill(skill: Tool) -> ToolRow:
+    if (name := skill["name"]) == "Skill":
+        return ToolRow("Other skills", skill, None)
+    return ToolRow(f"Skill · {name}", skill, {"tool": "Skill", "skill": name})
+
+
 def tools_csv(tools: Sequence[ListedTool]) -> Table:
     return Table(_FIELDS, tools)
 
@@ -76,7 +84,7 @@ def tools_csv(tools: Sequence[ListedTool]) -> Table:
 def tools_sections(tools: Sequence[ListedTool], rows: Sequence[ToolRow], query: ToolsQuery) -> list[Section]:
     if not tools:
         return [nothing_found("tool calls", query)]
-    notes = [hint("Times without spans are estimates.")]
+    notes = [Note(_COST_NOTE), hint("Times without spans are estimates.")]
     if unsplit := sum(tool["may_include_wait"] for tool in tools):
         notes.append(
             Note(f"The run time of {counted(unsplit, 'call')} from transcripts may include a wait for permission.")
@@ -114,6 +122,8 @@ def _calls(rows: Sequence[ToolRow]) -> Table:
         _time("Run p50", "execution_ms", "p50", 0),
         _time("Run p95", "execution_ms", "p95", 2),
         _time("Run total", "execution_ms", "total", 3),
+        Column("Tokens added", lambda row: Figure(row.tool["result_tokens"], compact), 4),
+        Column("Cost", lambda row: Figure(row.tool["usd"], dollars)),
     ]
     return Table(columns, rows)
 

@@ -188,8 +188,10 @@ def _of_limits(limits: Limits) -> Mapping[str, Any]:
         **windows,
         "blocks": [] if windows else [cost_of(each, "start_time", "end_time") for each in limits["blocks"]],
         "limit_hits": [
-            _only(hit, "kind", "time", "loop_id", "requests")
-            | {"block_usd_before": hit["totals_before"]["cost"]["usd"]}
+            _only(hit, "kind", "time", "requests")
+            | cost_of(hit["used_by"], "start_time")
+            | {"causes": [{each["cause"]: _rounded(each["usd"])} for each in hit["used_by"]["causes"][:3]]}
+            | {"costliest_loops": [each["id"] for each in hit["used_by"]["loops"][:3]]}
             for block in limits["limit_hits"]
             for hit in block["hits"]
         ],

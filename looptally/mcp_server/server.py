@@ -18,15 +18,22 @@ from looptally.reports import registry as reports
 from looptally.reports.status import own_version
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
+from storage.ledger.dimensions import NAMES
 from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, selection_of
-from storage.reports.time_ranges import zone_named
+from storage.reports.time_ranges import WAYS, zone_named
 
-_INSTRUCTIONS = """\
+_LAST, _CURRENT = "last", "current"
+_USUAL_LIMIT = 10
+_FILTERS = (*NAMES, "label")
+# The model pays for every word of a schema, so the instructions explain the parameters that many tools share.
+_SHARED = ("since", "until", "session", "limit")
+_INSTRUCTIONS = f"""\
 looptally knows what the user's Claude Code sessions cost, where their time went, what failed, and how much of the \
 plan's limits is used. It holds no prompts, commands or file names. A loop is one turn: a prompt and all the work it \
 caused. Costs are USD at API prices, even on a subscription, and durations are milliseconds. A figure with \
-bound=lower is a lower bound. What is left out of an answer is unknown or none. \
-The last five seconds may be missing."""
+bound=lower is a lower bound. What is left out of an answer is unknown or none. The last five seconds may be missing.
+`since` and `until` take {WAYS}; the default is all time. `session` takes an id or {_CURRENT}. `limit` is the most \
+rows, up to {MOST_ROWS}. `filters` maps any of {", ".join(_FILTERS)} (KEY=VALUE) to a value or a list."""
 _TOOL_USE = "claudecode/toolUseId"
 _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 
@@ -38,31 +45,32 @@ _NOT_FOR_MODELS = (reports.CHANGES, reports.RECORDS, reports.IDENTITY, reports.C
 TOOLS: Final[dict[str, AnyReport]] = {
     report.name: report for report in reports.REPORTS.values() if report not in _NOT_FOR_MODELS
 }
-_LAST, _CURRENT = "last", "current"
-_USUAL_LIMIT = 10
 _MOST_WARNINGS = 5
 _SET_BY_THE_USER = ("realm", "tz")
 _WORDS_OF_A_SCHEMA = ("type", "enum", "items", "description")
-_OWN_SCHEMAS: Final[dict[str, dict[str, Any]]] = {
-    "id": {"description": f"A loop's id, or {_LAST} (the default): the turn before the one in which you ask"},
-    "session": {"description": f"A session's id, or {_CURRENT}: the one in which you ask"},
-    "limit": {"description": f"The most rows, up to {MOST_ROWS}. Default: {_USUAL_LIMIT}"},
-}
+_LOOP_ID = {"type": "string", "description": f"A turn's id, or {_LAST} (the default): the one before yours"}
 
 
-def description_of(report: AnyReport) -> str:
-    return report.help + (" Without `since`, it covers all time." if "since" in report.query.parameters() else "")
+def listed_tools() -> list[types.Tool]:
+    return [
+        types.Tool(name=name, description=report.help, input_schema=_schema_of(report), annotations=_READ_ONLY)
+        for name, report in TOOLS.items()
+    ]
 
 
-def schema_of(report: AnyReport) -> dict[str, Any]:
-    """The model pays for every word, so bounds are left to the error that names them."""
-    hidden = (*_SET_BY_THE_USER, "cursor", *(("limit",) if report is reports.LOOP else ()))
-    properties = {
-        name: _plain(schema) | _OWN_SCHEMAS.get(name, {})
-        for name, schema in model_of(report.query).model_json_schema()["properties"].items()
-        if name not in hidden
-    }
-    return {"type": "object", "properties": properties, "additionalProperties": False}
+def _schema_of(report: AnyReport) -> dict[str, Any]:
+    """Bounds are left to the error that names them."""
+    if report is reports.LOOP:
+        return {"type": "object", "properties": {"id": _LOOP_ID}}
+    properties: dict[str, Any] = {}
+    for name, schema in model_of(report.query).model_json_schema()["properties"].items():
+        if name in _FILTERS:
+            properties["filters"] = {"type": "object"}
+        elif name in _SHARED:
+            properties[name] = {"type": "integer" if name == "limit" else "string"}
+        elif name not in (*_SET_BY_THE_USER, "cursor"):
+            properties[name] = _plain(schema)
+    return {"type": "object", "properties": properties}
 
 
 def _plain(schema: Mapping[str, Any]) -> dict[str, Any]:
@@ -108,10 +116,12 @@ class Toolbox:
         usual = {"id": _LAST, "limit": _USUAL_LIMIT}
         if "session" in fields and is_required(fields["session"]):
             usual["session"] = _CURRENT
+        if not isinstance(filters := arguments.get("filters") or {}, dict):
+            raise UserError('filters: must be an object, such as {"project": "shop"}')
         given = {
             name: _as_list(value) if name in fields and is_list(fields[name]) else value
-            for name, value in arguments.items()
-            if value is not None
+            for name, value in {**arguments, **filters}.items()
+            if value is not None and name != "filters"
         }
         fixed = {"realm": list(self.realms), "tz": self.tz}
         return _among(fields, usual) | given | _among(fields, fixed)
@@ -148,13 +158,7 @@ def _as_list(value: object) -> list[Any]:
 
 def serve(toolbox: Toolbox) -> None:
     async def list_tools(context: ServerRequestContext[Any], parameters: object) -> types.ListToolsResult:
-        tools = [
-            types.Tool(
-                name=name, description=description_of(report), input_schema=schema_of(report), annotations=_READ_ONLY
-            )
-            for name, report in TOOLS.items()
-        ]
-        return types.ListToolsResult(tools=tools)
+        return types.ListToolsResult(tools=listed_tools())
 
     async def call_tool(context: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
         if call.name not in TOOLS:

@@ -16,12 +16,14 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from looptally.reports import registry as reports
+from mapping.filter.names import Keep
 from mapping.model.record import Batch, Drop
 from receiver.commits import CommitQueue
 from receiver.limits import Refusal
 from receiver.otlp.encoding import SIGNALS
 from receiver.otlp.ingest import Source, Transport
 from storage.errors import StoreError
+from storage.ledger.dimensions import LABEL_PREFIX
 from storage.reports.parameters import UsageQuery
 from storage.reports.report import ForwardStatus
 from storage.store import StoreReader
@@ -29,14 +31,14 @@ from storage.store import StoreReader
 _REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 # These four kinds do not overlap, so a sum over `kind` is right.
 _TOKEN_KINDS = ("uncached_input", "cache_read", "cache_write", "output")
-_LABELS = ("period", "realm", "model")
+_LABELS = ("period", "realm", "model", "team")
 
 
 class Metrics(Collector):
     def __init__(
-        self, store: StoreReader, commits: CommitQueue, forwarding: Callable[[], ForwardStatus] | None
+        self, store: StoreReader, commits: CommitQueue, forwarding: Callable[[], ForwardStatus] | None, keep: Keep
     ) -> None:
-        self._store, self._commits, self._forwarding = store, commits, forwarding
+        self._store, self._commits, self._forwarding, self._keep = store, commits, forwarding, keep
         # The `_created` series would only repeat the process's start time.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
@@ -86,19 +88,23 @@ class Metrics(Collector):
             if value is not None:
                 yield GaugeMetricFamily(f"looptally_{name}", explanation, value)
         with suppress(StoreError):
-            yield from spend_gauges(self._store)
+            yield from spend_gauges(self._store, self._keep)
 
 
-def spend_gauges(store: StoreReader, today: date | None = None) -> list[GaugeMetricFamily]:
+def spend_gauges(store: StoreReader, keep: Keep, today: date | None = None) -> list[GaugeMetricFamily]:
     """Return the spend of today and this month in UTC, without waiting for the ledger. Raises StoreError."""
     cost = GaugeMetricFamily("looptally_cost_usd", "Cost of the requests that have a price", labels=_LABELS)
     tokens = GaugeMetricFamily("looptally_tokens", "Tokens that were reported", labels=(*_LABELS, "kind"))
     unpriced = GaugeMetricFamily("looptally_unpriced_requests", "Requests that the cost lacks", labels=_LABELS)
     realms = store.reachable_realms()
+    # Other labels may name a job, and would make series without end.
+    team = [LABEL_PREFIX + key for key in keep.labels if "team" in key.lower()][:1]
     for period, (since, until) in _periods(today or datetime.now(UTC).date()).items():
-        query = UsageQuery(since=since.isoformat(), until=until.isoformat(), group_by=["realm", "model"])
+        query = UsageQuery(since=since.isoformat(), until=until.isoformat(), group_by=["realm", "model", *team])
         for group in store.ask(reports.USAGE, query, realms, 0, sees_all=False, forwarding=None)["groups"]:
-            labels, totals = (period, group["key"]["realm"] or "", group["key"]["model"] or "unknown"), group["totals"]
+            key, totals = group["key"], group["totals"]
+            # To Prometheus, an empty label is no label.
+            labels = (period, key["realm"] or "", key["model"] or "unknown", (team and key[team[0]]) or "")
             if (usd := totals["cost"]["usd"]) is not None:
                 cost.add_metric(labels, float(usd))
             if lacking := totals["gaps"].get("unpriced"):

@@ -77,7 +77,7 @@ def _open_state(settings: Settings, opened: ExitStack) -> AppState:
         failures["forwarding_failing"], rejections = forwarder.failures, forwarder.rejections
     updater = opened.enter_context(closing(BackgroundUpdater(store)))
     commits = opened.enter_context(closing(CommitQueue(store.write, updater.notice, store.node_of)))
-    metrics = Metrics(store, commits, forwarding)
+    metrics = Metrics(store, commits, forwarding, settings.keep)
     receiver = Receiver(commits, settings.keep, settings.access, metrics)
     return AppState(
         store,

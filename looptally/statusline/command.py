@@ -14,6 +14,7 @@ from mapping.model.errors import UserError
 
 _CLIENTS_MARGIN = 4
 _TIMEOUT_SECONDS = 0.025
+_TURN_WARNING_USD = 5.0
 
 
 def run() -> None:
@@ -33,9 +34,15 @@ def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
     seen = client_input.parse(data, now.timestamp())
     before = memory.load(seen.session) if seen.session else Memory()
     known = before.after(seen, now.timestamp(), midnight.timestamp())
+    turn_warning = _TURN_WARNING_USD
     try:
         replies = receiver.consult(seen, midnight.astimezone().isoformat(), known.terminal.unsent_since, timeout)
         trouble = "receiver down" if replies.is_down else None
+        if chosen := config.setting(config.TURN_WARNING):
+            if (usd := _decimal(chosen.removeprefix("$"))) is None:
+                trouble = f"{config.TURN_WARNING} is no number"
+            else:
+                turn_warning = usd
     except UserError:
         replies, trouble = receiver.Replies(), "bad settings"
     if replies.took_limits:
@@ -43,7 +50,8 @@ def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
     known = _with_answer(known, seen, replies.answer)
     if seen.session and known != before:
         memory.save(seen.session, known)
-    parts = list(line.parts_of(seen, _costs(seen, known, replies.answer), now, trouble))
+    costs = _costs(seen, known, replies.answer)._replace(turn_warning=turn_warning)
+    parts = list(line.parts_of(seen, costs, now, trouble))
     columns = os.environ.get("COLUMNS", "")
     width = int(columns) - _CLIENTS_MARGIN if columns.isdecimal() else sys.maxsize
     return line.fitted(parts, width, in_colour=not os.environ.get("NO_COLOR"))

@@ -29,11 +29,14 @@ class ShownCosts(NamedTuple):
     today: float | None = None
     today_prefix: str = ""
     cold_start: float | None = None
+    turn_warning: float = 0  # 0 means never
 
 
 def parts_of(seen: ClientInput, costs: ShownCosts, now: datetime, trouble: str | None) -> Iterator[Part]:
     if costs.turn is not None:
-        yield _unshortened(f"turn {dollars(round(costs.turn, 6))}", 0)
+        turn = f"turn {dollars(round(costs.turn, 6))}"
+        warning = Part(f"{turn}, over ${costs.turn_warning:g}", f"{turn}!", 0, _YELLOW)
+        yield warning if 0 < costs.turn_warning < round(costs.turn, 6) else _unshortened(turn, 0)
     elif seen.session_usd:
         yield _unshortened(f"session {dollars(seen.session_usd)}", 0)
     if costs.today is not None:

@@ -32,7 +32,7 @@ class ToolResult(msgspec.Struct, array_like=True, gc=False):
 
 def part_of(tool: str, name: str | None) -> str:
     """Return `mcp:NAME` or `skill:NAME` if the name of the server or skill is known, and otherwise the tool."""
-    return f"{NAMED_BY[tool]}:{name}" if name and tool in NAMED_BY else tool
+    return f"{NAMED_BY[tool]}:{name}" if tool in NAMED_BY and name not in (None, tool) else tool
 
 
 def _result_of(tool: ToolCall) -> ToolResult:

@@ -132,7 +132,7 @@ def _with_values(of_its_loop: Dimensions, *values: str | None) -> Dimensions:
 def of_tool_call(tool: ToolCall, of_asker: Dimensions) -> Dimensions:
     """A tool call counts under the request that asked for it, with its own MCP server and skill."""
     fields = tool.fields
-    return changed(of_asker, mcp=fields.mcp_server, **({"skill": fields.skill} if fields.skill else {}))
+    return changed(of_asker, mcp=fields.mcp_server, **({"skill": fields.skill} if tool.name == "Skill" else {}))
 
 
 @lru_cache(maxsize=4096)

@@ -1,13 +1,14 @@
 """Spend by five-hour block. A block stands in for a plan's window: it opens on the hour of its first request."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final, NamedTuple, get_args
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from mapping.claude_code.plan_limits import WINDOW_SECONDS
+from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
 from mapping.claude_code.vocabulary import LimitKind
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import HOUR, SECOND
@@ -15,18 +16,36 @@ from storage.causes.indicators import Indicator, Indicators
 from storage.causes.threads import segments_between
 from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import TimeRange
-from storage.ledger.measures import AT, Vector
-from storage.reports.loops import hex_id
+from storage.ledger.measures import AT, MEASURES, Vector, total
+from storage.reports.causes import Cause, causes_of, costs_of
+from storage.reports.loops import Loop, hex_id, loop_in_unit
 from storage.reports.parameters import LimitsQuery, Selection
 from storage.reports.report import ReadContext, Timestamp
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import whole_sums
 from storage.updating.rollups import HOUR_WIDTH
 
+LISTED: Final = 5
+_CLOCK_SKEW: Final = HOUR
 _LENGTH: Final = WINDOW_SECONDS["five_hour"] * SECOND
 # Each block's start depends on the one before, back to the last pause of five hours.
 _LOOK_BACK: Final = 7 * 24 * HOUR
 _LIMIT_KINDS: Final[dict[Indicator, LimitKind]] = {Indicator("limit", kind): kind for kind in get_args(LimitKind)}
+
+
+class Reading(NamedTuple):
+    time: int
+    percent: float
+    window_start: int
+
+
+class WindowUse(TypedDict):
+    """What was spent from the start of a limit's window until the limit was hit."""
+
+    start_time: Timestamp
+    totals: Totals
+    causes: list[Cause]
+    loops: list[Loop]
 
 
 class LimitHit(TypedDict):
@@ -37,6 +56,7 @@ class LimitHit(TypedDict):
     loop_id: str | None
     requests: int
     totals_before: Totals
+    used_by: WindowUse
 
 
 class Block(TypedDict):
@@ -69,7 +89,8 @@ def blocks_of(view: ReadContext, query: LimitsQuery) -> tuple[list[Block], list[
     """Return the latest blocks that overlap the range, and the latest of those that hit a limit. Each is whole."""
     found = sorted(_find(view, query), reverse=True)
     latest, hit = found[: query.limit], [block for block in found if block.is_hit][: query.limit]
-    return [_described(view, block) for block in latest], [_described(view, block) for block in hit]
+    shown = [(block, _described(view, block)) for block in found if block in latest or block in hit]
+    return [each for block, each in shown if block in latest], [each for block, each in shown if block in hit]
 
 
 def selection_of(interval: TimeRange) -> Selection:
@@ -115,6 +136,7 @@ def _described(view: ReadContext, block: _BlockStart) -> Block:
             loop_id=None if first.loop is None else hex_id(first.loop),
             requests=len(refusals),
             totals_before=totals_of(sums_until(first.time)),
+            used_by=_window_use(view._replace(realms=[block.realm]), first, block.start),
         )
 
     by_kind: dict[LimitKind, list[_Refusal]] = {}
@@ -132,6 +154,53 @@ def _described(view: ReadContext, block: _BlockStart) -> Block:
         "hits": hits,
         "throttled_requests": len(throttled),
     }
+
+
+def _window_use(view: ReadContext, hit: _Refusal, block_start: int) -> WindowUse:
+    """Without the status line's readings, the block or the seven days before stand in for the window."""
+    name = "seven_day" if hit.kind in ("seven_day", "model") else "five_hour"
+    guess = block_start if name == "five_hour" else max(0, hit.time - WINDOW_SECONDS[name] * SECOND)
+    readings = readings_of(view, name, hit.time).get(view.realms[0])
+    span = TimeRange(min(readings[-1].window_start, hit.time) if readings else guess, hit.time)
+    return {
+        "start_time": rfc3339(span.start),
+        "totals": totals_of(whole_sums(view.tx, view.realms, selection_of(span))),
+        "causes": causes_of(costs_of(view, selection_of(span))),
+        "loops": list(costliest_loops(view, span)),
+    }
+
+
+def readings_of(context: ReadContext, name: str, now: int) -> dict[str, list[Reading]]:
+    """Return each realm's readings of the window of this name that is open now, in order of time."""
+    opened_after = now - WINDOW_SECONDS[name] * SECOND
+    rows = context.tx.rows_of_each(
+        context.realms,
+        "SELECT p.time, p.value, p.start FROM series s CROSS JOIN points p"
+        " WHERE s.realm = ? AND s.session = '' AND s.name = ? AND jsonb(s.attributes) ->> CAST(? AS TEXT) = ?"
+        " AND p.realm = s.realm AND p.series = s.id AND p.time > ? AND p.time <= ?"
+        " AND p.start > ? AND p.start <= ?",
+        [EACH_REALM, METRIC, "window", name, opened_after, now, opened_after, now + _CLOCK_SKEW],
+    )
+    by_realm: defaultdict[str, list[Reading]] = defaultdict(list)
+    for realm, *reading in sorted(rows):
+        by_realm[realm].append(Reading(*reading))
+    return {
+        realm: [each for each in readings if each.window_start == readings[-1].window_start]
+        for realm, readings in by_realm.items()
+    }
+
+
+def costliest_loops(context: ReadContext, span: TimeRange) -> Iterator[Loop]:
+    """A loop's totals cover only its work within the span, since a long turn may have begun earlier."""
+    realm, within = context.realms[0], "FROM facts WHERE realm = ? AND start >= ? AND start < ?"
+    for unit, id in context.tx.rows(
+        f"SELECT unit, loop {within} AND requests > 0 AND loop IS NOT NULL"
+        " GROUP BY 1, 2 ORDER BY SUM(cost) DESC, 2 LIMIT ?",
+        [realm, span.start, span.end, LISTED],
+    ):
+        own = f"SELECT {', '.join(MEASURES)} {within} AND unit = ? AND loop = ?"
+        sums = total(context.tx.rows(own, [realm, span.start, span.end, unit, id]))
+        yield {**loop_in_unit(context.tx, realm, unit, id), "totals": totals_of(sums)}
 
 
 def _refusals(view: ReadContext, block: _BlockStart) -> Iterator[_Refusal]:

@@ -1,39 +1,29 @@
 """A plan's limits: the windows that the status line passed on, and spend by five-hour block."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Final, NamedTuple
+from typing import Final
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from mapping.claude_code.plan_limits import METRIC, WINDOW_SECONDS
+from mapping.claude_code.plan_limits import WINDOW_SECONDS
 from mapping.model.durations import HOUR, SECOND
-from storage.engines.protocol import EACH_REALM
 from storage.ledger.intervals import TimeRange
-from storage.ledger.measures import AT, MEASURES, total
-from storage.reports.blocks import Block, blocks_of, selection_of
-from storage.reports.loops import Loop, loop_in_unit
+from storage.ledger.measures import AT
+from storage.reports.blocks import LISTED, Block, Reading, blocks_of, costliest_loops, readings_of, selection_of
+from storage.reports.loops import Loop
 from storage.reports.parameters import LimitsQuery
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import grouped_sums, whole_sums
 
-_LISTED: Final = 5
-_CLOCK_SKEW: Final = HOUR
 # One request in a window's first minutes would otherwise foretell that the limit is near.
 _PACE_AFTER_SHARE_OF_TIME: Final = 0.05
 _PACE_AFTER_PERCENT: Final = 10
 # Responses that overlap report a little out of order. A larger fall means that the limit was reset or raised.
 _RESET_FALL_PERCENT: Final = 5
-
-
-class _Reading(NamedTuple):
-    time: int
-    percent: float
-    window_start: int
 
 
 class ProjectShare(TypedDict):
@@ -82,30 +72,17 @@ def limits(context: ReadContext, query: LimitsQuery) -> Limits:
 
 
 def _open_windows(context: ReadContext, now: int) -> Iterator[Window]:
-    for name, seconds in WINDOW_SECONDS.items():
-        opened_after = now - seconds * SECOND
-        rows = context.tx.rows_of_each(
-            context.realms,
-            "SELECT p.time, p.value, p.start FROM series s CROSS JOIN points p"
-            " WHERE s.realm = ? AND s.session = '' AND s.name = ? AND jsonb(s.attributes) ->> CAST(? AS TEXT) = ?"
-            " AND p.realm = s.realm AND p.series = s.id AND p.time > ? AND p.time <= ?"
-            " AND p.start > ? AND p.start <= ?",
-            [EACH_REALM, METRIC, "window", name, opened_after, now, opened_after, now + _CLOCK_SKEW],
-        )
-        by_realm: defaultdict[str, list[_Reading]] = defaultdict(list)
-        for realm, *reading in sorted(rows):
-            by_realm[realm].append(_Reading(*reading))
-        for realm, readings in by_realm.items():
-            of_latest = [each for each in readings if each.window_start == readings[-1].window_start]
-            yield _window(context._replace(realms=[realm]), name, of_latest, now)
+    for name in WINDOW_SECONDS:
+        for realm, readings in readings_of(context, name, now).items():
+            yield _window(context._replace(realms=[realm]), name, readings, now)
 
 
-def _window(context: ReadContext, name: str, readings: list[_Reading], now: int) -> Window:
+def _window(context: ReadContext, name: str, readings: list[Reading], now: int) -> Window:
     reported, used, start = readings[-1]
     span = TimeRange(start, start + WINDOW_SECONDS[name] * SECOND)
     resets = [after for before, after in pairwise(readings) if before.percent - after.percent > _RESET_FALL_PERCENT]
     # The pace is measured from the last reset, or else from the start of the window.
-    base = resets[-1] if resets else _Reading(start, 0, start)
+    base = resets[-1] if resets else Reading(start, 0, start)
     elapsed, grown = now - base.time, max(used - base.percent, 0)
     has_pace = elapsed > 0 and (elapsed / span.length >= _PACE_AFTER_SHARE_OF_TIME or grown >= _PACE_AFTER_PERCENT)
     at_reset = used + grown * (span.end - now) / elapsed if has_pace else None
@@ -132,24 +109,11 @@ def _window(context: ReadContext, name: str, readings: list[_Reading], now: int)
                 "share": round(sums[AT["cost"]] / whole[AT["cost"]], 4) if sums[AT["cost"]] else None,
                 "totals": totals_of(sums),
             }
-            for project in ranked[:_LISTED]
+            for project in ranked[:LISTED]
             if (sums := by_project[project])[AT["requests"]]
         ],
-        "loops": list(_costliest_loops(context, so_far)),
+        "loops": list(costliest_loops(context, so_far)),
     }
-
-
-def _costliest_loops(context: ReadContext, span: TimeRange) -> Iterator[Loop]:
-    """A loop's totals cover only its work within the span, since a long turn may have begun earlier."""
-    realm, within = context.realms[0], "FROM facts WHERE realm = ? AND start >= ? AND start < ?"
-    for unit, id in context.tx.rows(
-        f"SELECT unit, loop {within} AND requests > 0 AND loop IS NOT NULL"
-        " GROUP BY 1, 2 ORDER BY SUM(cost) DESC, 2 LIMIT ?",
-        [realm, span.start, span.end, _LISTED],
-    ):
-        own = f"SELECT {', '.join(MEASURES)} {within} AND unit = ? AND loop = ?"
-        sums = total(context.tx.rows(own, [realm, span.start, span.end, unit, id]))
-        yield {**loop_in_unit(context.tx, realm, unit, id), "totals": totals_of(sums)}
 
 
 LIMITS = Report(

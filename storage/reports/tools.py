@@ -1,20 +1,24 @@
-"""Outcomes of each tool, and how long it ran and waited for permission."""
+"""Outcomes of each tool, and how long it ran and waited for permission, and what its results cost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.model.durations import MINUTE
+from storage.causes.context import NAMED_BY, CauseKey, Costs, part_of
 from storage.engines.protocol import EACH_REALM, Row, unindexed
 from storage.ledger.counts import UNKNOWN_BUCKET, Histogram, percentile
 from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
+from storage.reports.causes import costs_of
 from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import ToolsQuery
 from storage.reports.report import ReadContext, Report
-from storage.reports.totals import ToolCounts, tool_counts
+from storage.reports.totals import ToolCounts, tool_counts, usd
 from storage.updating.rollups import DAY_WIDTH, WAIT, cover
 
 # Up to this many calls, every time is read and the percentiles are exact.
@@ -30,7 +34,14 @@ class Times(TypedDict):
     p95: int | None
 
 
-class Tool(TypedDict):
+class ToolCost(TypedDict):
+    """What a tool's results added to the context, and what writing and carrying those tokens cost."""
+
+    result_tokens: int | None
+    usd: str | None
+
+
+class Tool(ToolCost):
     """`may_include_wait` counts the calls for which a transcript does not tell the execution from a wait before it."""
 
     name: str
@@ -41,9 +52,10 @@ class Tool(TypedDict):
 
 
 class ListedTool(Tool):
-    """`servers` splits the MCP tools' figures by server, where those names are kept."""
+    """`servers` splits the figures of the MCP tools, and `skills` those of the tool Skill, where names are kept."""
 
     servers: list[Tool]
+    skills: list[Tool]
 
 
 class Tools(TypedDict):
@@ -81,19 +93,30 @@ def tools(context: ReadContext, query: ToolsQuery) -> Tools:
     # The buckets are not kept by session or trace.
     is_exact = query.session or query.trace_id or _calls_around(context, query) <= MOST_EXACT_CALLS
     widths = () if is_exact else (DAY_WIDTH,)
-    by_tool = _ToolCounter(context, query, by_server=False).count(widths)
-    items: list[ListedTool] = [{**tool, "servers": []} for tool in by_tool]
+    # Every later request pays for a result, and not only the requests that are marked with its server.
+    any_server: dict[str, Any] = {"mcp": []}
+    costs = costs_of(context, replace(query, **any_server))
+    by_tool = _ToolCounter(context, query).count(widths, costs)
+    items: list[ListedTool] = [{**tool, "servers": [], "skills": []} for tool in by_tool]
     for item in items:
-        if item["name"] == MCP_OTHER and _has_server_names(context):
-            servers = _ToolCounter(context, query, by_server=True).count(widths)
-            item["servers"] = servers if any(server["name"] != MCP_OTHER for server in servers) else []
+        if (tool := item["name"]) in NAMED_BY and _has_names(context, NAMED_BY[tool]):
+            named = _ToolCounter(context, query, tool).count(widths, costs)
+            if any(each["name"] != tool for each in named):
+                item["servers" if tool == MCP_OTHER else "skills"] = named
+                whole = _tool_cost(costs, [part_of(tool, each["name"]) for each in named])
+                item["result_tokens"], item["usd"] = whole["result_tokens"], whole["usd"]
     page, next_cursor = cursors.page_of(items, query)
     return {"items": page, "next_cursor": next_cursor, "pending": context.pending}
 
 
-def _has_server_names(context: ReadContext) -> bool:
+def _tool_cost(costs: Costs, parts: list[str]) -> ToolCost:
+    paid = costs.total_of(CauseKey("tool_results", part) for part in parts)
+    return {"result_tokens": paid.tokens or None, "usd": usd(paid.nanodollars) if paid.nanodollars else None}
+
+
+def _has_names(context: ReadContext, dimension: str) -> bool:
     select = "SELECT 1 FROM dimensions WHERE realm = ? AND instr(body, ?) > 0 LIMIT 1"
-    return bool(context.tx.rows_of_each(context.realms, select, [EACH_REALM, '"mcp":']))
+    return bool(context.tx.rows_of_each(context.realms, select, [EACH_REALM, f'"{dimension}":']))
 
 
 def _calls_around(context: ReadContext, query: ToolsQuery) -> int:
@@ -108,13 +131,13 @@ def _calls_around(context: ReadContext, query: ToolsQuery) -> int:
 
 
 class _ToolCounter:
-    """Adds up all tool calls by tool, or the calls of MCP tools by server."""
+    """Adds up all tool calls by tool, or the calls of the tool `split` by the name of their server or skill."""
 
-    def __init__(self, context: ReadContext, query: ToolsQuery, *, by_server: bool) -> None:
-        self._context, self._query, self._by_server = context, query, by_server
+    def __init__(self, context: ReadContext, query: ToolsQuery, split: str | None = None) -> None:
+        self._context, self._query, self._split = context, query, split
         self._sums: defaultdict[str, _ToolSums] = defaultdict(_ToolSums)
 
-    def count(self, rollup_widths: Sequence[int]) -> list[Tool]:
+    def count(self, rollup_widths: Sequence[int], costs: Costs) -> list[Tool]:
         for width, start, end in cover(self._query.start, self._query.end, rollup_widths):
             add = self._add_buckets if width else self._add_facts
             add(start, end - 1)
@@ -125,6 +148,7 @@ class _ToolCounter:
                 "execution_ms": sums.executions.times(),
                 "permission_wait_ms": sums.waits.times(),
                 "may_include_wait": sums.may_include_wait,
+                **_tool_cost(costs, [part_of(self._split, name) if self._split else name]),
             }
             for name, sums in self._sums.items()
         ]
@@ -133,7 +157,7 @@ class _ToolCounter:
     def _add_buckets(self, first: int, last: int) -> None:
         where = WhereClause()
         where.add("s.realm = ? AND s.width = ? AND s.start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first, last)
-        table = "dimension_tool_buckets" if self._by_server or self._query.dimensions() else "tool_buckets"
+        table = "dimension_tool_buckets" if self._split or self._query.dimensions() else "tool_buckets"
         rows = self._rows(table, where, "s.bucket", "SUM(s.facts), SUM(s.total_ms)")
         for _, tool, outcome, bucket, calls, total_ms in rows:
             sums = self._sums[tool]
@@ -167,13 +191,13 @@ class _ToolCounter:
     def _rows(self, table: str, where: WhereClause, keys: str, aggregates: str) -> list[Row]:
         """Add up the rows `s` of a table by name, outcome and further keys."""
         name, parameters = "s.tool", []
-        if self._by_server:
-            name, parameters = f"COALESCE({DIMENSION}, s.tool)", ["mcp"]
-            where.add("s.tool = ?", MCP_OTHER)
-        joined = where.select(self._query, join_dimensions=self._by_server)
+        if self._split:
+            name, parameters = f"COALESCE({DIMENSION}, s.tool)", [NAMED_BY[self._split]]
+            where.add("s.tool = ?", self._split)
+        joined = where.select(self._query, join_dimensions=bool(self._split))
         columns = f"{name}, s.outcome, {keys}, {aggregates}"
         select = f"SELECT {columns} FROM {table} s{joined} WHERE {where} GROUP BY 1, 2, {keys}"
         return self._context.tx.rows_of_each(self._context.realms, select, [*parameters, *where.parameters])
 
 
-TOOLS = Report("tools", tools, "Each tool's outcomes, and how long it ran and waited.")
+TOOLS = Report("tools", tools, "Each tool's outcomes, how long it ran and waited, and what its results cost.")

@@ -37,6 +37,7 @@ _TOOL_ORDERS = {
     "rate": ToolOrder("Highest failure rate first", lambda row: row.failure_rate),
     "p95": ToolOrder("Slowest first", lambda row: row.tool["execution_ms"]["p95"]),
     "total": ToolOrder("Most time first", lambda row: row.tool["execution_ms"]["total"]),
+    "cost": ToolOrder("Costliest first", lambda row: float(row.tool["usd"] or 0)),
 }
 
 

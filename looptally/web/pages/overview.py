@@ -123,7 +123,8 @@ def _limits(request: PageRequest) -> list[Section]:
         return []
     asked = request.query(LimitsQuery, limit=_LISTED)
     limits = request.reader.ask(reports.LIMITS, asked)
-    titles = Titles(request, [loop for window in limits["windows"] for loop in window["loops"]])
+    of_hits = [loop for block in limits["limit_hits"] for hit in block["hits"] for loop in hit["used_by"]["loops"]]
+    titles = Titles(request, [*(loop for window in limits["windows"] for loop in window["loops"]), *of_hits])
     return [section for section in limits_sections(limits, asked, titles.of_loop, with_blocks=False) if section.id]
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, brief
-from looptally.mcp_server.server import TOOLS, Toolbox
+from looptally.mcp_server.server import TOOLS, Toolbox, listed_tools
 from looptally.readers.last_turn import Asker
 from looptally.readers.reader import LocalReader
 from mapping.model.errors import UserError
@@ -100,6 +100,7 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
     assert max(map(len, answers.values())) < MOST_CHARACTERS / 2
     assert "cost: usd=93 " in answers["causes"]
     assert "five_hour.used_percent: 60" in answers["limits"]
+    assert "costliest_loops" in answers["limits"].partition("limit_hits")[2]
     assert "|failure|" in answers["loop"]
     by_day = ask("usage", group_by="day", since=None).splitlines()
     at = next(at for at, line in enumerate(by_day) if line.startswith("groups (the first 40 of 6"))
@@ -112,6 +113,8 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
         ("usage", {"since": "soon"}, "since: must be a date"),
         ("usage", {"sesion": "a"}, "sesion: is not a parameter"),
         ("usage", {"session": "current"}, "only inside Claude Code"),
+        ("usage", {"filters": "shop"}, "filters: must be an object"),
+        ("usage", {"filters": {"projet": "shop"}}, "projet: is not a parameter"),
         ("loop", {"id": "0" * 16}, "no loop with this id"),
         ("loop", {}, "no loop has made a request yet"),
     ],
@@ -126,6 +129,18 @@ def test_a_question_that_matches_no_request_says_so(ask, earlier_turns, name):
     assert "No request matches" not in ask(name)
     assert ask(name, until="2020-01-01").startswith("No request matches")
     assert "lists the stored values of: project." in ask(name, project="mispelt")
+
+
+def test_all_tools_take_under_8000_characters_of_schema():
+    tools = listed_tools()
+    assert {"loop", "loops", "usage", "causes", "advice", "tools", "limits", "status"} <= {each.name for each in tools}
+    assert sum(len(each.model_dump_json(by_alias=True, exclude_none=True)) for each in tools) < 8000
+
+
+def test_filters_narrow_an_answer(ask, pipeline):
+    pipeline.events(*turn(time.time() - HOUR, 1), *turn(time.time() - 60, 2, model="claude-haiku-4-5"))
+    assert "cost: usd=2 " in ask("usage", filters={"model": "claude-haiku-4-5"})
+    assert "cost: usd=3 " in ask("usage", filters={"model": ["claude-haiku-4-5", "claude-opus-5"]})
 
 
 def test_a_failed_import_is_told_once_in_an_answer_and_in_an_error(pipeline):
@@ -144,6 +159,7 @@ def test_a_model_cannot_reach_past_the_chosen_realms(pipeline):
         pipeline.events(*turn(time.time() - HOUR, cost), realm=realm)
     toolbox = Toolbox(lambda: nullcontext(LocalReader(pipeline.store)), ["mine"], "UTC")
     assert "cost: usd=1 " in toolbox.answer("usage", {"realm": ["theirs"]}, Asker())
+    assert "cost: usd=1 " in toolbox.answer("usage", {"filters": {"realm": "theirs"}}, Asker())
 
 
 def test_an_answer_of_any_shape_is_written_in_few_words():

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from looptally.server.metrics import spend_gauges
+from mapping.filter.names import Keep
 from tests.support import otlp
 from tests.support.paths import ROOT
 
@@ -41,16 +42,16 @@ def test_today_and_this_month_hold_exactly_their_requests(pipeline, month):
 
     cost, tokens, unpriced = (
         {tuple(sample.labels.values()): sample.value for sample in family.samples}
-        for family in spend_gauges(pipeline.store, date.fromisoformat(f"{month}-10"))
+        for family in spend_gauges(pipeline.store, pipeline.keep, date.fromisoformat(f"{month}-10"))
     )
 
     assert cost == {
-        ("today", "default", OPUS): 12,
-        ("month", "default", OPUS): 30,
-        ("month", "blue", "claude-haiku-4-5"): 0.5,
+        ("today", "default", OPUS, ""): 12,
+        ("month", "default", OPUS, ""): 30,
+        ("month", "blue", "claude-haiku-4-5", ""): 0.5,
     }
-    assert unpriced == {("month", "blue", "_OTHER"): 1}
-    assert {kind: count for (period, _, _, kind), count in tokens.items() if period == "today"} == {
+    assert unpriced == {("month", "blue", "_OTHER", ""): 1}
+    assert {kind: count for (period, _, _, _, kind), count in tokens.items() if period == "today"} == {
         "uncached_input": 600,
         "cache_read": 1200,
         "cache_write": 200,
@@ -58,17 +59,31 @@ def test_today_and_this_month_hold_exactly_their_requests(pipeline, month):
     }
 
 
+def test_spend_is_told_apart_by_team_and_by_no_other_label(pipeline):
+    pipeline.keep, moment = Keep.parse([], ["job.id,team.id"]), datetime.fromisoformat("2026-02-10T12:00Z")
+    for number, team in enumerate(("web", "web", "data", None), 2):
+        labels = {"job.id": f"job-{number}"} | ({"team.id": team} if team else {})
+        pipeline.spans(request(number, moment.timestamp(), cost_usd=float(number)), resource=labels)
+    pipeline.store.catch_up()
+
+    cost, *_ = spend_gauges(pipeline.store, pipeline.keep, moment.date())
+
+    today = [(each.labels["team"], each.value) for each in cost.samples if each.labels["period"] == "today"]
+    assert sorted(today) == [("", 5), ("data", 4), ("web", 5)]
+
+
 @pytest.mark.interop
 @pytest.mark.parametrize(("cost", "fires"), [(400, False), (6000, True)])
 def test_the_example_alerts_fire_on_what_two_receivers_report(start_server, tmp_path, cost, fires):
     """Added up over both receivers, even the smaller spend would be over the day's limit."""
-    server = start_server()
+    server = start_server("--label", "team.id")
     # One request in each of the two days, should midnight fall between sending and asking.
     for day, number in ((0, 2), (86_400, 12)):
-        models = {number: OPUS, number + 1: "claude-haiku-4-5"}
         now = time.time() + day
-        spans = [request(n, now, model=model, cost_usd=cost / 2) for n, model in models.items()]
-        server.send("traces", otlp.traces(*spans, *([request(number + 2, now, model="private")] if fires else [])))
+        for n, team in enumerate(("web", "data"), number):
+            server.send("traces", otlp.traces(request(n, now, cost_usd=cost / 2), resource={"team.id": team}))
+        if fires:
+            server.send("traces", otlp.traces(request(number + 2, now, model="private")))
     server.totals()
     scraped = server.request("GET", "/metrics").body.decode()
     promtool("check", "metrics", text=scraped)

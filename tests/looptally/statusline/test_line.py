@@ -44,7 +44,7 @@ def test_with_the_receiver_down_it_has_all_that_the_client_knows(draw, monkeypat
     [
         (
             [(0, None), (1, "a"), (3, "a"), (3, "a"), (7, "b"), (8.5, "b")],
-            [None, "turn $1.00", "turn $3.00", "turn $3.00", "turn $4.00", "turn $5.50"],
+            [None, "turn $1.00", "turn $3.00", "turn $3.00", "turn $4.00", "turn $5.50, over $5"],
         ),
         # Installed in mid-session, it cannot know where this turn began.
         ([(10, "a"), (12, "a"), (15, "b")], ["session $10.00", "session $12.00", "turn $3.00"]),
@@ -169,3 +169,19 @@ def test_it_loads_no_large_library():
     assert b"context 84.2k" in done.stdout
     assert "looptally" in loaded
     assert loaded.isdisjoint(("click", "pydantic", "rich", "grpc", "msgspec", "apsw", "http", "ssl", "dataclasses"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "usd", "turn", "trouble"),
+    [
+        ("", 5, "turn $5.00", DOWN),
+        ("", 84.5, "turn $84.50, over $5", DOWN),
+        ("0.5", 1.5, "turn $1.50, over $0.5", DOWN),
+        ("0", 84.5, "turn $84.50", DOWN),
+        ("much", 6, "turn $6.00, over $5", "turn-warning is no number: run looptally doctor"),
+    ],
+)
+def test_a_turn_that_passes_the_setting_is_marked(draw, monkeypatch, setting, usd, turn, trouble):
+    monkeypatch.setenv("LOOPTALLY_TURN_WARNING", setting)
+    draw(status())
+    assert draw(status(usd, "p1")) == [turn, trouble]

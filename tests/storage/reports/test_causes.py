@@ -11,12 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mapping.filter.names import Keep
 from tests.support import otlp
 from tests.support.conversations import HOUR, MINUTE, Conversation, dollars, paid, paid_in_all
 from tests.support.pipeline import Pipeline
 from tests.support.properties import seeded
 from tests.support.snapshot import ledger_of
-from tests.support.transcripts import TranscriptFile, user
+from tests.support.transcripts import TranscriptFile, result, tool_use, user
 
 pytestmark = pytest.mark.slow
 
@@ -239,3 +240,25 @@ def test_a_prompt_after_a_skill_that_failed_is_a_prompt(claude, causes):
     conversation.size += 4000
     conversation.line(user("x" * 16_000)).answer()
     assert causes()["prompts"] > dollars(3990, WRITE)
+
+
+def test_each_server_and_skill_has_the_cost_of_what_it_added(claude, causes, pipeline):
+    pipeline.keep = Keep.parse(["mcp,skill"], [])
+    conversation = Conversation(claude).prompt().tool("mcp__wiki__search", 5000).tool("mcp__mail__list", 300)
+    conversation.answer(100, tool_use("s", "Skill", skill="deploy")).line(result("s")).size += 2000
+    conversation.line(user("x" * 8000, isMeta=True)).answer()
+    wiki, mail = dollars(5000, WRITE) + 2 * dollars(5000, READ), dollars(300, WRITE) + dollars(300, READ)
+
+    found = causes()
+
+    parts = [found[f"tool_results {part}"] for part in ("mcp:wiki", "mcp:mail", "skill:deploy")]
+    assert parts == [wiki, mail, dollars(2000, WRITE)]
+    skill, mcp = sorted(pipeline.items("tools"), key=lambda tool: tool["name"])
+    rows = [mcp, *mcp["servers"], *skill["skills"], *pipeline.items("tools", mcp="wiki")]
+    assert [(row["name"], row["result_tokens"], Decimal(row["usd"])) for row in rows] == [
+        ("mcp_other", 5300, wiki + mail),
+        ("mail", 300, mail),
+        ("wiki", 5000, wiki),
+        ("deploy", 2000, dollars(2000, WRITE)),
+        ("mcp_other", 5000, wiki),
+    ]

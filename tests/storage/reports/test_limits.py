@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support import otlp
+from tests.support.conversations import paid_in_all
 from tests.support.pipeline import Pipeline
 from tests.support.plans import HOUR, ms, project, reading, turn
 from tests.support.transcripts import TranscriptFile, response, user
@@ -132,6 +133,28 @@ def test_each_kind_of_limit_has_its_own_hit_and_a_throttle_has_none(pipeline):
         (1, None),
         (1, block["hits"][0]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("limit", "window", "opened", "costs"),
+    [
+        ("session", None, 30, ["9", "2"]),
+        ("session", "five_hour", 30.5, ["2"]),
+        ("weekly", None, 32 - 168, ["20", "9", "2"]),
+        ("weekly", "seven_day", 10, ["9", "2"]),
+    ],
+)
+def test_a_hit_says_what_used_its_window_up(pipeline, limit, window, opened, costs):
+    pipeline.events(*turn(at(1), 20), *turn(at(30.1), 4, 5), *turn(at(31), 2), *turn(at(33), 50))
+    pipeline.events(*turn(at(32) - 1, 429, error=f"You've hit your {limit} limit"))
+    if window:
+        pipeline.counters(reading(window, 99, at(opened), at(31.5)))
+
+    used = pipeline.get("limits")["limit_hits"][0]["limit_hit"]["used_by"]
+
+    assert hours(used["start_time"]) == opened
+    assert [loop["totals"]["cost"]["usd"] for loop in used["loops"]] == costs
+    assert paid_in_all(used) == int(used["totals"]["cost"]["usd"]) == sum(map(int, costs))
 
 
 def test_of_refusals_that_name_no_limit_the_last_run_is_the_hit(pipeline):

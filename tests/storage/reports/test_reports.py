@@ -27,6 +27,9 @@ def test_tool_percentiles_are_by_nearest_rank(pipeline):
             "permission_wait_ms": {"count": 100, "total": 50500, "p50": 500, "p95": 950},
             "may_include_wait": 0,
             "servers": [],
+            "skills": [],
+            "result_tokens": None,
+            "usd": None,
         }
     ]
 

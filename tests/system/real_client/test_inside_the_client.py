@@ -8,7 +8,9 @@ import pytest
 
 from looptally.claude_code.variables import essential_variables
 from tests.recorder.machine import ASKING
+from tests.recorder.prompt_cache import PromptCache
 from tests.recorder.scripts import Reply, Tool, bash, use
+from tests.recorder.usage import tokens_of
 from tests.support.server import eventually
 from tests.system.real_client.machine import HTTP, LOOPTALLY, MODEL, PRICES, cost_of
 
@@ -72,3 +74,24 @@ def test_a_session_draws_the_status_line_and_claude_learns_what_its_last_turn_co
     assert "\nrequests: 4\n" in from_mcp
     assert float(re.search(r"^cost: usd=(\S+)", from_mcp, re.MULTILINE)[1]) == pytest.approx(second, abs=2e-6)
     assert float(from_show.split()[0]) == pytest.approx(second, abs=2e-6)
+
+
+@pytest.mark.parametrize("source", ["telemetry", "transcript"])
+def test_a_skill_pays_for_its_text_and_the_tool_beside_it_does_not(machine, source):
+    text = "Check the list, and then check the list again.\n" * 800
+    machine.put(".claude/skills/deploy/SKILL.md", f"---\nname: deploy\ndescription: Deploys\n---\n{text}")
+    machine.serve("--keep", "skill")
+    if source == "telemetry":
+        machine.configure({"env": essential_variables(HTTP) | {"OTEL_LOG_TOOL_DETAILS": "1"}})
+    machine.api.cache = PromptCache()
+    machine.api.scripts = {"go": [use(Tool("Skill", {"skill": "deploy"}), bash("seq 1000")), Reply("Done.")]}
+    machine.turn("go on [[go]]", "--model", MODEL)
+    if source == "transcript":
+        machine.looptally("import", "--keep", "skill")
+
+    tools = {tool["name"]: tool for tool in machine.get("tools")["items"]}
+
+    (skill,) = tools["Skill"]["skills"]
+    tokens = tokens_of({"type": "text", "text": text})
+    assert (skill["name"], skill["result_tokens"]) == ("deploy", pytest.approx(tokens, rel=0.1))
+    assert tools["Bash"]["result_tokens"] == pytest.approx(machine.api.tool_uses[1]["result_tokens"], rel=0.35)

@@ -55,7 +55,10 @@ def test_with_no_window_it_shows_blocks_and_hits_and_claims_no_percentage(pipeli
     assert "Tue 4 Mar 2025 09:00 to 14:00 3 ≥$17.00" in shown
     assert "hit at 09:30" in shown
     assert "Tue 4 Mar 2025 09:30 Unnamed limit $12.00 1" in shown
-    assert "%" not in shown
+    hits, _, led_to_it = shown.partition("What led to the latest hit")
+    assert "%" not in hits
+    for fact in ("$12.00 from Tue 4 Mar 2025 09:00", "Starting context", "Costliest turns"):
+        assert fact in led_to_it
     assert "10:00 to 15:00" in words("--tz", "Europe/Berlin")
 
 
