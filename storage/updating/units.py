@@ -189,7 +189,12 @@ class UnitLoader:
         if not extents:
             return set()
         columns = "l.unit, l.scope, l.extent_start, l.extent_end, l.state, l.orphan_key"
-        intervals = [(extent.scope, extent.start, extent.end) for extent, _ in extents]
+        # The index gives all loops that end after a time, so each scope is searched once, and not once for each loop.
+        spanned: dict[int, tuple[int, int]] = {}
+        for extent, _ in extents:
+            start, end = spanned.get(extent.scope, (extent.start, extent.end))
+            spanned[extent.scope] = min(start, extent.start), max(end, extent.end)
+        intervals = [(scope, *interval) for scope, interval in spanned.items()]
         wanted, parameters = self._tx.integers(("scope", "opens", "closes"), intervals)
         rows = self._tx.rows(
             f"SELECT {columns} FROM {wanted} w CROSS JOIN loops l"
