@@ -14,6 +14,8 @@ from tests.support import otlp
 from tests.support.captures import Capture
 from tests.support.follower import Follower, by_id
 from tests.support.pipeline import Pipeline
+from tests.support.postgres import query
+from tests.support.server import eventually
 
 
 @pytest.fixture
@@ -218,3 +220,23 @@ def sqlite_steps(pipeline, **given):
             steps.clear()
             watched.get("changes", **given)
     return len(steps)
+
+
+def test_postgres_reads_no_more_loops_than_a_page_needs(postgres_url):
+    def rows_read():
+        """A connection reports its figures as it closes."""
+        others = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        eventually(lambda: not query(postgres_url, others))
+        read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'loops'"
+        return query(postgres_url, read)[0][0]
+
+    with Pipeline(postgres_url) as pipeline:
+        for realm in ("red", "green"):
+            pipeline.spans(*(turn(number)[0] for number in range(1, 1000)), realm=realm)
+        positions = cursors_of(pipeline)
+    query(postgres_url, "ANALYZE")
+    before = rows_read()
+    with Pipeline(postgres_url) as pipeline:
+        for cursor in positions:
+            assert len(pipeline.get("changes", limit=5, cursor=cursor)["items"]) == 5
+    assert 15 <= rows_read() - before <= 60

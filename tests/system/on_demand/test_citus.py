@@ -15,6 +15,7 @@ from tests.support import otlp
 from tests.support.captures import BASIC, Capture
 from tests.support.citus import Cluster
 from tests.support.commands import looptally
+from tests.support.follower import Follower, by_id
 from tests.support.load import CALLS_A_TURN, Load, turn
 from tests.support.pipeline import Pipeline
 from tests.support.postgres import PASSWORD, Postgres, query
@@ -108,6 +109,21 @@ def test_every_report_over_many_realms_is_as_on_sqlite(url, nodes, db):
         for pipeline in (laptop, team):
             pipeline.store.move_realm(realms[0], realms[2])
         assert team.get("usage", group_by="realm") == laptop.get("usage", group_by="realm")
+
+
+def test_the_feed_follows_realms_on_both_workers(url, nodes):
+    first, second = (next(realms_on(url, node)) for node in nodes[1:])
+    everyone, only_first = Follower(), Follower(realm=first)
+    with Pipeline(url) as team:
+        for capture in (BASIC, Capture("2.1.358-interactive-protobuf")):
+            for realm in (first, second):
+                team.replay(capture, backwards=True, realm=realm)
+            assert everyone.follow(team.get) == by_id(team.items("loops"))
+        assert only_first.follow(team.get) == by_id(team.items("loops", realm=first))
+
+        team.store.prune(2**62, [second])
+        assert everyone.follow(team.get) == only_first.follow(team.get) != {}
+        assert everyone.removed and not only_first.removed
 
 
 def test_a_new_ledger_is_distributed_too_and_the_views_can_still_be_read(url):
