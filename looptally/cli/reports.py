@@ -27,7 +27,14 @@ from looptally.display.clock import Clock
 from looptally.display.sections import Table
 from looptally.display.text import complain
 from looptally.display.totals import unpriced
-from looptally.display.usage import Groups, activity_csv, activity_sections, usage_csv, usage_sections
+from looptally.display.usage import (
+    UPGRADE_GROUPINGS,
+    Groups,
+    activity_csv,
+    activity_sections,
+    usage_csv,
+    usage_sections,
+)
 from looptally.readers.reader import Reader, many_loops, whole_loop
 from mapping.model.errors import UserError
 from storage.reports.activity import ACTIVITY
@@ -111,7 +118,13 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
                 texts = read_titles(claude_folder(claude_dir), sessions)
                 groups.session_names = {id: f"{id[:8]} {text.title}" for id, text in texts.items() if text.title}
             without_price = _unpriced_requests(reader, query) if "unpriced" in answer["totals"]["gaps"] else {}
-            return lines_of([*usage_sections(answer, query, groups), *unpriced(without_price)])
+            sections = usage_sections(answer, query, groups)
+            if query.group_by in UPGRADE_GROUPINGS:
+                from looptally.display.comparison import upgrade_sections
+                from storage.reports.comparison import COMPARE
+
+                sections += upgrade_sections(answer, query, lambda sides: reader.ask(COMPARE, sides))
+            return lines_of([*sections, *unpriced(without_price)])
 
         emit(output, {**answer, "groups": groups.shown}, usage_csv(groups.shown, query), lines)
 
@@ -265,21 +278,37 @@ def tail(source: Source, lines: int, output: str, **given: Any) -> None:
         follow(reader, source.selection(LoopsQuery, reader, **given), lines, output)
 
 
-@command(period(), source_options, _filters(Selection), flag("all", "Show every finding.", "whole"), OUTPUT)
-def why(source: Source, whole: bool, output: str, **given: Any) -> None:
+@command(
+    period(),
+    source_options,
+    _filters(Selection),
+    flag("all", "Show every finding.", "whole"),
+    option(
+        "versus",
+        "Compare: previous (the period before), a moment, or values as in branch=main,next.",
+        "SIDES",
+    ),
+    OUTPUT,
+)
+def why(source: Source, whole: bool, versus: str | None, output: str, **given: Any) -> None:
     """Split the cost by cause, and say what to change.
 
     It looks at the last 7 days, unless you give a range or a session. If they are empty, a table covers all time.
+    With --versus, a moment or two values divide all time.
 
     Examples:
       looptally why
       looptally why --since all --all
+      looptally why --since week --versus previous
       looptally why --session 4f0c2a9e --format json
     """
     from looptally.display.causes import causes_csv, why_sections
     from looptally.reports.advice.report import ADVICE
     from storage.reports.causes import CAUSES
 
+    if versus:
+        _compare(source, versus, output, given)
+        return
     with source.reader() as reader:
         if not (given["since"] or given["until"] or given["session"]):
             recent = source.selection(UsageQuery, reader, **given | {"since": RECENT})
@@ -297,6 +326,23 @@ def why(source: Source, whole: bool, output: str, **given: Any) -> None:
         return drawn
 
     emit(output, {**causes, "findings": findings}, causes_csv(causes["causes"]), lines)
+
+
+def _compare(source: Source, versus: str, output: str, given: dict[str, Any]) -> None:
+    from looptally.display.comparison import comparison_csv, comparison_sections, query_versus, sides_named
+    from storage.reports.comparison import COMPARE
+
+    sides = sides_named(versus)
+    given["since"] = given["since"] or (None if sides else RECENT)
+    with source.reader() as reader:
+        if (by := sides.get("by")) in ("session", "model"):
+            # These may be cut short, as in the filters of the same names.
+            sides |= {
+                side: getattr(source.selection(Selection, reader, **given | {by: sides[side]}), by) for side in "ab"
+            }
+        query = query_versus(source.selection(Selection, reader, **given), sides)
+        answer = reader.ask(COMPARE, query)
+    emit(output, answer, comparison_csv(answer), lambda: lines_of(comparison_sections(answer, query)))
 
 
 @command(

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from looptally.display import totals
 from looptally.display.clock import period_name, qualifier
-from looptally.display.figures import dollars, duration, fine_percent, number, percent
+from looptally.display.figures import duration, number, percent
 from looptally.display.names import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
 from looptally.display.sections import (
     Column,
@@ -92,17 +92,8 @@ def _key_fields(query: UsageQuery | ActivityQuery) -> list[Column]:
     return [field(name, "key", name) for name in query.group_by]
 
 
-def _median(title: str, name: str, format: Callable[[Any], str], drop_order: int) -> Column:
-    return Column(f"Median {title}", lambda row: Figure(row["medians"][name], format), drop_order, key=f"median_{name}")
-
-
-_MEDIANS = (
-    _median("turn cost", "turn_usd", dollars, 1),
-    _median("turn time", "turn_ms", duration, 2),
-    _median("first token", "first_token_ms", duration, 3),
-)
-_CHANGED_BY_AN_UPGRADE = {"model", "client_version"}
-_TYPICAL_NOTE = "A turn counts under its first request. Medians have two significant digits, and include estimates."
+UPGRADE_GROUPINGS: Final = (["client_version"], ["model"])  # these come with a comparison of two of their values
+_MEDIANS = [field(f"median_{name}", "medians", name) for name in ("turn_usd", "turn_ms", "first_token_ms")]
 
 
 def _counts_loops(query: UsageQuery) -> bool:
@@ -136,15 +127,7 @@ def usage_sections(usage: Usage, query: UsageQuery, groups: Groups) -> list[Sect
     if any(group["key"].get("model") == OTHER for group in groups.shown):
         notes.append(Note("Other models have no public name. `--keep model` keeps theirs."))
     table = Table(_usage_columns(query, groups), rows, usage)
-    sections = [
-        Section(groups.title("Usage"), [table, *notes, *map(Note, groups.unkept.values())], "groups", scope(query))
-    ]
-    if len(groups.all) > 1 and _CHANGED_BY_AN_UPGRADE.issuperset(query.group_by):
-        begun = Column("Loops begun", lambda row: Figure(row["loops"]))
-        failed = Column("Failed requests", lambda row: Figure(row["failure_rate"], fine_percent), 4)
-        typical = Table([*groups.key_columns(), begun, *_MEDIANS, failed], groups.shown)
-        sections.append(Section("What is typical", [typical, Note(_TYPICAL_NOTE)], "typical"))
-    return sections
+    return [Section(groups.title("Usage"), [table, *notes, *map(Note, groups.unkept.values())], "groups", scope(query))]
 
 
 def _usage_columns(query: UsageQuery, groups: Groups) -> list[Column]:

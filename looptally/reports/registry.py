@@ -11,6 +11,7 @@ from storage.reports.activity import ACTIVITY as ACTIVITY
 from storage.reports.causes import CAUSES as CAUSES
 from storage.reports.causes import CONTEXT as CONTEXT
 from storage.reports.changes import CHANGES as CHANGES
+from storage.reports.comparison import COMPARE as COMPARE
 from storage.reports.counters import COUNTERS as COUNTERS
 from storage.reports.limits import LIMITS as LIMITS
 from storage.reports.loop_detail import LOOP as LOOP
@@ -33,6 +34,7 @@ _ALL: Final[tuple[Report[Any, Any], ...]] = (
     ACTIVITY,
     CAUSES,
     ADVICE,
+    COMPARE,
     CONTEXT,
     SESSIONS,
     TOOLS,

@@ -37,6 +37,7 @@ class SegmentPart(NamedTuple):
     thread: int
     loop: int | None
     start: int
+    session: str
     packed: str | None
 
 
@@ -68,22 +69,33 @@ def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn)
 
 
 def segment_parts(
-    view: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange
+    view: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, having: str = ""
 ) -> Iterator[SegmentPart]:
-    """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed."""
+    """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed.
+
+    Segments whose packed text lacks `having` may be left out.
+    """
     for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
         if width:
-            rows = _segments(view, selection, f"s.thread, s.loop, s.start, s.{column}", TimeRange(start, end))
+            rows = _segments(
+                view,
+                selection,
+                f"s.thread, s.loop, s.start, s.session, s.{column}",
+                TimeRange(start, end),
+                having and (column, having),
+            )
             yield from map(SegmentPart._make, rows)
             continue
         quarters = TimeRange(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
         for realm, *columns in _segments(view, selection, SEGMENT_COLUMNS, quarters):
             row = SegmentRow(*columns)
             replay = row.segment().replay(row.state_before(), TimeRange(start, end))
-            yield SegmentPart(realm, row.thread, row.loop, row.start, getattr(replay, column).packed())
+            yield SegmentPart(realm, row.thread, row.loop, row.start, row.session, getattr(replay, column).packed())
 
 
-def _segments(view: ReadContext, selection: Selection, columns: str, within: TimeRange) -> list[Row]:
+def _segments(
+    view: ReadContext, selection: Selection, columns: str, within: TimeRange, having: Sequence[str] = ()
+) -> list[Row]:
     where, source, start = WhereClause(), "segments s", "s.start"
     if selection.session:
         # A session's few units lead to its segments sooner than the index of times does.
@@ -92,6 +104,9 @@ def _segments(view: ReadContext, selection: Selection, columns: str, within: Tim
         source, start = f"({units}) a CROSS JOIN segments s", unindexed("s.start")
         where.add("s.unit = a.unit", EACH_REALM, *selection.session)
     where.add(f"s.realm = ? AND {start} >= ? AND {start} <= ?", EACH_REALM, within.start, min(within.end - 1, MAX_TIME))
+    if having:
+        column, text = having
+        where.add(f"instr(s.{column}, ?) > 0", text)
     source += where.select(selection)
     return view.tx.rows_of_each(view.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
 

@@ -137,6 +137,9 @@ class Range(Query):
         if text is None or normalised(text) == ALL_TIME:
             self._set(name, None)
             return for_all_time
+        return self._moment(name, text)
+
+    def _moment(self, name: str, text: str) -> int:
         try:
             return moment(text, self.zone, self.now)
         except ValueError as error:
@@ -171,9 +174,13 @@ else:
     _ByDimension, _ByDimensionOfActivity = _with_filters(NAMES), _with_filters(ACTIVITY_GROUPINGS)
 
 
+def is_grouping(name: str, known: Sequence[str] = GROUPINGS) -> bool:
+    return name in known or bool(_LABEL.fullmatch(name))
+
+
 def _groupings_among(known: Sequence[str], given: list[str]) -> list[str]:
     names = list(dict.fromkeys(name for text in given for part in text.split(",") if (name := part.strip())))
-    if len(names) > _MAX_GROUPINGS or not all(name in known or _LABEL.fullmatch(name) for name in names):
+    if len(names) > _MAX_GROUPINGS or not all(is_grouping(name, known) for name in names):
         raise ParameterError("group_by", f"must be up to {_MAX_GROUPINGS} of {', '.join(known)}, label:KEY")
     return names
 

@@ -88,8 +88,8 @@ def tokens_of(measures: Vector) -> Tokens:
 
 
 def usd(nanodollars: int) -> str:
-    whole, fraction = divmod(nanodollars, 10**9)
-    return f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
+    whole, fraction = divmod(abs(nanodollars), 10**9)
+    return f"{'-' * (nanodollars < 0)}{whole}.{fraction:09}".rstrip("0").rstrip(".")
 
 
 def cost_of(measures: Vector) -> Cost:

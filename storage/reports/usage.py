@@ -62,7 +62,7 @@ class Usage(Figures, Typical):
 
 def usage(context: ReadContext, query: UsageQuery) -> Usage:
     names = query.group_by
-    rows = grouped_rows(context.tx, context.realms, query, names, _sums_and_histograms)
+    rows = grouped_rows(context.tx, context.realms, query, names, sums_and_histograms)
     sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
     whole = _with_losses(context.tx, context.realms, query, (), {(): total(sums.values())})[()]
     histograms = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
@@ -94,7 +94,7 @@ def in_order(sums: Mapping[Key, Vector], names: Sequence[str]) -> list[Key]:
     )
 
 
-def _sums_and_histograms(table: str) -> str:
+def sums_and_histograms(table: str) -> str:
     packed = "'[' || CAST(s.{} AS TEXT) || ',1]'" if table == "facts" else "s.{}"
     return ", ".join([_SUMS, *(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)])
 
@@ -170,10 +170,16 @@ def _dimensions_among(names: Sequence[str]) -> list[str]:
 
 
 def grouped_rows(
-    tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str], select: Callable[[str], str]
+    tx: Transaction,
+    realms: Sequence[str],
+    selection: Selection,
+    names: Sequence[str],
+    select: Callable[[str], str],
+    *,
+    by_session: bool = False,
 ) -> dict[Key, list[Row]]:
     """Return the partial sums of each group. `select` gives the aggregates over the rows `s` of a table."""
-    by_session = bool(selection.session) or "session" in names
+    by_session = by_session or bool(selection.session) or "session" in names
     table, widths = ("session_sums", SESSION_WIDTHS) if by_session else ("sums", WIDTHS)
     periods = _periods(tx, realms, selection, names)
     # Whole blocks of time come from a rollup, and the edges of the range from single facts.

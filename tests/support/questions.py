@@ -16,6 +16,7 @@ def questions(team, report):
     known = {"id": loop["id"], "session": session}
     plain = {name: known[name] for name, field in fields.items() if is_required(field)}
     plain |= {"limit": 1} if "limit" in fields else {}
+    plain |= {"at": "2021-01-01T01:02:03Z"} if "at" in fields else {}
     ragged = {"since": "2020-01-01T01:02:03Z", "until": moment}
     for more in (
         {},

@@ -1,14 +1,13 @@
 """`/`, a period at a glance, and `/why`, the bill by cause with what to change."""
 
-import math
 import time
-from collections.abc import Callable
 from datetime import date
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
 from looptally.display.causes import why_sections
+from looptally.display.comparison import arrow, comparison_sections, query_versus, sides_named
 from looptally.display.figures import percent
 from looptally.display.limits import limits_sections
 from looptally.display.names import note_on_filters
@@ -19,10 +18,9 @@ from looptally.web.pages.filters import FilterBar
 from looptally.web.pages.groups import COST, chart_of, groups_of
 from looptally.web.pages.request import SELECTION, PageRequest, Titles
 from looptally.web.pages.status import first_run_page
-from mapping.canonical import rfc3339
-from mapping.model.durations import DAY, MINUTE
+from mapping.model.durations import DAY
+from storage.reports.comparison import CompareQuery, days_to_period_before
 from storage.reports.parameters import LimitsQuery, LoopsQuery, Selection, UsageQuery
-from storage.reports.totals import Figures
 from storage.reports.usage import Usage
 
 _LISTED = 5
@@ -31,7 +29,7 @@ _LISTED = 5
 class Tile(NamedTuple):
     label: str
     figure: Figure
-    change: str | None
+    change: str | None = None
 
 
 def overview_page(request: PageRequest) -> Response:
@@ -46,7 +44,6 @@ def overview_page(request: PageRequest) -> Response:
     unit = _unit(request)
     asked = request.query(UsageQuery, group_by=[unit, "model"])
     usage = reader.ask(reports.USAGE, asked)
-    days, before = _period_before(request, asked)
     filters, note = FilterBar(request), note_on_filters(asked)
     costliest, slowest = (
         reader.ask(reports.LOOPS, request.query(LoopsQuery, sort=sort, limit=_LISTED))["items"]
@@ -57,9 +54,9 @@ def overview_page(request: PageRequest) -> Response:
         filters=filters,
         usage=usage,
         **causes_and_findings(request),
-        tiles=_tiles(usage, before, counts_loops=not note),
+        tiles=_tiles(usage, _changes(request), counts_loops=not note),
         note=note,
-        days_before=days,
+        days_before=days_to_period_before(asked),
         unit=unit,
         chart=chart_of(request, groups_of(request, asked, usage["groups"]), COST, filters.stored),
         costliest=[loop for loop in costliest if loop["totals"]["cost"]["usd"]],
@@ -81,38 +78,34 @@ def _unit(request: PageRequest) -> str:
     return "day" if months_apart < 3 else "week" if months_apart < 24 else "month"
 
 
-def _period_before(request: PageRequest, asked: UsageQuery) -> tuple[int, Usage | None]:
-    """Go back by whole days, so that a morning is compared with a morning."""
-    end = min(asked.end, time.time_ns())
-    # An hour's grace, for the day on which the clocks go back.
-    days = max(1, math.ceil((end - asked.start - 61 * MINUTE) / DAY))
-    if not asked.since or asked.start >= end or asked.start < days * DAY:
-        return days, None
-    since, until = (rfc3339(moment - days * DAY) for moment in (asked.start, end))
-    return days, request.reader.ask(reports.USAGE, request.query(UsageQuery, since=since, until=until))
+def _changes(request: PageRequest) -> dict[str, str]:
+    """Return an arrow for each measure that differs from the period before by more than noise."""
+    if not days_to_period_before(request.query(Selection)):
+        return {}
+    comparison = request.reader.ask(reports.COMPARE, request.query(CompareQuery))
+    # Transcripts and telemetry do not see the same requests and waits.
+    measures = [] if "sources" in comparison["warnings"] else comparison["measures"]
+    return {measure["name"]: arrow(measure) for measure in measures if arrow(measure)}
 
 
-def _tiles(now: Usage, before: Usage | None, *, counts_loops: bool) -> list[Tile]:
+def _tiles(usage: Usage, changes: dict[str, str], *, counts_loops: bool) -> list[Tile]:
     """A filter that picks requests leaves no true count of loops. Apart from the cost, no tile shows a dash."""
 
-    def tile(label: str, figure: Callable[[Figures], Figure], *, in_points: bool = False) -> Tile:
-        new, old = figure(now).amount, float(figure(before).amount or 0) if before else None
-        if new is None or not old:
-            return Tile(label, figure(now), None)
-        size = round(100 * (float(new) - old if in_points else float(new) / old - 1))
-        change = f"{'↑' if size > 0 else '↓'} {abs(size):,}{' pt' if in_points else '%'}" if size else "no change"
-        return Tile(label, figure(now), change)
+    def change(measure: str, unit: str = "") -> str | None:
+        return changes[measure] + unit if measure in changes else None
 
     tiles = [
-        tile("Tokens", lambda of: tokens(of["totals"], "input", "output")),
-        tile("Read from cache", lambda of: Figure(of["cache_read_ratio"], percent), in_points=True),
+        Tile("Tokens", tokens(usage["totals"], "input", "output"), change("context_tokens", " a request")),
+        Tile("Read from cache", Figure(usage["cache_read_ratio"], percent), change("cache_read_ratio")),
     ]
     if counts_loops:
-        tiles.append(tile("Loops", lambda of: Figure(of["loops"])))
-        tiles.append(tile("Waiting on permission", lambda of: time_spent(of, "permission_wait")))
+        waited = time_spent(usage, "permission_wait")
+        tiles.append(Tile("Loops", Figure(usage["loops"])))
+        tiles.append(Tile("Waiting on permission", waited, change("wait_ms_per_turn", " a turn")))
     else:
-        tiles.append(tile("Requests", lambda of: Figure(of["totals"]["requests"])))
-    return [tile("Cost", lambda of: cost(of["totals"])), *(each for each in tiles if each.figure.amount is not None)]
+        tiles.append(Tile("Requests", Figure(usage["totals"]["requests"])))
+    spent = Tile("Cost", cost(usage["totals"]), change("usd_per_turn", " a turn"))
+    return [spent, *(each for each in tiles if each.figure.amount is not None)]
 
 
 def _limits(request: PageRequest) -> list[Section]:
@@ -129,11 +122,19 @@ def _limits(request: PageRequest) -> list[Section]:
 
 
 def why_page(request: PageRequest) -> Response:
-    request.accept(*SELECTION)
-    request.default_to_recent()
-    found = causes_and_findings(request)
-    sections = why_sections(found["why"], found["findings"], request.query(Selection), None)
-    return request.render("why.html", filters=FilterBar(request), sections=sections, **found)
+    """The sides of a comparison come from the field `versus`, or from the parameters of the API."""
+    request.accept(*CompareQuery.parameters(), "versus")
+    versus, has_sides = request.value("versus"), not request.given.keys().isdisjoint(("at", "by", "a", "b"))
+    if not (has_sides or (versus and sides_named(versus))):
+        request.default_to_recent()
+    if versus or has_sides:
+        query = query_versus(request.query(Selection), sides_named(versus)) if versus else request.query(CompareQuery)
+        comparison = request.reader.ask(reports.COMPARE, query)
+        found: dict[str, Any] = {"comparison": comparison, "sections": comparison_sections(comparison, query)}
+    else:
+        found = causes_and_findings(request)
+        found["sections"] = why_sections(found["why"], found["findings"], request.query(Selection), None)
+    return request.render("why.html", filters=FilterBar(request, own=("versus",)), **found)
 
 
 def causes_and_findings(request: PageRequest, **fixed: Any) -> dict[str, Any]:

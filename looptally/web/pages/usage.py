@@ -5,11 +5,20 @@ from typing import Any, TypeVar, cast
 
 from starlette.responses import Response
 
+from looptally.display.comparison import upgrade_sections
 from looptally.display.files import to_csv
 from looptally.display.names import grouping
 from looptally.display.sections import Column, Table
 from looptally.display.totals import REQUESTS, TOOL_CALLS, tokens
-from looptally.display.usage import ACTIVITY_COLUMNS, Groups, activity_csv, activity_sections, usage_csv, usage_sections
+from looptally.display.usage import (
+    ACTIVITY_COLUMNS,
+    UPGRADE_GROUPINGS,
+    Groups,
+    activity_csv,
+    activity_sections,
+    usage_csv,
+    usage_sections,
+)
 from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.filters import FilterBar, Menu
@@ -54,9 +63,10 @@ def usage_page(request: PageRequest) -> Response:
     groups = groups_of(request, asked, usage["groups"])
     filters = FilterBar(request, _chart_menu(_USAGE_CHARTS), own=("group_by",))
     values = {"title": "Usage", "counted": "requests", "whole": usage, "left_out": [], "tiles": []}
-    return _render(
-        request, groups, charted, filters, GROUPINGS, sections=usage_sections(usage, asked, groups), **values
-    )
+    sections = usage_sections(usage, asked, groups)
+    if asked.group_by in UPGRADE_GROUPINGS:
+        sections += upgrade_sections(usage, asked, lambda sides: request.reader.ask(reports.COMPARE, sides))
+    return _render(request, groups, charted, filters, GROUPINGS, sections=sections, **values)
 
 
 def activity_page(request: PageRequest) -> Response:

@@ -30,7 +30,7 @@ def test_it_lists_a_read_only_tool_for_each_report_and_outlives_a_missing_store(
 
     tools, before, after = anyio.run(converse)
 
-    left_out = {"changes", "records", "identity", "conflicts", "statusline", "loops/{id}"}
+    left_out = {"changes", "compare", "records", "identity", "conflicts", "statusline", "loops/{id}"}
     assert {tool.name for tool in tools} == set(REPORTS) - left_out | {"loop"}
     assert all(tool.annotations.read_only_hint and tool.description for tool in tools)
     assert before.is_error

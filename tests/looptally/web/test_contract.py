@@ -19,7 +19,7 @@ def document(turns):
 
 
 def test_the_document_has_every_route_with_typed_answers(document):
-    assert set(document["paths"]) == {f"/api/v1/{route}" for route in [*ROUTES, "loops/{id}", "context", "changes"]}
+    assert set(document["paths"]) == {f"/api/v1/{route}" for route in [*ROUTES, "loops/{id}", "context", "changes", "compare"]}
     for path in document["paths"].values():
         for code in ("200", "422"):
             name = path["get"]["responses"][code]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
@@ -41,7 +41,11 @@ def strictly(schema):
 @pytest.mark.parametrize("route", REPORTS)
 def test_an_answer_has_exactly_the_documented_fields(turns, document, route):
     path = "/api/v1/" + route.format(id=turns.items("loops?session=two")[0]["id"])
-    reply = turns.request("GET", path + {"usage": "?group_by=day", "context": "?session=two"}.get(route, ""))
+    reply = turns.request(
+        "GET",
+        path
+        + {"usage": "?group_by=day", "context": "?session=two", "compare": "?by=session&a=one&b=two"}.get(route, ""),
+    )
     assert reply.headers["content-type"] == "application/json"
     declared = document["paths"][f"/api/v1/{route}"]["get"]["responses"]["200"]["content"]["application/json"]
     jsonschema.validate(reply.json(), strictly(declared["schema"] | {"components": document["components"]}))
@@ -84,6 +88,16 @@ def test_a_flag_has_several_spellings(turns, word, meaning):
         ("usage?model=", "model"),
         ("usage?model=a%0A", "model"),
         ("context", "session"),
+        ("compare", "since"),
+        ("compare?at=soon", "at"),
+        ("compare?at=2026-01-01&since=2026-02", "at"),
+        ("compare?by=colour&a=1&b=2", "by"),
+        ("compare?a=1&b=2", "by"),
+        ("compare?by=model&a=1&b=2&at=today", "by"),
+        ("compare?by=model&a=1", "b"),
+        ("compare?by=model&a=1&b=1", "b"),
+        ("compare?by=day&a=soon&b=today", "a"),
+        ("compare?by=model&a=1&b=2&model=1", "b"),
         ("loops?limit=2000&limit=1", "limit"),
         ("usage?since=2h&since=1h", "since"),
         ("usage?limit=5", "limit"),

@@ -83,7 +83,7 @@ def test_unknown_is_a_dash_and_a_doubtful_figure_is_marked(db, pipeline):
         otlp.chat(5, **nothing_known),
     )
 
-    table = looptally("usage", "--group-by", "model").out.partition("What is typical")[0]
+    table = looptally("usage", "--group-by", "model").out.partition("What differs")[0]
 
     assert "$0.0000042" in row(table, "claude-opus-5 ")
     # 300 in at $3, 600 read at $0.30, 100 written at $3.75 and 200 out at $15, each a million.

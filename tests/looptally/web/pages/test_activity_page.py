@@ -5,7 +5,6 @@ import pytest
 from playwright.sync_api import expect
 
 from looptally.display.figures import DASH
-from tests.support.four_turns import TURNS, send_turn
 from tests.support.server import Server
 from tests.support.small_team import KEY, send_work
 
@@ -39,14 +38,3 @@ def test_the_link_from_a_page_with_a_filter_that_counters_lack(team, open_page):
     page.get_by_role("link", name="Activity").click()
     expect(page.locator("#figures")).to_contain_text("$5.00")
     expect(page.locator("main")).to_contain_text("The filter by model is left out")
-
-
-def test_usage_compares_client_versions_by_their_usual_turn(start_server, open_page):
-    server = start_server()
-    for number, name in enumerate(("sunday", "monday"), 1):
-        send_turn(server, number, *TURNS[name])
-    page = open_page(server, "/usage?since=all&group_by=client_version")
-    newer = page.locator("#typical tr", has_text="2.1.358").locator("td")
-    expect(newer).to_have_text(["1", "$0.200", "9.0 s", "0.0%"])
-    page.goto("/usage?since=all&group_by=day")
-    expect(page.locator("#typical")).to_have_count(0)

@@ -111,10 +111,9 @@ def test_times_and_days_are_the_viewers(site, open_page):
     expect(page.locator("td.lead").last).to_contain_text(re.compile(r"Turn at 13:26\s+Thu 28 May"))
 
 
-def test_tiles_compare_with_the_period_before(site, open_page):
+def test_a_day_is_drawn_by_the_hour_and_one_turn_makes_no_arrow(site, open_page):
     page = open_page(site, "/?since=2026-05-29&until=2026-05-30")
-    expect(page.locator(".tile", has_text="Cost")).to_contain_text("↓ 60% vs the day before")
-    expect(page.locator(".tile", has_text="Tokens")).to_contain_text("no change")
+    expect(page.locator(".tiles")).not_to_contain_text("before")
     assert page.locator("#cost .columns a").count() == 24
     page.locator("#cost .columns a[href]").click()
     expect(page.locator("td.cost")).to_have_text(["$0.500"])
