@@ -41,7 +41,14 @@ _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
 AnyReport = reports.Report[Any, Any]
 
 # These reports are for programs, and for checking the receiver itself.
-_NOT_FOR_MODELS = (reports.CHANGES, reports.COMPARE, reports.RECORDS, reports.IDENTITY, reports.CONFLICTS, reports.STATUSLINE)
+_NOT_FOR_MODELS = (
+    reports.CHANGES,
+    reports.COMPARE,
+    reports.RECORDS,
+    reports.IDENTITY,
+    reports.CONFLICTS,
+    reports.STATUSLINE,
+)
 TOOLS: Final[dict[str, AnyReport]] = {
     report.name: report for report in reports.REPORTS.values() if report not in _NOT_FOR_MODELS
 }

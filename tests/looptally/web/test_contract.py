@@ -19,7 +19,8 @@ def document(turns):
 
 
 def test_the_document_has_every_route_with_typed_answers(document):
-    assert set(document["paths"]) == {f"/api/v1/{route}" for route in [*ROUTES, "loops/{id}", "context", "changes", "compare"]}
+    routes = [*ROUTES, "loops/{id}", "context", "changes", "compare"]
+    assert set(document["paths"]) == {f"/api/v1/{route}" for route in routes}
     for path in document["paths"].values():
         for code in ("200", "422"):
             name = path["get"]["responses"][code]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
