@@ -17,8 +17,6 @@ from looptally.config import store_location
 from looptally.display.text import complain, counted, one_line
 from looptally.readers.auto_import import catch_up
 from looptally.readers.reader import LocalReader, Reader
-from looptally.readers.warnings import use_prices
-from looptally.reports.status import explain_unpriced
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from storage.prices.lists import PriceList
@@ -114,11 +112,15 @@ def _origin(name: str) -> click.ParameterSource:
 
 
 def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
+    from looptally.readers.warnings import use_prices
+
     for warning in use_prices(store, prices, keep):
         complain(one_line(warning))
 
 
 def tell_unpriced(store: StoreReader, realms: Sequence[str]) -> None:
+    from looptally.reports.status import explain_unpriced
+
     for model in map(explain_unpriced, store.unpriced_models(realms)):
         name = one_line(model["model"] or "an unknown model")
         if unpriced := model["requests"] - model["estimated"]:

@@ -48,7 +48,7 @@ class Figure(NamedTuple):
         if self.amount is None:
             return DASH
         format = self.short_format if short and self.short_format else self.format
-        return ("" if self.signs == usual else self.signs or EXACT) + format(self.amount)
+        return ("" if (signs := self.signs) == usual else signs or EXACT) + format(self.amount)
 
     def __str__(self) -> str:
         return self.written()

@@ -1,15 +1,19 @@
 """The words for the store's own names: outcomes, gaps, dropped values, and the steps of a loop."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from looptally.display.names import name_of
 from looptally.display.text import counted
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.filter.checks import OTHER
 from mapping.model.record import Drop
-from storage.reports.loop_detail import CallDetail, Subagent, ToolCallDetail
-from storage.reports.loops import Loop
+
+if TYPE_CHECKING:
+    from storage.reports.loop_detail import CallDetail, Subagent, ToolCallDetail
+    from storage.reports.loops import Loop
 
 OUTCOMES: Final = {
     "success": "succeeded",

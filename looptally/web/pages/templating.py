@@ -46,6 +46,7 @@ def _environment() -> Environment:
         troubles,
         html_cell,
         html_columns,
+        html_row,
     )
     environment.globals |= {each.__name__: each for each in functions}
     environment.globals |= {"DASH": figures.DASH, "causes": causes, "totals": totals, "wording": wording}
@@ -74,8 +75,12 @@ def html_columns(table: sections.Table, follow: Follow) -> tuple[list[HtmlColumn
     return keys, others
 
 
+def html_row(columns: list[HtmlColumn], row: int) -> Markup:
+    """This and `html_cell` are no macros, since Jinja's work for each cell would double the time of a long table."""
+    return Markup("".join([f'<td class="{column.classes}">{column.cells[row]}</td>' for column in columns]))
+
+
 def html_cell(cell: sections.Cell, follow: Follow, usual: str = "") -> Markup:
-    """This is no macro, since calling one for each cell would double the time of a page with a long table."""
     if isinstance(cell, sections.Bar):
         drawings: Any = _environment().get_template("parts/drawings.html").module
         return Markup(drawings.bar(cell.shares))
