@@ -1,12 +1,13 @@
-"""Decodes and commits exports, as many in one transaction as are waiting.
+"""Decodes and commits exports, several in one transaction when senders overlap.
 
 Large exports have a thread of their own, so that no small export waits while a large one is decoded and folded.
 """
 
+import math
 import queue
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
@@ -18,7 +19,12 @@ from storage.delivery import Delivery
 from storage.errors import StoreError, WorkerAwayError
 
 _RECORDS_A_GROUP = 2000
+# The longest that a group waits in all, and for its next export.
+_GATHER_SECONDS, _GAP_SECONDS = 0.08, 0.03
 _REFUSAL_FLUSH_SECONDS = 2.0
+# One client sends its three signals at once, so only more overlapping exports than that show several senders.
+_OVERLAPS_OF_A_CROWD = 4
+_CROWD_SECONDS = 1.0
 # The client gives an export up after about this long.
 _CLIENT_TIMEOUT = 10 * SECOND
 
@@ -36,6 +42,38 @@ class _Prepared(NamedTuple):
 _Lane = queue.SimpleQueue[_Job | None]  # None ends the lane's thread
 
 
+class Gathering:
+    """Decides how long a group waits for more exports, since a commit costs several times what a small export adds.
+
+    A few senders that each wait for their reply can bring no more than one export each. So once a second, a group
+    waits as long as exports keep coming, and the groups after that trial wait only until they are as large.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._overlaps = deque([-math.inf], maxlen=_OVERLAPS_OF_A_CROWD)
+        self._opened = self._trial_opened = -math.inf
+        self._trial_size = 0
+
+    def note_overlap(self) -> None:
+        self._overlaps.append(self._clock())
+
+    def seconds_to_wait(self, group_size: int) -> float:
+        """Call this whenever an export has joined the group."""
+        now = self._clock()
+        if group_size == 1:
+            self._opened = now
+        if now - self._overlaps[0] > _CROWD_SECONDS:
+            return 0
+        if self._opened - self._trial_opened > _CROWD_SECONDS:
+            self._trial_opened = self._opened
+        if self._opened == self._trial_opened:
+            self._trial_size = group_size
+        elif group_size >= self._trial_size:
+            return 0
+        return max(0, min(_GAP_SECONDS, self._opened + _GATHER_SECONDS - now))
+
+
 class CommitQueue:
     """Callers bound the queue, since they know the size of what they hold: see `receiver.otlp.admission`."""
 
@@ -50,6 +88,7 @@ class CommitQueue:
         self._clock = clock
         self._refused_since: dict[str, int] = {}  # by realm, while the store takes none of its exports
         self._small, self._large = _Lane(), _Lane()
+        self._gathering = Gathering()
         self._unanswered: set[Future[Batch]] = set()
         self._refusals: Counter[tuple[str, str]] = Counter()
         self._refusals_lock = threading.Lock()
@@ -73,6 +112,8 @@ class CommitQueue:
     def submit(self, prepare: Callable[[], Delivery], *, is_large: bool = False) -> Future[Batch]:
         """The future holds the batch once it is durable, or a StoreError, or a fault that is this export's own."""
         future: Future[Batch] = Future()
+        if self._unanswered:
+            self._gathering.note_overlap()
         self._unanswered.add(future)
         future.add_done_callback(self._unanswered.discard)
         (self._large if is_large else self._small).put(_Job(prepare, future))
@@ -101,16 +142,17 @@ class CommitQueue:
         running = True
         while running:
             group: list[_Prepared] = []
-            records = 0
+            records, wait = 0, _REFUSAL_FLUSH_SECONDS
             while running and records < _RECORDS_A_GROUP:
                 try:
-                    job = lane.get(block=not group, timeout=_REFUSAL_FLUSH_SECONDS)
+                    job = lane.get(timeout=wait)
                 except queue.Empty:
                     break
                 running = job is not None
                 if job and (delivery := _prepare(job)):
                     group.append(_Prepared(delivery, job.future))
                     records += 1 + len(delivery.batch.records) + len(delivery.batch.points)
+                    wait = self._gathering.seconds_to_wait(len(group)) if lane is self._small else 0
                 del job  # frees the request's body before the commit
             if group or (lane is self._small and (self._refusals or self.failure)):
                 self._commit(group)

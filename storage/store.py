@@ -5,6 +5,7 @@
 """
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
@@ -33,7 +34,7 @@ from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms, sessions_by_realm
 from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing, start_rebuild
 from storage.updating.repair import repair
-from storage.updating.updater import BULK_RECORDS_A_STEP, RECORDS_A_STEP, LedgerUpdater
+from storage.updating.updater import BULK_RECORDS_A_STEP, EVERYTHING, RECORDS_A_STEP, LedgerUpdater, Wanted
 
 __all__ = [
     "BULK_RECORDS_A_STEP",
@@ -47,10 +48,14 @@ __all__ = [
     "StoreReader",
     "StoreUpkeep",
     "StoreWriter",
+    "Wanted",
     "store_exists",
 ]
 
 T = TypeVar("T")
+# Generous, since the records of running turns were left for whoever asks.
+_FOLD_SECONDS_A_RECORD = 0.0005
+_LONGEST_FOLD_SECONDS = 20
 
 
 class BaseStore:
@@ -102,13 +107,16 @@ class BaseStore:
         seconds: float | None = None,
         records_a_step: int = RECORDS_A_STEP,
         on_progress: Callable[[int], object] = lambda left: None,
+        wanted: Wanted = EVERYTHING,
     ) -> int:
         """Count what was acknowledged before this call. Return how many such records are left when the time is up."""
-        return self._retry_after_repair(lambda: self._updater.catch_up(realms, seconds, records_a_step, on_progress))
+        return self._retry_after_repair(
+            partial(self._updater.catch_up, realms, seconds, records_a_step, on_progress, wanted)
+        )
 
-    def backlog(self, realms: Sequence[str] | None = None) -> int:
+    def backlog(self, realms: Sequence[str] | None = None, wanted: Wanted = EVERYTHING) -> int:
         """Return how many records wait to be counted, for the first time or again."""
-        return sum(backlog.records for backlog in self._updater.backlog(realms).values())
+        return sum(backlog.records for backlog in self._updater.backlog(realms, wanted).values())
 
     def longest_queue(self) -> int:
         """Return how many new records wait in the realm that has most."""
@@ -121,6 +129,11 @@ class BaseStore:
     def largest_unit(self) -> int:
         """How many records the largest unit of the last step had, which is the cost of folding that unit again."""
         return self._updater.largest_unit
+
+    @property
+    def is_rested(self) -> bool:
+        """Whether this process has folded so little of late that it can afford to fold batches before they are due."""
+        return time.time_ns() >= self._updater.rests_until
 
     def repair(self) -> bool:
         """Read the whole store, and set aside what is damaged. Return whether anything was damaged."""
@@ -178,12 +191,18 @@ class StoreReader(BaseStore):
             realms,
         )
 
-    def pending_after(self, seconds: float, realms: Sequence[str]) -> int:
-        """Catch up for at most `seconds`. A store that cannot be written is no error: the answer is only behind."""
+    def needed_by(self, report: Report[Q, A], query: Q, realms: Sequence[str]) -> Wanted:
+        return Wanted(self._read(lambda tx: report.scopes(tx, realms, query), realms))
+
+    def pending_after(self, seconds: float, realms: Sequence[str], wanted: Wanted = EVERYTHING) -> int:
+        """Catch up for `seconds`, and longer for many new records. If the store cannot be written, it stays behind."""
         try:
-            return self.catch_up(realms, seconds)
+            behind = self._retry_after_repair(partial(self._updater.backlog, realms, wanted)).values()
+            new_records = sum(backlog.records - backlog.rebuilding for backlog in behind)
+            seconds += min(new_records * _FOLD_SECONDS_A_RECORD, _LONGEST_FOLD_SECONDS)
+            return self.catch_up(realms, seconds, wanted=wanted) if behind else 0
         except StoreError:
-            return self.backlog(realms)
+            return self.backlog(realms, wanted)
 
     def revisions(self, realms: Sequence[str] | None = None) -> dict[str, int]:
         """Return, for each realm, a number that grows whenever its ledger changes."""

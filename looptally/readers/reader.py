@@ -1,18 +1,21 @@
 """The one way to ask for a report, of a store or of a server."""
 
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from mapping.model.durations import SECOND
 from storage.reports.loop_detail import LOOP, LoopDetail
 from storage.reports.loops import LOOPS, Loop, Loops
 from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery
 from storage.reports.report import A, ForwardStatus, Q, Report
-from storage.store import StoreReader
+from storage.store import StoreReader, Wanted
 
 # How long an answer waits for the ledger to count what has arrived.
 CATCH_UP_SECONDS = 2.0
+_OVERDUE = 5 * SECOND
 
 
 class Reader(Protocol):
@@ -57,24 +60,36 @@ class LocalReader:
         forwarding: Callable[[], ForwardStatus] | None = None,
         *,
         waits_once: bool = False,
+        is_refresh: bool = False,
     ) -> None:
-        """`readable` is None for every realm. A page asks several questions, and so `waits_once` for the ledger."""
+        """`readable` is None for every realm. A page asks several questions, and so `waits_once` for the ledger.
+
+        When a page refreshes itself, only a single loop is brought up to date, and only what is overdue is pending.
+        """
         self._store, self._readable, self._forwarding, self._waits_once = store, readable, forwarding, waits_once
-        self._pending: dict[tuple[str, ...], int] = {}
+        self._is_refresh = is_refresh
+        self._pending: dict[tuple[tuple[str, ...], Wanted], int] = {}
         self.location = store.location
 
     def ask(self, report: Report[Q, A], query: Q) -> A:
         realms = tuple(realm for realm in self.realms() if not query.realm or realm in query.realm)
-        if not self._waits_once or realms not in self._pending:
-            self._pending[realms] = self._store.pending_after(CATCH_UP_SECONDS, realms)
-        sees_all = self._readable is None
-        return self._store.ask(
-            report, query, realms, self._pending[realms], sees_all=sees_all, forwarding=self._forwarding
-        )
+        pending, sees_all = self._catch_up(report, query, realms), self._readable is None
+        return self._store.ask(report, query, realms, pending, sees_all=sees_all, forwarding=self._forwarding)
 
-    def revision(self) -> int:
-        """Return a number that changes whenever the ledger does. The call is cheap, and does not wait."""
-        return sum(self._store.revisions(self.realms()).values())
+    def _catch_up(self, report: Report[Q, A], query: Q, realms: tuple[str, ...]) -> int:
+        if not report.forces_fold:
+            return self._store.backlog(realms)
+        if self._is_refresh and not isinstance(query, LoopLookup):
+            return self._store.backlog(realms, Wanted(due_by=time.time_ns() - _OVERDUE))
+        wanted = self._store.needed_by(report, query, realms)
+        if not self._waits_once or (realms, wanted) not in self._pending:
+            self._pending[realms, wanted] = self._store.pending_after(CATCH_UP_SECONDS, realms, wanted)
+        return self._pending[realms, wanted]
+
+    def revision(self) -> str:
+        """Return a text that changes whenever records arrive or are folded. The call is cheap, and does not wait."""
+        realms = self.realms()
+        return f"{sum(self._store.revisions(realms).values())}+{self._store.backlog(realms)}"
 
     def realms(self) -> list[str]:
         return [realm for realm in self._store.realms() if self._readable is None or realm in self._readable]

@@ -2,22 +2,17 @@
 
 import logging
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import DAY, SECOND
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
-from storage.store import BULK_RECORDS_A_STEP, RECORDS_A_STEP, BaseStore, StoreUpkeep
+from storage.store import BULK_RECORDS_A_STEP, RECORDS_A_STEP, BaseStore, StoreUpkeep, Wanted
 
 _PAUSE_SECONDS = 1.0
-# How often to look for what other processes wrote.
-_IDLE_SECONDS = 5.0
-_MAX_PAUSE_SECONDS = 120.0
-# A running turn is folded again whole. The pause is some forty times that work, so folding takes little of a core.
-_PAUSE_A_RECORD = 0.002
 _PROGRESS_SECONDS = 30.0
 _BULK_COMMIT = 256
 _BACKLOG_WORTH_A_STEP = BULK_RECORDS_A_STEP // 2
@@ -27,16 +22,15 @@ log = logging.getLogger("looptally")
 
 
 class BackgroundUpdater(BackgroundThread):
-    """Folds in the background, so that readers rarely have to wait.
+    """Folds the batches that are due. The others are folded too while that is cheap, or once too many records wait.
 
     Several receivers can store faster than one of them folds. So commits pause while a realm has more than
-    `max_backlog` records to fold, some ten seconds of work. `hold_seconds` keeps a pause within a client's timeout.
+    `max_backlog` records to fold. `hold_seconds` keeps a pause within a client's timeout.
     """
 
-    def __init__(self, store: BaseStore, max_backlog: int = 20_000, hold_seconds: float = 4.0) -> None:
+    def __init__(self, store: BaseStore, max_backlog: int = 80_000, hold_seconds: float = 4.0) -> None:
         self._store, self._max_backlog, self._hold_seconds = store, max_backlog, hold_seconds
         self._written_since_fold = self._written_since_check = 0
-        self._wake = threading.Event()
         self._rounds = 0  # a change tells the thread that `notice` has folded meanwhile
         self.failures = FailureLog("%s; totals are behind until it works again")
         super().__init__("ledger")
@@ -49,17 +43,9 @@ class BackgroundUpdater(BackgroundThread):
         self._written_since_fold += records
         if records >= _BULK_COMMIT and self._written_since_fold >= max(_BACKLOG_WORTH_A_STEP, self._store.largest_unit):
             self._fold(BULK_RECORDS_A_STEP)
-        if records:
-            self._wake.set()
         self._written_since_check += records
         if self._written_since_check >= self._max_backlog // 10:
             self._hold_senders_while_behind()
-
-    def close(self) -> None:
-        """What is left unfolded waits in the store for the next reader."""
-        self._closing.set()
-        self._wake.set()
-        super().close()
 
     def _hold_senders_while_behind(self) -> None:
         """The next commit waits for this. A ledger that cannot be folded at all is no reason to lose exports."""
@@ -72,18 +58,17 @@ class BackgroundUpdater(BackgroundThread):
 
     def _run(self) -> None:
         self._rebuild()
-        rounds = self._rounds
-        while not self._closing.is_set():
+        pause, rounds = 0.0, self._rounds
+        while not self._closing.wait(pause):
+            is_behind = rounds == self._rounds and self._fold(RECORDS_A_STEP, self._due_by())
             # What arrives meanwhile waits for the next round, so that it is folded in larger steps.
-            if rounds == self._rounds and self._fold(RECORDS_A_STEP):
-                self._closing.wait(0.05)
-                rounds = self._rounds
-                continue
-            self._wake.wait(_IDLE_SECONDS)
-            self._wake.clear()
-            rounds = self._rounds
-            # A huge unit is refolded less often. A reader does not wait for this pause: it folds for itself.
-            self._closing.wait(min(_MAX_PAUSE_SECONDS, _PAUSE_SECONDS + self._store.largest_unit * _PAUSE_A_RECORD))
+            pause, rounds = 0.05 if is_behind else _PAUSE_SECONDS, self._rounds
+
+    def _due_by(self) -> int:
+        with suppress(Exception):  # the fold meets the same failure, and reports it
+            if self._store.is_rested or self._store.longest_queue() > self._max_backlog // 2:
+                return MAX_TIME
+        return time.time_ns()
 
     def _rebuild(self) -> None:
         """Finish a rebuild that an upgrade or an interruption left, and log its progress."""
@@ -98,12 +83,12 @@ class BackgroundUpdater(BackgroundThread):
             if logged_at > 0 and not left:
                 log.info("the ledger is rebuilt")
 
-    def _fold(self, records_a_step: int) -> bool:
+    def _fold(self, records_a_step: int, due_by: int = MAX_TIME) -> bool:
         """Return whether records are left to fold."""
         self._written_since_fold = 0
         self._rounds += 1
         try:
-            left = self._store.catch_up(seconds=1.0, records_a_step=records_a_step)
+            left = self._store.catch_up(seconds=1.0, records_a_step=records_a_step, wanted=Wanted(due_by=due_by))
         except Exception as error:
             self.failures.failed(error)
             return False

@@ -38,4 +38,7 @@ def state_of(request: Request) -> AppState:
 def reader_for(request: Request, *, waits_once: bool = False) -> LocalReader:
     """`AccessMiddleware` has put the readable realms on the request. An open route has none, and fails here."""
     state = state_of(request)
-    return LocalReader(state.store, request.state.readable, state.forwarding, waits_once=waits_once)
+    is_refresh = waits_once and "x-revision" in request.headers
+    return LocalReader(
+        state.store, request.state.readable, state.forwarding, waits_once=waits_once, is_refresh=is_refresh
+    )

@@ -6,20 +6,28 @@ ledger is updated later. No writer judges conflicts, so any number of writers ca
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from mapping.claude_code import plan_limits
-from mapping.model.record import Drop, Point
+from mapping.model.durations import MINUTE, SECOND
+from mapping.model.record import INTERACTION, TURN_ENDED, Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, StoredRecord, stored_record
+from storage.ledger.links import text_link
 from storage.records.ingest_counts import OUTAGE, add_ingest_counts
 from storage.records.packing import MERGING_SERIES, SeriesRow, pack
 from storage.records.reading import FreshRecords, pack_addresses
 from storage.records.realms import add_realms
 from storage.records.tombstones import ErasureFilter
 
+# A turn is folded whole each time, so the records of a running turn may wait this long for its end.
+LONGEST_DELAY = MINUTE
+# The client sends spans and log events apart, each every five seconds, so a turn's last events may follow its end.
+_DELAY_AFTER_END = 6 * SECOND
+NO_SESSION = 0
 _RECORDS_A_BATCH = 1024
 _UNITS_A_BATCH = 32
 _MAX_CACHED_SHAPES = 100_000
@@ -29,6 +37,12 @@ ADDING_COPIES = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = record
 KEEPING_LARGER_VALUE = (
     "ON CONFLICT (realm, series, time, start) DO UPDATE SET value = excluded.value WHERE excluded.value > points.value"
 )
+
+
+class DirtyBatch(NamedTuple):
+    addresses: Sequence[Address]
+    scope: int = NO_SESSION  # the hash of the records' session
+    due: int = 0  # when to fold the records even if nobody asks
 
 
 class DeliveryWriter:
@@ -169,13 +183,23 @@ class PackedDeliveries:
         tx.insert("records", RECORD_COLUMNS, [live[address] for address in sorted(live)], ADDING_COPIES)
         # A transcript is read again and again, so its copies mean nothing.
         added = tx.insert("records", RECORD_COLUMNS, [repeatable[address] for address in sorted(repeatable)], IGNORE)
-        add_dirty_batches(tx, realm, [*live, *(repeatable if added else ())])
+        add_dirty_batches(tx, realm, self._dirty_batches([*live, *(repeatable if added else ())]))
         return added
 
+    def _dirty_batches(self, addresses: Iterable[Address]) -> Iterator[DirtyBatch]:
+        by_session: defaultdict[str | None, list[Address]] = defaultdict(list)
+        for address in addresses:
+            by_session[self.records[address].fields.session].append(address)
+        for session, own in by_session.items():
+            has_end = any(self.records[address].record.type in (INTERACTION, TURN_ENDED) for address in own)
+            due = time.time_ns() + (_DELAY_AFTER_END if has_end else LONGEST_DELAY)
+            yield DirtyBatch(own, text_link(session) if session else NO_SESSION, due)
 
-def add_dirty_batches(tx: Transaction, realm: str, addresses: Sequence[Address], *, again: bool = False) -> None:
+
+def add_dirty_batches(tx: Transaction, realm: str, batches: Iterable[DirtyBatch], *, again: bool = False) -> None:
     """Ask for these records to be counted. With `again`, each record stands for a unit that was counted before."""
-    most = _UNITS_A_BATCH if again else _RECORDS_A_BATCH
-    parts = [addresses[at : at + most] for at in range(0, len(addresses), most)]
-    rows = [(realm, len(part), pack_addresses(part), int(again)) for part in parts]
-    tx.insert("marks", ("realm", "size", "refs", "again"), rows)
+    most, rows = _UNITS_A_BATCH if again else _RECORDS_A_BATCH, []
+    for addresses, scope, due in batches:
+        parts = [addresses[at : at + most] for at in range(0, len(addresses), most)]
+        rows += [(realm, len(part), pack_addresses(part), int(again), scope, due) for part in parts]
+    tx.insert("marks", ("realm", "size", "refs", "again", "scope", "due"), rows)

@@ -1,7 +1,7 @@
 """One loop in full. The loop is folded again from its records, so that its parts take no room in the store."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from typing_extensions import TypedDict
@@ -10,7 +10,7 @@ from mapping.canonical import rfc3339, to_json
 from mapping.claude_code.vocabulary import AGENT_TOOLS
 from mapping.model import record
 from storage.delivery import DEFAULT_REALM
-from storage.engines.protocol import EACH_REALM, Transaction
+from storage.engines.protocol import EACH_REALM, Transaction, select_by_keys
 from storage.ledger import intervals, measures
 from storage.ledger import loops as ledger_loops
 from storage.ledger.calls import Call
@@ -335,8 +335,11 @@ def _number(id: str) -> int:
     return int.from_bytes(bytes.fromhex(id), signed=True)
 
 
-def _find(tx: Transaction, realms: Sequence[str], id: str) -> _FoundLoop:
-    """An id is made from one of the loop's links, so an old id still resolves after a merge."""
+def _linked_units(tx: Transaction, realms: Sequence[str], id: str) -> Iterator[tuple[str, int, list[int]]]:
+    """Yield each realm and link that the id may stand for, with the units that have the link.
+
+    An id is made from one of the loop's links, so an old id still resolves after a merge.
+    """
     # The default realm may have been moved into another since the id was shown.
     shown_in = [*((realm, realm) for realm in realms), *((realm, DEFAULT_REALM) for realm in realms)]
     sought = [(realm, loop_id(former, _number(id))) for realm, former in dict.fromkeys(shown_in) if _ID.fullmatch(id)]
@@ -344,7 +347,19 @@ def _find(tx: Transaction, realms: Sequence[str], id: str) -> _FoundLoop:
     select = f"SELECT link, unit FROM links WHERE realm = ? AND link IN {chosen}"
     linked = tx.rows_of_each(realms, select, [EACH_REALM, *parameters])
     for realm, link in sought:
-        units = [unit for *key, unit in linked if key == [realm, link]]
+        yield realm, link, [unit for *key, unit in linked if key == [realm, link]]
+
+
+def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: LoopLookup) -> tuple[int, ...] | None:
+    """A loop that the ledger does not know yet may be in any session."""
+    scopes = []
+    for realm, _, units in _linked_units(tx, realms, query.id):
+        scopes += select_by_keys(tx, "loops", realm, ("unit",), list(zip(units)), "scope")
+    return tuple(scope for (scope,) in scopes) or None
+
+
+def _find(tx: Transaction, realms: Sequence[str], id: str) -> _FoundLoop:
+    for realm, link, units in _linked_units(tx, realms, id):
         pricing = Pricing(tx, realm, stored_only=True)
         ledgers = {unit.id: fold(unit.members, pricing) for unit in load_units(tx, realm, units)}
         candidates = [
@@ -365,4 +380,5 @@ LOOP = Report(
     "loops/{id}",
     loop_detail,
     "One turn with its calls, tool calls, subagents and records. An id keeps resolving after loops merge.",
+    scopes=_scopes_of_loop,
 )

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 from typing_extensions import TypedDict
 
 from storage.engines.protocol import Transaction
+from storage.ledger.links import text_link
 from storage.reports.parameters import Query
 
 
@@ -56,6 +57,11 @@ Q = TypeVar("Q", bound=Query)
 A = TypeVar("A")
 
 
+def _named_sessions(tx: Transaction, realms: Sequence[str], query: Query) -> tuple[int, ...] | None:
+    named = getattr(query, "session", [])
+    return tuple(map(text_link, [named] if isinstance(named, str) else named or [])) or None
+
+
 @dataclass(frozen=True)
 class Report(Generic[Q, A]):
     """One question that a store or a server answers. The annotations of `run` give the types of query and answer."""
@@ -63,6 +69,10 @@ class Report(Generic[Q, A]):
     route: str  # below /api/v1/
     run: Callable[[ReadContext, Q], A]
     help: str
+    # False for a report that programs ask for again and again. It takes the ledger as it is.
+    forces_fold: bool = True
+    # The hashes of the sessions whose new records can change the answer, or None for all sessions.
+    scopes: Callable[[Transaction, Sequence[str], Q], tuple[int, ...] | None] = _named_sessions
 
     @property
     def query(self) -> type[Q]:

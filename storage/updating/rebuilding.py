@@ -10,7 +10,7 @@ from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.evidence import Address
 from storage.records import reading as records
-from storage.records.writing import add_dirty_batches
+from storage.records.writing import DirtyBatch, add_dirty_batches
 from storage.updating.changes import LedgerChange
 from storage.updating.rollups import DAY_WIDTH, rollups_are_sound
 from storage.updating.units import UnitLoader
@@ -90,4 +90,5 @@ def mark_for_repricing(tx: Transaction, realm: str, has_new_price: Callable[[str
             f" (SELECT unit FROM facts WHERE {wanted} AND start >= ? AND start <= ?)",
             [realm, realm, *ids, first, min(last + DAY, MAX_TIME)],
         )
-        add_dirty_batches(tx, realm, records.unpack_addresses(b"".join(member for (member,) in rows)), again=True)
+        addresses = records.unpack_addresses(b"".join(member for (member,) in rows))
+        add_dirty_batches(tx, realm, [DirtyBatch(addresses)], again=True)

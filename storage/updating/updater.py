@@ -1,8 +1,9 @@
 """Keeps the ledger current with the records, in fold steps.
 
-Each write leaves a dirty batch in the table `marks`: a list of records that are stored but not yet counted. A step
-takes some batches, folds the units that they touch again, and replaces those units' rows. The step commits only if the
-realm's epoch is unchanged, so of two processes that fold at once, one wins. Erasures and rebuilds use the same step.
+Each write leaves dirty batches in the table `marks`: a session's records that are stored but not yet counted. A step
+takes the batches of some sessions, folds the units that they touch again, and replaces those units' rows. The step
+commits only if the realm's epoch is unchanged, so of two processes that fold at once, one wins. Erasures and rebuilds
+use the same step.
 """
 
 import threading
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import MILLISECOND
 from storage.engines.protocol import EACH_REALM, Database, Transaction, delete_by_keys, select_by_keys
 from storage.engines.schema import LEDGER_VERSION
 from storage.errors import newer_store
@@ -18,6 +20,7 @@ from storage.ledger.evidence import StoredRecord
 from storage.prices.pricing import Pricing, is_among
 from storage.records import reading as records
 from storage.records.realms import reachable_realms
+from storage.records.writing import LONGEST_DELAY, NO_SESSION
 from storage.updating.changes import LedgerChange
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
 from storage.updating.rollups import DAY_WIDTH
@@ -29,6 +32,8 @@ RECORDS_A_STEP = 500
 BULK_RECORDS_A_STEP = 6000
 _BATCHES_A_STEP = 1000
 _RETRY_SECONDS = 0.02
+# About a hundred times the work of folding a record.
+_REST_A_RECORD = 10 * MILLISECOND
 
 
 class FoldTask(Protocol):
@@ -47,18 +52,42 @@ class Backlog(NamedTuple):
     rebuilding: int  # how many of the records are left of a rebuild
 
 
-class _OldestBatches:
-    def __init__(self, realm: str, room: int, fresh: records.FreshRecords) -> None:
-        self._realm, self._room, self._fresh = realm, room, fresh
+class Wanted(NamedTuple):
+    """Which dirty batches to fold. A batch with no session may belong to any, and so is always among `scopes`."""
+
+    scopes: tuple[int, ...] | None = None  # the hashes of some sessions, or None for all
+    due_by: int = MAX_TIME
+
+    def condition(self, tx: Transaction) -> tuple[str, list[object]]:
+        if self.scopes is None:
+            return "due <= ?", [self.due_by]
+        scopes, parameters = tx.integers(("scope",), [(scope,) for scope in (NO_SESSION, *self.scopes)])
+        return f"due <= ? AND scope IN {scopes}", [self.due_by, *parameters]
+
+
+EVERYTHING = Wanted()
+
+
+class _OldestSessions:
+    """A session's batches are taken together, since each step would fold its running turn once more."""
+
+    def __init__(self, realm: str, room: int, fresh: records.FreshRecords, wanted: Wanted) -> None:
+        self._realm, self._room, self._fresh, self._wanted = realm, room, fresh, wanted
         self._taken: list[tuple[int]] = []
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
-        oldest = "SELECT id, size FROM marks WHERE realm = ? ORDER BY id LIMIT ?"
-        for batch, size in tx.rows(oldest, [self._realm, _BATCHES_A_STEP]):
-            if self._taken and size > self._room:
+        is_wanted, parameters = self._wanted.condition(tx)
+        oldest = (
+            "SELECT id, size, id = oldest FROM (SELECT id, size, scope, MIN(id) OVER own AS oldest,"
+            " MIN(due) OVER own AS due FROM marks WHERE realm = ? WINDOW own AS (PARTITION BY scope)) m"
+            f" WHERE {is_wanted} ORDER BY oldest, id LIMIT ?"
+        )
+        total = 0
+        for batch, size, opens_session in tx.rows(oldest, [self._realm, *parameters, _BATCHES_A_STEP]):
+            total += size
+            if self._taken and total > (self._room if opens_session else 2 * self._room):
                 break
             self._taken.append((batch,))
-            self._room -= size
         if self._taken:
             batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "refs")
             addresses = records.unpack_addresses(b"".join(refs for (refs,) in batches))
@@ -75,6 +104,7 @@ class LedgerUpdater:
         self._lock = threading.Lock()
         self._ahead: dict[str, tuple[Pricing, FoldedAhead]] = {}  # for each realm's next step
         self.largest_unit = 0  # in the last step
+        self.rests_until = 0  # folding early before this time would take more than a trifle of a core
 
     def fold_ahead(self, realm: str, coming: Iterable[StoredRecord]) -> None:
         """Only one process at a time can take a step. So those of one import do what they can beforehand."""
@@ -83,12 +113,16 @@ class LedgerUpdater:
             pricing.read_all()
             self._ahead[realm] = pricing, UnitLoader(tx, realm, pricing).fold_by_themselves(coming)
 
-    def backlog(self, realms: Sequence[str] | None = None, up_to: int = MAX_TIME) -> dict[str, Backlog]:
+    def backlog(
+        self, realms: Sequence[str] | None = None, wanted: Wanted = EVERYTHING, up_to: int = MAX_TIME
+    ) -> dict[str, Backlog]:
         """Return the realms that are behind, the longest waiting first."""
         realms = reachable_realms(self._database) if realms is None else realms
-        marks = "SELECT SUM(size), MAX(id) FROM marks WHERE realm = ? AND (id <= ? OR again = 1) HAVING COUNT(*) > 0"
         with self._database.reading(realms) as tx:
-            dirty, rebuilds = tx.rows_of_each(realms, marks, [EACH_REALM, up_to]), left_of_rebuilds(tx, realms)
+            is_wanted, parameters = wanted.condition(tx)
+            marks = f"FROM marks WHERE realm = ? AND (id <= ? OR again = 1) AND {is_wanted} HAVING COUNT(*) > 0"
+            dirty = tx.rows_of_each(realms, f"SELECT SUM(size), MAX(id) {marks}", [EACH_REALM, up_to, *parameters])
+            rebuilds = left_of_rebuilds(tx, realms)
         behind = {realm: Backlog(size, newest, 0) for realm, size, newest in sorted(dirty, key=lambda row: row[-1])}
         for realm, left in rebuilds.items():
             size, newest, _ = behind.get(realm, (0, 0, 0))
@@ -107,27 +141,28 @@ class LedgerUpdater:
         seconds: float | None = None,
         records_a_step: int = RECORDS_A_STEP,
         on_progress: Callable[[int], object] = lambda left: None,
+        wanted: Wanted = EVERYTHING,
     ) -> int:
         """Fold what was acknowledged before this call, and return how many such records are still not counted."""
         deadline = None if seconds is None else time.monotonic() + seconds
-        behind = self.backlog(realms)
+        behind = self.backlog(realms, wanted)
         newest = max((backlog.newest_batch for backlog in behind.values()), default=0)
         while behind and (deadline is None or time.monotonic() < deadline):
             on_progress(sum(backlog.records for backlog in behind.values()))
             wait = -1 if deadline is None else max(0, deadline - time.monotonic())
             # Steps grow with a huge unit, so that folding it costs a constant multiple of its size, not the square.
             room = max(records_a_step, self.largest_unit)
-            if not [realm for realm, backlog in behind.items() if self._next_step(realm, backlog, room, wait)]:
+            if not [
+                realm for realm in behind if self.step(realm, self._task(realm, behind[realm], room, wanted), wait)
+            ]:
                 time.sleep(_RETRY_SECONDS)
-            behind = self.backlog(realms, newest)
+            behind = self.backlog(realms, wanted, newest)
         return sum(backlog.records for backlog in behind.values())
 
-    def _next_step(self, realm: str, backlog: Backlog, room: int, wait: float) -> bool:
+    def _task(self, realm: str, backlog: Backlog, room: int, wanted: Wanted) -> FoldTask:
         """New records go before a rebuild."""
         has_batches = backlog.records > backlog.rebuilding
-        return self.step(
-            realm, _OldestBatches(realm, room, self._fresh) if has_batches else RebuildPage(realm, room), wait
-        )
+        return _OldestSessions(realm, room, self._fresh, wanted) if has_batches else RebuildPage(realm, room)
 
     def step(self, realm: str, task: FoldTask, wait: float = -1) -> bool:
         """Return False if there was nothing to do, or another updater did it."""
@@ -155,6 +190,8 @@ class LedgerUpdater:
             change = LedgerChange(tx, realm, epoch, next_unit, loader, units)
             new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
         self.largest_unit = max((len(unit.members) for unit in units), default=0)
+        now = time.time_ns()
+        self.rests_until = min(max(self.rests_until, now) + len(loader.links) * _REST_A_RECORD, now + LONGEST_DELAY)
         # If a power cut undoes this commit, the dirty batches come back too.
         with self._database.writing([realm], durable=False) as tx:
             if not tx.run(

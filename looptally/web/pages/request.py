@@ -41,7 +41,7 @@ class LeftOut(NamedTuple):
 class PageRequest:
     def __init__(self, http: Request) -> None:
         self.http, self.state = http, state_of(http)
-        self.revision: int | None = None
+        self.revision: str | None = None
         self.given: dict[str, list[str]] = {}
         self.left_out: dict[str, LeftOut] = {}
         for name, value in http.query_params.multi_items():
@@ -87,14 +87,14 @@ class PageRequest:
     def leave_out(self, error: ParameterError) -> None:
         self.left_out[error.parameter] = LeftOut(self.given.pop(error.parameter)[-1], error.problem)
 
-    def note_revision(self) -> int:
+    def note_revision(self) -> str:
         """Call this before the page's questions, so that a change during them is fetched again."""
         self.revision = self.reader.revision()
         return self.revision
 
     def expect_changes(self) -> None:
-        """Have the browser always fetch a page that changes without the ledger. No real revision is negative."""
-        self.revision = -1
+        """Have the browser always fetch a page that changes without the ledger."""
+        self.revision = "none"
 
     def value(self, name: str) -> str | None:
         return self.given[name][-1] if name in self.given else None

@@ -42,7 +42,7 @@ def _endpoint(page: Page) -> Callable[[Request], Response]:
         request = PageRequest(http)
         try:
             # An open page keeps asking whether the ledger has changed since it was made.
-            if http.headers.get("x-revision") == str(request.note_revision()):
+            if http.headers.get("x-revision") == request.note_revision():
                 return Response(status_code=204)
             return _without_bad_filters(page, request)
         except ParameterError as error:

@@ -70,11 +70,12 @@ async function poll() {
   try {
     if (page.dataset.revision && !document.hidden && !requestsUnderWay) {
       const isCurrent = started - madeAt < STALE_MS && !page.querySelector(":is(h1, td) .running");
-      await refresh(isCurrent ? { "x-revision": page.dataset.revision } : {});
+      await refresh({ "x-revision": isCurrent ? page.dataset.revision : "none" });
     }
   } finally {
-    // A page that is slow to make asks less often, so that it never keeps the server busy.
-    setTimeout(poll, Math.max(POLL_MS, 10 * Math.min(Date.now() - started, 3000)));
+    // A page that is slow to make asks less often, so that it never keeps the server busy. A running turn cannot wait.
+    const restMs = page.querySelector("h1 .running") ? 0 : 10 * Math.min(Date.now() - started, 3000);
+    setTimeout(poll, Math.max(POLL_MS, restMs));
   }
 }
 

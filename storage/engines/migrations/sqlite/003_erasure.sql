@@ -18,3 +18,7 @@ DROP TABLE IF EXISTS dimension_bins;
 
 -- The kinds of names, as in --keep, with which a transcript was read.
 ALTER TABLE files ADD COLUMN kept TEXT NOT NULL DEFAULT '';
+
+-- The hash of a dirty batch's session, or 0, and the time by which the batch is folded even if nobody asks.
+ALTER TABLE marks ADD COLUMN scope INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE marks ADD COLUMN due INTEGER NOT NULL DEFAULT 0;

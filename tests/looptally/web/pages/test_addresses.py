@@ -102,7 +102,7 @@ def test_a_damaged_zone_cookie_means_utc(site):
 
 
 def test_an_unchanged_page_is_not_made_again(site):
-    revision = re.search(r'data-revision="(\d+)"', visit(site, "/loops"))[1]
+    revision = re.search(r'data-revision="(.+?)"', visit(site, "/loops"))[1]
     assert visit(site, "/loops", 204, **{"x-revision": revision}) == ""
     assert visit(site, "/loops", **{"x-revision": "0"})
 
