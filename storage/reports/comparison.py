@@ -5,7 +5,7 @@ import math
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import pairwise
 from typing import Final, Literal, NamedTuple, get_args
 
@@ -46,7 +46,6 @@ _NOTABLE_SHIFT = 0.2  # the share of requests that would have to move for two mi
 _MIXES = {"model": "model_mix", "project": "project_mix", "client_version": "client_version"}
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class CompareQuery(Selection):
     at: str | None = single("Side a is before this moment, and side b from then on", None)
     by: str | None = single("The grouping whose values `a` and `b` name", None)

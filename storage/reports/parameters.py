@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Final, Literal, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, Final, Literal, dataclass_transform
 from zoneinfo import ZoneInfo
 
 from mapping.filter.checks import MAX_TIME
@@ -30,7 +30,6 @@ _LABEL_HELP = "KEY=VALUE, for a label kept with --label KEY"
 
 Parameter = Field[Any]
 State = Literal["running", "ended", "unknown"]
-T = TypeVar("T")
 
 
 class ParameterError(UserError):
@@ -69,14 +68,22 @@ def _limit(default: int, help: str = "The most items on a page") -> Any:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-def _query(cls: type[T]) -> type[T]:
-    """Make a dataclass with no generated docstring, repr or comparison, which would slow every command's start."""
-    cls.__doc__ = cls.__doc__ or cls.__name__
-    return dataclass(frozen=True, kw_only=True, repr=False, eq=False)(cls)
+class _Parameters:
+    """Makes each subclass a frozen dataclass. Generating methods for each would slow every command's start."""
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ or cls.__name__  # else one is generated too
+        dataclass(init=False, repr=False, eq=False, frozen=True, kw_only=True)(cls)
+
+    def __init__(self: Any, **given: Any) -> None:
+        if unknown := given.keys() - {each.name for each in fields(self)}:
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
+        made = {each.name: each.default_factory() for each in fields(self) if each.default_factory is not MISSING}
+        vars(self).update(made | given)
+        self.__post_init__()
 
 
-@_query
-class Query:
+class Query(_Parameters):
     """The parameter that every report takes. Making a query with a bad value raises ParameterError."""
 
     realm: list[str] = repeated("A realm, of those that the token may read")
@@ -103,13 +110,11 @@ class Query:
         object.__setattr__(self, name, value)
 
 
-@_query
 class Paging(Query):
     limit: int = _limit(100)
     cursor: str | None = single("`next_cursor` of the page before", None)
 
 
-@_query
 class Range(Query):
     tz: str = single("The time zone of dates and periods", "UTC")
     since: str | None = single(f"From this moment on: {WAYS}", None)
@@ -146,7 +151,6 @@ class Range(Query):
             raise ParameterError(name, str(error)) from None
 
 
-@_query
 class _ByLabel(Range):
     label: list[str] = repeated(_LABEL_HELP, most=64)
 
@@ -163,7 +167,7 @@ def _with_filters(names: Collection[str]) -> type:
         for each in DIMENSIONS
         if each.name in names
     }
-    return _query(type("Filtered", (_ByLabel,), filters | {"__annotations__": dict.fromkeys(filters, list[str])}))
+    return type("Filtered", (_ByLabel,), filters | {"__annotations__": dict.fromkeys(filters, list[str])})
 
 
 # A type checker cannot follow a base class that is made at run time.
@@ -185,7 +189,6 @@ def _groupings_among(known: Sequence[str], given: list[str]) -> list[str]:
     return names
 
 
-@_query
 class Selection(_ByDimension):
     session: list[str] = repeated("A session's id", most=MAX_LIMIT)
     trace_id: list[str] = repeated("A trace's id, as in TRACEPARENT")
@@ -209,7 +212,6 @@ def selection_of(query: Range) -> Selection:
     return Selection(now=query.now, **{name: getattr(query, name) for name in shared})
 
 
-@_query
 class UsageQuery(Selection):
     group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(GROUPINGS)}, label:KEY")
 
@@ -218,7 +220,6 @@ class UsageQuery(Selection):
         super().__post_init__()
 
 
-@_query
 class ActivityQuery(_ByDimensionOfActivity):
     group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(ACTIVITY_GROUPINGS)}, label:KEY")
 
@@ -227,7 +228,6 @@ class ActivityQuery(_ByDimensionOfActivity):
         super().__post_init__()
 
 
-@_query
 class LoopFilters(Selection, Paging):
     kind: list[Literal["prompt", "command", "unknown"]] = repeated("What opened the turn: prompt, command or unknown")
     tool: list[str] = repeated("Loops that called this tool", most=32)
@@ -243,18 +243,15 @@ class LoopFilters(Selection, Paging):
     complete: bool | None = single("Whether all of the loop's work has arrived", None)
 
 
-@_query
 class LoopsQuery(LoopFilters):
     sort: Literal["time", "cost", "duration", "wait"] = single("The largest or newest comes first", "time")
 
 
-@_query
 class ChangesQuery(LoopFilters):
     cursor: str | None = single("`cursor` of the answer before. Without one, the feed starts with every loop", None)
     wait: int = single("For how many seconds to hold an empty answer back", 0, ge=0, le=30)
 
 
-@_query
 class OneLoop(Query):
     id: str = single("A loop's id, or eight or more of its first characters")
 
@@ -264,50 +261,41 @@ class OneLoop(Query):
         super().__post_init__()
 
 
-@_query
 class LoopLookup(OneLoop, Paging):
     limit: int = _limit(MAX_LIMIT, "For each nested list")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ContextQuery(Query):
     session: str = single("A session's id")
 
 
-@_query
 class SessionsQuery(Selection, Paging):
     sort: Literal["time", "cost"] = single("The latest or the dearest comes first", "time")
 
 
-@_query
 class ToolsQuery(Selection, Paging):
     limit: int = _limit(MAX_LIMIT)
 
 
-@_query
 class CountersQuery(Range, Paging):
     limit: int = _limit(MAX_LIMIT)
     session: list[str] = repeated("A session's id", most=MAX_LIMIT)
     name: list[str] = repeated("A counter, such as claude_code.cost.usage")
 
 
-@_query
 class LimitsQuery(Range):
     limit: int = _limit(10, "For the blocks, and for the limit hits")
 
 
-@_query
 class StatuslineQuery(Range):
     session: str | None = single("The session whose own totals are wanted", None)
     model: str | None = single("The model whose prices are wanted", None)
     speed: Literal["normal", "fast"] = single("The speed whose prices are wanted", "normal")
 
 
-@_query
 class RecordsQuery(Range, Paging):
     pass
 
 
-@_query
 class IdentityQuery(Query):
     kind: Literal["span", "event"] | None = single("Only spans, or only events", None)
