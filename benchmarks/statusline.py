@@ -1,4 +1,7 @@
-"""How long `looptally statusline` takes by the clock, from its start to its exit, with a receiver in each state."""
+"""How long `looptally statusline` takes by the clock, from its start to its exit, with a receiver in each state.
+
+Also what a response costs the receiver while the status line is on, in a short turn and in a long one.
+"""
 
 import json
 import os
@@ -11,7 +14,8 @@ import time
 import uuid
 from pathlib import Path
 
-from benchmarks.measure import large_store, report
+from benchmarks.measure import cpu_seconds, large_store, post_all, report, serving
+from benchmarks.workload import running_turn
 from tests.looptally.statusline.inputs import everything
 from tests.support.server import free_ports
 
@@ -39,6 +43,20 @@ def measure(name: str, port: int) -> list[bytes]:
     return lines
 
 
+def cpu_ms_a_response(requests: int, responses: int = 12) -> float:
+    """A minute of a running turn, at the client's own pace."""
+    earlier, load = running_turn(requests, responses)
+    with serving() as server:
+        post_all(server, earlier)
+        [loop] = server.get("loops?worked=true")["items"]
+        before = cpu_seconds(server.process.pid)
+        for flush in zip(load[::2], load[1::2], strict=True):
+            post_all(server, flush)
+            assert server.request("GET", f"/api/v1/statusline?session={loop['session_id']}").status == 200
+            time.sleep(5)
+        return (cpu_seconds(server.process.pid) - before) * 1000 / responses
+
+
 def main() -> None:
     with large_store(__doc__, 100_000, days=30) as server:
         lines = measure("receiver running", server.http_port)
@@ -46,6 +64,8 @@ def main() -> None:
     measure("receiver down", free_ports(1)[0])
     with socket.create_server(("127.0.0.1", 0), backlog=2 * RUNS) as silent:
         measure("receiver hung", silent.getsockname()[1])
+    for requests in (100, 1000):
+        report(f"a response in a turn of {requests:,} requests, the receiver's CPU", cpu_ms_a_response(requests), "ms")
 
 
 if __name__ == "__main__":

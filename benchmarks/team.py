@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -17,42 +17,35 @@ from typing import NamedTuple
 
 import psycopg
 
-from benchmarks.measure import cpu_seconds, megabytes
-from benchmarks.workload import Export, exports, interleaved_exports
-from mapping.filter.names import Keep
-from receiver.otlp import ingest
-from storage.delivery import DEFAULT_REALM
-from storage.store import BULK_RECORDS_A_STEP, Store
-from tests.support.pipeline import Pipeline
+from benchmarks.measure import cpu_seconds, megabytes, post_all
+from benchmarks.workload import Export, Load, exports, working_clients
 from tests.support.postgres import Postgres, query
 from tests.support.server import PROTOBUF, Server, eventually
 
 TARGET_SPANS_A_SECOND = 3000
-
-
+_SIZE = "SELECT SUM(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
 # A working client sends its spans and its log events every five seconds.
 EXPORTS_A_SECOND_OF_ONE = 2 / 5
 
 
 class Case(NamedTuple):
     name: str
-    load: Callable[[], Iterable[Export]]
+    load: Callable[[], Load]
     senders: int
     exports_a_second: float | None = None  # None is as fast as the receivers answer
 
 
 def paced(engineers: int, seconds: int, senders: int) -> Case:
     rate = engineers * EXPORTS_A_SECOND_OF_ONE
-    return Case(f"working-{engineers}", partial(interleaved_exports, round(rate * seconds), engineers), senders, rate)
+    return Case(f"working-{engineers}", partial(working_clients, engineers, round(rate * seconds)), senders, rate)
 
 
 CASES = (
-    Case("full", partial(exports, 150_000, signals=("traces",), days=1), 4),
-    Case("flood", partial(interleaved_exports, 20_000, 1000), 64),
+    Case("full", lambda: Load([], list(exports(150_000, signals=("traces",), days=1))), 4),
+    Case("flood", partial(working_clients, 1000, 20_000), 64),
     paced(engineers=100, seconds=60, senders=8),
     paced(engineers=400, seconds=60, senders=64),
 )
-CEILING = "ceiling"
 
 
 @contextmanager
@@ -73,6 +66,27 @@ def watching_lag(url: str) -> Iterator[list[float]]:
         watching = pool.submit(watch)
         try:
             yield lags
+        finally:
+            done.set()
+        watching.result()
+
+
+@contextmanager
+def watching_screens(receiver: Server) -> Iterator[None]:
+    """Every two seconds, a status line asks, and two open pages refresh themselves: the loops, and one turn."""
+    paths, done = ["/loops"], threading.Event()
+    for loop in receiver.get("loops?sort=cost&limit=1")["items"]:
+        paths += [f"/loops/{loop['id']}", f"/api/v1/statusline?session={loop['session_id']}"]
+
+    def watch() -> None:
+        while not done.wait(2):
+            for path in paths:
+                assert receiver.request("GET", path, headers={"x-revision": "none"}).status == 200, path
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        try:
+            yield
         finally:
             done.set()
         watching.result()
@@ -105,27 +119,29 @@ def send_all(receivers: list[Server], load: list[Export], case: Case) -> list[fl
 
 def measure(case: Case, postgres: Postgres, folder: Path) -> float:
     """Print the case's figures, and return its spans a second."""
-    load = list(case.load())
+    earlier, load = case.load()
     spans = sum(export.records for export in load if export.signal == "traces")
     stored = sum(export.stored for export in load)
     url = postgres.create_database()
     with ExitStack() as running:
         receivers = [running.enter_context(Server(folder / f"{case.name}-{n}", db=url)) for n in range(2)]
+        post_all(receivers[0], earlier)
+        counted_earlier = receivers[0].totals()["requests"]
+        [(size_earlier,)] = query(url, _SIZE)
         pids, database_pid = [receiver.process.pid for receiver in receivers], postgres.processes()[0].pid
         receiver_cpu, database_cpu = -sum(map(cpu_seconds, pids)), -cpu_seconds(database_pid)
         started = time.perf_counter()
-        with watching_lag(url) as lags:
+        with watching_lag(url) as lags, watching_screens(receivers[0]):
             replies = send_all(receivers, load, case)
             acknowledged = time.perf_counter() - started
             eventually(lambda: not receivers[0].request("GET", "/api/v1/usage").json()["pending"], 600)
-        counted = receivers[0].totals()["requests"]
+        counted = receivers[0].totals()["requests"] - counted_earlier
         seconds = time.perf_counter() - started
         receiver_cpu += sum(map(cpu_seconds, pids))
         database_cpu += cpu_seconds(database_pid)
         memory = max(map(megabytes, receivers))
     assert counted == sum(export.requests for export in load), "the ledger does not equal what was sent"
-    sizes = "SELECT SUM(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
-    [(size,)] = query(url, sizes)
+    [(size,)] = query(url, _SIZE)
     postgres.drop_database(url)
     cpu, percentiles = receiver_cpu + database_cpu, statistics.quantiles(replies, n=100)
     print(
@@ -135,48 +151,22 @@ def measure(case: Case, postgres: Postgres, folder: Path) -> float:
         f" {spans / seconds:,.0f} spans, {stored / seconds:,.0f} records"
         f" and {len(load) / seconds:,.0f} exports a second; at most {max(lags):.0f} s behind\n"
         f"  CPU: receivers {receiver_cpu:.1f} s, PostgreSQL {database_cpu:.1f} s: {cpu / seconds:.2f} cores,"
+        f" {cpu / len(load) * 1000:.1f} ms an export,"
         f" {spans / cpu:,.0f} spans and {stored / cpu:,.0f} records a CPU second\n"
         f"  replies: median {percentiles[49] * 1000:.0f} ms, 99th percentile {percentiles[98] * 1000:.0f} ms;"
-        f" {memory:.0f} MB a receiver; {size / stored:,.0f} bytes a record",
+        f" {memory:.0f} MB a receiver; {(size - size_earlier) / stored:,.0f} bytes a record",
         flush=True,
     )
     return spans / seconds
 
 
-def measure_ceiling(postgres: Postgres, engineers: int = 1000, seconds: int = 40) -> None:
-    """A realm is folded by one receiver at a time, and that waits for the database. So their CPU times add up."""
-    rate = round(engineers * EXPORTS_A_SECOND_OF_ONE)
-    load = list(interleaved_exports(rate * seconds, engineers))
-    url, database_pid, cpu = postgres.create_database(), postgres.processes()[0].pid, 0.0
-    # The records come through another receiver, so the folding one has to read them.
-    with Store(url) as receiving, Pipeline(url) as folding:
-        for at in range(0, len(load), rate):
-            arrived = (ingest.Export(DEFAULT_REALM, each.signal, each.body) for each in load[at : at + rate])
-            receiving.write([ingest.to_delivery(each, Keep()) for each in arrived])
-            cpu -= time.process_time() + cpu_seconds(database_pid)
-            folding.store.catch_up(records_a_step=BULK_RECORDS_A_STEP)
-            cpu += time.process_time() + cpu_seconds(database_pid)
-        assert folding.totals()["requests"] == sum(export.requests for export in load)
-    postgres.drop_database(url)
-    print(
-        f"{CEILING}: folding takes {cpu / len(load) * 1000:.1f} ms an export, so one realm can take"
-        f" {len(load) / cpu:,.0f} exports a second,"
-        f" from {len(load) / cpu / EXPORTS_A_SECOND_OF_ONE:,.0f} working clients",
-        flush=True,
-    )
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--case", action="append", choices=[*(case.name for case in CASES), CEILING], help="default: all"
-    )
+    parser.add_argument("--case", action="append", choices=[case.name for case in CASES], help="default: all")
     chosen = parser.parse_args().case
     print(f"{os.cpu_count()} cores, shared with the senders; load average at the start {os.getloadavg()[0]:.1f}")
     with Postgres(fsync=True) as postgres, tempfile.TemporaryDirectory() as folder:
         rates = {c.name: measure(c, postgres, Path(folder)) for c in CASES if not chosen or c.name in chosen}
-        if not chosen or CEILING in chosen:
-            measure_ceiling(postgres)
     if rates.get("full", TARGET_SPANS_A_SECOND) < TARGET_SPANS_A_SECOND:
         print(f"full exports stay below the target of {TARGET_SPANS_A_SECOND:,} spans a second")
         return 1

@@ -2,10 +2,11 @@
 
 import math
 import random
+import re
 import struct
 import time
 from collections.abc import Iterator
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import NamedTuple
 
 from tests.support.captures import Capture
@@ -29,8 +30,16 @@ _ID_KEYS = (
     "prompt.id",
     "message.uuid",
 )
+_STEP_EVENT = re.compile("api_|tool_|subagent_")
 _TIME_FIELDS = ("start_time_unix_nano", "end_time_unix_nano", "time_unix_nano", "observed_time_unix_nano")
 _SESSIONS_AT_ONCE, _TURNS_A_SESSION = 6, 20
+_LONG_TURNS_FROM, _RECORDS_AN_EXPORT = "2.1.358-basic-protobuf", 8
+# In 359 real sessions, a tenth of all requests fell in turns of about each of these lengths.
+_REQUESTS_A_TURN = (3, 6, 10, 14, 20, 26, 34, 45, 59, 96)
+
+
+# A record's resource and scope, its bytes, how many records it stores, and whether it is a model request.
+_Queued = tuple[tuple[bytes, bytes], bytes, int, bool]
 
 
 class Export(NamedTuple):
@@ -90,6 +99,16 @@ class _Recording:
         pieces = {}
         for piece in (*self.sessions, *self.text_ids, *self.binary_ids, *self.times):
             pieces.setdefault(piece[:8], []).append(piece)
+        roots = [span for span in spans if span.name.endswith("interaction")]
+        self.turn_pieces = {text for key, text in texts if key == "prompt.id"} | {
+            piece
+            for root in roots
+            for piece in (root.trace_id, root.span_id, struct.pack("<Q", root.start_time_unix_nano))
+        }
+        self.occurs_once = {
+            "traces": [span in roots for span in spans],
+            "logs": [not _STEP_EVENT.search(log.body.string_value) for log in self.records["logs"]],
+        }
         self.parts = {
             signal: [_split(_field(2, record.SerializeToString()), pieces) for record in records]
             for signal, records in self.records.items()
@@ -100,11 +119,31 @@ class _Recording:
         }
 
     def copy(self, rng: random.Random, session: bytes, start: int) -> dict[str, list[bytes]]:
-        stretch = rng.lognormvariate(1, 0.8)
+        return self._swapped(self._new_pieces(rng, session, start, stretch=rng.lognormvariate(1, 0.8)))
+
+    def long_turn(self, rng: random.Random, session: bytes, start: int, requests: int) -> dict[str, list[_Queued]]:
+        """Repeat the recording's steps within one turn. Its opening events come first, and its root span last."""
+        repeats = max(1, round(requests / sum(is_request for _, is_request in self.counts["traces"])))
+        length, queues, kept = max(self.times.values()), {signal: [] for signal in _PATHS}, {}
+        for repeat in range(repeats):
+            new = self._new_pieces(rng, session, start + repeat * length, stretch=1) | kept
+            kept = {old: new[old] for old in self.turn_pieces}
+            for signal, records in self._swapped(new).items():
+                is_whole = repeat == (repeats - 1 if signal == "traces" else 0)
+                queues[signal] += [
+                    (self.frames[signal], data, *counts)
+                    for data, counts, once in zip(records, self.counts[signal], self.occurs_once[signal], strict=True)
+                    if is_whole or not once
+                ]
+        return queues
+
+    def _new_pieces(self, rng: random.Random, session: bytes, start: int, stretch: float) -> dict[bytes, bytes]:
         new = dict.fromkeys(self.sessions, session)
         new |= {old: old[:-12] + b"%012x" % rng.getrandbits(48) for old in self.text_ids}
         new |= {old: rng.randbytes(len(old)) for old in self.binary_ids}
-        new |= {old: struct.pack("<Q", start + int(offset * stretch)) for old, offset in self.times.items()}
+        return new | {old: struct.pack("<Q", start + int(offset * stretch)) for old, offset in self.times.items()}
+
+    def _swapped(self, new: dict[bytes, bytes]) -> dict[str, list[bytes]]:
         return {
             signal: [b"".join(map(new.get, parts, parts)) for parts in records]
             for signal, records in self.parts.items()
@@ -143,39 +182,56 @@ def exports(
                 del queue[:batch]
 
 
-def interleaved_exports(count: int, engineers: int, *, batch: int = 8, seed: int = 0) -> Iterator[Export]:
-    """Yield what these engineers send side by side. Each sends a little of its turn, and then all the others do."""
-    rng, recordings = random.Random(seed), [_Recording(name) for name in _RECORDINGS]
-    clients = [_flushes(rng, recordings, batch) for _ in range(engineers)]
-    return islice((export for client in cycle(clients) for export in next(client)), count)
+class Load(NamedTuple):
+    earlier: list[Export]  # brings the clients to where the measurement begins
+    exports: list[Export]
 
 
-def _flushes(rng: random.Random, recordings: list[_Recording], batch: int) -> Iterator[list[Export]]:
-    """Yield what one client sends every five seconds: an export of spans and one of log events."""
+def working_clients(clients: int, count: int) -> Load:
+    """Return `count` exports of clients in mid-turn. Each sends a little of its turn, and then all the others do."""
+    rng, recording = random.Random(0), _Recording(_LONG_TURNS_FROM)
+    earlier, flushes = [], []
+    for requests in islice(cycle(_REQUESTS_A_TURN), clients):
+        turns = _turns(rng, recording, requests)
+        first = next(turns)
+        cut = rng.randrange(len(first))
+        earlier += _joined(first[:cut])
+        flushes.append(chain(first[cut:], chain.from_iterable(turns)))
+    return Load(earlier, list(islice((export for own in cycle(flushes) for export in next(own)), count)))
+
+
+def running_turn(requests: int, flushes: int) -> Load:
+    """Return one client's turn of about this many requests, and some more flushes of the turn, without its end."""
+    turn = next(_turns(random.Random(0), _Recording(_LONG_TURNS_FROM), requests + 2 * flushes))[:-1]
+    return Load(_joined(turn[:-flushes]), list(chain.from_iterable(turn[-flushes:])))
+
+
+def _turns(rng: random.Random, recording: _Recording, requests: int) -> Iterator[list[list[Export]]]:
+    """Yield one client's turns, as what it sends every five seconds: an export of spans and one of log events."""
     start = time.time_ns() - 86_400 * 10**9
     while True:
         session = _session_id(rng)
-        for recording in rng.choices(recordings, list(_RECORDINGS.values()), k=_TURNS_A_SESSION):
+        for _ in range(_TURNS_A_SESSION):
             start += rng.randrange(300 * 10**9, 600 * 10**9)
-            queues = {
-                signal: [
-                    (recording.frames[signal], data, *n) for data, n in zip(own, recording.counts[signal], strict=True)
-                ]
-                for signal, own in recording.copy(rng, session, start).items()
-            }
-            flushes = math.ceil(sum(map(len, queues.values())) / (batch * len(queues)))
-            for at in range(flushes):
-                parts = {
-                    signal: q[len(q) * at // flushes : len(q) * (at + 1) // flushes] for signal, q in queues.items()
-                }
-                yield [_export(signal, part) for signal, part in parts.items() if part]
+            queues = recording.long_turn(rng, session, start, requests)
+            count = math.ceil(sum(map(len, queues.values())) / (_RECORDS_AN_EXPORT * len(queues)))
+            yield [
+                [_export(signal, q[len(q) * at // count : len(q) * (at + 1) // count]) for signal, q in queues.items()]
+                for at in range(count)
+            ]
+
+
+def _joined(flushes: list[list[Export]]) -> list[Export]:
+    """Return one export for each signal. Protobuf messages merge when their bytes are joined."""
+    by_signal = (zip(*own, strict=True) for own in zip(*flushes, strict=True))
+    return [Export(signals[0], b"".join(bodies), *map(sum, counts)) for signals, bodies, *counts in by_signal]
 
 
 def _session_id(rng: random.Random) -> bytes:
     return b"%08x-%04x-4000-8000-%012x" % (rng.getrandbits(32), rng.getrandbits(16), rng.getrandbits(48))
 
 
-def _export(signal: str, queued: list[tuple[tuple[bytes, bytes], bytes, int, bool]]) -> Export:
+def _export(signal: str, queued: list[_Queued]) -> Export:
     by_frame = {}
     for frame, data, _, _ in queued:
         by_frame.setdefault(frame, []).append(data)
