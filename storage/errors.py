@@ -4,7 +4,11 @@ from mapping.model.errors import UserError
 
 
 class StoreError(UserError):
-    """The store cannot be used just now. Nothing of the failed transaction was kept, so trying again is safe."""
+    """The store cannot be used just now. The transaction was kept whole or not at all, and trying again is safe."""
+
+
+class StoreAwayError(StoreError):
+    """No server answers at the store's address."""
 
 
 class WorkerAwayError(StoreError):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -17,7 +18,7 @@ from mapping.model.errors import UserError
 from mapping.model.record import Erasure, Point, SafeRecord
 from storage.delivery import Delivery, FileStamp
 from storage.engines.protocol import Database, Transaction
-from storage.errors import DamageError, StoreError, WorkerAwayError
+from storage.errors import DamageError, StoreAwayError, StoreError, WorkerAwayError
 from storage.prices.lists import PriceList, table_for
 from storage.prices.pricing import replace_price_list, stored_price_list, unpin_prices
 from storage.records import ingest_counts
@@ -61,11 +62,17 @@ _LONGEST_FOLD_SECONDS = 20
 class BaseStore:
     """An open store: its realms, and the catching up of its ledger, which every kind of caller may ask for."""
 
-    def __init__(self, location: str, *, create: bool = True, only_reading: bool = False) -> None:
-        """With `only_reading`, a store that cannot be written is accepted, and then no change to it is kept."""
+    def __init__(
+        self, location: str, *, create: bool = True, only_reading: bool = False, may_be_away: bool = False
+    ) -> None:
+        """With `only_reading`, a store that cannot be written is accepted, and then no change to it is kept.
+
+        With `may_be_away`, a server that does not answer is no error yet, and the store is opened at its first use.
+        """
         if not create and not store_exists(location):
             raise UserError(f"there is no store at {location} yet; run `looptally setup` or `looptally import` first")
-        self.database = open_database(location, only_reading=only_reading)  # outside `storage`, only tests use it
+        # Outside `storage`, only tests use the database.
+        self.database = open_database(location, only_reading=only_reading, may_be_away=may_be_away)
         self.location = self.database.location  # safe to print
         self.location_for_writers = None if only_reading else location  # may hold a password
         fresh = records.FreshRecords()
@@ -73,7 +80,8 @@ class BaseStore:
         self._updater = LedgerUpdater(self.database, fresh)
         self._repairing = threading.Lock()
         self._is_beyond_repair = False
-        self._retry_after_repair(partial(rewrite_old_ids, self.database))
+        with suppress(StoreAwayError) if may_be_away else nullcontext():
+            self._retry_after_repair(partial(rewrite_old_ids, self.database))
 
     def __enter__(self) -> Self:
         return self
@@ -436,7 +444,7 @@ def _is_url(location: str) -> bool:
     return "://" in location
 
 
-def open_database(location: str, *, only_reading: bool = False) -> Database:
+def open_database(location: str, *, only_reading: bool = False, may_be_away: bool = False) -> Database:
     """Choose the engine for a location, and load only that engine's library."""
     if not _is_url(location):
         from storage.engines.sqlite import SqliteDatabase
@@ -450,4 +458,4 @@ def open_database(location: str, *, only_reading: bool = False) -> Database:
         raise UserError(
             "a PostgreSQL store needs psycopg; install looptally with its extra: pip install '.[postgres]'"
         ) from None
-    return PostgresDatabase(location)
+    return PostgresDatabase(location, may_be_away=may_be_away)

@@ -72,8 +72,13 @@ services:
     command: [distribute]
     restart: "no"
 
-  receiver-1: *receiver
-  receiver-2: *receiver
+  # Each volume holds a spool: the exports that wait while the database is away.
+  receiver-1:
+    <<: *receiver
+    volumes: ["spool-1:/data"]
+  receiver-2:
+    <<: *receiver
+    volumes: ["spool-2:/data"]
 
   proxy:
     image: haproxy:3.2
@@ -93,6 +98,8 @@ secrets:
     file: ${TLS_PEM:?name a file with the certificate chain and its key}
 
 volumes:
+  spool-1:
+  spool-2:
   coordinator:
   worker-1:
   worker-2:

@@ -1,12 +1,19 @@
-# Stateless receivers on your own PostgreSQL. docs/deploying.md shows how to make the two secrets.
+# Receivers on your own PostgreSQL. docs/deploying.md shows how to make the two secrets.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: looptally
 spec:
   replicas: 2
-  strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  serviceName: looptally
+  podManagementPolicy: Parallel
+  # Each pod keeps its spool: the exports that wait while the database is away.
+  volumeClaimTemplates:
+    - metadata: {name: spool}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 2Gi}
   selector:
     matchLabels: {app.kubernetes.io/name: looptally}
   template:
@@ -48,7 +55,7 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
-          # With the database away, every pod leaves the service. Clients retry a refused connection as they do a 503.
+          # With the database away, a pod stays in the service until its spool is full.
           readinessProbe:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 3
@@ -68,6 +75,7 @@ spec:
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
+            - {name: spool, mountPath: /data}
             - {name: tokens, mountPath: /secrets/tokens, readOnly: true}
             - {name: tls, mountPath: /secrets/tls, readOnly: true}
       volumes:

@@ -19,8 +19,13 @@ x-receiver: &receiver
   stop_grace_period: 30s
 
 services:
-  receiver-1: *receiver
-  receiver-2: *receiver
+  # Each volume holds a spool: the exports that wait while the database is away.
+  receiver-1:
+    <<: *receiver
+    volumes: ["spool-1:/data"]
+  receiver-2:
+    <<: *receiver
+    volumes: ["spool-2:/data"]
 
   postgres:
     image: postgres:15
@@ -57,4 +62,6 @@ secrets:
     file: ${TLS_PEM:?name a file with the certificate chain and its key}
 
 volumes:
+  spool-1:
+  spool-2:
   postgres:

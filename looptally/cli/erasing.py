@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -22,9 +23,10 @@ from mapping.filter.names import person_digest
 from mapping.model import keys
 from mapping.model.durations import DAY, SECOND
 from mapping.model.errors import UserError
+from receiver.spool import Spool, spool_file
 from storage.errors import StoreError
 from storage.reports.time_ranges import age_in_seconds, moment
-from storage.store import Erased, KeptName, StoreUpkeep
+from storage.store import Erased, KeptName, Store, StoreUpkeep
 
 _SCRUB_TRIES = 3
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -65,6 +67,7 @@ def prune(older_than: str, tz: str | None, db: str | None, realm: Sequence[str],
     local = datetime.fromtimestamp(before // SECOND, zone)
     subject = f"from before {local:%Y-%m-%d %H:%M} ({zone.key})"
     with open_store(db, realm) as store:
+        _empty_spool(store)
         known = store.last_known_time(now, counting_writes=True) or now
         if yes and not dry_run and not is_date and now - known > _DOUBTFUL_GAP:
             raise UserError(
@@ -122,11 +125,21 @@ def forget(
     with open_store(db, realm) as store:
         # A session that is not imported yet would be unknown here, and the next report would import it.
         import_what_is_new(store, db)
+        _empty_spool(store)
         # All sessions are looked up first, so that a misspelt id stops the command before anything is removed.
         for whole_id in (_whole_id(store, given, realm) for given in session):
             subjects[whole_id] = f"of session {whole_id}"
         for forgotten, subject in subjects.items():
             _erase(store, partial(store.forget, forgotten, realm), subject, dry_run=dry_run, yes=yes)
+
+
+def _empty_spool(store: Store) -> None:
+    """Store what a receiver on this machine has left waiting, so that the erasure finds those records too."""
+    if (path := spool_file(config.data_folder(), store)).exists():
+        with closing(Spool(path)) as spool:
+            for realm in spool.realms():
+                while spool.replay(realm, store):
+                    pass
 
 
 def _label(given: str) -> KeptName:

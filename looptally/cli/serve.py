@@ -43,6 +43,13 @@ class _Header(click.ParamType[str]):
     KEPT_NAMES,
     PRICES,
     option("retain", "Remove what is older, such as 90d.", "AGE"),
+    option(
+        "spool-size",
+        "How much may wait on disk while PostgreSQL is away. Default: 1024; 0 for none.",
+        "MIB",
+        type=click.IntRange(min=0),
+        default=1024,
+    ),
     option("log-format", "How to write log lines.", type=click.Choice(["text", "json"])),
     option("ingest-token", "Lets a sender write to the realm NAME.", "NAME=TOKEN", multiple=True),
     option("ingest-token-file", "The same, one a line.", "FILE", type=PATH),
@@ -87,6 +94,7 @@ def serve(**options: Any) -> None:
         transcripts_realm=given.history_realm,
         titles_folder=claude_folder(given.claude_dir) if given.titles else None,
         retain_seconds=age_in_seconds(given.retain, "--retain") if given.retain else None,
+        spool_bytes=given.spool_size * 2**20,
         access=Access(
             [*given.ingest_token, *(entries_in_file(given.ingest_token_file) if given.ingest_token_file else ())],
             [*given.read_token, *(entries_in_file(given.read_token_file) if given.read_token_file else ())],

@@ -30,8 +30,10 @@ async def healthz(request: Request) -> Response:
 async def readyz(request: Request) -> Response:
     state = state_of(request)
     try:
-        # On the loop's own threads, so that slow queries cannot make the server look down.
-        await asyncio.to_thread(state.store.realms)
+        # With a spool, exports are taken without the store, and a load balancer must go on sending them.
+        if not state.spooling:
+            # On the loop's own threads, so that slow queries cannot make the server look down.
+            await asyncio.to_thread(state.store.realms)
     except StoreError:
         return PlainTextResponse("the store cannot be read\n", 503)
     if state.commits.failure:

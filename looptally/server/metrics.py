@@ -22,6 +22,7 @@ from receiver.commits import CommitQueue
 from receiver.limits import Refusal
 from receiver.otlp.encoding import SIGNALS
 from receiver.otlp.ingest import Source, Transport
+from receiver.spool import SpoolingWriter
 from storage.errors import StoreError
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.reports.parameters import UsageQuery
@@ -36,9 +37,15 @@ _LABELS = ("period", "realm", "model", "team")
 
 class Metrics(Collector):
     def __init__(
-        self, store: StoreReader, commits: CommitQueue, forwarding: Callable[[], ForwardStatus] | None, keep: Keep
+        self,
+        store: StoreReader,
+        commits: CommitQueue,
+        spooling: SpoolingWriter | None,
+        forwarding: Callable[[], ForwardStatus] | None,
+        keep: Keep,
     ) -> None:
-        self._store, self._commits, self._forwarding, self._keep = store, commits, forwarding, keep
+        self._store, self._commits, self._forwarding = store, commits, forwarding
+        self._spooling, self._keep = spooling, keep
         # The `_created` series would only repeat the process's start time.
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
@@ -72,10 +79,16 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A figure that cannot be read just now is left out, never shown as zero."""
+        spooling = self._spooling
+        is_failing = self._commits.failure or (spooling and spooling.is_away)
         gauges: list[tuple[str, str, float | None]] = [
             ("queue_depth", "Exports that wait for their commit", self._commits.depth),
-            ("store_writable", "0 while commits fail", int(self._commits.failure is None)),
+            ("store_writable", "0 while commits to the store fail", int(not is_failing)),
         ]
+        if spooling:
+            with suppress(StoreError):
+                gauges.append(("spool_records", "Records and counter points in the spool", spooling.spool.records()))
+                gauges.append(("spool_bytes", "Size of the spool", spooling.spool.file_size()))
         with suppress(StoreError):
             lag = self._store.backlog()
             gauges.append(("ledger_lag_records", "Acknowledged records that the totals do not include yet", lag))

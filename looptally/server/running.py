@@ -2,14 +2,18 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import anyio.to_thread
 import uvicorn
 
 from looptally.claude_code.variables import connection_advice
+from looptally.config import data_folder
 from looptally.readers.warnings import damage_warnings, use_prices
 from looptally.server import listeners
 from looptally.server.app import create_app
@@ -24,9 +28,11 @@ from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
 from receiver.otlp.grpc import add_services, create_server, is_worth_logging
 from receiver.otlp.ingest import Receiver
+from receiver.spool import Spool, SpoolingWriter, spool_file
 from receiver.transcripts.importer import TranscriptFollower
 from receiver.tuning import prepare_for_serving
 from storage.delivery import DEFAULT_REALM
+from storage.errors import StoreAwayError, StoreError
 from storage.store import Store
 
 _QUERY_THREADS = 8
@@ -64,9 +70,8 @@ def serve(settings: Settings) -> None:
 
 
 def _open_state(settings: Settings, opened: ExitStack) -> AppState:
-    store = opened.enter_context(Store(settings.db))
-    for warning in [*use_prices(store, settings.prices, settings.keep), *damage_warnings(store)]:
-        log.warning("%s", warning)
+    store = opened.enter_context(Store(settings.db, may_be_away=True))
+    spool = _open_spool(settings, store, opened)
     forwarding, failures, rejections = None, {}, {}
     if target := settings.forwarding:
         # Loaded late, since the HTTP client and the official OTLP classes cost memory.
@@ -76,8 +81,12 @@ def _open_state(settings: Settings, opened: ExitStack) -> AppState:
         forwarding = opened.enter_context(closing(forwarder)).status
         failures["forwarding_failing"], rejections = forwarder.failures, forwarder.rejections
     updater = opened.enter_context(closing(BackgroundUpdater(store)))
-    commits = opened.enter_context(closing(CommitQueue(store.write, updater.notice, store.node_of)))
-    metrics = Metrics(store, commits, forwarding, settings.keep)
+    spooling = None
+    if spool:
+        spooling = opened.enter_context(closing(SpoolingWriter(store, spool, settings.spool_bytes, updater.notice)))
+    writer = spooling or store
+    commits = opened.enter_context(closing(CommitQueue(writer.write, (spooling or updater).notice, writer.node_of)))
+    metrics = Metrics(store, commits, spooling, forwarding, settings.keep)
     receiver = Receiver(commits, settings.keep, settings.access, metrics)
     return AppState(
         store,
@@ -86,11 +95,26 @@ def _open_state(settings: Settings, opened: ExitStack) -> AppState:
         on_loopback=settings.on_loopback,
         render_metrics=metrics.render,
         forwarding=forwarding,
+        spooling=spooling,
         titles_folder=settings.titles_folder,
         is_demo=settings.is_demo,
         failures={"store_unwritable": commits.failures, "ledger_failing": updater.failures, **failures},
         rejections=rejections,
     )
+
+
+def _open_spool(settings: Settings, store: Store, opened: ExitStack) -> Spool | None:
+    if "://" not in settings.db:
+        return None
+    path = spool_file(data_folder(), store)
+    if not os.access(path, os.W_OK):
+        # A database that has never answered may be misspelt, and its spool would never be emptied.
+        store.realms()
+    try:
+        return opened.enter_context(closing(Spool(path))) if settings.spool_bytes else None
+    except StoreError as error:
+        log.warning("%s, so an outage of the database will lose exports", error)
+        return None
 
 
 async def _listen(
@@ -103,16 +127,34 @@ async def _listen(
     add_services(grpc_server, state.receiver, (address, grpc_port))
     await grpc_server.start()
     # Pruning and importing change the store, so they start only once both ports are open.
-    _start_pruning_and_importing(settings, state, opened)
+    start_upkeep, retrying = partial(_start_upkeep, settings, state, opened), None
+    try:
+        start_upkeep()
+    except StoreAwayError as error:
+        if not state.spooling:
+            raise
+        state.spooling.note_failure(error)
+        retrying = asyncio.create_task(_once_the_store_answers(start_upkeep))
     _greet(settings, state.store.location, http_port, grpc_port)
     try:
         await http.serve([http_socket])
     finally:
+        if retrying:
+            retrying.cancel()
         await grpc_server.stop(DRAIN_SECONDS)
 
 
-def _start_pruning_and_importing(settings: Settings, state: AppState, opened: ExitStack) -> None:
+async def _once_the_store_answers(action: Callable[[], None]) -> None:
+    while True:
+        await asyncio.sleep(1)
+        with suppress(StoreError):
+            return await asyncio.to_thread(action)
+
+
+def _start_upkeep(settings: Settings, state: AppState, opened: ExitStack) -> None:
     store = state.store
+    for warning in [*use_prices(store, settings.prices, settings.keep), *damage_warnings(store)]:
+        log.warning("%s", warning)
     realm, senders = settings.own_realm or DEFAULT_REALM, settings.access.ingest_realms
     if realm in senders and DEFAULT_REALM not in senders:
         store.expect_telemetry(realm)

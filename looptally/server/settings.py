@@ -33,6 +33,7 @@ class Settings:
     transcripts_realm: str | None = None
     titles_folder: Path | None = None
     retain_seconds: int | None = None
+    spool_bytes: int = 0  # 0 for no spool
     access: Access = field(default_factory=Access)
     no_auth: bool = False
     tls_cert: Path | None = None

@@ -18,7 +18,7 @@ from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
 from looptally.reports import registry as reports
-from looptally.web.health import server_status
+from looptally.web.health import server_status, spooled
 from looptally.web.queries import model_of, only_value, parameter_error
 from looptally.web.state import reader_for, state_of
 from storage.reports.changes import Changes
@@ -58,7 +58,9 @@ async def problem_response(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, NotFoundError | CursorExpiredError):
         return JSONResponse(Problem(message=str(error)), 404 if isinstance(error, NotFoundError) else 410)
     # The error's own text names the store's location, which is for the operator.
-    return JSONResponse(Problem(message="the store cannot be read just now; try again"), 503, {"retry-after": "1"})
+    message = "the store cannot be read just now; try again"
+    message += "".join(f". {diagnosis['cause']}" for diagnosis in spooled(request))
+    return JSONResponse(Problem(message=message), 503, {"retry-after": "1"})
 
 
 _ERRORS: dict[int | str, dict[str, Any]] = {

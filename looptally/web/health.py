@@ -1,11 +1,12 @@
 """The status, with what only the running server knows: what fails just now, and which realms it waits for."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from starlette.requests import Request
 
 from looptally.readers.reader import Reader
-from looptally.reports.diagnoses import Diagnosis, Health, current_first, is_recent, problem
+from looptally.reports.diagnoses import Diagnosis, Health, current_first, is_recent, problem, warning
 from looptally.reports.status import STATUS, Status
 from looptally.web.state import state_of
 from storage.errors import StoreError
@@ -26,6 +27,7 @@ _FAILURES = {
         "Spans are not forwarded.", "They wait in the store, and are sent once the cause is gone."
     ),
 }
+_SPOOLING = warning("Records wait in the spool{}, and totals lack them.", "They are stored once the cause is gone.")
 _UNREADABLE = problem("The store cannot be read.", "This page comes back by itself once the cause is gone.")
 _REJECTED = problem(
     "The destination of `--forward` rejected spans: {}.",
@@ -69,9 +71,21 @@ def failures(request: Request) -> Iterator[Diagnosis]:
     for name, log in list(state.failures.items()):
         if (reason := log.reason) and (sees_all or name != "forwarding_failing"):
             yield _with_detail(_FAILURES[name], reason if sees_all else None).diagnosis(name, since=log.since)
+    yield from spooled(request)
     for why, (count, last) in list(state.rejections.items()) if sees_all else ():
         health = _REJECTED._replace(cause=_REJECTED.cause.format(why))
         yield health.diagnosis("forwarding_rejected", is_current=is_recent(last), count=count, last_seen=last)
+
+
+def spooled(request: Request) -> Iterator[Diagnosis]:
+    """The spool holds the records of every realm, so only a reader of every realm sees their number."""
+    spooling, sees_all = state_of(request).spooling, request.state.readable is None
+    with suppress(StoreError):
+        if spooling and (records := spooling.spool.records()):
+            health = _SPOOLING._replace(cause=_SPOOLING.cause.format(f" ({records:,})" if sees_all else ""))
+            if reason := spooling.failures.reason:
+                health = _with_detail(health, reason if sees_all else None)
+            yield health.diagnosis("spooling", count=records if sees_all else None, since=spooling.failures.since)
 
 
 def unreadable(request: Request, error: StoreError) -> Diagnosis:

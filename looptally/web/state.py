@@ -11,6 +11,7 @@ from looptally.readers.reader import LocalReader
 from receiver.background import FailureLog
 from receiver.commits import CommitQueue
 from receiver.otlp.ingest import Receiver
+from receiver.spool import SpoolingWriter
 from storage.reports.report import ForwardStatus, Rejections
 from storage.store import Store
 
@@ -23,6 +24,7 @@ class AppState:
     on_loopback: bool
     render_metrics: Callable[[], bytes]
     forwarding: Callable[[], ForwardStatus] | None = None
+    spooling: SpoolingWriter | None = None
     titles_folder: Path | None = None  # Claude Code's folder, if pages may show titles
     is_demo: bool = False
     failures: dict[str, FailureLog] = field(default_factory=dict)  # by the reason of their diagnosis

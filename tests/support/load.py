@@ -11,6 +11,7 @@ from tests.support import otlp
 from tests.support.server import PROTOBUF, eventually
 
 CALLS_A_TURN = 4
+CLIENT_TIMEOUT_SECONDS = 10
 
 
 def turn(number):
@@ -23,9 +24,10 @@ def turn(number):
 class Load:
     """Senders that behave like the client: they resend the same bytes until some receiver takes them."""
 
-    def __init__(self, receivers):
+    def __init__(self, receivers, pause_seconds=0):
         self.acknowledged, self.failures = [], []
-        self._receivers = receivers
+        self.longest_wait = 0
+        self._receivers, self._pause_seconds = receivers, pause_seconds
         self._numbers, self._done = count(1), Event()
 
     @contextmanager
@@ -44,9 +46,9 @@ class Load:
         eventually(lambda: len(self.acknowledged) >= goal)
 
     def _send(self):
-        while not self._done.is_set():
+        while not self._done.wait(self._pause_seconds):
             number = next(self._numbers)
-            body = turn(number)
+            body, began = turn(number), time.monotonic()
             for attempt in range(number, number + 2000):
                 status = None
                 with suppress(OSError, HTTPException):
@@ -54,11 +56,14 @@ class Load:
                     status = receiver.request("POST", "/v1/traces", body, PROTOBUF).status
                 if status == 200:
                     self.acknowledged.append(number)
+                    self.longest_wait = max(self.longest_wait, time.monotonic() - began)
                     break
                 self.failures.append(status)
                 time.sleep(0.05)
 
     def assert_counted_once(self, receiver):
+        for each in self._receivers:
+            each.wait_for_empty_spool()
         groups = receiver.get("usage?group_by=session")["groups"]
         counted = {group["key"]["session"]: group["totals"]["requests"] for group in groups}
         assert counted == {f"turn-{number}": CALLS_A_TURN for number in self.acknowledged}

@@ -170,6 +170,15 @@ class Server:
         lines = self.request("GET", "/metrics").body.decode().splitlines()
         return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
 
+    def wait_for_empty_spool(self):
+        """The store can then be read too."""
+
+        def is_empty():
+            metrics = self.metrics()
+            return metrics["looptally_store_writable"] and not metrics.get("looptally_spool_records")
+
+        eventually(is_empty, 120, pause=0.3)
+
     def send(self, signal, document, headers=None):
         reply = self.request("POST", f"/v1/{signal}", json.dumps(document).encode(), JSON | (headers or {}))
         assert reply.status == 200, reply.body

@@ -222,7 +222,7 @@ class Workers:
             if answers and (known := self._away.pop(node, None)):
                 log.info("the worker %s answers again", known)
             elif not answers and node not in self._away:
-                log.error("the worker %s does not answer; senders of its realms are told to retry", address)
+                log.error("the worker %s does not answer, so its realms cannot be used", address)
                 self._away[node] = address
                 self._nodes.clear()
         for connection, nodes in self._busy.copy().items():

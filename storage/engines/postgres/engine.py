@@ -1,6 +1,7 @@
 """The shared engine. Any number of processes may use one database; all tables are in the schema `looptally`."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,11 +14,11 @@ import psycopg
 from mapping.model.errors import UserError
 from storage.engines.postgres import citus
 from storage.engines.postgres.citus import Workers
-from storage.engines.postgres.pool import Use, WatchedConnection, WatchedPools, advice, parse_url
+from storage.engines.postgres.pool import Use, WatchedConnection, WatchedPools, parse_url, store_error
 from storage.engines.postgres.statements import Statements
 from storage.engines.protocol import Transaction
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
-from storage.errors import StoreError, newer_store
+from storage.errors import StoreAwayError, newer_store
 from storage.hashing import hash64
 
 _SIZE_SECONDS = 60.0
@@ -50,21 +51,19 @@ _TABLES = "FROM pg_class c WHERE c.relnamespace = to_regnamespace('looptally') A
 class PostgresDatabase:
     engine = "postgres"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, may_be_away: bool = False) -> None:
         options, self.location = parse_url(url)
         self._pools = WatchedPools(options)
         self._workers: Workers | None = None
         self._size, self._sized_at = 0, -math.inf
+        self._types: dict[str, dict[str, str]] = {}  # empty until the store has been opened
+        self._starting_watch = threading.Lock()
         try:
-            # Most commands only read, and so need no connection but this one.
-            with self._transaction("read", _CHANGE) as connection:
-                self._migrate(connection)
-                self._types = _column_types(connection)
-                if citus.is_distributed(connection):
-                    self._watch_workers()
-        except BaseException:
-            self.close()
-            raise
+            self._open()
+        except BaseException as error:
+            if not (may_be_away and isinstance(error, StoreAwayError)):
+                self.close()
+                raise
 
     @property
     def generation(self) -> int:
@@ -88,8 +87,7 @@ class PostgresDatabase:
         with self._transaction("write", _CHANGE) as connection:
             connection.run(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})", seconds=math.inf)
             workers = citus.distribute_new_store(connection, self._types, self.location)
-        if not self._workers:
-            self._watch_workers()
+        self._watch_workers()
         return workers
 
     @contextmanager
@@ -142,8 +140,18 @@ class PostgresDatabase:
         with self.reading() as tx:
             return int(tx.rows(f"SELECT COALESCE(SUM({size}), 0) {_TABLES}")[0][0])
 
+    def _open(self) -> None:
+        # Most commands only read, and so need no connection but this one.
+        with self._transaction("read", _CHANGE) as connection:
+            self._migrate(connection)
+            types = _column_types(connection)
+            if citus.is_distributed(connection):
+                self._watch_workers()
+        self._types = types
+
     def _watch_workers(self) -> None:
-        self._workers = Workers(partial(self._transaction, "probe"), self.location)
+        with self._starting_watch:
+            self._workers = self._workers or Workers(partial(self._transaction, "probe"), self.location)
 
     def _migrate(self, connection: WatchedConnection) -> None:
         scripts = migrations(self.engine)
@@ -171,6 +179,8 @@ class PostgresDatabase:
 
     @contextmanager
     def _statements(self, use: Use, opening: _Opening, realms: Collection[str] | None) -> Iterator[Transaction]:
+        if not self._types:
+            self._open()
         if not self._workers:
             with self._transaction(use, f"{opening.begin}; {opening.settings}") as connection:
                 yield Statements(connection, self._types)
@@ -193,7 +203,7 @@ class PostgresDatabase:
             with self._pools.connection(use, opening) as connection:
                 yield connection
         except psycopg.Error as error:
-            raise StoreError(f"the store {self.location} {advice(error)}") from None
+            raise store_error(self.location, error) from None
 
 
 @contextmanager

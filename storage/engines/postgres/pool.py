@@ -20,6 +20,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from mapping.model.errors import UserError
 from storage.engines.protocol import Row
+from storage.errors import StoreAwayError, StoreError
 
 # For statements that take milliseconds on a healthy server. Others may take long, while the server answers probes.
 QUICK_SECONDS = 5.0
@@ -210,8 +211,9 @@ class WatchedPools:
 
 _BUSY = "is busy; try again"
 _AWAY = "cannot be reached; check that PostgreSQL is running and that --db names it"
+_SILENT = "does not answer; check the server and the network"
 _ADVICE: dict[type[Exception], str] = {
-    errors.ConnectionTimeout: "does not answer; check the server and the network",
+    errors.ConnectionTimeout: _SILENT,
     PoolTimeout: _BUSY,
     errors.LockNotAvailable: _BUSY,
     errors.DeadlockDetected: _BUSY,
@@ -248,7 +250,12 @@ def parse_url(url: str) -> tuple[dict[str, Any], str]:
     return options, f"postgresql://{user}{'@' if user else ''}{host}{':' if port else ''}{port}/{name}"
 
 
-def advice(error: psycopg.Error) -> str:
+def store_error(location: str, error: psycopg.Error) -> StoreError:
+    advice = _advice(error)
+    return (StoreAwayError if advice in (_AWAY, _SILENT) else StoreError)(f"the store {location} {advice}")
+
+
+def _advice(error: psycopg.Error) -> str:
     """Say what is wrong in our own words, since the library's texts quote URLs and rows."""
     if known := _ADVICE.get(type(error)):
         return known

@@ -158,11 +158,11 @@ def test_a_worker_that_is_away_costs_only_its_own_realms(url, nodes, start_serve
     assert receiver.totals()["requests"] == 2 * CALLS_A_TURN
     with getattr(nodes[2], outage)(), ThreadPoolExecutor(3) as pool:
         began = time.monotonic()
-        refused, *taken = pool.map(export, (far, near, new), [2] * 3)
+        taken = list(pool.map(export, (far, near, new), [2] * 3))
         # The client gives an export ten seconds.
         assert time.monotonic() - began < 10
-        assert (refused.status, refused.headers["retry-after"]) == (503, "1")
-        assert [reply.status for reply in taken] == [200, 200]
+        assert [reply.status for reply in taken] == [200, 200, 200]
+        eventually(lambda: receiver.metrics()["looptally_spool_records"] == 1 + CALLS_A_TURN)
         # No reader has asked, so this is the background's work.
         counted = f"SELECT SUM(requests) FROM facts WHERE realm = '{near}'"
         eventually(lambda: query(url, counted) == [(2 * CALLS_A_TURN,)])
@@ -174,15 +174,15 @@ def test_a_worker_that_is_away_costs_only_its_own_realms(url, nodes, start_serve
                 assert server.request("GET", path).status == 503
             assert [server.request("GET", path).status for path in ("/readyz", "/metrics")] == [200, 200]
         began = time.monotonic()
-        assert [export(far, 2).status for _ in range(20)] == [503] * 20
+        assert [export(far, 2).status for _ in range(20)] == [200] * 20
         assert time.monotonic() - began < 10
         assert len(query(url, "SELECT 1 FROM pg_stat_activity WHERE datname = current_catalog")) < 20
 
-    eventually(lambda: export(far, 2).status == 200)
+    receiver.wait_for_empty_spool()
     assert receiver.totals()["requests"] == 5 * CALLS_A_TURN
     log = receiver.log.read_text()
     assert (
-        log.count(f"worker 127.0.0.1:{nodes[2].port} does not answer"),
+        log.count(f"worker 127.0.0.1:{nodes[2].port} does not answer,"),
         log.count("answers again"),
         PASSWORD in log,
     ) == (1, 1, False)
@@ -196,9 +196,8 @@ def test_under_load_a_shard_moves_and_its_worker_crashes(url, nodes, start_serve
         load.advance()
         query(url, f"SELECT citus_move_shard_placement({shard}, '127.0.0.1', {port}, '127.0.0.1', {target.port})")
         load.advance()
-        refused = len(load.failures)
         with target.stopped(crash=True):
-            eventually(lambda: len(load.failures) > refused + 10)
+            load.advance()
         load.advance()
-    assert set(load.failures) == {503}
+    assert not load.failures
     load.assert_counted_once(receivers[0])

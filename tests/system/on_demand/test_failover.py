@@ -8,28 +8,27 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.load import Load
+from tests.support.load import CLIENT_TIMEOUT_SECONDS, Load
 from tests.support.patroni import Patroni, Program, installed
 from tests.support.postgres import PASSWORD, server_folder
 from tests.support.server import eventually, free_ports
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_nothing_acknowledged_is_lost_and_nothing_counts_twice(start_server, fate):
+def test_no_export_is_lost_and_nothing_counts_twice(start_server, fate):
     with Patroni() as cluster:
         receivers = [start_server(db=cluster.url) for _ in range(2)]
-        with Load(receivers).running() as load:
+        with Load(receivers, pause_seconds=0.02).running() as load:
             load.advance(300)
             cluster.primary.send(signal.SIGSTOP)
             cluster.primary.send(fate)
             lost_at = time.monotonic()
             eventually(lambda: cluster.standby.ask("SELECT pg_is_in_recovery()") == [(False,)], 90)
-            load.advance(10)
-            print(f"exports were taken again after {time.monotonic() - lost_at:.0f} s")
+            print(f"the standby was promoted after {time.monotonic() - lost_at:.0f} s")
             load.advance(300)
-        assert set(load.failures) == {503}
+        assert not load.failures
+        assert load.longest_wait < CLIENT_TIMEOUT_SECONDS
         for receiver in receivers:
-            eventually(lambda receiver=receiver: receiver.request("GET", "/readyz").status == 200)
             load.assert_counted_once(receiver)
 
 

@@ -21,21 +21,21 @@ def test_under_load_a_receiver_is_killed_and_the_database_crashes(postgres, rece
         killed.kill()
         load.advance()
         with postgres.stopped(crash=True):
-            eventually(lambda: 503 in load.failures)
+            load.advance()
         load.advance()
         killed.start()
         load.advance()
         postgres.restart()
         load.advance()
-    assert set(load.failures) == {None, 503}
+    assert set(load.failures) == {None}
     for receiver in receivers:
         load.assert_counted_once(receiver)
     assert PASSWORD not in survivor.log.read_text()
 
 
 @pytest.mark.parametrize("outage", ["stopped", "hung"])
-def test_while_the_database_is_away_answers_are_retryable(postgres, postgres_url, start_server, outage):
-    receiver = start_server(db=postgres_url)
+def test_with_no_spool_and_no_database_answers_are_retryable(postgres, postgres_url, start_server, outage):
+    receiver = start_server("--spool-size", 0, db=postgres_url)
     assert receiver.request("POST", "/v1/traces", turn(1), PROTOBUF).status == 200
     with ThreadPoolExecutor(6) as pool, getattr(postgres, outage)():
         export = pool.submit(receiver.request, "POST", "/v1/traces", turn(2), PROTOBUF)
