@@ -157,6 +157,7 @@ class ThreadChange:
         self.added: list[SegmentRow] = []
         self._contexts_after: dict[RowId, bytes] = {}
         lineage = _Lineage(tx, realm, first_starts([*new, *self.removed]), new=new, gone=self.removed)
+        self.stored_replayed = len(lineage.rows) - len(new)
         segments = {row.id: row.segment() for row in lineage.rows}
         parent_keys = {
             id: None if previous and previous.key == segments[id].follows else segments[id].follows

@@ -84,11 +84,11 @@ class LedgerChange:
         # A growing loop keeps most of its facts, and those need no writing.
         self._removed_facts = list(old_facts.difference(self._facts)) if old_facts else []
         self._facts = [fact for fact in self._facts if fact not in old_facts] if old_facts else self._facts
-        self._threads = ThreadChange(tx, realm, loader.replaced, self._segments)
+        self.threads = ThreadChange(tx, realm, loader.replaced, self._segments)
         self._sessions = SessionChange(tx, realm, self._replaced, self._activity)
         self._rollups = RollupChange(realm)
-        self._rollups.add(self._facts, self._threads.added)
-        self._rollups.add(self._removed_facts, self._threads.removed, sign=-1)
+        self._rollups.add(self._facts, self.threads.added)
+        self._rollups.add(self._removed_facts, self.threads.removed, sign=-1)
         self._rollups.prepare(tx)
 
     def _add(self, unit: Unit) -> None:
@@ -175,7 +175,7 @@ class LedgerChange:
         tx.insert("facts", ("realm", *FACT_COLUMNS), [(realm, *fact.columns()) for fact in self._facts])
         tx.insert("dimensions", ("realm", "id", "body"), [(realm, *row) for row in self._dimensions.items()], IGNORE)
         self._rollups.apply(tx)
-        self._threads.apply(tx)
+        self.threads.apply(tx)
         self._sessions.apply(tx, self.epoch)
         counts = [(realm, name, count) for name, count in self._counts.items() if count]
         tx.insert(

@@ -189,7 +189,8 @@ class LedgerUpdater:
             units = loader.fold()
             change = LedgerChange(tx, realm, epoch, next_unit, loader, units)
             new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
-        self.largest_unit = max((len(unit.members) for unit in units), default=0)
+        # A change early in a long thread replays every later segment, which costs like a huge unit of that size.
+        self.largest_unit = max([change.threads.stored_replayed, *(len(unit.members) for unit in units)])
         now = time.time_ns()
         self.rests_until = min(max(self.rests_until, now) + len(loader.links) * _REST_A_RECORD, now + LONGEST_DELAY)
         # If a power cut undoes this commit, the dirty batches come back too.

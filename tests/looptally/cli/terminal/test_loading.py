@@ -4,13 +4,13 @@ import sys
 import pytest
 
 RUN = "import atexit, sys, looptally.__main__ as m; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
-# What only one of these commands calls.
+# Of the reports and layouts, what each command calls.
 OWN_MODULES = {
     "usage": set(),
     "tools": {"looptally.display.tools", "storage.reports.tools"},
     "status": {"looptally.display.status"},
-    "why": {"looptally.reports.advice.rules"},
-    "limits": {"looptally.display.limits", "storage.reports.limits"},
+    "why": {"looptally.display.causes"},
+    "limits": {"looptally.display.causes", "looptally.display.limits", "storage.reports.limits"},
 }
 NEVER_CALLED = {
     *("fastapi", "pydantic", "grpc", "google.protobuf", "jinja2", "psycopg", "mcp", "http.client", "rich.console"),
