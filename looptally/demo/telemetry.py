@@ -67,6 +67,7 @@ class TurnTelemetry:
         self._requests(turn.requests, root)
         if turn.hook_seconds:
             hook = {"hook_event": "Stop", "total_duration_ms": round(turn.hook_seconds * 1000)}
+            hook["num_non_blocking_error"] = int(turn.hook_seconds > 11)  # the slowest runs fail
             self._events.append(_DemoEvent(turn.end, "hook_execution_complete", root, hook))
         spans = [] if session.sources == "events" else self._spans
         events = [self._event(*event) for event in sorted(self._events, key=lambda event: event.time)]

@@ -70,6 +70,7 @@ FINDING_TITLES: Final = {
     "large_result": "Large results",
     "permission_wait": "Permission prompts",
     "slow_hook": "Slow hooks",
+    "failing_hook": "Failing hooks",
     "retries": "Retries",
 }
 _ROUGH_NOTE = "* is rough: older transcripts lack the full output of a response."
@@ -154,7 +155,7 @@ def _finding(finding: Finding) -> Item:
     loops = finding["loops"]
     return Item(
         FINDING_TITLES[finding["kind"]],
-        [Note(finding["summary"], ""), Note(f"→ {finding['action']}", "good")],
+        [Note(finding["summary"], ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
         aside=_amount(finding),
         command=f"looptally show {loops[0][:8]}" if loops else "",
         links=[Text(f"Loop {id[:8]}", link=PageLink("loops", id)) for id in loops],
@@ -163,7 +164,7 @@ def _finding(finding: Finding) -> Item:
 
 def _amount(finding: Finding) -> str:
     if finding["saving_usd"] is not None:
-        return f"would save {dollars(finding['saving_usd'])}"
+        return f"would save ~{dollars(finding['saving_usd'])}"
     if finding["usd"] is not None:
         return f"cost {dollars(finding['usd'])}"
     return f"took {duration(finding['ms'])}" if finding["ms"] is not None else ""

@@ -172,6 +172,11 @@ def limit_kind(named: object, error: object, status_code: int | None) -> LimitKi
     return by_message or _LIMIT_OF_ERROR.get(error) or _LIMIT_OF_ERROR.get(status_code)
 
 
+def retry_reason_of(status_code: int | None) -> Literal["server_error"] | None:
+    """Only an error of the server, such as an overload, makes the client turn to a fallback model."""
+    return "server_error" if (status_code or 0) >= 500 else None
+
+
 def outcome_of_failure(named: object, error: object, status_code: int | None) -> Literal["error", "limit"]:
     """Return the outcome of a turn whose last request failed. A throttle soon passes, so it counts as an error."""
     return "error" if limit_kind(named, error, status_code) in (None, "throttle") else "limit"

@@ -10,6 +10,7 @@ from typing import Final, Literal, NamedTuple
 import msgspec
 
 from mapping.claude_code.vocabulary import MCP_OTHER, model_identity
+from mapping.model import keys
 from mapping.model.durations import HOUR, MINUTE
 from storage.ledger.calls import Call, written_for_an_hour
 from storage.ledger.counts import Amount, Counts, Key
@@ -44,6 +45,7 @@ def _result_of(tool: ToolCall) -> ToolResult:
 class TokenPrices(msgspec.Struct, array_like=True, gc=False):
     """Picodollars a token, scaled so that they give the request's cost."""
 
+    uncached: int = 0
     cache_read: int = 0
     cache_write_5m: int = 0
     cache_write_1h: int = 0
@@ -68,6 +70,9 @@ class ThreadStep(msgspec.Struct, array_like=True, gc=False):
     prices: TokenPrices = msgspec.field(default_factory=TokenPrices)
     model: str | None = None
     version: str | None = None
+    surface: str | None = None
+    is_via_gateway: bool = False  # the Claude apps gateway has no one-hour cache
+    is_fallback: bool = False
     speed: str | None = None
     effort: str | None = None
     cache_miss: str | None = None
@@ -80,7 +85,7 @@ class ThreadStep(msgspec.Struct, array_like=True, gc=False):
         return min(self.size, self.read + self.written_5m + self.written_1h)
 
 
-def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> ThreadStep:
+def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall], surface: str | None) -> ThreadStep:
     usage, rates, interval = call.fields, call.rates, call.interval
     read, output, cost = usage.cache_read or 0, usage.output or 0, (call.cost or 0) - call.fee
     written_1h = written_for_an_hour(usage, if_unsaid=rates.writes_for_an_hour)
@@ -109,11 +114,14 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall]) -> ThreadSt
         prices=TokenPrices(
             *(
                 min(round(rate * scale), _HIGHEST_PRICE)
-                for rate in (rates.cache_read, rates.cache_write_5m, rates.cache_write_1h, rates.output)
+                for rate in (rates.input, rates.cache_read, rates.cache_write_5m, rates.cache_write_1h, rates.output)
             )
         ),
         model=call.model,
         version=call.observations[0].record.version,
+        surface=surface,
+        is_via_gateway=any((keys.PROVIDER, "not_exposed") in each.record.unavailable for each in call.trusted),
+        is_fallback=usage.retry_reason == "model_fallback",
         speed=usage.speed,
         effort=usage.effort,
         cache_miss=usage.cache_miss,
@@ -153,6 +161,7 @@ class Rebuild(NamedTuple):
     tokens: int
     nanodollars: int  # what writing the tokens cost above reading them
     pause: int  # since the request before was sent
+    trigger: str  # what changed, whether or not the cache had expired; finer than the reason
 
 
 class EnteredResult(NamedTuple):
@@ -166,6 +175,7 @@ class CostSplit(msgspec.Struct, gc=False):
     pause: int | None = None  # since the request before was sent; None for a thread's first
     lifetime: int = FIVE_MINUTES  # of the cache that the request found
     is_restart: bool = False  # the context began anew, at the thread's start or after a compaction
+    is_in_a_turn: bool = False  # no prompt came before the request
     rebuild: Rebuild | None = None
     carrying: int = 0  # nano-dollars that the old context paid
     per_token: float = 0  # `carrying`, for one token of the old context
@@ -190,6 +200,18 @@ class Costs(Counts[CauseKey, Amount]):
             self[ROUGH].nanodollars += sum(paid for key, paid in split.paid.items() if key.cause in ROUGH_CAUSES)
 
 
+class ThreadStart(NamedTuple):
+    size: int = 0
+    setup: int = 0  # the size without the first prompt; 0 if the thread was first seen in mid-conversation
+    model: str = ""
+    client: str = ""  # the version and the surface, which decide the client's own prompt
+
+    @classmethod
+    def of(cls, step: ThreadStep) -> "ThreadStart":
+        setup = 0 if step.after_compaction else max(0, step.size - step.prompt_size // _BYTES_A_TOKEN)
+        return cls(step.size, setup, step.model or "", f"{step.version} {step.surface}")
+
+
 class ThreadState(msgspec.Struct, array_like=True):
     """The state of a thread between two requests."""
 
@@ -199,11 +221,22 @@ class ThreadState(msgspec.Struct, array_like=True):
     lifetime: int = FIVE_MINUTES
     is_rough: bool = False  # some response's output was only a lower bound
     may_be_compacted: bool = False
+    start: ThreadStart = ThreadStart()
+    switch: str = "model"  # the trigger of the latest change of model
+    returns_as: str | None = None  # the trigger of the next change, if the client changed the model by itself
+    dropped: dict[int, tuple[int, int]] = {}  # by window: the tokens that a replay's dear and cheap guess have dropped
 
     def advance(self, step: ThreadStep, role: Role) -> CostSplit:
         previous = self.last
         output = min(step.cost, step.output * step.prices.output // 1000)
         split = CostSplit({_OUTPUT: output}, step.sent - previous.sent if previous else None, self.lifetime)
+        if previous is None:
+            self.start = ThreadStart.of(step)
+        else:
+            split.is_in_a_turn = not step.prompt_size or any(result.loads_more for result in previous.results)
+            if _models_differ(previous, step):
+                automatic = "fallback" if step.is_fallback else "model_in_turn" if split.is_in_a_turn else None
+                self.switch, self.returns_as = automatic or self.returns_as or "model", automatic
         # Telemetry does not say whose conversation was compacted, nor whether the summary was used.
         lost_its_past = previous and (step.first_read < previous.cached or step.size < previous.size)
         if previous is None or step.after_compaction or (self.may_be_compacted and lost_its_past):
@@ -221,7 +254,7 @@ class ThreadState(msgspec.Struct, array_like=True):
         split.paid.update(apportion(cost, self.tokens))
 
     def _continue(self, previous: ThreadStep, step: ThreadStep, cost: int, split: CostSplit) -> None:
-        if rebuild := self._rebuild(previous, step, cost):
+        if rebuild := self._rebuild(previous, step, cost, is_in_a_turn=split.is_in_a_turn):
             split.rebuild, split.paid[CauseKey("cache_rebuild", rebuild.reason)] = rebuild, rebuild.nanodollars
             cost -= rebuild.nanodollars
         growth = step.size - previous.size
@@ -240,7 +273,9 @@ class ThreadState(msgspec.Struct, array_like=True):
         elif growth:
             self._grow(previous, step, cost - split.carrying, split)
 
-    def _rebuild(self, previous: ThreadStep, step: ThreadStep, input_cost: int) -> Rebuild | None:
+    def _rebuild(
+        self, previous: ThreadStep, step: ThreadStep, input_cost: int, *, is_in_a_turn: bool
+    ) -> Rebuild | None:
         carried = min(previous.cached, step.size)
         lost = min(carried - step.first_read, step.input - step.read)
         if lost < _REBUILD_TOKENS or lost <= _REBUILD_SHARE * carried:
@@ -249,7 +284,9 @@ class ThreadState(msgspec.Struct, array_like=True):
         for_the_unread = input_cost * 1000 - step.read * read_price
         extra = (lost * for_the_unread // (step.input - step.read) - lost * read_price) // 1000
         pause = step.sent - previous.sent
-        return Rebuild(_reason(previous, step, is_expired=pause > self.lifetime), lost, max(0, extra), pause)
+        reason = _reason(previous, step, is_expired=pause > self.lifetime)
+        trigger = self.switch if reason == "model" else _trigger(previous, step, is_in_a_turn=is_in_a_turn)
+        return Rebuild(reason, lost, max(0, extra), pause, trigger)
 
     def _grow(self, previous: ThreadStep, step: ThreadStep, cost: int, split: CostSplit) -> None:
         """Attribute the growth to the previous response, and the rest by size to its tool results and the prompt."""
@@ -288,8 +325,7 @@ class ThreadState(msgspec.Struct, array_like=True):
 
 
 def _reason(previous: ThreadStep, step: ThreadStep, *, is_expired: bool) -> str:
-    # Sources spell one model in several ways.
-    if _differ(*(model_identity(each.model or "") or each.model for each in (previous, step))):
+    if _models_differ(previous, step):
         return "model"
     if is_expired:
         return "idle"
@@ -300,6 +336,22 @@ def _reason(previous: ThreadStep, step: ThreadStep, *, is_expired: bool) -> str:
     if (previous.speed == "fast") != (step.speed == "fast"):
         return "speed"
     return "effort" if _differ(previous.effort, step.effort) else "unknown"
+
+
+def _trigger(previous: ThreadStep, step: ThreadStep, *, is_in_a_turn: bool) -> str:
+    reason = _reason(previous, step, is_expired=False)
+    if _differ(previous.version, step.version):
+        return "client_version"  # a new version brings other tools and another system prompt
+    if reason == "tools_changed" and any(result.tool == "ToolSearch" for result in previous.results):
+        return "tool_search"
+    # In mid-turn, the client or a skill may have changed these.
+    return "unknown" if is_in_a_turn and reason in ("speed", "effort") else reason
+
+
+def _models_differ(previous: ThreadStep, step: ThreadStep) -> bool:
+    """Sources spell one model in several ways."""
+    identities = (model_identity(each.model or "") or each.model for each in (previous, step))
+    return previous.model != step.model and _differ(*identities)
 
 
 def _differ(one: object, other: object) -> bool:

@@ -144,9 +144,10 @@ class _SegmentCutter:
         for shown_by, indicator, amount in (*indicators_of_calls(work.calls, members), *indicators_of_tools(tools)):
             host = self._host(shown_by.time, self._places[shown_by])
             host.fixed_indicators.append(TimedAmount(shown_by.time, indicator, amount))
-        for event, interval in self._hooks:
-            run = TimedAmount(interval.end, Indicator("hook", event), Amount(1, ms=interval.ms))
-            self._host(interval.end, self._of_loop).fixed_indicators.append(run)
+        for event, interval, has_failed in self._hooks:
+            for kind in ("hook", "failed_hook") if has_failed else ("hook",):
+                run = TimedAmount(interval.end, Indicator(kind, event), Amount(1, ms=interval.ms))
+                self._host(interval.end, self._of_loop).fixed_indicators.append(run)
         return self._segments
 
     def _requests(self, threads: Mapping[Call, ThreadIdentity]) -> Iterator[tuple[ThreadStep, ThreadIdentity, Call]]:
@@ -157,10 +158,11 @@ class _SegmentCutter:
         # The prompt enters with the first main request. A size of 1 stands for a prompt of unknown size.
         live_sizes = (each.fields.prompt_length for each in self._members if each.source != TRANSCRIPT)
         prompt_size = next(filter(None, live_sizes), 1) if self._loop is not None else 0
+        surface = dict(self._of_loop.dimensions).get("surface")
         for call in self._work.calls:
             if thread := threads.get(call):
                 is_main = thread.role == "main"
-                yield step_of(call, prompt_size if is_main else 0, asked_for.get(call, [])), thread, call
+                yield step_of(call, prompt_size if is_main else 0, asked_for.get(call, []), surface), thread, call
                 prompt_size = 0 if is_main else prompt_size
 
     def _compactions(self) -> Iterator[tuple[ThreadStep, ThreadIdentity, None]]:

@@ -9,12 +9,12 @@ from typing import Final, Literal, NamedTuple
 
 import msgspec
 
-from mapping.claude_code.vocabulary import QUESTION_TOOLS, limit_kind
+from mapping.claude_code.vocabulary import QUESTION_TOOLS, limit_kind, retry_reason_of
 from mapping.model import record
-from mapping.model.durations import HOUR, MILLISECOND
-from storage.causes.context import FIVE_MINUTES, LARGE_RESULT_TOKENS, CauseKey, CostSplit, Role, ThreadStep
+from mapping.model.durations import MILLISECOND
+from storage.causes.context import LARGE_RESULT_TOKENS, CostSplit, Role, ThreadStep
 from storage.ledger.calls import Call
-from storage.ledger.counts import Amount, Counts, bucket_of
+from storage.ledger.counts import Amount, Counts
 from storage.ledger.evidence import StoredRecord
 from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, was_asked
 
@@ -26,29 +26,31 @@ LONGEST_WAIT_MINUTES: Final = 10
 
 # The comments say what the indicator's subject is.
 IndicatorKind = Literal[
-    "start",  # the project whose starting context was paid for
-    "start_size",  # the project
+    "start",  # the project; these three are the savings of `replay`
     "lifetime",  # the cache lifetime in use, `5m` or `1h`
-    "rebuild",  # the reason
-    "expired_in_a_turn",
+    "compaction",
+    "start_size",  # of a thread's first request
+    "rebuild",  # the trigger, or else `idle` or `idle_in_turn`
     "long",
     "large",  # the tool whose result was large
     "accepted",  # the tool that waited for permission
     "refused",  # the tool
     "failing",  # the tool
     "hook",  # the hook's event
+    "failed_hook",  # the hook's event
     "limit",  # the kind of limit
-    "api_error",
-    "retried",
+    "api_error",  # `server_error`, if the status says so
+    "retried",  # `server_error` or `model_fallback`, if a transcript says so
 ]
 
 
 class Indicator(msgspec.Struct, array_like=True, frozen=True, order=True, gc=False):
     kind: IndicatorKind
     subject: str = ""
-    role: str = ""  # of the thread, for what a request's context shows
-    command_class: str = ""  # for `accepted` and `refused`
-    bucket: int = 0  # of the context's size, for `start_size`
+    role: str = ""  # of the thread, for `lifetime`, `start_size` and `rebuild`
+    detail: str = ""  # the class of command for `accepted` and `refused`; the client for `start`
+    model: str = ""  # for `start`, `api_error` and `retried`
+    bucket: int = 0  # of the size, for `start`; the window, for `compaction`
 
 
 class Indicators(Counts[Indicator, Amount]):
@@ -57,42 +59,23 @@ class Indicators(Counts[Indicator, Amount]):
     def of_kind(self, kind: IndicatorKind) -> "Indicators":
         return Indicators(pair for pair in self.items() if pair[0].kind == kind)
 
-    def add_step(self, step: ThreadStep, split: CostSplit, role: Role, project: str) -> None:
-        self._add_saving_of_other_lifetime(step, split, role)
-        self[Indicator("start", project, role)].nanodollars += split.paid.get(CauseKey("start", role), 0)
+    def add_step(self, step: ThreadStep, split: CostSplit, role: Role) -> None:
         # A file that begins in mid-conversation says nothing of what a session starts with.
         if split.pause is None and not step.after_compaction:
-            self[Indicator("start_size", project, role, bucket=bucket_of(step.size))] += Amount(1, tokens=step.size)
+            self[Indicator("start_size", role=role)] += Amount(1, tokens=step.size)
         if rebuild := split.rebuild:
             # Changing the model costs nothing once the cache has expired.
-            reason = "idle" if rebuild.pause > split.lifetime else rebuild.reason
-            if reason != "idle" or rebuild.tokens >= LARGE_CONTEXT_TOKENS:
-                self[Indicator("rebuild", reason, role)] += Amount(1, rebuild.nanodollars, tokens=rebuild.tokens)
-                if reason == "idle" and not step.prompt_size:
-                    self[Indicator("expired_in_a_turn", role=role)].count += 1
-        if step.size >= LONG_CONTEXT_TOKENS and split.carrying * 2 > step.cost:
-            self[Indicator("long", role=role)] += Amount(1, split.carrying, tokens=step.size)
+            is_expired = rebuild.pause > split.lifetime
+            trigger = ("idle_in_turn" if split.is_in_a_turn else "idle") if is_expired else rebuild.trigger
+            if not is_expired or rebuild.tokens >= LARGE_CONTEXT_TOKENS:
+                self[Indicator("rebuild", trigger, role)] += Amount(1, rebuild.nanodollars, tokens=rebuild.tokens)
+        if step.size >= LONG_CONTEXT_TOKENS:
+            self[Indicator("long")] += Amount(1, split.carrying, tokens=step.size)
         for tool, paid in split.large.items():
             self[Indicator("large", tool)].nanodollars += paid
         for entered in split.entered:
             if entered.tokens >= LARGE_RESULT_TOKENS:
                 self[Indicator("large", entered.result.tool)] += Amount(1, tokens=entered.tokens)
-
-    def _add_saving_of_other_lifetime(self, step: ThreadStep, split: CostSplit, role: Role) -> None:
-        """The saving may be negative. The count is of the rebuilds that the other lifetime would spare or cause."""
-        prices, rebuild = step.prices, split.rebuild
-        hour_surcharge = prices.cache_write_1h - prices.cache_write_5m
-        rewrite_surcharge = prices.cache_write_5m - prices.cache_read
-        if step.written_1h or (not step.written_5m and split.lifetime == HOUR):
-            # A first request reads what another session left, which may have been any time in the last hour.
-            lost = step.first_read if split.pause is None or split.pause > FIVE_MINUTES else 0
-            saving = step.written_1h * hour_surcharge - lost * rewrite_surcharge
-            self[Indicator("lifetime", "1h", role)] += Amount(int(lost > 0), saving // 1000, tokens=step.written_1h)
-        elif step.written_5m:
-            is_spared = rebuild and rebuild.reason == "idle" and rebuild.pause <= HOUR and split.lifetime < HOUR
-            spared = min(rebuild.tokens, step.written_5m) if rebuild and is_spared else 0
-            saving = spared * rewrite_surcharge - (step.written_5m - spared) * hour_surcharge
-            self[Indicator("lifetime", "5m", role)] += Amount(int(spared > 0), saving // 1000, tokens=step.written_5m)
 
 
 class ShownIndicator(NamedTuple):
@@ -111,15 +94,17 @@ def indicators_of_calls(calls: Sequence[Call], members: Sequence[StoredRecord]) 
     # Only a transcript names a plan's limit, and a transcript lacks the side requests that were refused with the turn.
     named = next((kind for kind in limits.values() if kind not in (None, "unknown")), "unknown")
     for call in calls:
-        fields, interval = call.fields, call.interval
+        fields, interval, model = call.fields, call.interval, call.model or ""
         if call.outcome == "failure":
             kind = named if limits[call] == "unknown" else limits[call]
-            indicator = Indicator("limit", kind) if kind else Indicator("api_error")
+            reason = retry_reason_of(fields.status_code) or ""
+            indicator = Indicator("limit", kind) if kind else Indicator("api_error", reason, model=model)
             yield ShownIndicator(call, indicator, Amount(1, ms=interval.ms if interval else 0))
-        elif (fields.attempts or 1) > 1:
+        elif (fields.attempts or 1) > 1 or fields.retry_reason:
             span = call.span and call.span.record
             by_span = span and max(0, last_attempts.get(span.span_id, 0) - span.time) // MILLISECOND
-            yield ShownIndicator(call, Indicator("retried"), Amount(1, ms=by_span or fields.retry_ms or 0))
+            indicator = Indicator("retried", fields.retry_reason or "", model=model)
+            yield ShownIndicator(call, indicator, Amount(1, ms=by_span or fields.retry_ms or 0))
 
 
 def indicators_of_tools(tools: Sequence[ToolCall]) -> Iterator[ShownIndicator]:
@@ -131,10 +116,10 @@ def indicators_of_tools(tools: Sequence[ToolCall]) -> Iterator[ShownIndicator]:
         command_class = tool.fields.command_class or ""
         if tool.outcome == "denied":
             if tool.decided_by not in AUTOMATIC:
-                yield ShownIndicator(tool, Indicator("refused", tool.name, command_class=command_class), Amount(1))
+                yield ShownIndicator(tool, Indicator("refused", tool.name, detail=command_class), Amount(1))
         elif tool.wait and (was_asked(tool) or tool.wait.length >= SHORTEST_WAIT):
             wait = Amount(1, ms=min(tool.wait.ms, LONGEST_WAIT_MINUTES * 60_000))
-            yield ShownIndicator(tool, Indicator("accepted", tool.name, command_class=command_class), wait)
+            yield ShownIndicator(tool, Indicator("accepted", tool.name, detail=command_class), wait)
     for alike in by_agent_and_name.values():
         for has_failed, group in groupby(alike, lambda tool: tool.outcome == "failure"):
             run = list(group) if has_failed else []

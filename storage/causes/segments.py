@@ -11,6 +11,7 @@ import msgspec
 from mapping.filter.checks import MAX_TIME
 from storage.causes.context import CauseKey, Costs, CostSplit, Role, ThreadState, ThreadStep
 from storage.causes.indicators import Indicator, Indicators
+from storage.causes.replay import savings
 from storage.ledger.counts import Amount, Key
 from storage.ledger.intervals import TimeRange
 
@@ -61,9 +62,11 @@ class Segment(msgspec.Struct, array_like=True):
         causes, indicators, carry = Costs(), Indicators(), Carry()
         for step, split in self.splits(state):
             carry = carry.then(Carry(split.per_token, split.kept))
+            saved = savings(state, step, split, self.role, self.project)
             if within.start <= step.time < within.end:
                 causes.add_split(split, is_rough=state.is_rough)
-                indicators.add_step(step, split, self.role, self.project)
+                indicators.add_step(step, split, self.role)
+                indicators.add(saved)
         causes.add(_amounts_within(self.fixed_costs, within))
         indicators.add(_amounts_within(self.fixed_indicators, within))
         return Replay(causes, indicators, carry)

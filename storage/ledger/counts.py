@@ -15,23 +15,25 @@ _BUCKETS_A_DOUBLING = 16
 _encode = msgspec.json.Encoder().encode
 
 
-class Amount(msgspec.Struct, array_like=True, gc=False):
+class Amount(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """How often something happened, and what it took."""
 
     count: int = 0
     nanodollars: int = 0
     ms: int = 0
     tokens: int = 0
+    upside: int = 0  # for a range: the nano-dollars that its high end adds
 
     def __iadd__(self, other: "Amount") -> Self:
         self.count += other.count
         self.nanodollars += other.nanodollars
         self.ms += other.ms
         self.tokens += other.tokens
+        self.upside += other.upside
         return self
 
     def __neg__(self) -> "Amount":
-        return Amount(-self.count, -self.nanodollars, -self.ms, -self.tokens)
+        return Amount(-self.count, -self.nanodollars, -self.ms, -self.tokens, -self.upside)
 
 
 Key = TypeVar("Key")

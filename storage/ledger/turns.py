@@ -55,6 +55,7 @@ class TurnTime(NamedTuple):
 class HookRun(NamedTuple):
     event: str
     interval: TimeRange
+    has_failed: bool
 
 
 def hook_runs(members: Iterable[StoredRecord]) -> list[HookRun]:
@@ -62,7 +63,7 @@ def hook_runs(members: Iterable[StoredRecord]) -> list[HookRun]:
     runs = [each for each in members if each.record.type in _HOOK_TYPES and not each.conflicted]
     best = {each.fields.hook_event: each.source for each in sorted(runs, key=lambda each: -each.source)}
     return [
-        HookRun(each.fields.hook_event or OTHER, interval)
+        HookRun(each.fields.hook_event or OTHER, interval, bool(each.fields.failed_hooks))
         for each in runs
         if each.source == best[each.fields.hook_event] and (interval := each.interval)
     ]

@@ -39,10 +39,11 @@ class Conversation:
         self.file = subagent_file(claude, agent, **common) if agent else TranscriptFile(claude, session, **common)
         self.size, self.cached, self.ms, self.ttl, self.model = start, 0, ms, ttl, MODEL
         self._last_sent = ms
+        self.on_each_line = {}
 
     def line(self, line, takes=0):
         self.ms += takes
-        self.file.at(self.ms).add(line)
+        self.file.at(self.ms).add(line | self.on_each_line)
         return self
 
     def pause(self, ms):

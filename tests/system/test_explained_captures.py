@@ -56,11 +56,13 @@ def test_a_compaction_leaves_a_summary_and_is_paid_for_apart(explained):
     assert "side_requests compact" in paid(pipeline.get("causes"))
 
 
-def test_a_slow_hook_has_its_own_time_and_finding(explained):
+def test_a_slow_hook_has_its_own_time_and_finding(explained, request):
     pipeline, loops = explained
     assert loops["carried"]["time"]["parts"]["hooks"] == pytest.approx(HOOK_SECONDS * 1000, abs=100)
     (finding,) = pipeline.get("advice")["findings"]
-    assert (finding["kind"], finding["ms"]) == ("slow_hook", pytest.approx(5 * HOOK_SECONDS * 1000, abs=300))
+    # Five turns ended, and Bash ran three times. A transcript has no line for a silent hook after a tool.
+    runs = 5 if request.node.callspec.params["explained"] == "history" else 5 + 3
+    assert (finding["kind"], finding["ms"]) == ("slow_hook", pytest.approx(runs * HOOK_SECONDS * 1000, abs=300))
 
 
 def loops_by_request(pipeline):

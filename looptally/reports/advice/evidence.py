@@ -1,9 +1,12 @@
 """What the rules of advice read, and what they write."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from typing_extensions import TypedDict
 
 from mapping.model.durations import DAY
 from storage.causes.indicators import Indicator, Indicators
@@ -22,16 +25,30 @@ Kind = Literal[
     "large_result",
     "permission_wait",
     "slow_hook",
+    "failing_hook",
     "retries",
 ]
 EXAMPLES = 3  # turns that a finding names
 # Examples are sought on the days that show most, so that a long range costs no more than a short one.
-_SEGMENTS_FOR_A_FINDING = 5000
+_SEGMENTS_FOR_A_FINDING = 1000
+_CASES_TOLD = 3
+
+
+class Setting(TypedDict):
+    name: str
+    value: str | int | list[str]
+
+
+@dataclass
+class Saving:
+    amount: Amount  # a range, as in `storage.causes.replay`
+    change: str  # the words before the amount
+    price: str = ""  # the words after it
 
 
 @dataclass
 class Draft:
-    """A finding before it is ranked and given its example turns."""
+    """A finding before it is ranked and given its example turns. It has no action where the cause is not known."""
 
     kind: Kind
     summary: str
@@ -39,11 +56,31 @@ class Draft:
     indicators: Sequence[Indicator]  # the turns that have most of these are the finding's examples
     nanodollars: int | None = None
     ms: int | None = None
-    saving: int | None = None
+    setting: Setting | None = None
+    saving: Saving | None = None
     loops: Sequence[int] = ()  # if the rule knows better examples
 
     def weight_of(self, amount: Amount) -> int:
+        if self.kind == "start_context":
+            return amount.tokens  # only a session's first turn has these
         return (amount.ms or amount.count) if self.nanodollars is None else amount.nanodollars
+
+
+def merged(drafts: Iterable[Draft]) -> Iterator[Draft]:
+    """Join a rule's drafts that have one action. The examples and the setting are those of the largest."""
+    by_action: defaultdict[str, list[Draft]] = defaultdict(list)
+    for draft in sorted(drafts, key=lambda draft: (-(draft.nanodollars or draft.ms or 0), draft.summary)):
+        by_action[draft.action or draft.summary].append(draft)
+    for first, *others in by_action.values():
+        for number, other in enumerate(others, 2):
+            first.summary += f" {other.summary}" if number <= _CASES_TOLD else ""
+            first.nanodollars = first.nanodollars and first.nanodollars + (other.nanodollars or 0)
+            first.ms = first.ms and first.ms + (other.ms or 0)
+            if first.saving and other.saving:
+                first.saving.amount += other.saving.amount
+        if untold := others[_CASES_TOLD - 1 :]:
+            first.summary += f" The sum includes {counted(len(untold), 'smaller case')}."
+        yield first
 
 
 class Observations:
@@ -72,7 +109,6 @@ class Observations:
             parts += self._parts_of_day[day]
             if len(parts) >= _SEGMENTS_FOR_A_FINDING:
                 break
-        # Searching the packed text for a key spares unpacking most of the segments.
         # Searching the packed text spares unpacking most of the segments.
         has_wanted = re.compile("|".join(re.escape(packed_key(key)) for key in wanted)).search
         likely = (part for part in parts if part.packed and has_wanted(part.packed))

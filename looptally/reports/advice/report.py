@@ -4,8 +4,9 @@ from collections import Counter
 
 from typing_extensions import TypedDict
 
-from looptally.reports.advice.evidence import EXAMPLES, Draft, Kind, Observations
+from looptally.reports.advice.evidence import EXAMPLES, Draft, Kind, Observations, Saving, Setting, merged
 from looptally.reports.advice.rules import RULES
+from storage.ledger.counts import rounded
 from storage.ledger.measures import AT
 from storage.reports.loops import hex_id
 from storage.reports.parameters import Selection
@@ -16,6 +17,7 @@ from storage.reports.usage import whole_sums
 _LEAST_NANODOLLARS = 250_000_000
 _LEAST_MS = 10_000
 _LEAST_SHARE = 0.005
+_ASSUMPTION = "The replay is at API prices, and assumes that the same work gets done."
 
 
 class Finding(TypedDict):
@@ -26,12 +28,15 @@ class Finding(TypedDict):
     action: str
     usd: str | None
     ms: int | None
+    setting: Setting | None
     saving_usd: str | None
+    saving_low_usd: str | None
+    saving_high_usd: str | None
     loops: list[str]
 
 
 class Advice(TypedDict):
-    """Findings are ranked by their share of the selection's cost, or of its time."""
+    """Findings with a saving come first, and those with no action last. Within that, the largest share comes first."""
 
     findings: list[Finding]
     pending: int
@@ -43,29 +48,47 @@ def advice(context: ReadContext, query: Selection) -> Advice:
     all_nanodollars, all_ms = whole[AT["cost"]], time["total_ms"] if time else 0
 
     def share(draft: Draft) -> float:
-        if draft.nanodollars is not None:
-            return draft.nanodollars / max(all_nanodollars, 1) if draft.nanodollars >= _LEAST_NANODOLLARS else 0
+        nanodollars = _range_of(draft.saving)[0] if draft.saving else draft.nanodollars
+        if nanodollars is not None:
+            return nanodollars / max(all_nanodollars, 1) if nanodollars >= _LEAST_NANODOLLARS else 0
         if draft.ms is not None:
             return draft.ms / max(all_ms, draft.ms) if draft.ms >= _LEAST_MS else 0
-        return _LEAST_SHARE  # the work was stopped, for a time that nothing records
+        return _LEAST_SHARE  # nothing records what the failures cost
 
     observed = Observations(context, query)
-    drafts = [draft for rule in RULES for draft in rule(observed) if share(draft) >= _LEAST_SHARE]
-    drafts.sort(key=lambda draft: (-share(draft), draft.summary))
+    drafts = [draft for rule in RULES for draft in merged(rule(observed)) if share(draft) >= _LEAST_SHARE]
+    drafts.sort(key=lambda draft: (not draft.saving, not draft.action, -share(draft), draft.summary))
     return {"findings": [_finding(draft, observed) for draft in drafts], "pending": context.pending}
 
 
 def _finding(draft: Draft, observed: Observations) -> Finding:
     loops = dict.fromkeys(draft.loops or _examples(draft, observed))
+    low, high = _range_of(draft.saving) if draft.saving else (0, 0)
+    summary = draft.summary
+    if saving := draft.saving:
+        amounts = " to ".join(dict.fromkeys(map(_rough_dollars, (low, high))))
+        summary = f"{saving.change}: about {amounts} less{saving.price}. {summary} {_ASSUMPTION}"
     return {
         "kind": draft.kind,
-        "summary": draft.summary,
+        "summary": summary,
         "action": draft.action,
         "usd": None if draft.nanodollars is None else usd(draft.nanodollars),
         "ms": draft.ms,
-        "saving_usd": None if draft.saving is None else usd(draft.saving),
+        "setting": draft.setting,
+        "saving_usd": usd((low + high) // 2) if saving else None,
+        "saving_low_usd": usd(low) if saving else None,
+        "saving_high_usd": usd(high) if saving else None,
         "loops": [hex_id(loop) for loop in list(loops)[:EXAMPLES]],
     }
+
+
+def _range_of(saving: Saving) -> list[int]:
+    return sorted((saving.amount.nanodollars, saving.amount.nanodollars + saving.amount.upside))
+
+
+def _rough_dollars(nanodollars: int) -> str:
+    dollars = rounded(nanodollars) / 1e9
+    return f"${dollars:,.0f}" if dollars >= 10 else f"${dollars:.2f}"
 
 
 def _examples(draft: Draft, observed: Observations) -> list[int]:

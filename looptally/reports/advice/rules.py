@@ -1,10 +1,11 @@
 """The rules of advice: on the prompt cache, on what the context holds, and on time spent waiting."""
 
+import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from looptally.reports.advice.evidence import EXAMPLES, Draft, Observations, about, counted, times
+from looptally.reports.advice.evidence import EXAMPLES, Draft, Observations, Saving, Setting, about, counted, times
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, MCP_OTHER, QUESTION_TOOLS
 from mapping.filter.checks import MAX_TIME, OTHER
@@ -13,36 +14,62 @@ from storage.causes.context import LARGE_RESULT_TOKENS
 from storage.causes.indicators import (
     FAILURES_IN_A_ROW,
     LONG_CONTEXT_TOKENS,
-    LONGEST_WAIT_MINUTES,
     Indicator,
     Indicators,
 )
+from storage.causes.replay import BEFORE_PAUSES, COMPACTED_BEFORE_PAUSES, WINDOWS
 from storage.causes.threads import CarriedResult, ResultCosts
-from storage.ledger.counts import percentile
+from storage.ledger.counts import Amount, Histogram, percentile
 
 _LATELY = 7 * DAY
+_NEAR_THE_BEST = 0.8
 _LEAST_REBUILDS_SPARED = 3
 _LEAST_TOKENS_WRITTEN = 200_000
-_WHO = {"main": "Main conversations", "subagent": "Subagents"}
+_WHO = {"main": "main conversations", "subagent": "subagents"}
 _SETTINGS = {"main": "promptCacheTtl", "subagent": "subagentPromptCacheTtl"}
 
 
 class _Change(NamedTuple):
     happened: str
-    action: str
+    action: str = ""  # none, unless the evidence shows a choice of the user's
 
 
 _CHANGES = {
-    "model": _Change("The model changed", "Choose /model when a session starts, or switch right after /clear."),
-    "tools_changed": _Change(
-        "The list of tools changed", "Connect or disable servers in /mcp before the first prompt of a session."
-    ),
-    "system_changed": _Change(
-        "The system prompt changed", "Resume a session in the directory where it began, or start a new one."
+    "model": _Change("The model changed between turns", "Choose /model when a session starts, or right after /clear."),
+    "fallback": _Change("The client fell back to another model after errors of the API, or returned from it"),
+    "model_in_turn": _Change("The model changed in mid-turn, or changed back, as with a fallback, a skill or opusplan"),
+    "tool_search": _Change("Claude's own call of ToolSearch changed the list of tools"),
+    "tools_changed": _Change("The list of tools changed, for a reason that is not recorded"),
+    "system_changed": _Change("The system prompt changed, for a reason that is not recorded"),
+    "client_version": _Change(
+        "A session went on with another version of the client", "Finish a long session before you restart the client."
     ),
     "speed": _Change("Fast mode was switched", "Choose /fast when a session starts: each speed has its own cache."),
     "effort": _Change("The effort level changed", "Choose /effort when a session starts."),
 }
+
+
+def _set(setting: Setting, remark: str) -> str:
+    return f'Set "{setting["name"]}": {json.dumps(setting["value"])} in settings.json. {remark}'
+
+
+def long_context(observed: Observations) -> Iterator[Draft]:
+    replays = {window: observed.indicators[Indicator("compaction", bucket=window)] for window in WINDOWS}
+    if (best := max(replay.nanodollars for replay in replays.values())) <= 0:
+        return
+    # Each compaction loses detail, so a slightly smaller saving is worth a larger window.
+    window = max(window for window, replay in replays.items() if replay.nanodollars >= _NEAR_THE_BEST * best)
+    long, replay = observed.indicators[Indicator("long")], replays[window]
+    setting = Setting(name="autoCompactWindow", value=window)
+    yield Draft(
+        "long_context",
+        f"{counted(long.count, 'request')} had a context of over {about(LONG_CONTEXT_TOKENS)}.",
+        _set(setting, "Compactions lose detail, and the client starts them some 35,000 tokens early, so more often."),
+        [Indicator("compaction", bucket=window)],
+        long.nanodollars,
+        setting=setting,
+        saving=Saving(replay, f"Compact at {about(window)}", f", for {counted(replay.count, 'more compaction')}"),
+    )
 
 
 def cache_lifetime(observed: Observations) -> Iterator[Draft]:
@@ -51,21 +78,19 @@ def cache_lifetime(observed: Observations) -> Iterator[Draft]:
         indicator = Indicator("lifetime", lifetime or "", role)
         replay = observed.indicators[indicator]
         if lifetime == "5m" and replay.count >= _LEAST_REBUILDS_SPARED:
-            other = "1h"
-            summary = (
-                f"{who} cache for five minutes, and {times(replay.count)} one went on within the hour and rebuilt it."
-                " Replayed with an hour's cache and its dearer writes, at the same pauses, they cost less."
-            )
+            other, saving = "1h", Saving(replay, f"Cache {who} for an hour", ", dearer writes included")
+            summary = f"They cache for five minutes, and {times(replay.count)} one went on cold within the hour."
         elif lifetime == "1h" and replay.tokens >= _LEAST_TOKENS_WRITTEN:
-            other = "5m"
-            summary = (
-                f"{who} pay the dearer writes of an hour's cache, which {counted(replay.count, 'request')} needed."
-                " Replayed with five minutes' cache and those rebuilds, at the same pauses, they cost less."
-            )
+            other, saving = "5m", Saving(replay, f"Cache {who} for five minutes", ", more rebuilds included")
+            summary = f"They pay the dearer writes of an hour's cache, which {counted(replay.count, 'request')} needed."
         else:
             continue
-        action = f'Set "{_SETTINGS[role]}": "{other}" in settings.json (Claude Code 2.1.242 or later).'
-        yield Draft("cache_lifetime", summary, action, [indicator], replay.nanodollars, saving=replay.nanodollars)
+        setting = Setting(name=_SETTINGS[role], value=other)
+        remark = "It needs Claude Code 2.1.242 or later."
+        if role == "subagent":
+            remark += " It also governs compactions and titles, which the saving leaves out."
+        action = _set(setting, remark)
+        yield Draft("cache_lifetime", summary, action, [indicator], replay.nanodollars, setting=setting, saving=saving)
 
 
 def _lifetime_in_use(observed: Observations, role: str) -> str | None:
@@ -77,128 +102,149 @@ def _lifetime_in_use(observed: Observations, role: str) -> str | None:
 
 
 def idle_rebuild(observed: Observations) -> Iterator[Draft]:
-    indicator = Indicator("rebuild", "idle", "main")
-    if (rebuilds := observed.indicators[indicator]).count:
-        on_average = " on average" if rebuilds.count > 1 else ""
+    for trigger, pause in (("idle", "a break"), ("idle_in_turn", "a pause in mid-turn, for a tool or for your answer")):
+        indicator = Indicator("rebuild", trigger, "main")
+        if not (rebuilds := observed.indicators[indicator]).count:
+            continue
         summary = (
-            f"A large conversation was taken up {times(rebuilds.count)} after its cache had expired,"
-            f" and {about(rebuilds.tokens / rebuilds.count)}{on_average} were written again."
+            f"{times(rebuilds.count).capitalize()}, a large conversation's cache expired during {pause},"
+            f" and {about(rebuilds.tokens / rebuilds.count)} on average were written again."
         )
-        action = "Before a break, run /compact while the cache is warm. After one, /clear if the task is new."
-        if in_a_turn := observed.indicators[Indicator("expired_in_a_turn", role="main")].count:
-            summary += (
-                f" {times(in_a_turn).capitalize()} the pause was in mid-turn, while a tool ran or waited for you."
-            )
-        if in_a_turn * 2 > rebuilds.count:
-            action = "Add the commands that you trust to permissions.allow, so that a turn goes on while you are away."
-        yield Draft("idle_rebuild", summary, action, [indicator], rebuilds.nanodollars)
+        draft = Draft("idle_rebuild", summary, "", [indicator], rebuilds.nanodollars)
+        replay = observed.indicators[Indicator("compaction", bucket=BEFORE_PAUSES)]
+        if trigger == "idle" and replay.nanodollars > 0:
+            draft.action = f"With over {about(COMPACTED_BEFORE_PAUSES)}, run /compact before a break. It loses detail."
+            draft.setting = Setting(name="/compact", value="before a break")
+            draft.saving = Saving(replay, "Compact before breaks", f", for {counted(replay.count, 'more compaction')}")
+        yield draft
 
 
 def cache_broken(observed: Observations) -> Iterator[Draft]:
-    for reason, change in _CHANGES.items():
-        keys = [Indicator("rebuild", reason, role) for role in _WHO]
+    for trigger, change in _CHANGES.items():
+        keys = [Indicator("rebuild", trigger, role) for role in _WHO]
         if (rebuilds := observed.indicators.total_of(keys)).count:
-            in_all = " in all" if rebuilds.count > 1 else ""
             summary = (
-                f"{change.happened} {times(rebuilds.count)} in mid-session while the cache was warm,"
-                f" so {about(rebuilds.tokens)}{in_all} were written again."
+                f"{change.happened}. That broke a warm cache {times(rebuilds.count)},"
+                f" so {about(rebuilds.tokens)} were written again."
             )
             yield Draft("cache_broken", summary, change.action, keys, rebuilds.nanodollars)
 
 
-# The client alone starts with about 20,000 tokens.
-_HEAVY_START = 30_000
 _LEAST_STARTS = 3
 _GROWTH = 1.25
-_MOST_PROJECTS = 3
-_LEAST_LONG_REQUESTS = 10
 _MOST_THREADS_SEARCHED = 20
 # These tools return reports, plans and instructions, which are wanted in full.
-_WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, "Skill", "TaskOutput"}
+_WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, "Skill", "TaskOutput", "ToolSearch"}
+
+
+class _Starts(NamedTuple):
+    """The starts of one project and model, divided at the day on which their size changed, if it did."""
+
+    current: Indicators
+    earlier: Indicators
+    since: int = 0
+
+
+class _Excess(NamedTuple):
+    tokens: int
+    over: int
+    evidence: str
 
 
 def start_context(observed: Observations) -> Iterator[Draft]:
-    sizes: defaultdict[Indicator, dict[int, Indicators]] = defaultdict(dict)  # by role and project, and by day
+    """Models count the same text differently, so starts are compared only within one model."""
+    days: defaultdict[str, dict[str, dict[int, Indicators]]] = defaultdict(dict)  # by model, project and day
     for day, indicators in observed.days.items():
-        for key, amount in indicators.of_kind("start_size").items():
-            sizes[Indicator("start", key.subject, key.role)].setdefault(day, Indicators())[key] = amount
-    costs = {start: observed.indicators[start].nanodollars for start in sizes}
-    found = 0
-    for start in sorted(costs, key=lambda start: (-costs[start], start.role, start.subject)):
-        if found < _MOST_PROJECTS and (summary := _heavy_start(start, sizes[start])):
-            found += 1
-            action = "Run /context to see what that is: disable unused servers in /mcp, and keep CLAUDE.md short."
-            yield Draft("start_context", summary, action, [start], costs[start])
+        for key, amount in indicators.items():
+            if key.kind == "start":
+                days[key.model].setdefault(key.subject, {}).setdefault(day, Indicators())[key] = amount
+    for model, projects in days.items():
+        starts = {project: _divided_at_change(own) for project, own in sorted(projects.items())}
+        yield from filter(None, (_heavy_start(model, project, starts) for project in starts))
 
 
-def _heavy_start(start: Indicator, days: Mapping[int, Indicators]) -> str | None:
-    whole = Indicators(pair for sizes in days.values() for pair in sizes.items())
-    who = "Sessions" if start.role == "main" else "Subagents"
-    if start.subject:
-        who += f" in {start.subject}"
-    size, growth = _median(whole), ""
-    if change := _largest_change(days, whole):
-        size = change.after
-        if change.after > change.before:
-            growth = f" Before {rfc3339(change.day)[:10]} it was {about(change.before)}."
-    if whole.total().count < _LEAST_STARTS or size < _HEAVY_START:
+def _heavy_start(model: str, project: str, projects: Mapping[str, _Starts]) -> Draft | None:
+    current, earlier, since = projects[project]
+    if current.total().count < _LEAST_STARTS:
         return None
-    return f"{who} start with {about(size)} (the median), which every one of their requests pays for.{growth}"
+    before = f"before {rfc3339(since)[:10]}"
+    others = {
+        f"in {name}": starts.current
+        for name, starts in projects.items()
+        if name and project and starts.current.total().count >= _LEAST_STARTS
+    }
+    excesses = filter(None, (_excess(current, starts, words) for words, starts in {before: earlier, **others}.items()))
+    excess, is_removable = max(excesses, default=None), True
+    if excess is None:
+        if not since or _median(current) < _median(earlier):
+            return None
+        is_removable = False
+        excess = _Excess(_median(current) - _median(earlier), _median(earlier), f"{before}, with another client")
+    saving, heavy = Amount(), []
+    for key, starts in current.items():
+        if starts.count and (tokens := min(excess.tokens, starts.tokens // starts.count - excess.over)) > 0:
+            saving += Amount(0, starts.nanodollars * tokens // 1000, upside=starts.upside * tokens // 1000)
+            heavy += [key] if tokens == excess.tokens else []
+    summary = (
+        f"With {model}, sessions{f' in {project}' if project else ''} start with {about(excess.over + excess.tokens)},"
+        f" against {about(excess.over)} {excess.evidence}."
+    )
+    draft = Draft("start_context", summary, "", heavy, saving.nanodollars + saving.upside // 2)
+    if is_removable:
+        draft.action = "Run /context to see what that is: disable unused servers in /mcp, and keep CLAUDE.md short."
+        draft.setting = Setting(name="start_tokens", value=excess.over)
+        draft.saving = Saving(saving, "Start lighter")
+    return draft
 
 
-class _SizeChange(NamedTuple):
-    day: int
-    before: int
-    after: int
+def _excess(starts: Indicators, others: Indicators, evidence: str) -> _Excess | None:
+    """Compare only starts that one client made on both sides, so that the client's own prompt is never an excess."""
+    clients = set.intersection(*({key.detail for key in side if side[key].count} for side in (starts, others)))
+    heavy, light = (
+        _median(Indicators(pair for pair in side.items() if pair[0].detail in clients)) for side in (starts, others)
+    )
+    return _Excess(heavy - light, light, evidence) if clients and heavy >= _GROWTH * light else None
 
 
-def _largest_change(days: Mapping[int, Indicators], whole: Indicators) -> _SizeChange | None:
+def _divided_at_change(days: Mapping[int, Indicators]) -> _Starts:
     """Find the day that best separates small starts from large ones, if their medians differ enough."""
-    before, after = Indicators(), Indicators(whole.items())
-    best, best_score = None, 0.0
-    for day, sizes in days.items():
-        early, late = before.total().count, after.total().count
-        if min(early, late) >= _LEAST_STARTS:
-            # Buckets are logarithms, so one huge start does not decide.
-            score = early * late * (_mean_bucket(after) - _mean_bucket(before)) ** 2
-            if score > best_score:
-                best, best_score = _SizeChange(day, _median(before), _median(after)), score
-        before.add(sizes.items())
-        after.subtract(sizes.items())
-    return best if best and max(best.before, best.after) >= _GROWTH * min(best.before, best.after) else None
+
+    def added(chosen: Iterable[int]) -> Indicators:
+        return Indicators(pair for day in chosen for pair in days[day].items())
+
+    # Buckets are logarithms, so one huge start does not decide.
+    sums = {day: (own.total().count, sum(key.bucket * own[key].count for key in own)) for day, own in days.items()}
+    count, buckets = map(sum, zip(*sums.values(), strict=True))
+    early, early_buckets, scores = 0, 0, {}
+    for day, (own_count, own_buckets) in sums.items():
+        if own_count and min(early, late := count - early) >= _LEAST_STARTS:
+            scores[day] = early * late * ((buckets - early_buckets) / late - early_buckets / early) ** 2
+        early, early_buckets = early + own_count, early_buckets + own_buckets
+    since = max(scores, key=lambda day: scores[day], default=0)
+    starts = _Starts(added(day for day in days if day >= since), added(day for day in days if day < since), since)
+    small, large = sorted((_median(starts.current), _median(starts.earlier)))
+    return starts if large >= _GROWTH * small else _Starts(added(days), Indicators())
 
 
-def _median(sizes: Indicators) -> int:
-    return percentile({round(each.tokens / each.count): each.count for each in sizes.values() if each.count}, 50) or 0
-
-
-def _mean_bucket(sizes: Indicators) -> float:
-    return sum(key.bucket * amount.count for key, amount in sizes.items()) / sizes.total().count
-
-
-def long_context(observed: Observations) -> Iterator[Draft]:
-    indicator = Indicator("long", role="main")
-    if (long := observed.indicators[indicator]).count >= _LEAST_LONG_REQUESTS:
-        summary = (
-            f"{long.count:,} requests had a context of over {about(LONG_CONTEXT_TOKENS)}"
-            f" ({about(long.tokens / long.count)} on average), and reading it was most of their cost."
-        )
-        action = "Run /clear between tasks, or have the client compact sooner with CLAUDE_CODE_AUTO_COMPACT_WINDOW."
-        yield Draft("long_context", summary, action, [indicator], long.nanodollars)
+def _median(starts: Indicators) -> int:
+    sizes = Histogram((each.tokens // each.count, each.count) for each in starts.values() if each.count)
+    return percentile(sizes, 50) or 0
 
 
 def large_result(observed: Observations) -> Iterator[Draft]:
     with_large_results = {key.subject for key in observed.indicators.of_kind("large")} - _WANTED_WHOLE
-    for tools, action in (
-        ({MCP_OTHER}, "Lower MAX_MCP_OUTPUT_TOKENS from its 25,000, or use a command-line tool in the server's place."),
+    cap = Setting(name="MAX_MCP_OUTPUT_TOKENS", value=LARGE_RESULT_TOKENS)
+    for tools, action, setting in (
+        ({MCP_OTHER}, f"Set {cap['name']}={cap['value']}. Claude then gets no longer result whole.", cap),
         (
             with_large_results - {MCP_OTHER},
             "Have a subagent read large files and long output, so that only its answer stays.",
+            None,
         ),
     ):
         keys = [Indicator("large", tool) for tool in sorted(tools)]
         large = observed.indicators.total_of(keys)
-        draft = Draft("large_result", "", action, keys, large.nanodollars)
+        draft = Draft("large_result", "", action, keys, large.nanodollars, setting=setting)
         if large.count and (costliest := _costliest_results(observed, draft, tools)):
             top = costliest[0]
             tool = "an MCP tool" if top.entered.result.tool == MCP_OTHER else top.entered.result.tool
@@ -240,27 +286,30 @@ _NEARLY_ALWAYS = 0.9
 _SLOW_HOOK_MS = 1000
 _LEAST_REPEATS = 3
 _EDITS = "edits"
+_ERRORS = {
+    "server_error": "overloads or other errors of the API's servers",
+    "model_fallback": "errors that made the client fall back to another model",
+    "": "rate limits, network faults or errors of an unknown kind",
+}
 
 
 def permission_wait(observed: Observations) -> Iterator[Draft]:
     by_request: defaultdict[str, Indicators] = defaultdict(Indicators)
     for key, amount in observed.indicators.items():
         if key.kind in ("accepted", "refused"):
-            by_request[_what_was_asked(key.subject, key.command_class)][key] = amount
+            by_request[_what_was_asked(key.subject, key.detail)][key] = amount
     for what, prompts in by_request.items():
         accepted = prompts.of_kind("accepted")
         waits, asked = accepted.total(), prompts.total().count
         if what and asked >= _LEAST_PROMPTS and waits.count >= _NEARLY_ALWAYS * asked:
             share = f"all {asked:,}" if waits.count == asked else f"{waits.count:,} of {asked:,}"
-            summary = (
-                f"Claude waited for permission for {what}, and {share} prompts were accepted."
-                f" A wait counts for {LONGEST_WAIT_MINUTES} minutes at most."
-            )
+            summary = f"Claude waited for permission for {what}, and {share} prompts were accepted."
+            action = "Add those that you trust to permissions.allow, with /permissions. Every match runs unasked."
+            draft = Draft("permission_wait", summary, action, list(accepted), ms=waits.ms)
             if what == _EDITS:
-                action = 'Set "permissions.defaultMode" to "acceptEdits" in settings.json.'
-            else:
-                action = "Add those that you trust to permissions.allow; /fewer-permission-prompts drafts the list."
-            yield Draft("permission_wait", summary, action, list(accepted), ms=waits.ms)
+                draft.setting = Setting(name="permissions.defaultMode", value="acceptEdits")
+                draft.action = _set(draft.setting, "It also lets rm, mv, cp and sed run unasked in the working folder.")
+            yield draft
 
 
 def _what_was_asked(tool: str, command_class: str) -> str:
@@ -273,31 +322,47 @@ def _what_was_asked(tool: str, command_class: str) -> str:
     return f"{tool} commands of the class {command_class}"
 
 
-def slow_hook(observed: Observations) -> Iterator[Draft]:
-    for key, runs in observed.indicators.of_kind("hook").items():
-        if runs.count and runs.ms >= _SLOW_HOOK_MS * runs.count:
-            hooks = "Hooks" if key.subject == OTHER else f"{key.subject} hooks"
-            summary = f"{hooks} ran {times(runs.count)}, for {runs.ms / runs.count / 1000:.1f} s on average."
-            action = 'Find them in /hooks: narrow their matcher, or set "async": true where nothing needs their answer.'
+def hooks(observed: Observations) -> Iterator[Draft]:
+    for key, runs in observed.indicators.items():
+        name = "Hooks" if key.subject == OTHER else f"{key.subject} hooks"
+        if key.kind == "hook" and runs.count and runs.ms >= _SLOW_HOOK_MS * runs.count:
+            summary = f"{name} ran {times(runs.count)}, for {runs.ms / runs.count / 1000:.1f} s on average."
+            action = (
+                'Find them in /hooks, and set "async": true on those whose answer nothing needs.'
+                " Such a hook can no longer block."
+            )
             yield Draft("slow_hook", summary, action, [key], ms=runs.ms)
+        elif key.kind == "failed_hook" and runs.count >= _LEAST_REPEATS:
+            summary = f"{name} failed {times(runs.count)}, and the work went on without them."
+            yield Draft("failing_hook", summary, "Find them in /hooks, and repair or remove them.", [key])
 
 
-def retries(observed: Observations) -> Iterator[Draft]:
-    indicators, errors = observed.indicators, [Indicator("retried"), Indicator("api_error")]
-    limits = [key for key in indicators.of_kind("limit") if key.subject != "throttle"]
-    retried, failed = (indicators[key] for key in errors)
-    limited = indicators.total_of(limits)
-    if retried.count + failed.count >= _LEAST_REPEATS:
-        outcomes = ((retried.count, "had to be sent again"), (failed.count, "failed for good"))
-        happened = " and ".join(f"{counted(count, 'request')} {outcome}" for count, outcome in outcomes if count)
-        action = "Start the client with --fallback-model, so that an overloaded model does not hold the turn up."
-        summary = f"After errors of the API or the network, {happened}."
-        yield Draft("retries", summary, action, errors, ms=retried.ms + failed.ms)
-    if limited.count >= _LEAST_REPEATS:
-        summary = f"A rate or usage limit stopped {counted(limited.count, 'request')}."
-        action = "Use Sonnet for routine work, with /model when a session starts; /usage shows how near a limit is."
-        yield Draft("retries", summary, action, limits, ms=limited.ms or None)
-    for key, runs in indicators.of_kind("failing").items():
+def api_errors(observed: Observations) -> Iterator[Draft]:
+    errors = Indicators(pair for pair in observed.indicators.items() if pair[0].kind in ("retried", "api_error"))
+    for reason, happened in _ERRORS.items():
+        own = Indicators(pair for pair in errors.items() if pair[0].subject == reason)
+        if own.total().count < _LEAST_REPEATS:
+            continue
+        failed = own.of_kind("api_error").total().count
+        counts = {"had to be sent again": own.total().count - failed, "failed for good": failed}
+        told = " and ".join(f"{counted(count, 'request')} {words}" for words, count in counts.items() if count)
+        draft = Draft("retries", f"After {happened}, {told}.", "", list(own), ms=own.total().ms)
+        if reason == "server_error" and not any(key.subject == "model_fallback" for key in errors):
+            failing = max(own, key=lambda key: (own[key].count, key)).model
+            draft.setting = Setting(name="fallbackModel", value=["opus" if "sonnet" in failing else "sonnet"])
+            draft.action = _set(draft.setting, "That model then finishes the turn, and has to write the cache again.")
+        yield draft
+
+
+def limit_hits(observed: Observations) -> Iterator[Draft]:
+    limits = [key for key in observed.indicators.of_kind("limit") if key.subject != "throttle"]
+    if (limited := observed.indicators.total_of(limits)).count >= _LEAST_REPEATS:
+        summary = f"A rate or usage limit stopped {counted(limited.count, 'request')}. `looptally limits` says more."
+        yield Draft("retries", summary, "", limits, ms=limited.ms or None)
+
+
+def failing_tools(observed: Observations) -> Iterator[Draft]:
+    for key, runs in observed.indicators.of_kind("failing").items():
         if runs.count:
             name = {MCP_OTHER: "An MCP tool", OTHER: "A tool"}.get(key.subject, key.subject)
             summary = f"{name} failed {FAILURES_IN_A_ROW} or more times in a row, which happened {times(runs.count)}."
@@ -306,13 +371,6 @@ def retries(observed: Observations) -> Iterator[Draft]:
 
 
 RULES = (
-    cache_lifetime,
-    idle_rebuild,
-    cache_broken,
-    start_context,
-    long_context,
-    large_result,
-    permission_wait,
-    slow_hook,
-    retries,
+    *(long_context, cache_lifetime, idle_rebuild, start_context, cache_broken, large_result),
+    *(permission_wait, hooks, api_errors, limit_hits, failing_tools),
 )

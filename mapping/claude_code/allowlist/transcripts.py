@@ -93,6 +93,7 @@ MESSAGE_COMPLETED = Rule(
         common.DURATION,
         Field("attempts", keys.ATTEMPTS, count),
         Field("retry_ms", keys.RETRY_TIME, milliseconds),
+        Field("retry_reason", keys.RETRY_REASON, one_of("server_error model_fallback")),
         Field("follows", keys.FOLLOWS, chosen_id),
         Field("prompt_length", keys.PROMPT_LENGTH, count),
         Field("after_compaction", keys.AFTER_COMPACTION, flag),
@@ -151,7 +152,9 @@ TURN_ENDED = Rule(
         Field("outcome", keys.TURN_OUTCOME, vocabulary.turn_outcome),
     ),
 )
-HOOK_RAN = Rule(record.HOOK_RAN, (*_TURN, common.DURATION, common.HOOK_EVENT))
+HOOK_RAN = Rule(
+    record.HOOK_RAN, (*_TURN, common.DURATION, common.HOOK_EVENT, Field("failed_hooks", keys.FAILED_HOOKS, count))
+)
 COMPACTED = Rule(record.COMPACTED, (*_TURN, common.DURATION))
 HISTORY = (
     *(SESSION_STARTED, SESSION_ENDED, PROMPT_SUBMITTED, MESSAGE_COMPLETED, TOOL_COMPLETED),

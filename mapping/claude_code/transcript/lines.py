@@ -91,6 +91,7 @@ class Line(Struct, gc=False):
     durationMs: Any = None
     retryInMs: Any = None
     hookInfos: Any = None
+    hookErrors: Any = None
     compactMetadata: Any = None
     data: Raw = Raw()
     toolUseResult: Raw = Raw()

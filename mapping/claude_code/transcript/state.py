@@ -20,6 +20,7 @@ _PROMPTS_REMEMBERED = 64
 _TURNS_REMEMBERED = 4
 # A summary line gives a Stop hook's time. The other two hooks run between turns.
 _HOOKS_LEFT_OUT = ("Stop", "SessionStart", "SessionEnd")
+_RETRIES = ("api_error", "model_fallback")
 
 
 class RequestLeadUp(msgspec.Struct, array_like=True, gc=False):
@@ -31,6 +32,7 @@ class RequestLeadUp(msgspec.Struct, array_like=True, gc=False):
     after_compaction: bool = False
     retries: int = 0
     retried_at: int = 0
+    retry_reason: str | None = None
 
     def fields(self, end: int) -> dict[str, Any]:
         is_timed = 0 < self.sent <= end
@@ -41,6 +43,7 @@ class RequestLeadUp(msgspec.Struct, array_like=True, gc=False):
             "after_compaction": self.after_compaction or None,
             "attempts": self.retries + 1 if self.retries else None,
             "retry_ms": (min(self.retried_at, end) - self.sent) // MILLISECOND if self.retries and is_timed else None,
+            "retry_reason": self.retry_reason if self.retries else None,
         }
 
 
@@ -63,6 +66,7 @@ class HookOrCompaction(NamedTuple):
 
     duration_ms: int
     hook_event: object = None
+    failed_hooks: int | None = None
 
 
 class Timeline(msgspec.Struct):
@@ -96,7 +100,12 @@ class Timeline(msgspec.Struct):
     def read(self, line: Line, agent: str, time: int) -> HookOrCompaction | None:
         """Note what a line adds to its agent's next request. Return the hook or compaction that ended at the line."""
         lead = self._lead(agent)
-        if line.subtype == "api_error":
+        if line.subtype in _RETRIES:
+            status = checks.status_code(line.error.get("status")) if isinstance(line.error, dict) else None
+            if line.subtype == "model_fallback":
+                lead.retry_reason = "model_fallback"
+            elif not lead.retries or lead.retry_reason != "model_fallback":
+                lead.retry_reason = vocabulary.retry_reason_of(status)
             lead.retries += 1
             lead.retried_at = max(lead.sent, time) + (checks.milliseconds(line.retryInMs) or 0) * MILLISECOND
             return None
@@ -106,7 +115,7 @@ class Timeline(msgspec.Struct):
         elif line.type != "assistant":
             lead.prompt_length += len(line.attachment.prompt) if line.attachment else 0
             lead.after_compaction |= line.subtype == "compact_boundary"
-            ended = _hook_or_compaction(line, agent, max(0, time - (lead.sent or time)) // MILLISECOND)
+            ended = _hook_or_compaction(line, agent, lead, time)
         lead.sent = max(lead.sent, time)
         return ended
 
@@ -116,20 +125,20 @@ class Timeline(msgspec.Struct):
         return self.leads[agent]
 
 
-def _hook_or_compaction(line: Line, agent: str, since_last_line_ms: int) -> HookOrCompaction | None:
+def _hook_or_compaction(line: Line, agent: str, lead: RequestLeadUp, time: int) -> HookOrCompaction | None:
+    since_last_line_ms = max(0, time - (lead.sent or time)) // MILLISECOND
     if hook := line.attachment:
         duration = checks.milliseconds(hook.durationMs)
         is_hook = duration is not None and hook.hookEvent and hook.hookEvent not in _HOOKS_LEFT_OUT
-        return HookOrCompaction(duration or 0, hook.hookEvent) if is_hook else None
+        failed = 1 if hook.type == "hook_non_blocking_error" else None
+        return HookOrCompaction(duration or 0, hook.hookEvent, failed) if is_hook else None
     if line.subtype == "stop_hook_summary":
         hooks = [each for each in line.hookInfos if isinstance(each, dict)] if isinstance(line.hookInfos, list) else []
         stated = [ms for each in hooks if (ms := checks.milliseconds(each.get("durationMs"))) is not None]
-        # The hooks run in parallel.
-        return (
-            HookOrCompaction(max(stated, default=since_last_line_ms), "SubagentStop" if agent else "Stop")
-            if hooks
-            else None
-        )
+        # A hook that blocks on purpose is among the errors too, but its feedback has then entered the conversation.
+        failed = len(line.hookErrors) if isinstance(line.hookErrors, list) and not lead.prompt_length else 0
+        duration = max(stated, default=since_last_line_ms)  # the hooks run in parallel
+        return HookOrCompaction(duration, "SubagentStop" if agent else "Stop", failed or None) if hooks else None
     compaction = line.compactMetadata
     if isinstance(compaction, dict) and compaction.get("trigger") == "auto":
         return HookOrCompaction(checks.milliseconds(compaction.get("durationMs")) or since_last_line_ms)
@@ -151,7 +160,7 @@ def extend_turn(turn: TurnProgress, line: Line, time: int, *, is_hook_or_compact
         turn.active_ms, turn.outcome = (turn.active_ms or 0) + active_ms, turn.outcome or "finished"
     elif line.attachment and line.attachment.type == "max_turns_reached":
         turn.outcome = "stopped"
-    elif not is_hook_or_compaction and line.subtype != "api_error":
+    elif not is_hook_or_compaction and line.subtype not in _RETRIES:
         return False
     turn.last = max(turn.last, time)
     return True

@@ -1,12 +1,14 @@
 """Each kind of finding, with its amount worked out from list prices, and a near miss that yields none."""
 
 from decimal import Decimal
+from random import Random
 
 import pytest
 
 from mapping.filter.names import Keep
 from tests.support import otlp
 from tests.support.conversations import DAY, HOUR, MINUTE, Conversation, dollars
+from tests.support.transcripts import MODEL
 
 
 @pytest.fixture
@@ -20,6 +22,12 @@ def findings(pipeline, claude):
 
 def amounts(found, field="usd"):
     return [Decimal(finding[field]) for finding in found]
+
+
+def saving_range(finding):
+    low, middle, high = (Decimal(finding[f"saving{end}_usd"]) for end in ("_low", "", "_high"))
+    assert middle == (low + high) / 2
+    return low, high
 
 
 def paused_turns(conversation, pause, count):
@@ -40,7 +48,26 @@ def test_an_hours_cache_pays_where_pauses_are_shorter_than_that(claude, findings
     (finding,) = findings("cache_lifetime")
     as_it_was, replayed = 5 * dollars(100_000, "1.25"), dollars(100_000, "2") + 4 * dollars(100_000, "0.1")
     assert Decimal(finding["saving_usd"]) == as_it_was - replayed
-    assert '"promptCacheTtl": "1h"' in finding["action"]
+    assert finding["setting"] == {"name": "promptCacheTtl", "value": "1h"}
+
+
+def test_a_rebuild_that_a_new_client_might_have_caused_anyway_counts_only_for_the_high_saving(claude, findings):
+    conversation = paused_turns(Conversation(claude, start=100_000), 20 * MINUTE, 4)
+    conversation.on_each_line["version"] = "2.1.400"
+    conversation.pause(20 * MINUTE).turn(output=0)
+    (finding,) = findings("cache_lifetime")
+    as_it_was, read, written = 6 * dollars(100_000, "1.25"), dollars(100_000, "0.1"), dollars(100_000, "2")
+    assert saving_range(finding) == (as_it_was - 2 * written - 4 * read, as_it_was - written - 5 * read)
+
+
+@pytest.mark.parametrize(("provider", "is_found"), [("firstParty", True), ("gateway", False)])
+def test_an_hours_cache_is_not_advised_where_there_is_none(pipeline, findings, provider, is_found):
+    usage = dict.fromkeys(otlp.USAGE, 0) | {"cache_creation_tokens": 100_000}
+    for turn in range(5):
+        ids, span = {"trace": f"{turn + 1:032x}"}, (turn * 20 * MINUTE, turn * 20 * MINUTE + 1000)
+        said = {"anthropic.provider": provider, "request_id": f"req_{turn}", "query_source_safe": "sdk"}
+        pipeline.spans(otlp.interaction(1, span, **ids), otlp.chat(2, span, **ids, **usage, **said))
+    assert len(findings("cache_lifetime")) == is_found
 
 
 def test_an_hours_cache_does_not_pay_where_they_are_longer(claude, findings):
@@ -70,11 +97,27 @@ def test_large_contexts_that_were_taken_up_cold(claude, findings, pipeline, size
     assert [(len(each["loops"]), first_turn in each["loops"]) for each in found] == [(3, False)] * is_found
 
 
-def test_a_cache_that_expires_in_mid_turn_gets_another_action(claude, findings):
-    Conversation(claude, start=300_000).prompt().tool("Bash", takes=HOUR).answer()
+def compaction(left, output, extra_requests, size, start=20_000):
+    """The request for a summary, and those that read again what was lost."""
+    return dollars(size + extra_requests * (start + left), "0.1") + dollars(output, "5")
+
+
+GUESSES = [(40_000, 12_000, 5), (12_000, 4000, 0)]
+
+
+def test_a_compaction_before_a_break_makes_every_later_request_smaller(claude, findings):
+    paused_turns(Conversation(claude, start=20_000).turn(output=0).prompt(120_000), 2 * HOUR, 5)
     (finding,) = findings("idle_rebuild")
-    assert "Once the pause was in mid-turn" in finding["summary"]
-    assert "permissions.allow" in finding["action"]
+    assert saving_range(finding) == tuple(
+        5 * dollars(120_000 - left, "1.25") - compaction(left, *more, size=140_000) for left, *more in GUESSES
+    )
+    assert finding["summary"].startswith("Compact before breaks: about $0.40 to $0.64 less, for 1 more compaction.")
+
+
+def test_a_cache_that_expires_in_mid_turn_gets_no_action(claude, findings):
+    Conversation(claude, start=20_000).turn().prompt(300_000).tool("Bash", takes=HOUR).answer()
+    (finding,) = findings("idle_rebuild")
+    assert ("in mid-turn" in finding["summary"], finding["action"], finding["saving_usd"]) == (True, "", None)
 
 
 @pytest.mark.parametrize(("pause", "is_found"), [(MINUTE, True), (HOUR, False)])
@@ -83,30 +126,123 @@ def test_a_change_of_model_counts_only_while_the_cache_is_warm(claude, findings,
     assert amounts(findings("cache_broken")) == [dollars(100_000, "3.75") - dollars(100_000, "0.3")] * is_found
 
 
-def sessions(claude, sizes, **common):
-    for day, size in enumerate(sizes):
-        Conversation(claude, f"{common.get('cwd', '')[-4:]}-{day}", start=size, ms=day * DAY, **common).turn()
+def missed(reason):
+    return {"diagnostics": {"cache_miss_reason": {"type": reason}}}
 
 
-@pytest.mark.parametrize(("sizes", "is_found"), [([30_000] * 8, True), ([29_000] * 8, False), ([150_000] * 2, False)])
-def test_a_heavy_start(claude, findings, sizes, is_found):
-    sessions(claude, sizes)
-    assert amounts(findings("start_context")) == [dollars(sum(sizes), "1.25")] * is_found
+@pytest.mark.parametrize(
+    ("tool", "version", "reason", "told", "has_action"),
+    [
+        ("ToolSearch", None, "tools_changed", "call of ToolSearch", False),
+        ("Read", None, "tools_changed", "not recorded", False),
+        ("Read", None, "system_changed", "not recorded", False),
+        ("Read", "2.1.400", "system_changed", "another version", True),
+    ],
+)
+def test_a_broken_cache_has_an_action_only_if_its_cause_is_known(
+    claude, findings, tool, version, reason, told, has_action
+):
+    conversation = Conversation(claude, start=300_000).prompt().tool(tool)
+    conversation.cached = 0
+    conversation.on_each_line |= {"version": version} if version else {}
+    conversation.answer(**missed(reason))
+    (finding,) = findings("cache_broken")
+    assert (told in finding["summary"], bool(finding["action"])) == (True, has_action)
 
 
-def test_a_start_is_told_by_project_with_the_day_when_it_grew(claude, findings, pipeline):
-    pipeline.keep = Keep.parse(["project"], [])
-    sessions(claude, [20_000] * 4 + [60_000] * 3, cwd="/code/shop")
-    sessions(claude, [25_000] * 9, cwd="/code/blog")
+@pytest.mark.parametrize("is_fallback", [True, False])
+def test_the_clients_own_change_of_model_and_its_return_are_not_blamed_on_the_user(claude, findings, is_fallback):
+    conversation = Conversation(claude, start=300_000).turn().prompt()
+    if is_fallback:
+        conversation.line({"type": "system", "subtype": "model_fallback"})
+    else:
+        conversation.tool()
+    conversation.switch("claude-sonnet-4-5").answer().switch(MODEL).turn()
+    conversation.switch("claude-opus-4-5").turn()
+    chosen, automatic = findings("cache_broken")
+    assert ("/model" in chosen["action"], "once" in chosen["summary"]) == (True, True)
+    assert (automatic["action"], "twice" in automatic["summary"]) == ("", True)
+    assert ("fell back" in automatic["summary"]) == is_fallback
+
+
+def sessions(claude, sizes, first_day=0, model=MODEL, **common):
+    for day, size in enumerate(sizes, first_day):
+        name = f"{common.get('cwd', '')[-4:]}-{day}"
+        paused_turns(Conversation(claude, name, start=size, ms=day * DAY, **common).switch(model), 1000, 2)
+
+
+def start_of(tokens):
+    """Written by a session's first request, and read by its other two."""
+    return dollars(tokens, "1.25") + 2 * dollars(tokens, "0.1")
+
+
+def test_a_start_that_grew_saves_only_the_growth(claude, findings, pipeline):
+    sessions(claude, [20_000] * 4 + [90_000] * 3)
     (finding,) = findings("start_context")
-    assert "in shop start with 60,000 tokens" in finding["summary"]
-    assert "Before 2026-06-01 it was 20,000 tokens" in finding["summary"]
+    assert saving_range(finding) == (3 * start_of(70_000),) * 2
+    assert "start with 90,000 tokens, against 20,000 tokens before 2026-06-01" in finding["summary"]
+    assert set(finding["loops"]) == {loop["id"] for loop in pipeline.items("loops")[2:9:3]}
 
 
-@pytest.mark.parametrize(("size", "is_found"), [(150_000, True), (149_000, False)])
-def test_a_long_context(claude, findings, size, is_found):
-    paused_turns(Conversation(claude, start=size), 1000, 20)
-    assert amounts(findings("long_context")) == [20 * dollars(size, "0.1")] * is_found
+def test_heavy_starts_of_several_projects_are_one_finding(claude, findings, pipeline):
+    pipeline.keep = Keep.parse(["project"], [])
+    for project, size in (("shop", 90_000), ("docs", 50_000), ("blog", 20_000)):
+        sessions(claude, [size] * 3, cwd=f"/code/{project}")
+    (finding,) = findings("start_context")
+    assert saving_range(finding) == (3 * start_of(70_000 + 30_000),) * 2
+    assert "in shop start with 90,000 tokens, against 20,000 tokens in blog" in finding["summary"]
+
+
+@pytest.mark.parametrize(
+    ("change", "found"),
+    [({"model": "claude-sonnet-4-5"}, 0), ({"version": "2.1.400"}, 1), ({"entrypoint": "claude-vscode"}, 1)],
+)
+def test_a_start_that_grew_with_another_model_or_client_is_no_saving(claude, findings, change, found):
+    sessions(claude, [20_000] * 4)
+    sessions(claude, [90_000] * 3, first_day=4, **change)
+    assert [(each["action"], each["saving_usd"]) for each in findings("start_context")] == [("", None)] * found
+
+
+def long_session(claude, growth):
+    return paused_turns(Conversation(claude, start=20_000).turn(output=0).prompt(growth), 1000, 60)
+
+
+@pytest.mark.parametrize(("growth", "window"), [(140_000, 150_000), (290_000, 300_000)])
+def test_the_largest_window_that_saves_about_as_much_is_advised(claude, findings, growth, window):
+    long_session(claude, growth)
+    (finding,) = findings("long_context")
+    size = 20_000 + growth
+    # The growth is written, and the summary is written in its place, as the context that is compacted was never cached.
+    assert saving_range(finding) == tuple(
+        dollars(growth - left, "1.25")
+        + 60 * dollars(growth - left, "0.1")
+        - compaction(left, *more, size=size)
+        - dollars(size, "1.15")
+        for left, *more in GUESSES
+    )
+    assert finding["setting"] == {"name": "autoCompactWindow", "value": window}
+
+
+def test_no_window_is_advised_for_a_context_below_all_of_them(claude, findings):
+    long_session(claude, 129_000)
+    assert findings("long_context") == []
+
+
+def test_live_turns_give_the_same_savings_in_any_order(pipeline, findings):
+    turns = list(range(62))
+    Random(1).shuffle(turns)
+    for turn in turns:
+        read, written = {0: (0, 20_000), 1: (20_000, 140_000)}.get(turn, (160_000, 0))
+        usage = dict.fromkeys(otlp.USAGE, 0) | {"cache_read_tokens": read, "cache_creation_tokens": written}
+        ids, span = {"trace": f"{turn + 1:032x}"}, (turn * 2000, turn * 2000 + 1000)
+        said = {"model": MODEL, "request_id": f"req_{turn}", "query_source_safe": "sdk"}
+        pipeline.spans(otlp.interaction(1, span, **ids), otlp.chat(2, span, **ids, **usage, **said))
+        pipeline.totals()
+    (finding,) = findings("long_context")
+    assert saving_range(finding) == tuple(
+        dollars(140_000 - left, "7.25") - compaction(left, *more, size=160_000) - dollars(160_000, "1.15")
+        for left, *more in GUESSES
+    )
 
 
 @pytest.mark.parametrize(("tool", "size", "is_found"), [("Read", 8000, 1), ("Read", 7900, 0), ("Task", 8000, 0)])
@@ -155,11 +291,34 @@ def test_slow_hooks(pipeline, findings, each_ms, is_found):
 
 
 @pytest.mark.parametrize(("failures", "is_found"), [(3, True), (2, False)])
+def test_hooks_that_fail(pipeline, findings, failures, is_found):
+    run = {"hook_event": "SessionStart", "total_duration_ms": 5}
+    runs = (run | {"num_non_blocking_error": int(n < failures)} for n in range(9))
+    pipeline.events(*(otlp.event("hook_execution_complete", n, n * 5000, **each) for n, each in enumerate(runs)))
+    summaries = [each["summary"].partition(",")[0] for each in findings("failing_hook")]
+    assert summaries == ["SessionStart hooks failed 3 times"] * is_found
+
+
+@pytest.mark.parametrize(("failures", "is_found"), [(3, True), (2, False)])
 def test_time_lost_to_errors_of_the_api(pipeline, findings, failures, is_found):
     failed = {"success": False, "status_code": 529, **dict.fromkeys(otlp.USAGE)}
     calls = [otlp.chat(n + 2, (n * 20_000, n * 20_000 + 15_000), **failed) for n in range(failures)]
     pipeline.spans(otlp.interaction(1, (0, MINUTE)), *calls)
     assert [each["ms"] for each in findings("retries")] == [45_000] * is_found
+
+
+@pytest.mark.parametrize(
+    ("status", "model", "fallback"),
+    [(529, MODEL, "sonnet"), (500, "claude-sonnet-4-5", "opus"), (429, MODEL, None), (None, MODEL, None)],
+)
+def test_a_fallback_model_is_advised_only_for_errors_of_the_server(claude, findings, status, model, fallback):
+    conversation = Conversation(claude).switch(model)
+    error = {"type": "system", "subtype": "api_error", "error": {"status": status}, "retryInMs": 5000}
+    for _ in range(3):
+        conversation.prompt().line(error).pause(5000).answer()
+    (finding,) = findings("retries")
+    assert finding["setting"] == (fallback and {"name": "fallbackModel", "value": [fallback]})
+    assert (finding["ms"], bool(finding["action"])) == (15_000, bool(fallback))
 
 
 @pytest.mark.parametrize(("failures", "is_found"), [(4, True), (3, False)])
@@ -173,9 +332,10 @@ def test_a_tool_that_fails_again_and_again(claude, findings, failures, is_found)
     assert amounts(findings("retries")) == [cost] * is_found
 
 
-def test_findings_are_ranked_by_their_share(claude, pipeline):
-    paused_turns(paused_turns(Conversation(claude, start=160_000), 2 * HOUR, 3), 1000, 19)
+def test_savings_come_first_and_findings_with_no_action_last(claude, pipeline):
+    long_session(claude, 140_000)
+    Conversation(claude, "waiting", start=900_000).prompt().tool(takes=2 * HOUR).answer()
+    Conversation(claude, "switching", start=200_000).turn().switch("claude-sonnet-4-5").turn()
     pipeline.import_history(claude)
     ranked = pipeline.get("advice")["findings"]
-    assert [each["kind"] for each in ranked] == ["idle_rebuild", "long_context"]
-    assert amounts(ranked) == [3 * dollars(160_000, "1.15"), 20 * dollars(160_000, "0.1")]
+    assert [each["kind"] for each in ranked] == ["long_context", "cache_broken", "idle_rebuild"]
