@@ -141,7 +141,7 @@ class BaseStore:
     @property
     def is_rested(self) -> bool:
         """Whether this process has folded so little of late that it can afford to fold batches before they are due."""
-        return time.time_ns() >= self._updater.rests_until
+        return time.monotonic_ns() >= self._updater.rests_until
 
     def repair(self) -> bool:
         """Read the whole store, and set aside what is damaged. Return whether anything was damaged."""

@@ -104,7 +104,7 @@ class LedgerUpdater:
         self._lock = threading.Lock()
         self._ahead: dict[str, tuple[Pricing, FoldedAhead]] = {}  # for each realm's next step
         self.largest_unit = 0  # in the last step
-        self.rests_until = 0  # folding early before this time would take more than a trifle of a core
+        self.rests_until = 0  # on the monotonic clock; resting keeps early folds to about 1% of a core
 
     def fold_ahead(self, realm: str, coming: Iterable[StoredRecord]) -> None:
         """Only one process at a time can take a step. So those of one import do what they can beforehand."""
@@ -191,7 +191,7 @@ class LedgerUpdater:
             new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
         # A change early in a long thread replays every later segment, which costs like a huge unit of that size.
         self.largest_unit = max([change.threads.stored_replayed, *(len(unit.members) for unit in units)])
-        now = time.time_ns()
+        now = time.monotonic_ns()
         self.rests_until = min(max(self.rests_until, now) + len(loader.links) * _REST_A_RECORD, now + LONGEST_DELAY)
         # If a power cut undoes this commit, the dirty batches come back too.
         with self._database.writing([realm], durable=False) as tx:
