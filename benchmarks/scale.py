@@ -25,14 +25,23 @@ def answers(server: Server) -> None:
         ("causes", ["causes"] * 9, 300),
         ("causes of the last 30 days, to the second", ["causes?since=30d"] * 9, 300),
         ("advice", ["advice"] * 9, 1000),
-        ("a comparison with the period before", ["compare?since=30d"] * 5, 1000),
-        ("a comparison of all time at a moment", ["compare?at=45d"] * 5, 1000),
-        ("a comparison of two client versions", ["compare?by=client_version&a=2.1.267&b=2.1.358"] * 5, 1000),
         ("tool percentiles", ["tools"] * 9, 500),
         ("session list", ["sessions"] * 9, 100),
         ("status", ["status"] * 9, 100),
     ):
         report(name, median_ms(server, [f"/api/v1/{route}" for route in routes]), "ms", most=target)
+
+
+def comparisons(server: Server, remark: str = "") -> None:
+    for sides in ("since=30d", "at=45d", "by=client_version&a=2.1.267&b=2.1.358"):
+        report(f"compare?{sides}{remark}", median_ms(server, [f"/api/v1/compare?{sides}"] * 5), "ms", most=1000)
+
+
+def comparisons_of_many_sessions(records: int) -> None:
+    with serving() as server:
+        post_all(server, exports(records, days=DAYS, turns_a_session=1))
+        server.totals()
+        comparisons(server, ", with one turn a session")
 
 
 def growth(full: Server) -> None:
@@ -72,12 +81,14 @@ def feed(full: Server) -> None:
 def main() -> None:
     with large_store(__doc__, records=5_000_000, days=DAYS) as server:
         answers(server)
+        comparisons(server)
         more_sessions(server)
         feed(server)
         growth(server)
         records = server.get("identity")["received_records"]
         server.stop()
         report("disk, with indexes and ledger", Path(server.db).stat().st_size / records, "bytes a record", most=600)
+    comparisons_of_many_sessions(records)
 
 
 if __name__ == "__main__":

@@ -69,21 +69,16 @@ def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn)
 
 
 def segment_parts(
-    view: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, having: str = ""
+    view: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, condition: str = "TRUE"
 ) -> Iterator[SegmentPart]:
     """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed.
 
-    Segments whose packed text lacks `having` may be left out.
+    The SQL `condition` only saves work: a replayed segment need not meet it.
     """
     for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
         if width:
-            rows = _segments(
-                view,
-                selection,
-                f"s.thread, s.loop, s.start, s.session, s.{column}",
-                TimeRange(start, end),
-                having and (column, having),
-            )
+            selected = f"s.thread, s.loop, s.start, s.session, s.{column}"
+            rows = _segments(view, selection, selected, TimeRange(start, end), condition)
             yield from map(SegmentPart._make, rows)
             continue
         quarters = TimeRange(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
@@ -94,19 +89,17 @@ def segment_parts(
 
 
 def _segments(
-    view: ReadContext, selection: Selection, columns: str, within: TimeRange, having: Sequence[str] = ()
+    view: ReadContext, selection: Selection, columns: str, within: TimeRange, condition: str = "TRUE"
 ) -> list[Row]:
     where, source, start = WhereClause(), "segments s", "s.start"
-    if selection.session:
-        # A session's few units lead to its segments sooner than the index of times does.
+    if selection.session and within.end - within.start > 2 * QUARTER_HOUR:
+        # Over a long range, a session's few units lead to its segments sooner than the index of times does.
         sessions = ", ".join("?" * len(selection.session))
         units = f"SELECT DISTINCT unit FROM session_activity WHERE realm = ? AND session IN ({sessions})"
         source, start = f"({units}) a CROSS JOIN segments s", unindexed("s.start")
         where.add("s.unit = a.unit", EACH_REALM, *selection.session)
     where.add(f"s.realm = ? AND {start} >= ? AND {start} <= ?", EACH_REALM, within.start, min(within.end - 1, MAX_TIME))
-    if having:
-        column, text = having
-        where.add(f"instr(s.{column}, ?) > 0", text)
+    where.add(condition)
     source += where.select(selection)
     return view.tx.rows_of_each(view.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
 

@@ -4,8 +4,9 @@ import heapq
 import math
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Final, Literal, NamedTuple, get_args
 
@@ -15,11 +16,10 @@ from mapping.canonical import rfc3339
 from mapping.model.durations import DAY, MINUTE
 from storage.causes.context import CAUSE_NAMES, Costs
 from storage.causes.indicators import Indicators
-from storage.engines.protocol import Row
 from storage.ledger.counts import HISTOGRAMS, Histogram
 from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.ledger.intervals import TimeRange
-from storage.ledger.measures import MEASURES
+from storage.ledger.measures import total
 from storage.ledger.turns import TURN_PARTS
 from storage.reports.causes import packed_by_day, segment_parts
 from storage.reports.parameters import (
@@ -36,7 +36,7 @@ from storage.reports.parameters import (
 from storage.reports.report import ReadContext, Report
 from storage.reports.time_ranges import periods_over
 from storage.reports.totals import Totals, totals_of, usd
-from storage.reports.usage import grouped_rows, losses, sums_and_histograms, with_lost_events
+from storage.reports.usage import Key, grouped_rows, histograms_in, whole_sums
 
 LEAST_SESSIONS: Final = 5
 _MOST_TESTED = 400  # sessions of one side
@@ -171,95 +171,101 @@ _RATIOS = {
 }
 
 
+_SUMS = {
+    **{name: name for name in ("requests", "failed_requests", "cost", "gap_history_only", "tool_failure")},
+    **{name: name for name in ("input_tokens", "input_known", "cache_read_tokens")},
+    **{name: name for name in ("timed_loops", "wait_unknown_loops", "turn_permission_wait_ms")},
+    "priced_requests": "cost_reported + cost_estimated",
+    "finished_tools": "tool_success + tool_failure",
+    "total_ms": " + ".join(f"turn_{part}_ms" for part in TURN_PARTS),
+}
+
+
 class _SideSums:
     """The sums of one side: whole, and for each of the sessions that are tested."""
 
-    def __init__(self, context: ReadContext, selections: Sequence[Selection]) -> None:
-        self.whole, self.session_ids, self.lost_events = Sums(), set[str](), 0
-        self.mixes: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-        self.by_session: defaultdict[str, Sums] = defaultdict(Counter)
+    def __init__(self, context: ReadContext, selections: Sequence[Selection], *, with_causes: bool) -> None:
+        self.whole, self.by_session = Sums(), defaultdict[str, Sums](Counter)
+        self.mixes = defaultdict[str, Counter[str | None]](Counter)
         realms = [realm for realm in context.realms if realm in (selections[0].realm or context.realms)]
-        self._context = context._replace(realms=realms)
+        context, sessions = context._replace(realms=realms), set[str]()
         for selection in selections:
-            self._add_whole(selection)
-        # The hash picks a sample that is random, and yet the same every time and on both sides.
-        tested = heapq.nsmallest(_MOST_TESTED, self.session_ids, key=lambda id: (zlib.crc32(id.encode()), id))
-        for selection in selections if tested else ():
-            self._add_sessions(replace(selection, session=tested) if len(tested) == _MOST_TESTED else selection)
-        for name in ("start_tokens", "starts"):
-            self.whole[name] = sum(sums[name] for sums in self.by_session.values())
-
-    def _add_whole(self, selection: Selection) -> None:
-        tx, realms = self._context.tx, self._context.realms
-        groups = grouped_rows(tx, realms, selection, list(_MIXES), sums_and_histograms)
-        self.whole.update(_sums_of([row for rows in groups.values() for row in rows], selection))
-        for key, rows in groups.items():
-            for warning, value in zip(_MIXES.values(), key, strict=True):
-                self.mixes[warning][value] += sum(row[MEASURES.index("requests")] for row in rows)
+            for key, sums in _grouped(context, selection, list(_MIXES)).items():
+                self.whole.update(sums)
+                for warning, value in zip(_MIXES.values(), key, strict=True):
+                    self.mixes[warning][value] += sums["requests"]
+            sessions.update(_session_ids(context, selection))
         transcribed = self.whole["gap_history_only"]
-        self.mixes["sources"] = Counter({"transcript": transcribed, "telemetry": self.whole["requests"] - transcribed})
-        self.lost_events += sum(loss.events for loss in losses(tx, realms, selection))
-        for packed in packed_by_day(self._context, selection, "causes").values():
+        self.mixes["sources"].update({"transcript": transcribed, "telemetry": self.whole["requests"] - transcribed})
+        # The hash picks a sample that is random, and yet the same every time and on both sides.
+        sample = heapq.nsmallest(_MOST_TESTED, sessions, key=lambda id: (zlib.crc32(id.encode()), id))
+        for selection in selections:
+            tested = replace(selection, session=sample) if len(sessions) > _MOST_TESTED else selection
+            for (session,), sums in _grouped(context, tested, ["session"]).items():
+                self.by_session[session or ""].update(sums)
+            if with_causes:
+                self._add_causes(context, selection, tested)
+        totals = totals_of(total(whole_sums(context.tx, realms, selection) for selection in selections))
+        self.summary = Side(totals=totals, sessions=len(sessions), turns=self.whole["turn_cost_count"])
+
+    def _add_causes(self, context: ReadContext, selection: Selection, tested: Selection) -> None:
+        for packed in packed_by_day(context, selection, "causes").values():
             for paid, amount in Costs.pairs(*packed):
                 self.whole[paid.cause] += amount.nanodollars
-        # One text of all ids is far quicker than a row for each session.
-        listed = "string_agg(s.session, '\n') FILTER (WHERE s.requests > 0 AND s.session != '')"
-        for (ids,) in grouped_rows(tx, realms, selection, (), lambda _: listed, by_session=True).get((), []):
-            self.session_ids.update((ids or "").splitlines())
-
-    def _add_sessions(self, selection: Selection) -> None:
-        context, within = self._context, TimeRange(selection.start, selection.end)
-        groups = grouped_rows(context.tx, context.realms, selection, ["session"], sums_and_histograms)
-        for (session,), rows in groups.items():
-            self.by_session[session or ""].update(_sums_of(rows, selection))
-        for part in segment_parts(context, selection, "causes", within, "cache_rebuild"):
+        within = TimeRange(selection.start, selection.end)
+        for part in segment_parts(context, tested, "causes", within, "instr(s.causes, 'cache_rebuild') > 0"):
             for paid, amount in Costs.pairs(part.packed):
                 self.by_session[part.session][paid.cause] += amount.nanodollars
-        for part in segment_parts(context, selection, "indicators", within, "start_size"):
+        for part in segment_parts(context, tested, "indicators", within, "instr(s.indicators, 'start_size') > 0"):
             for indicator, amount in Indicators.pairs(part.packed):
                 if indicator.kind == "start_size" and indicator.role == "main":
-                    self.by_session[part.session].update(start_tokens=amount.tokens, starts=amount.count)
-
-    def described(self) -> Side:
-        totals = totals_of(with_lost_events([self.whole[name] for name in MEASURES], self.lost_events))
-        return {"totals": totals, "sessions": len(self.session_ids), "turns": self.whole["turn_cost_count"]}
+                    for sums in (self.whole, self.by_session[part.session]):
+                        sums.update(start_tokens=amount.tokens, starts=amount.count)
 
 
-def _sums_of(rows: Sequence[Row], selection: Selection) -> Sums:
-    columns = dict(zip((*MEASURES, *HISTOGRAMS), zip(*rows, strict=True), strict=False))
-    sums = Sums({name: sum(columns.get(name, ())) for name in MEASURES})
-    for name in ("turn_cost", "first_token_ms"):
-        pairs = Histogram.pairs(*columns.get(name, ()))
-        sums[name], sums[f"{name}_count"] = sum(value * n for value, n in pairs), sum(n for _, n in pairs)
-    # A histogram is rounded, so it serves only where the selection has some of a turn's requests and not the others.
-    if WITHIN_LOOPS.isdisjoint(selection.dimensions()):
-        sums["turn_cost"] = sums["cost"]
-    sums["priced_requests"] = sums["cost_reported"] + sums["cost_estimated"]
-    sums["finished_tools"] = sums["tool_success"] + sums["tool_failure"]
-    sums["total_ms"] = sum(sums[f"turn_{part}_ms"] for part in TURN_PARTS)
-    if sums["turn_permission_wait_ms"] or sums["wait_unknown_loops"] < sums["timed_loops"]:
-        sums["wait_known_loops"] = sums["timed_loops"]
-    return sums
+def _session_ids(context: ReadContext, selection: Selection) -> list[str]:
+    """One text of all ids is far quicker than a row for each session."""
+    listed = "string_agg(s.session, ' ') FILTER (WHERE s.requests > 0)"
+    rows = grouped_rows(context.tx, context.realms, selection, (), lambda _: listed, by_session=True).get((), [])
+    return [id for (ids,) in rows if ids for id in ids.split()]
 
 
-def compare(context: ReadContext, query: CompareQuery) -> Comparison:
-    a, b = (_SideSums(context, side) for side in query.sides)
+def _grouped(context: ReadContext, selection: Selection, names: Sequence[str]) -> dict[Key, Sums]:
+    def select(table: str) -> str:
+        return ", ".join([*(f"SUM({expression})" for expression in _SUMS.values()), histograms_in(table)])
+
+    has_whole_turns, groups = WITHIN_LOOPS.isdisjoint(selection.dimensions()), {}
+    for key, rows in grouped_rows(context.tx, context.realms, selection, names, select).items():
+        columns = dict(zip((*_SUMS, *HISTOGRAMS), zip(*rows, strict=True), strict=True))
+        sums = groups[key] = Sums({name: sum(columns[name]) for name in _SUMS})
+        for name in ("turn_cost", "first_token_ms"):
+            pairs = Histogram.pairs(*columns[name])
+            sums[name], sums[f"{name}_count"] = sum(value * n for value, n in pairs), sum(n for _, n in pairs)
+        # A histogram is rounded, so it serves only a selection that has some of a turn's requests and not the others.
+        if has_whole_turns:
+            sums["turn_cost"] = sums["cost"]
+        if sums["turn_permission_wait_ms"] or sums["wait_unknown_loops"] < sums["timed_loops"]:
+            sums["wait_known_loops"] = sums["timed_loops"]
+    return groups
+
+
+def compare(context: ReadContext, query: CompareQuery, *, with_causes: bool = True) -> Comparison:
+    a, b = (_SideSums(context, side, with_causes=with_causes) for side in query.sides)
     causes = [cause for cause in CAUSE_NAMES if a.whole[cause] or b.whole[cause]]
     causes.sort(key=lambda cause: -abs(b.whole[cause] - a.whole[cause]))
+    differing = [
+        name for name in (*_MIXES.values(), "sources") if _shift(a.mixes[name], b.mixes[name]) > _NOTABLE_SHIFT
+    ]
     return {
-        "a": a.described(),
-        "b": b.described(),
+        "a": a.summary,
+        "b": b.summary,
         "factors": _factors(a.whole, b.whole),
         "causes": [{"cause": name, "a_usd": usd(a.whole[name]), "b_usd": usd(b.whole[name])} for name in causes],
         "measures": [
             {"name": name, "a": ratio.of(a.whole), "b": ratio.of(b.whole), "verdict": _verdict(ratio, a, b)}
             for name, ratio in _RATIOS.items()
         ],
-        "warnings": [
-            warning
-            for warning in (*_MIXES.values(), "sources")
-            if warning != _MIXES.get(query.by or "") and _shift(a.mixes[warning], b.mixes[warning]) > _NOTABLE_SHIFT
-        ],
+        "warnings": [warning for warning in differing if warning != _MIXES.get(query.by or "")],
         "pending": context.pending,
     }
 
@@ -283,8 +289,9 @@ def _verdict(ratio: Ratio, a: _SideSums, b: _SideSums) -> Verdict:
     if min(n_a, n_b) < LEAST_SESSIONS:
         return "too_few"
     both = [*sessions_a.values(), *sessions_b.values()]
-    pooled = _total(both, ratio.amount) / _total(both, ratio.per)
-    share_a = _total(sessions_a.values(), ratio.per) / _total(both, ratio.per)
+    weight = sum(each[ratio.per] for each in both)
+    pooled = sum(each[ratio.amount] for each in both) / weight
+    share_a = sum(each[ratio.per] for each in sessions_a.values()) / weight
     residuals_a, residuals_b = (
         {id: sums[ratio.amount] - pooled * sums[ratio.per] for id, sums in sessions.items()}
         for sessions in (sessions_a, sessions_b)
@@ -303,10 +310,6 @@ def _verdict(ratio: Ratio, a: _SideSums, b: _SideSums) -> Verdict:
     return "higher" if score > 0 else "lower"
 
 
-def _total(sessions: Iterable[Sums], name: str) -> int:
-    return sum(sums[name] for sums in sessions)
-
-
 def _shift(a: Counter[str | None], b: Counter[str | None]) -> float:
     """Return the total variation distance between two mixes."""
     all_a, all_b = a.total(), b.total()
@@ -314,3 +317,5 @@ def _shift(a: Counter[str | None], b: Counter[str | None]) -> float:
 
 
 COMPARE = Report("compare", compare, "Two sides: why the bill differs, and which differences are more than noise.")
+# For the overview, which is opened far more often and shows nothing that rests on causes.
+COMPARE_WITHOUT_CAUSES = replace(COMPARE, run=partial(compare, with_causes=False))

@@ -62,7 +62,7 @@ class Usage(Figures, Typical):
 
 def usage(context: ReadContext, query: UsageQuery) -> Usage:
     names = query.group_by
-    rows = grouped_rows(context.tx, context.realms, query, names, sums_and_histograms)
+    rows = grouped_rows(context.tx, context.realms, query, names, lambda table: f"{_SUMS}, {histograms_in(table)}")
     sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
     whole = _with_losses(context.tx, context.realms, query, (), {(): total(sums.values())})[()]
     histograms = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
@@ -94,9 +94,9 @@ def in_order(sums: Mapping[Key, Vector], names: Sequence[str]) -> list[Key]:
     )
 
 
-def sums_and_histograms(table: str) -> str:
+def histograms_in(table: str) -> str:
     packed = "'[' || CAST(s.{} AS TEXT) || ',1]'" if table == "facts" else "s.{}"
-    return ", ".join([_SUMS, *(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)])
+    return ", ".join(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)
 
 
 def _typical(measures: Vector, packed_histograms: Sequence[Row]) -> Typical:

@@ -19,7 +19,7 @@ from looptally.web.pages.groups import COST, chart_of, groups_of
 from looptally.web.pages.request import SELECTION, PageRequest, Titles
 from looptally.web.pages.status import first_run_page
 from mapping.model.durations import DAY
-from storage.reports.comparison import CompareQuery, days_to_period_before
+from storage.reports.comparison import COMPARE_WITHOUT_CAUSES, CompareQuery, days_to_period_before
 from storage.reports.parameters import LimitsQuery, LoopsQuery, Selection, UsageQuery
 from storage.reports.usage import Usage
 
@@ -82,7 +82,7 @@ def _changes(request: PageRequest) -> dict[str, str]:
     """Return an arrow for each measure that differs from the period before by more than noise."""
     if not days_to_period_before(request.query(Selection)):
         return {}
-    comparison = request.reader.ask(reports.COMPARE, request.query(CompareQuery))
+    comparison = request.reader.ask(COMPARE_WITHOUT_CAUSES, request.query(CompareQuery))
     # Transcripts and telemetry do not see the same requests and waits.
     measures = [] if "sources" in comparison["warnings"] else comparison["measures"]
     return {measure["name"]: arrow(measure) for measure in measures if arrow(measure)}
