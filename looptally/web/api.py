@@ -3,6 +3,7 @@
 import time
 import tomllib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -21,7 +22,6 @@ from looptally.reports import registry as reports
 from looptally.web.health import server_status, spooled
 from looptally.web.queries import model_of, only_value, parameter_error
 from looptally.web.state import reader_for, state_of
-from storage.reports.changes import Changes
 from storage.reports.parameters import (
     ChangesQuery,
     CursorExpiredError,
@@ -90,13 +90,10 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
             if name in request.query_params and not is_list(parameter):
                 only_value(name, request.query_params.getlist(name))
         query, reader = report.query(**given.model_dump(), **request.path_params), reader_for(request)
-        found: Any
         if report is reports.CHANGES:
-            found = await _next_changes(request, query)
-        elif report is reports.STATUS:
-            found = await run_in_threadpool(server_status, request, reader, query)
-        else:
-            found = await run_in_threadpool(reader.ask, report, query)
+            query = await _wait_for_change(request, query)
+        ask = partial(server_status, request, reader) if report is reports.STATUS else partial(reader.ask, report)
+        found = await run_in_threadpool(ask, query)
         # The answers are typed already, and msgspec writes a long one far faster than FastAPI checks it again.
         return Response(msgspec.json.encode(found), media_type="application/json")
 
@@ -104,9 +101,9 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
         return await answer(request, given)
 
     is_lookup = "{id}" in report.route
-    errors = (
-        {404: "No such loop"} if is_lookup else {410: "A cursor that is too old"} if report is reports.CHANGES else {}
-    )
+    errors = {404: "No such loop"} if is_lookup else {}
+    if report is reports.CHANGES:
+        errors[410] = "A cursor that is too old"
     routes.add_api_route(
         f"/{report.route}",
         look_up if is_lookup else answer,
@@ -119,19 +116,21 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
     )
 
 
-async def _next_changes(request: Request, query: ChangesQuery) -> Changes:
-    """Ask again and again, since other processes change the store too. Between two looks, no thread is held."""
-    reader, stopping = reader_for(request, waits_once=True), state_of(request).stopping
-    deadline = time.monotonic() + query.wait
-    while True:
-        page = await run_in_threadpool(reader.ask, reports.CHANGES, query)
-        if page["items"] or page["removed"] or time.monotonic() >= deadline:
-            return page
+async def _wait_for_change(request: Request, query: ChangesQuery) -> ChangesQuery:
+    """Look again and again, since other processes change the store too. Return the query for the answer.
+
+    A look forces no fold, and between two looks no thread is held.
+    """
+    reader, stopping = reader_for(request), state_of(request).stopping
+    look, deadline = replace(reports.CHANGES, forces_fold=False), time.monotonic() + query.wait
+    while time.monotonic() < deadline and not stopping.is_set() and not await request.is_disconnected():
+        page = await run_in_threadpool(reader.ask, look, query)
+        if page["items"] or page["removed"]:
+            break
         with anyio.move_on_after(_POLL_SECONDS):
             await stopping.wait()
-        if stopping.is_set() or await request.is_disconnected():
-            return page
         query = replace(query, cursor=page["cursor"], now=time.time_ns())
+    return query
 
 
 def describe_fields(document: dict[str, Any]) -> dict[str, Any]:

@@ -30,7 +30,8 @@ from storage.reports.parameters import (
 _WINDOW = "24h"
 # The client sends its signals apart, each every five seconds, so a cost may follow its turn's end.
 _HOLD_SECONDS = 6
-_PAUSE_SECONDS = 1
+_LEAST_PAUSE_SECONDS = 1
+_PAUSE_PER_SECOND_OF_WORK = 5
 _WAIT_SECONDS = 30
 # Later rows are not known when the headings are printed.
 _COLUMN_SIZES = {
@@ -60,16 +61,14 @@ class Endings:
         """Return the last `count` loops that have already stopped, the oldest first."""
         while self._read_page(wait=0):
             self._tell(list(self._untold.values()))
-        latest = (
-            many_loops(self._reader, self._query, count, lambda loop: loop["state"] != "running") if count else None
-        )
-        return self._tell(latest["items"][::-1] if latest else [])
+        stopped = many_loops(self._reader, self._query, count, _has_stopped)["items"] if count else []
+        return self._tell(stopped[::-1])
 
     def look(self) -> list[Loop]:
         self._read_page(wait=0 if self._untold else _WAIT_SECONDS)
         fresh, now = sorted(self._untold.values(), key=lambda loop: loop["last_seen"]), self._clock()
         self._held_since = held = {loop["id"]: self._held_since.get(loop["id"], now) for loop in fresh}
-        return self._tell([loop for loop in fresh if _is_complete(loop) or now - held[loop["id"]] >= _HOLD_SECONDS])
+        return self._tell([loop for loop in fresh if _has_final_cost(loop) or now - held[loop["id"]] >= _HOLD_SECONDS])
 
     def _read_page(self, wait: int) -> bool:
         """Return whether the feed had any change."""
@@ -89,7 +88,7 @@ class Endings:
         return bool(page["items"] or page["removed"])
 
     def _is_news(self, loop: Loop) -> bool:
-        return loop["state"] != "running" and self._told.get(loop["id"]) not in ("ended", loop["state"])
+        return _has_stopped(loop) and self._told.get(loop["id"]) not in ("ended", loop["state"])
 
     def _tell(self, loops: list[Loop]) -> list[Loop]:
         for loop in loops:
@@ -104,7 +103,11 @@ class Endings:
         return None
 
 
-def _is_complete(loop: Loop) -> bool:
+def _has_stopped(loop: Loop) -> bool:
+    return loop["state"] != "running"
+
+
+def _has_final_cost(loop: Loop) -> bool:
     totals = loop["totals"]
     return not totals["gaps"] and totals["cost"]["basis"] == "vendor_reported"
 
@@ -119,6 +122,7 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
         write(earlier)
         failure = None
         while True:
+            began = time.thread_time()
             try:
                 write(endings.look())
             except UserError as error:
@@ -127,7 +131,7 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
                 failure = str(error)
             else:
                 failure = None
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(max(_LEAST_PAUSE_SECONDS, (time.thread_time() - began) * _PAUSE_PER_SECOND_OF_WORK))
 
 
 def _writer(reader: Reader, query: LoopsQuery, output: str) -> Callable[[Sequence[Loop]], None]:

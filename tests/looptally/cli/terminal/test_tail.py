@@ -105,6 +105,14 @@ def test_a_turn_that_fell_silent_is_told_and_so_is_its_true_end(pipeline, watch)
     assert watch.look() + watch.look(after=10) == ["1"]
 
 
+def test_a_ledger_that_is_made_anew_tells_nothing_twice(pipeline, watch):
+    pipeline.spans(*turn(1))
+    assert watch.start(1) == ["1"]
+    pipeline.rebuild(from_nothing=True)
+    pipeline.spans(*turn(2))
+    assert watch.look() + watch.look(after=10) == ["2"]
+
+
 @contextmanager
 def tailing(folder, *options):
     out, err = folder / "out", folder / "err"
