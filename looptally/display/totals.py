@@ -115,13 +115,14 @@ TIME_FIELDS: Final = (
 def added_up(parts: Sequence[Totals]) -> Totals:
     """Add up totals, for a row that stands for several."""
     bounds = {part["bound"] for part in parts}
+    gaps = dict.fromkeys(gap for part in parts for gap in part["gaps"])
     return {
         "requests": sum(part["requests"] for part in parts),
         "failed_requests": sum(part["failed_requests"] for part in parts),
         "tokens": cast(Tokens, {kind: _sum_of_known(part["tokens"][kind] for part in parts) for kind in TOKENS}),
         "cost": _cost_of([part["cost"] for part in parts if part["cost"]["usd"] is not None]),
         "tools": tool_counts(*(sum(part["tools"][outcome] for part in parts) for outcome in OUTCOMES)),
-        "gaps": dict(sum((Counter(part["gaps"]) for part in parts), Counter())),
+        "gaps": {gap: sum(part["gaps"].get(gap, 0) for part in parts) for gap in gaps},
         "bound": "unknown" if "unknown" in bounds else "lower" if "lower" in bounds else "observed",
     }
 

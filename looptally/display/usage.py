@@ -131,7 +131,7 @@ def usage_sections(usage: Usage, query: UsageQuery, groups: Groups) -> list[Sect
 
 
 def _usage_columns(query: UsageQuery, groups: Groups) -> list[Column]:
-    is_by_tool = not {"mcp", "skill"}.isdisjoint(query.group_by)
+    is_by_tool, counts_loops = not {"mcp", "skill"}.isdisjoint(query.group_by), _counts_loops(query)
     columns = [
         *groups.key_columns(),
         _loops_column(query),
@@ -143,7 +143,7 @@ def _usage_columns(query: UsageQuery, groups: Groups) -> list[Column]:
         token_column("input", "All input", 8),
         Column("From cache", lambda row: Figure(row["cache_read_ratio"], percent), 11),
         token_column("output", "Output", 3),
-        Column("Time", lambda row: totals.time_spent(row) if _counts_loops(query) else "", 7),
+        Column("Time", lambda row: totals.time_spent(row) if counts_loops else "", 7),
         COST,
     ]
     # A page has a chart in place of the bars.

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from html import escape
 from typing import Any, NamedTuple
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from looptally.display import causes, figures, names, sections, totals, wording
 from looptally.display.loops import mishaps
@@ -84,15 +85,19 @@ def html_cell(cell: sections.Cell, follow: Follow, usual: str = "") -> Markup:
     if isinstance(cell, sections.Bar):
         drawings: Any = _environment().get_template("parts/drawings.html").module
         return Markup(drawings.bar(cell.shares))
-    html = ""
-    for text, tone, link, _, detail in sections.texts_of(cell, usual, short=isinstance(cell, sections.Figure)):
-        if link:
-            html += f'<a class="{escape(tone)}" href="{escape(follow(link))}">{escape(text)}</a>'
-        else:
-            html += f'<span class="{escape(tone)}">{escape(text)}</span>' if tone else str(escape(text))
-        if detail:
-            html += f'<span class="sub">{escape(detail)}</span>'
-    return Markup(html)
+    if isinstance(cell, sections.Figure):
+        return Markup(_html_text(follow, cell.written(usual, short=True), cell.tone, cell.link))
+    texts = sections.texts_of(cell)
+    return Markup("".join([_html_text(follow, each.text, each.tone, each.link, each.detail) for each in texts]))
+
+
+def _html_text(follow: Follow, text: str, tone: str, link: sections.PageLink | None, detail: str = "") -> str:
+    html = escape(text)
+    if link:
+        html = f'<a class="{escape(tone)}" href="{escape(follow(link))}">{html}</a>'
+    elif tone:
+        html = f'<span class="{escape(tone)}">{html}</span>'
+    return f'{html}<span class="sub">{escape(detail)}</span>' if detail else html
 
 
 def _at(fraction: float) -> str:
