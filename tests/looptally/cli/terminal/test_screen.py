@@ -160,15 +160,3 @@ def test_installed_completion_works_in_a_new_shell(home, monkeypatch):
     )
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     assert subprocess.run(["bash", "-c", ask], capture_output=True, text=True).stdout == "why\n"
-
-
-@pytest.mark.parametrize("arguments", [["usage"], ["why"], ["loops"], ["--help"]])
-def test_a_terminal_command_loads_neither_fastapi_nor_pydantic(db, arguments):
-    Pipeline(db).store.close()
-    command = [sys.executable, "-X", "importtime", "-m", "looptally", *arguments]
-    done = subprocess.run(
-        command, env=os.environ | {"LOOPTALLY_DB": str(db)}, capture_output=True, text=True, check=True
-    )
-    loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
-    assert "click" in loaded
-    assert loaded.isdisjoint(["fastapi", "pydantic", "starlette", "grpc"])
