@@ -26,11 +26,10 @@ from storage.records import reading as records
 from storage.records.ingest_counts import EXPECTED, add_ingest_counts, ingest_counts_of
 from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, advance_epoch, epochs_of, every_realm, reachable_realms
-from storage.records.tombstones import erasure_of, remember, session_key, tombstones_among
+from storage.records.tombstones import Erased, KeptName, erasure_of, remember, session_key, tombstones_among
 from storage.records.writing import DeliveryWriter, PackedDeliveries
 from storage.reports.report import A, ForwardStatus, Q, ReadContext, Report, ServerInfo
 from storage.reports.status import DamageCount, UnpricedCount, damage, left_to_rebuild, unpriced_models
-from storage.updating.erasure import Erased, Eraser, KeptName, sessions_starting
 from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms, sessions_by_realm
 from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing, start_rebuild
@@ -336,12 +335,16 @@ class StoreUpkeep(BaseStore):
         dry_run: bool = False,
         stopping: Callable[[], bool] = lambda: False,
     ) -> Erased:
+        from storage.updating.erasure import Eraser
+
         eraser = Eraser(self.database, self._updater, whole_store=not realms, dry_run=dry_run, stopping=stopping)
         for realm in self._among(realms):
             self._retry_after_repair(partial(eraser.prune, realm, before))
         return eraser.erased
 
     def forget(self, session_or_name: str | KeptName, realms: Sequence[str] = (), *, dry_run: bool = False) -> Erased:
+        from storage.updating.erasure import Eraser
+
         eraser = Eraser(self.database, self._updater, whole_store=not realms, dry_run=dry_run)
         for realm in self._among(realms):
             self._retry_after_repair(partial(eraser.forget, realm, session_or_name))
@@ -363,6 +366,8 @@ class StoreUpkeep(BaseStore):
 
     def sessions_starting(self, prefix: str, realms: Sequence[str] = ()) -> list[str]:
         """Return the ids with this prefix of all sessions that have records or counters."""
+        from storage.updating.erasure import sessions_starting
+
         chosen = self._among(realms)
         self.catch_up(chosen)
         return self._read(lambda tx: sessions_starting(tx, chosen, prefix), chosen)

@@ -11,7 +11,7 @@ from mapping.model import record
 from mapping.model.durations import MILLISECOND, MINUTE
 from storage.causes.context import CauseKey, Role, ThreadStep, step_of
 from storage.causes.indicators import Indicator, indicators_of_calls, indicators_of_tools
-from storage.causes.segments import Segment, TimedAmount
+from storage.causes.segments import NO_THREAD, Segment, TimedAmount
 from storage.ledger.calls import Call
 from storage.ledger.counts import Amount
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
@@ -20,7 +20,6 @@ from storage.ledger.links import text_link
 from storage.ledger.loops import Work
 from storage.ledger.tool_calls import ToolCall
 
-NO_THREAD: Final = 0  # the thread of a segment that has only fixed amounts
 QUARTER_HOUR: Final = 15 * MINUTE
 _OPEN_CHAINS = 32  # how many of the latest chains a request may continue
 _CLOCK_SLACK = 5 * MILLISECOND

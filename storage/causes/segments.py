@@ -4,7 +4,7 @@ A segment can be replayed from the state of its thread alone, so a late record n
 """
 
 from collections.abc import Iterator
-from typing import Generic, NamedTuple
+from typing import Final, Generic, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ from storage.causes.replay import savings
 from storage.ledger.counts import Amount, Key
 from storage.ledger.intervals import TimeRange
 
+NO_THREAD: Final = 0  # the thread of a segment that has only fixed amounts
 _ALL_TIME = TimeRange(0, MAX_TIME + 1)
 
 

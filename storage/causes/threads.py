@@ -14,8 +14,7 @@ from msgspec.structs import astuple, replace
 
 from mapping.filter.checks import MAX_TIME
 from storage.causes.context import EnteredResult, ThreadState
-from storage.causes.cutting import NO_THREAD
-from storage.causes.segments import Carry, Segment
+from storage.causes.segments import NO_THREAD, Carry, Segment
 from storage.engines.protocol import Transaction, delete_by_keys, select_by_keys
 
 RowId = tuple[int, int]  # the unit, and the segment's number in the unit

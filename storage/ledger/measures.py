@@ -155,6 +155,7 @@ def of_tool_call(tool: ToolCall, outcome: str | None) -> list[int]:
 
 # The names of the counts that `status` shows of all requests ever stored.
 REQUESTS: Final = "requests"
+UNCOUNTED: Final = "uncounted.records"
 LIVE_ONLY: Final = "requests.live_only"
 HISTORY_ONLY: Final = "requests.history_only"
 # The model follows each prefix. No price list has the model; `implied` requests are priced by the client's rate.

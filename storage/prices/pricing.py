@@ -4,8 +4,11 @@ The first source that knows the cost wins: the operator's prices, the client's o
 rates that the client's other figures imply.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,10 +17,12 @@ from mapping.model import record
 from mapping.model.fields import Fields
 from storage.engines.protocol import IGNORE, Transaction
 from storage.ledger.calls import Call
-from storage.ledger.fold import Ledger
 from storage.prices.implied import Implied, implied_by, rates_shown_by
 from storage.prices.lists import PriceList, public_table, table_for
 from storage.prices.tables import PricePeriod, PriceTable, cost_by, fee_by, rates_by, scaled
+
+if TYPE_CHECKING:
+    from storage.ledger.fold import Ledger
 
 
 class Pricing:
@@ -94,7 +99,7 @@ class Pricing:
         """Load the lazy price tables now, so that the object can outlive its transaction."""
         return self._price_list, {key: implied.table() for key, implied in self._implied.items()}
 
-    def takes_over_from(self, earlier: "Pricing") -> bool:
+    def takes_over_from(self, earlier: Pricing) -> bool:
         """Return whether the calls that `earlier` priced would cost the same now. If so, `save` pins their prices."""
         used = earlier._looked_up | earlier._pinned
         return self.read_all() == earlier.read_all() and all(self._public_table(model) == used[model] for model in used)

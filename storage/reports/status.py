@@ -7,11 +7,10 @@ from typing import NamedTuple
 from storage.delivery import NO_REALM, OF_A_READER
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
-from storage.ledger.measures import IMPLIED_PREFIX, UNPRICED_PREFIX
+from storage.ledger.measures import IMPLIED_PREFIX, UNCOUNTED, UNPRICED_PREFIX
 from storage.records.ingest_counts import IngestCount as IngestCount
 from storage.records.ingest_counts import ingest_counts_of
 from storage.updating.rebuilding import left_of_rebuilds
-from storage.updating.units import UNCOUNTED
 
 
 class IngestTotal(NamedTuple):

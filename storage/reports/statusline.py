@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import model_identity
 from storage.causes.context import ThreadStep
-from storage.causes.cutting import NO_THREAD
+from storage.causes.segments import NO_THREAD
 from storage.causes.threads import SEGMENT_COLUMNS, SegmentRow
 from storage.engines.protocol import EACH_REALM
 from storage.reports.parameters import Selection, StatuslineQuery

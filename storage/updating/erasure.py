@@ -21,11 +21,12 @@ from storage.ledger.evidence import TRANSCRIPT, StoredRecord
 from storage.ledger.fold import Ledger
 from storage.ledger.links import text_link
 from storage.ledger.loops import FoldedLoop
+from storage.ledger.measures import UNCOUNTED
 from storage.records import reading as records
 from storage.records import tombstones
-from storage.records.tombstones import history_key, request_keys, turn_key
+from storage.records.tombstones import Erased, KeptName, history_key, request_keys, turn_key
 from storage.updating.changes import LedgerChange
-from storage.updating.units import UNCOUNTED, StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
+from storage.updating.units import StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
 from storage.updating.updater import LedgerUpdater
 
 _UNITS_A_STEP = 16
@@ -36,28 +37,11 @@ _REMOVALS_KEPT = 7 * DAY
 _CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> ''"
 
 
-class KeptName(NamedTuple):
-    """A name that the operator chose to keep, such as a person or a label."""
-
-    attribute: str
-    value: str
-
-    def is_on(self, member: StoredRecord) -> bool:
-        return member.record.attributes.get(self.attribute) == self.value
-
-
 @dataclass
 class _Matches:
     sessions: set[str] = field(default_factory=set)
     has_records_without_session: bool = False
     series_without_session: list[int] = field(default_factory=list)
-
-
-@dataclass
-class Erased:
-    records: int = 0
-    loops: int = 0
-    points: int = 0
 
 
 @dataclass

@@ -1,6 +1,9 @@
 """Folds stored records again. A rebuild works in place where it can, so that reports stay complete meanwhile."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -11,9 +14,11 @@ from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.evidence import Address
 from storage.records import reading as records
 from storage.records.writing import DirtyBatch, add_dirty_batches
-from storage.updating.changes import LedgerChange
 from storage.updating.rollups import DAY_WIDTH, rollups_are_sound
-from storage.updating.units import UnitLoader
+
+if TYPE_CHECKING:
+    from storage.updating.changes import LedgerChange
+    from storage.updating.units import UnitLoader
 
 
 def start_rebuild(tx: Transaction, realm: str, *, from_nothing: bool = False) -> None:

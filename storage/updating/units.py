@@ -15,12 +15,10 @@ from storage.errors import StoreError
 from storage.ledger.evidence import Address, Deduplicated, StoredRecord
 from storage.ledger.fold import Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
-from storage.ledger.measures import AT, Fact, one_fact
+from storage.ledger.measures import AT, UNCOUNTED, Fact, one_fact
 from storage.ledger.membership import DisjointSet, SpanTree
 from storage.ledger.time_extents import TimeExtent, extent_of, overlapping
 from storage.records import reading as records
-
-UNCOUNTED = "uncounted.records"
 
 log = logging.getLogger("looptally")
 

@@ -6,10 +6,12 @@ commits only if the realm's epoch is unchanged, so of two processes that fold at
 use the same step.
 """
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import MILLISECOND
@@ -21,10 +23,12 @@ from storage.prices.pricing import Pricing, is_among
 from storage.records import reading as records
 from storage.records.realms import reachable_realms
 from storage.records.writing import LONGEST_DELAY, NO_SESSION
-from storage.updating.changes import LedgerChange
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
 from storage.updating.rollups import DAY_WIDTH
-from storage.updating.units import FoldedAhead, UnitLoader
+
+if TYPE_CHECKING:
+    from storage.updating.changes import LedgerChange
+    from storage.updating.units import FoldedAhead, UnitLoader
 
 # Small enough that the write lock is held for a few milliseconds.
 RECORDS_A_STEP = 500
@@ -108,6 +112,8 @@ class LedgerUpdater:
 
     def fold_ahead(self, realm: str, coming: Iterable[StoredRecord]) -> None:
         """Only one process at a time can take a step. So those of one import do what they can beforehand."""
+        from storage.updating.units import UnitLoader
+
         with self._database.reading([realm]) as tx:
             pricing = Pricing(tx, realm)
             pricing.read_all()
@@ -175,6 +181,10 @@ class LedgerUpdater:
             self._lock.release()
 
     def _step(self, realm: str, task: FoldTask) -> bool:
+        # The fold is loaded late, since a command mostly finds nothing to fold.
+        from storage.updating.changes import LedgerChange
+        from storage.updating.units import UnitLoader
+
         with self._database.reading([realm]) as tx:
             if not (rows := tx.rows("SELECT epoch, next_unit FROM realms WHERE realm = ?", [realm])):
                 return False

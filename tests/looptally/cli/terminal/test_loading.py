@@ -15,6 +15,7 @@ OWN_MODULES = {
 NEVER_CALLED = {
     *("fastapi", "pydantic", "grpc", "google.protobuf", "jinja2", "psycopg", "mcp", "http.client", "rich.console"),
     *("looptally.reports.registry", "looptally.claude_code", "mapping.claude_code.transcript.mapper"),
+    *("storage.updating.changes", "storage.updating.erasure"),
 }
 
 
