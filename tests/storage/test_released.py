@@ -54,6 +54,18 @@ def test_it_shows_what_it_showed(old, release):
     assert [old.loop(loop["id"])["first_seen"] for loop in shown["loops"]] == [x["first_seen"] for x in shown["loops"]]
 
 
+def test_its_spans_are_forwarded_once_and_then_the_new_ones(old):
+    old.spans(otlp.interaction())
+    stored = [record["span_id"] for record in old.items("records", realm="default") if record["record_kind"] == "span"]
+    outbox, sent = old.store.outbox("viewer"), []
+    while batch := outbox.next_batch("default", 5):
+        sent += [span.span_id.hex() for span in batch.spans]
+        outbox.mark_done(batch)
+
+    assert sorted(sent) == sorted(stored)
+    assert sent[-1] == otlp.interaction()["spanId"]
+
+
 def test_its_conflict_stands_and_its_last_write_is_folded(old):
     totals = old.totals(realm=OTHER_REALM)
 
