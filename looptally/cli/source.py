@@ -75,7 +75,7 @@ class Source:
         with open_store(self.db, self.realms, only_reading=True) as store:
             finish_rebuild(store)
             import_what_is_new(store, self.db)
-            yield LocalReader(store)
+            yield LocalReader(store, kept_labels=(config.setting("label") or "").replace(",", " ").split())
 
     def query(self, kind: type[Q], /, **options: Any) -> Q:
         return query_of(kind, options | {"realm": self.realms})

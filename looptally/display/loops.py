@@ -28,7 +28,7 @@ LOOP_FIELDS: Final = (
     *(field(name, "names", name) for name in ("project", "workspace", "branch")),
     *totals.TIME_FIELDS,
     field("time_basis", "time", "basis"),
-    field("outcome"),
+    *map(field, ("outcome", "complete", "trace_id")),
 )
 _STEP_FIELDS = (
     *map(field, ("kind", "name", "id", "parent_id", "subagent_id", "start_time", "time", "duration_ms", "outcome")),

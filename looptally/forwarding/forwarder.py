@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from looptally.forwarding.destination import Destination, NotDeliveredError
-from looptally.forwarding.spans import encode
+from looptally.reports.otlp import encode
 from mapping.canonical import rfc3339
 from mapping.model.record import SafeRecord
 from receiver.background import BackgroundThread, FailureLog

@@ -9,8 +9,9 @@ from typing import Protocol
 from mapping.model.durations import SECOND
 from storage.reports.loop_detail import LOOP, LoopDetail
 from storage.reports.loops import LOOPS, Loop, Loops
-from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery
+from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery, ParameterError, Query
 from storage.reports.report import A, ForwardStatus, Q, Report
+from storage.reports.usage import LABELS
 from storage.store import StoreReader, Wanted
 
 # How long an answer waits for the ledger to count what has arrived.
@@ -59,6 +60,7 @@ class LocalReader:
         readable: Sequence[str] | None = None,
         forwarding: Callable[[], ForwardStatus] | None = None,
         *,
+        kept_labels: Sequence[str] = (),
         waits_once: bool = False,
         is_refresh: bool = False,
     ) -> None:
@@ -67,13 +69,18 @@ class LocalReader:
         When a page refreshes itself, only a single loop is brought up to date, and only what is overdue is pending.
         """
         self._store, self._readable, self._forwarding, self._waits_once = store, readable, forwarding, waits_once
-        self._is_refresh = is_refresh
+        self._kept_labels, self._is_refresh = kept_labels, is_refresh
         self._pending: dict[tuple[tuple[str, ...], Wanted], int] = {}
         self.location = store.location
 
     def ask(self, report: Report[Q, A], query: Q) -> A:
         realms = tuple(realm for realm in self.realms() if not query.realm or realm in query.realm)
         pending, sees_all = self._catch_up(report, query, realms), self._readable is None
+        # With a misspelt key, an empty answer would read as a job that has not begun.
+        if unknown := {label.partition("=")[0] for label in getattr(query, "label", ())} - set(self._kept_labels):
+            stored = self._store.ask(LABELS, Query(), self.realms(), pending, sees_all=sees_all, forwarding=None)
+            if key := min(unknown.difference(stored["keys"]), default=None):
+                raise ParameterError("label", f"{key} is neither kept nor stored; `serve --label {key}` would keep it")
         return self._store.ask(report, query, realms, pending, sees_all=sees_all, forwarding=self._forwarding)
 
     def _catch_up(self, report: Report[Q, A], query: Q, realms: tuple[str, ...]) -> int:

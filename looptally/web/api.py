@@ -19,6 +19,7 @@ from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
 from looptally.reports import registry as reports
+from looptally.reports.otlp import LOOP_OTLP
 from looptally.web.health import server_status, spooled
 from looptally.web.queries import model_of, only_value, parameter_error
 from looptally.web.state import reader_for, state_of
@@ -76,7 +77,7 @@ _READ_TOKEN = HTTPBearer(scheme_name="read_token", description="Where the server
 
 def router() -> APIRouter:
     routes = APIRouter(prefix="/api/v1", dependencies=[Security(_READ_TOKEN)], responses=_ERRORS)
-    for report in reports.REPORTS.values():
+    for report in (*reports.REPORTS.values(), LOOP_OTLP):
         _add_route(routes, report)
     return routes
 

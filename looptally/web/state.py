@@ -41,6 +41,7 @@ def reader_for(request: Request, *, waits_once: bool = False) -> LocalReader:
     """`AccessMiddleware` has put the readable realms on the request. An open route has none, and fails here."""
     state = state_of(request)
     is_refresh = waits_once and "x-revision" in request.headers
+    readable, labels = request.state.readable, state.receiver.keep.labels
     return LocalReader(
-        state.store, request.state.readable, state.forwarding, waits_once=waits_once, is_refresh=is_refresh
+        state.store, readable, state.forwarding, kept_labels=labels, waits_once=waits_once, is_refresh=is_refresh
     )

@@ -122,12 +122,16 @@ def _may_be_of_any_subagent(call: Call) -> bool:
     return has_no_id and (source is None or "agent" in source)
 
 
-def _has_open_work(group: Group, work: Work) -> bool:
+def _has_open_work(group: Group, work: Work, outcome: TurnOutcome | None) -> bool:
     """Whether a tool call or a subagent has not ended, or the events lag behind the spans."""
-    if any(tool.outcome == "unknown" or tool.name == WORKFLOW_TOOL for tool in work.tools):
-        return True
     last_calls = {call.fields.agent_id: call for call in work.calls if call.is_main or call.fields.agent_id}
     last_main = last_calls.pop(None, None)
+    # A stop abandons the last response's tools. If none of them began, a hook may have deferred one to a later process.
+    abandoned = {tool for tool in work.tools if outcome == "stopped" and tool.asked_by is last_main}
+    if outcome == "stopped" and not abandoned:
+        return True
+    if any(tool.name == WORKFLOW_TOOL or (tool.outcome == "unknown" and tool not in abandoned) for tool in work.tools):
+        return True
     if any(member.fields.sequence is not None for member in group.members):  # the client sends log events
         if last_main and EVENT not in last_main.sources:
             return True  # older clients give the cost only in events
@@ -161,7 +165,7 @@ def summarise(group: Group, work: Work, turn: TurnAnalysis, measures: Vector, co
         time=turn.time,
         outcome=turn.outcome,
         answered=turn.seems_answered,
-        settled=bool(seems_over) and not lacks_records and not _has_open_work(group, work),
+        settled=bool(seems_over) and not lacks_records and not _has_open_work(group, work, turn.outcome),
         compactions=turn.compactions,
         measures=list(measures),
         models=sorted({model for call in work.calls if (model := call.model)}),

@@ -128,10 +128,9 @@ class TurnAnalysis:
         # Esc ends the turn first, and the running tool just after.
         if any(_was_interrupted(tool) or end < tool.time <= end + SAME_MOMENT for tool in asked):
             return "interrupted"
-        # With no result, the tool may be deferred. After a silence, a request was under way that has not come yet.
-        has_results = asked and all(tool.outcome != "unknown" for tool in asked)
+        # A client stops right after a response or a result. After a silence, a request or tool was cut off instead.
         others = (each for each in self._members if each.record.type != record.INTERACTION)
-        return "stopped" if has_results and any(abs(end - each.time) <= SAME_MOMENT for each in others) else None
+        return "stopped" if any(0 <= end - each.time <= SECOND for each in others) else None
 
     def _measure(self, root: TimeRange) -> TimeSplit:
         spans = self._spans

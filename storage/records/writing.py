@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mapping.claude_code import plan_limits
 from mapping.model.durations import MINUTE, SECOND
-from mapping.model.record import INTERACTION, TURN_ENDED, Drop, Point
+from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, TURN_ENDED, Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction
 from storage.errors import StoreError
@@ -191,9 +191,20 @@ class PackedDeliveries:
         for address in addresses:
             by_session[self.records[address].fields.session].append(address)
         for session, own in by_session.items():
-            has_end = any(self.records[address].record.type in (INTERACTION, TURN_ENDED) for address in own)
+            has_end = _may_end_a_turn([self.records[address] for address in own])
             due = time.time_ns() + (_DELAY_AFTER_END if has_end else LONGEST_DELAY)
             yield DirtyBatch(own, text_link(session) if session else NO_SESSION, due)
+
+
+def _may_end_a_turn(arrived: list[StoredRecord]) -> bool:
+    """No event marks a turn's end, so an answer or error that nothing followed stands for the end."""
+    latest = max(each.time for each in arrived)
+    return any(
+        each.record.type in (INTERACTION, TURN_ENDED, SUBAGENT_COMPLETED)
+        or each.fields.hook_event == "Stop"
+        or (each.record.type in (ASSISTANT_RESPONSE, API_ERROR) and each.time == latest)
+        for each in arrived
+    )
 
 
 def add_dirty_batches(tx: Transaction, realm: str, batches: Iterable[DirtyBatch], *, again: bool = False) -> None:

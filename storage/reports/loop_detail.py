@@ -24,7 +24,7 @@ from storage.prices.pricing import Pricing
 from storage.reports import cursors
 from storage.reports.causes import CallCauses, Cause, LoopCauses, ResultCost
 from storage.reports.loops import Loop, describe, hex_id, milliseconds
-from storage.reports.parameters import LoopLookup, NotFoundError
+from storage.reports.parameters import LoopLookup, NotFoundError, OneLoop
 from storage.reports.records import Event, Span
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
@@ -261,7 +261,7 @@ class CostlyResult(ResultCost):
     name: str
 
 
-class _FoundLoop(NamedTuple):
+class FoundLoop(NamedTuple):
     realm: str
     unit: int
     ledger: Ledger
@@ -283,9 +283,8 @@ class LoopDetail(Loop):
 
 
 def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
-    tx, start = context.tx, cursors.offset(query)
-    id = _whole_id(tx, context.realms, query.id) if _START_OF_ID.fullmatch(query.id) else query.id
-    realm, unit, ledger, loop = _find(tx, context.realms, id)
+    start = cursors.offset(query)
+    realm, unit, ledger, loop = find_loop(context, query.id)
     steps = _LoopSteps(loop, ledger.tree)
     causes = LoopCauses(context.tx, realm, unit, loop_id(realm, loop.summary.link))
     tool_calls: list[ExplainedToolCall] = [
@@ -350,7 +349,7 @@ def _linked_units(tx: Transaction, realms: Sequence[str], id: str) -> Iterator[t
         yield realm, link, [unit for *key, unit in linked if key == [realm, link]]
 
 
-def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: LoopLookup) -> tuple[int, ...] | None:
+def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: OneLoop) -> tuple[int, ...] | None:
     """A loop that the ledger does not know yet may be in any session."""
     scopes = []
     for realm, _, units in _linked_units(tx, realms, query.id):
@@ -358,13 +357,13 @@ def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: LoopLookup) -
     return tuple(scope for (scope,) in scopes) or None
 
 
-def _find(tx: Transaction, realms: Sequence[str], id: str) -> _FoundLoop:
+def find_loop(context: ReadContext, id: str) -> FoundLoop:
+    tx, realms = context.tx, context.realms
+    id = _whole_id(tx, realms, id) if _START_OF_ID.fullmatch(id) else id
     for realm, link, units in _linked_units(tx, realms, id):
         pricing = Pricing(tx, realm, stored_only=True)
         ledgers = {unit.id: fold(unit.members, pricing) for unit in load_units(tx, realm, units)}
-        candidates = [
-            _FoundLoop(realm, unit, ledger, loop) for unit, ledger in ledgers.items() for loop in ledger.loops
-        ]
+        candidates = [FoundLoop(realm, unit, ledger, loop) for unit, ledger in ledgers.items() for loop in ledger.loops]
         matches = [each for each in candidates if each.loop.summary.link == link]
         if matches := matches or [each for each in candidates if _has_link(each.loop, link)]:
             return matches[0]

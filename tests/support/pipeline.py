@@ -120,7 +120,7 @@ class Pipeline:
     def _reader(self):
         # An answer waits only two seconds for the ledger, which a busy machine may need.
         self.store.catch_up()
-        return LocalReader(self.store)
+        return LocalReader(self.store, kept_labels=self.keep.labels)
 
 
 def _as_json(answer):

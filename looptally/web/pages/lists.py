@@ -51,6 +51,7 @@ def loops_page(request: PageRequest) -> Response:
         Menu("tool", "Tool", {"": "Any tool"} | {name: name_of("tool", name) for name in tools}),
         Menu("outcome", "Outcome", _OUTCOMES),
         Menu("turn_outcome", "Ending", _ENDINGS),
+        Menu("state", "State", {"": "Any state", "running": "Running", "ended": "Ended", "unknown": "No end seen"}),
         Menu("waited", "Wait", _WAITS),
         Menu("gap", "Gap", _GAPS),
         Menu("sort", "Order", _SORTS),

@@ -46,7 +46,7 @@ EVENTS = {
         Field("delivery.mode", keys.DELIVERY, one_of("mid_turn")),
     ),
     "assistant_response": _event(
-        "agent_harness.assistant.response",
+        record.ASSISTANT_RESPONSE,
         _LINE_ID,
         _QUERY_SOURCE,
         common.REQUEST_ID,

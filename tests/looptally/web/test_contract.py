@@ -19,7 +19,7 @@ def document(turns):
 
 
 def test_the_document_has_every_route_with_typed_answers(document):
-    routes = [*ROUTES, "loops/{id}", "context", "changes", "compare"]
+    routes = [*ROUTES, "loops/{id}", "loops/{id}/otlp", "context", "changes", "compare"]
     assert set(document["paths"]) == {f"/api/v1/{route}" for route in routes}
     for path in document["paths"].values():
         for code in ("200", "422"):
@@ -85,6 +85,8 @@ def test_a_flag_has_several_spellings(turns, word, meaning):
         ("usage?group_by=colour", "group_by"),
         ("usage?group_by=label:%22", "group_by"),
         ("usage?label=team.id", "label"),
+        *((f"{route}?label=team.id=web&label=teamid=web", "label") for route in ("loops", "activity", "changes")),
+        ("loops?trace_id=abc", "trace_id"),
         ("usage?session=%00", "session"),
         ("usage?model=", "model"),
         ("usage?model=a%0A", "model"),

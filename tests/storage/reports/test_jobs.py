@@ -80,6 +80,17 @@ def test_a_turn_that_ends_with_a_tool_wanted(pipeline, root_end, tool_end, outco
     assert only_loop(pipeline, "outcome", "complete") == (outcome, bool(outcome))
 
 
+@pytest.mark.parametrize("has_begun", [True, False], ids=["max-budget", "deferred"])
+def test_a_tool_that_never_began_may_still_run_in_a_later_process(pipeline, has_begun):
+    turn = {"prompt.id": "p1", "request_id": "req_2"}
+    began = event("tool_decision", 2, 101, tool_name="Bash", tool_use_id="toolu_3", decision="accept", **turn)
+    pipeline.spans(interaction(1, (0, 150)), chat(2, stop_reason="tool_use"))
+    pipeline.events(
+        event("user_prompt", 0, **turn), event("api_request", 1, 100, **turn, **USAGE), *[began] * has_begun
+    )
+    assert only_loop(pipeline, "outcome", "complete") == ("stopped", has_begun)
+
+
 def test_a_transcript_tells_a_stopped_turn_and_an_open_one(pipeline, claude, imported):
     file = TranscriptFile(claude).add(user("go"), response(1, tool_use(1), stop="tool_use"), result(1))
     imported()

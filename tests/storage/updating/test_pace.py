@@ -16,6 +16,7 @@ from storage.reports.parameters import LoopLookup, LoopsQuery, StatuslineQuery, 
 from storage.reports.statusline import STATUSLINE
 from storage.reports.usage import USAGE
 from storage.store import Store, Wanted
+from tests.support.otlp import event
 from tests.support.records import chat, deliver, one_value
 from tests.support.server import eventually
 
@@ -48,6 +49,13 @@ def test_an_ended_turn_is_due_soon_with_all_its_records_and_a_running_one_within
     assert store.backlog() == 3
     fold_what_is_due_in(store, 60)
     assert store.backlog() == 0
+
+
+@pytest.mark.parametrize(("last", "left"), [("assistant_response", 0), ("api_error", 0), ("tool_decision", 2)])
+def test_without_spans_a_turn_is_due_soon_after_an_answer_or_error_that_nothing_followed(pipeline, last, left):
+    pipeline.events(event("assistant_response", 1, 100), event(last, 2, 200))
+    fold_what_is_due_in(pipeline.store, 6)
+    assert pipeline.store.backlog() == left
 
 
 def test_a_step_takes_a_sessions_batches_together(store):

@@ -1,19 +1,45 @@
-"""Canonical spans as OTLP, in the form that trace viewers read."""
+"""Canonical spans as OTLP: unchanged for the API, and for the forwarder in the form that trace viewers read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from typing_extensions import TypedDict
 
 from mapping.canonical import canonical_attributes, record_name
 from mapping.model import keys, record
 from mapping.model.record import SafeRecord
+from storage.reports.loop_detail import LOOP, find_loop
+from storage.reports.parameters import OneLoop
+from storage.reports.report import ReadContext, Report
 
 # Viewers take any span with the standard keys for a tool call, and would show each tool three times.
 _RENAMED_BELOW_A_TOOL = {keys.TOOL: "agent_harness.tool.name", keys.TOOL_CALL_ID: "agent_harness.tool.call.id"}
 
 
+class TraceExport(TypedDict):
+    resourceSpans: list[dict[str, Any]]
+
+
+def loop_otlp(context: ReadContext, query: OneLoop) -> TraceExport:
+    found = find_loop(context, query.id)
+    spans = [member.record for member in found.loop.group.members if member.record.end]
+    request = _export_request(found.realm, spans, canonical_attributes)
+    resource = MessageToDict(request.resource_spans[0], use_integers_for_enums=True)
+    # OTLP/JSON writes ids in hexadecimal, where protobuf's own JSON has base64.
+    for span, item in zip(resource["scopeSpans"][0].setdefault("spans", []), spans, strict=True):
+        span.update(traceId=item.trace_id.hex(), spanId=item.span_id.hex(), parentSpanId=item.parent_span_id.hex())
+    return {"resourceSpans": [resource]}
+
+
 def encode(realm: str, spans: Sequence[SafeRecord], cache_write_key: str) -> bytes:
+    return _export_request(realm, spans, lambda item: _for_viewers(item, cache_write_key)).SerializeToString()
+
+
+def _export_request(
+    realm: str, spans: Sequence[SafeRecord], attributes_of: Callable[[SafeRecord], Mapping[str, Any]]
+) -> ExportTraceServiceRequest:
     request = ExportTraceServiceRequest()
     resource = request.resource_spans.add()
     _fill(resource.resource.attributes, {"service.name": "claude-code", "looptally.realm": realm})
@@ -30,8 +56,8 @@ def encode(realm: str, spans: Sequence[SafeRecord], cache_write_key: str) -> byt
             end_time_unix_nano=item.end,
             status={"code": f"STATUS_CODE_{item.status}"},
         )
-        _fill(span.attributes, _for_viewers(item, cache_write_key))
-    return request.SerializeToString()
+        _fill(span.attributes, attributes_of(item))
+    return request
 
 
 def _for_viewers(item: SafeRecord, cache_write_key: str) -> dict[str, Any]:
@@ -66,3 +92,6 @@ def _set(target: Any, value: object) -> None:
     elif isinstance(value, Sequence):
         for element in value:
             _set(target.array_value.values.add(), element)
+
+
+LOOP_OTLP = Report("loops/{id}/otlp", loop_otlp, "A turn's spans as an OTLP/JSON export request.", scopes=LOOP.scopes)
