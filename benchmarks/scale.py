@@ -24,7 +24,7 @@ def answers(server: Server) -> None:
         ("the same in Asia/Kathmandu", ["usage?group_by=day,model&tz=Asia/Kathmandu"] * 9, 100),
         ("causes", ["causes"] * 9, 300),
         ("causes of the last 30 days, to the second", ["causes?since=30d"] * 9, 300),
-        ("advice", ["advice"] * 9, 1000),
+        ("advice", ["advice"] * 9, 100),
         ("tool percentiles", ["tools"] * 9, 500),
         ("session list", ["sessions"] * 9, 100),
         ("status", ["status"] * 9, 100),

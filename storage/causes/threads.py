@@ -7,7 +7,7 @@ the segment names another one, as after a fork or a rewind. So a changed segment
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import starmap
 from operator import attrgetter
-from typing import Final, NamedTuple, Self
+from typing import Final, Self
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -93,11 +93,10 @@ class _Lineage:
         tx: Transaction,
         realm: str,
         starts: Mapping[int, int],
-        until: int = MAX_TIME,
         new: Sequence[SegmentRow] = (),
         gone: Sequence[SegmentRow] = (),
     ) -> None:
-        self._tx, self._realm, self._until, self._gone = tx, realm, until, {row.id for row in gone}
+        self._tx, self._realm, self._gone = tx, realm, {row.id for row in gone}
         found = {row.id: row for row in new}
         starts = {thread: start for thread, start in starts.items() if thread != NO_THREAD}
         included_from: dict[int, int] = {}
@@ -108,7 +107,7 @@ class _Lineage:
             found.update((row.id, row) for row in tails)
             unsearched += [row for row in tails if row.start >= starts[row.thread]]
             forks = self._stored("parent_key", [row.key for row in unsearched])
-            starts = first_starts(row for row in forks if row.start < included_from.get(row.thread, until + 1))
+            starts = first_starts(row for row in forks if row.start < included_from.get(row.thread, MAX_TIME + 1))
             unsearched = []
         self.rows: list[SegmentRow] = []  # each comes after its parent
         self.previous: dict[RowId, SegmentRow | None] = {}  # in the same thread
@@ -135,8 +134,8 @@ class _Lineage:
         before = "SELECT MAX(start) FROM segments WHERE realm = ? AND thread = w.thread AND start < w.opens"
         rows = self._tx.rows(
             f"SELECT {SEGMENT_COLUMNS} FROM {wanted} w CROSS JOIN segments s"
-            f" WHERE s.realm = ? AND s.thread = w.thread AND s.start >= COALESCE(({before}), w.opens) AND s.start <= ?",
-            [*parameters, self._realm, self._realm, self._until],
+            f" WHERE s.realm = ? AND s.thread = w.thread AND s.start >= COALESCE(({before}), w.opens)",
+            [*parameters, self._realm, self._realm],
         )
         return [row for row in starmap(SegmentRow, rows) if row.id not in self._gone]
 
@@ -191,20 +190,11 @@ class ThreadChange:
         return self._contexts_after[row.id]
 
 
-class CarriedResult(NamedTuple):
-    """A tool result, with the cost of writing it once and of reading it in every later request that still had it."""
-
-    entered: EnteredResult
-    nanodollars: int
-    time: int  # of the first request that had the result
-    loop: int | None  # of that request
-
-
 class ResultCosts:
     """Follows tool results through the rest of their threads and all forks. `starts` has each thread's first time."""
 
-    def __init__(self, tx: Transaction, realm: str, starts: Mapping[int, int], until: int = MAX_TIME) -> None:
-        lineage = _Lineage(tx, realm, starts, until)
+    def __init__(self, tx: Transaction, realm: str, starts: Mapping[int, int]) -> None:
+        lineage = _Lineage(tx, realm, starts)
         self.rows = lineage.rows
         # What one token costs from the end of each segment on. Going backwards, a segment's children are done first.
         self._token_cost_after = {row.id: 0.0 for row in self.rows}
@@ -213,11 +203,12 @@ class ResultCosts:
                 from_start = _decode_carry(row.carry).then(Carry(self._token_cost_after[row.id]))
                 self._token_cost_after[parent.id] += from_start.nanodollars
 
-    def results_entered_in(self, rows: Sequence[SegmentRow]) -> Iterator[CarriedResult]:
+    def results_entered_in(self, rows: Sequence[SegmentRow]) -> Iterator[EnteredResult]:
+        """Each result's cost is for writing it once, and for reading it in every later request that still had it."""
         for row in rows:
             later = Carry(self._token_cost_after[row.id])
-            for step, split in reversed(list(row.segment().splits(row.state_before()))):
+            for _, split in reversed(list(row.segment().splits(row.state_before()))):
                 for entered in split.entered:
                     cost = entered.nanodollars + round(entered.tokens * later.nanodollars)
-                    yield CarriedResult(entered, cost, step.time, row.loop)
+                    yield entered._replace(nanodollars=cost)
                 later = Carry(split.per_token, split.kept).then(later)

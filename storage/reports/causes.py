@@ -34,7 +34,6 @@ class SegmentPart(NamedTuple):
     """The packed causes or indicators that one segment has within a selection."""
 
     realm: str
-    thread: int
     loop: int | None
     start: int
     session: str
@@ -77,7 +76,7 @@ def segment_parts(
     """
     for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
         if width:
-            selected = f"s.thread, s.loop, s.start, s.session, s.{column}"
+            selected = f"s.loop, s.start, s.session, s.{column}"
             rows = _segments(view, selection, selected, TimeRange(start, end), condition)
             yield from map(SegmentPart._make, rows)
             continue
@@ -85,7 +84,7 @@ def segment_parts(
         for realm, *columns in _segments(view, selection, SEGMENT_COLUMNS, quarters):
             row = SegmentRow(*columns)
             replay = row.segment().replay(row.state_before(), TimeRange(start, end))
-            yield SegmentPart(realm, row.thread, row.loop, row.start, row.session, getattr(replay, column).packed())
+            yield SegmentPart(realm, row.loop, row.start, row.session, getattr(replay, column).packed())
 
 
 def _segments(
@@ -209,8 +208,8 @@ class LoopCauses:
         self._tokens: dict[int, int] = {}
         self._result_costs: Counter[int] = Counter()
         for carried in later.results_entered_in(entering):
-            self._tokens[carried.entered.result.id] = carried.entered.tokens
-            self._result_costs[carried.entered.result.id] += carried.nanodollars
+            self._tokens[carried.result.id] = carried.tokens
+            self._result_costs[carried.result.id] += carried.nanodollars
 
     def of_loop(self) -> list[Cause]:
         return causes_of(self._paid)

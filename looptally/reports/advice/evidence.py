@@ -1,7 +1,7 @@
 """What the rules of advice read, and what they write."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -28,7 +28,7 @@ Kind = Literal[
     "failing_hook",
     "retries",
 ]
-EXAMPLES = 3  # turns that a finding names
+_EXAMPLES = 3  # turns that a finding names
 # Examples are sought on the days that show most, so that a long range costs no more than a short one.
 _SEGMENTS_FOR_A_FINDING = 1000
 _CASES_TOLD = 3
@@ -58,11 +58,10 @@ class Draft:
     ms: int | None = None
     setting: Setting | None = None
     saving: Saving | None = None
-    loops: Sequence[int] = ()  # if the rule knows better examples
 
     def weight_of(self, amount: Amount) -> int:
-        if self.kind == "start_context":
-            return amount.tokens  # only a session's first turn has these
+        if self.kind in ("start_context", "large_result"):
+            return amount.tokens  # which only the turn has in which they entered the context
         return (amount.ms or amount.count) if self.nanodollars is None else amount.nanodollars
 
 
@@ -93,8 +92,8 @@ class Observations:
         self.indicators = Indicators(pair for indicators in self.days.values() for pair in indicators.items())
         self._parts_of_day: dict[int, list[SegmentPart]] = {}
 
-    def weighed_parts(self, draft: Draft) -> list[tuple[SegmentPart, int]]:
-        """Return the segments that show the draft's indicators, each with how much of them it has."""
+    def examples(self, draft: Draft) -> list[int]:
+        """Return the loops that have most of the draft's indicators."""
         wanted = set(draft.indicators)
 
         def weight(pairs: Iterable[tuple[Indicator, Amount]]) -> int:
@@ -111,8 +110,11 @@ class Observations:
                 break
         # Searching the packed text spares unpacking most of the segments.
         has_wanted = re.compile("|".join(re.escape(packed_key(key)) for key in wanted)).search
-        likely = (part for part in parts if part.packed and has_wanted(part.packed))
-        return [(part, own) for part in likely if (own := weight(Indicators.pairs(part.packed)))]
+        loops: Counter[int] = Counter()
+        for part in parts:
+            if part.loop is not None and part.packed and has_wanted(part.packed):
+                loops[part.loop] += weight(Indicators.pairs(part.packed))
+        return sorted(+loops, key=lambda loop: (-loops[loop], loop))[:_EXAMPLES]
 
 
 def times(count: int) -> str:

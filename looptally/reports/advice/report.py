@@ -1,10 +1,8 @@
 """Runs the rules, leaves out what is too small to matter, and ranks the rest."""
 
-from collections import Counter
-
 from typing_extensions import TypedDict
 
-from looptally.reports.advice.evidence import EXAMPLES, Draft, Kind, Observations, Saving, Setting, merged
+from looptally.reports.advice.evidence import Draft, Kind, Observations, Saving, Setting, merged
 from looptally.reports.advice.rules import RULES
 from storage.ledger.counts import rounded
 from storage.ledger.measures import AT
@@ -62,7 +60,6 @@ def advice(context: ReadContext, query: Selection) -> Advice:
 
 
 def _finding(draft: Draft, observed: Observations) -> Finding:
-    loops = dict.fromkeys(draft.loops or _examples(draft, observed))
     low, high = _range_of(draft.saving) if draft.saving else (0, 0)
     summary = draft.summary
     if saving := draft.saving:
@@ -78,7 +75,7 @@ def _finding(draft: Draft, observed: Observations) -> Finding:
         "saving_usd": usd((low + high) // 2) if saving else None,
         "saving_low_usd": usd(low) if saving else None,
         "saving_high_usd": usd(high) if saving else None,
-        "loops": [hex_id(loop) for loop in list(loops)[:EXAMPLES]],
+        "loops": [hex_id(loop) for loop in observed.examples(draft)],
     }
 
 
@@ -89,14 +86,6 @@ def _range_of(saving: Saving) -> list[int]:
 def _rough_dollars(nanodollars: int) -> str:
     dollars = rounded(nanodollars) / 1e9
     return f"${dollars:,.0f}" if dollars >= 10 else f"${dollars:.2f}"
-
-
-def _examples(draft: Draft, observed: Observations) -> list[int]:
-    weights: Counter[int] = Counter()
-    for part, weight in observed.weighed_parts(draft):
-        if part.loop is not None:
-            weights[part.loop] += weight
-    return sorted(+weights, key=lambda loop: (-weights[loop], loop))
 
 
 ADVICE = Report(

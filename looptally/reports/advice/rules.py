@@ -1,14 +1,14 @@
 """The rules of advice: on the prompt cache, on what the context holds, and on time spent waiting."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from looptally.reports.advice.evidence import EXAMPLES, Draft, Observations, Saving, Setting, about, counted, times
+from looptally.reports.advice.evidence import Draft, Observations, Saving, Setting, about, counted, times
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, MCP_OTHER, QUESTION_TOOLS
-from mapping.filter.checks import MAX_TIME, OTHER
+from mapping.filter.checks import OTHER
 from mapping.model.durations import DAY
 from storage.causes.context import LARGE_RESULT_TOKENS
 from storage.causes.indicators import (
@@ -18,7 +18,6 @@ from storage.causes.indicators import (
     Indicators,
 )
 from storage.causes.replay import BEFORE_PAUSES, COMPACTED_BEFORE_PAUSES, WINDOWS
-from storage.causes.threads import CarriedResult, ResultCosts
 from storage.ledger.counts import Amount, Histogram, percentile
 
 _LATELY = 7 * DAY
@@ -132,9 +131,8 @@ def cache_broken(observed: Observations) -> Iterator[Draft]:
 
 _LEAST_STARTS = 3
 _GROWTH = 1.25
-_MOST_THREADS_SEARCHED = 20
-# These tools return reports, plans and instructions, which are wanted in full.
-_WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, "Skill", "TaskOutput", "ToolSearch"}
+# These tools return reports, plans and instructions, which are wanted in full. What an edit adds is its input.
+_WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, *EDITING_TOOLS, "Skill", "TaskOutput", "ToolSearch"}
 
 
 class _Starts(NamedTuple):
@@ -198,11 +196,12 @@ def _heavy_start(model: str, project: str, projects: Mapping[str, _Starts]) -> D
 
 
 def _excess(starts: Indicators, others: Indicators, evidence: str) -> _Excess | None:
-    """Compare only starts that one client made on both sides, so that the client's own prompt is never an excess."""
-    clients = set.intersection(*({key.detail for key in side if side[key].count} for side in (starts, others)))
-    heavy, light = (
-        _median(Indicators(pair for pair in side.items() if pair[0].detail in clients)) for side in (starts, others)
-    )
+    """The client's own prompt is never an excess, so the starts of the clients on both sides have to differ too."""
+    sides = (starts, others)
+    clients = set.intersection(*({key.detail for key in side if side[key].count} for side in sides))
+    alike = [Indicators(pair for pair in side.items() if pair[0].detail in clients) for side in sides]
+    medians = [(_median(heavy), _median(light)) for heavy, light in (sides, alike)]
+    heavy, light = min(medians, key=lambda pair: pair[0] - pair[1])
     return _Excess(heavy - light, light, evidence) if clients and heavy >= _GROWTH * light else None
 
 
@@ -232,53 +231,19 @@ def _median(starts: Indicators) -> int:
 
 
 def large_result(observed: Observations) -> Iterator[Draft]:
-    with_large_results = {key.subject for key in observed.indicators.of_kind("large")} - _WANTED_WHOLE
-    cap = Setting(name="MAX_MCP_OUTPUT_TOKENS", value=LARGE_RESULT_TOKENS)
-    for tools, action, setting in (
-        ({MCP_OTHER}, f"Set {cap['name']}={cap['value']}. Claude then gets no longer result whole.", cap),
-        (
-            with_large_results - {MCP_OTHER},
-            "Have a subagent read large files and long output, so that only its answer stays.",
-            None,
-        ),
-    ):
-        keys = [Indicator("large", tool) for tool in sorted(tools)]
-        large = observed.indicators.total_of(keys)
-        draft = Draft("large_result", "", action, keys, large.nanodollars, setting=setting)
-        if large.count and (costliest := _costliest_results(observed, draft, tools)):
-            top = costliest[0]
-            tool = "an MCP tool" if top.entered.result.tool == MCP_OTHER else top.entered.result.tool
-            draft.summary = (
-                f"{counted(large.count, 'tool result')} of over {about(LARGE_RESULT_TOKENS)} stayed in the context."
-                f" The costliest, {about(top.entered.tokens)} from {tool}, took ${top.nanodollars / 1e9:,.2f} to carry."
+    for key, results in observed.indicators.of_kind("large").items():
+        if results.count and key.subject not in _WANTED_WHOLE:
+            name = {MCP_OTHER: "MCP tools", OTHER: "other tools"}.get(key.subject, key.subject)
+            summary = (
+                f"The context carried {counted(results.count, 'large result')} of {name},"
+                f" with {about(results.tokens / results.count)} on average."
             )
-            draft.loops = [result.loop for result in costliest if result.loop is not None]
+            action = "Have a subagent read large files and long output, so that only its answer stays."
+            draft = Draft("large_result", summary, action, [key], results.nanodollars)
+            if key.subject == MCP_OTHER:
+                draft.setting = Setting(name="MAX_MCP_OUTPUT_TOKENS", value=LARGE_RESULT_TOKENS)
+                draft.action = f"Set MAX_MCP_OUTPUT_TOKENS={LARGE_RESULT_TOKENS}, which keeps longer results out."
             yield draft
-
-
-def _costliest_results(observed: Observations, draft: Draft, tools: set[str]) -> list[CarriedResult]:
-    selection = observed.selection
-    threads: Counter[tuple[str, int]] = Counter()
-    for part, nanodollars in observed.weighed_parts(draft):
-        threads[part.realm, part.thread] += nanodollars
-    found: list[CarriedResult] = []
-    for (realm, thread), thread_cost in threads.most_common(_MOST_THREADS_SEARCHED):
-        # No result of this thread or a cheaper one can be among the examples.
-        if len(found) >= EXAMPLES and found[EXAMPLES - 1].nanodollars >= thread_cost:
-            break
-        later = ResultCosts(observed.context.tx, realm, {thread: selection.start}, min(selection.end - 1, MAX_TIME))
-        rows = [row for row in later.rows if row.thread == thread and _has_large_arrival(row.indicators)]
-        found += [
-            result
-            for result in later.results_entered_in(rows)
-            if result.entered.tokens >= LARGE_RESULT_TOKENS and result.entered.result.tool in tools
-        ]
-        found.sort(key=lambda result: (-result.nanodollars, result.time))
-    return found
-
-
-def _has_large_arrival(packed: str | None) -> bool:
-    return any(key.kind == "large" and amount.count for key, amount in Indicators.pairs(packed))
 
 
 _LEAST_PROMPTS = 5

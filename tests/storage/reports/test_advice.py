@@ -193,6 +193,14 @@ def test_heavy_starts_of_several_projects_are_one_finding(claude, findings, pipe
     assert "in shop start with 90,000 tokens, against 20,000 tokens in blog" in finding["summary"]
 
 
+def test_one_odd_session_does_not_make_another_project_light(claude, findings, pipeline):
+    pipeline.keep = Keep.parse(["project"], [])
+    sessions(claude, [90_000] * 3, cwd="/code/shop")
+    sessions(claude, [20_000], cwd="/code/blog")
+    sessions(claude, [90_000] * 2, first_day=1, cwd="/code/blog", version="2.1.400")
+    assert findings("start_context") == []
+
+
 @pytest.mark.parametrize(
     ("change", "found"),
     [({"model": "claude-sonnet-4-5"}, 0), ({"version": "2.1.400"}, 1), ({"entrypoint": "claude-vscode"}, 1)],
@@ -245,14 +253,22 @@ def test_live_turns_give_the_same_savings_in_any_order(pipeline, findings):
     )
 
 
-@pytest.mark.parametrize(("tool", "size", "is_found"), [("Read", 8000, 1), ("Read", 7900, 0), ("Task", 8000, 0)])
+@pytest.mark.parametrize(
+    ("tool", "size", "is_found"), [("Read", 8000, 1), ("Read", 7900, 0), ("Task", 8000, 0), ("Write", 8000, 0)]
+)
 def test_a_large_result_costs_its_writing_and_all_its_readings(claude, findings, pipeline, tool, size, is_found):
     conversation = Conversation(claude).switch("claude-opus-4-5").turn().prompt().tool(tool, size).answer()
     paused_turns(conversation, 1000, 59)
     found = findings("large_result")
     assert amounts(found) == [dollars(size, "6.25") + 60 * dollars(size, "0.5")] * is_found
     assert [each["loops"] for each in found] == [[pipeline.items("loops")[-2]["id"]]] * is_found
-    assert ["8,000 tokens from Read, took $0.29" in each["summary"] for each in found] == [True] * is_found
+    assert ["1 large result of Read, with 8,000 tokens" in each["summary"] for each in found] == [True] * is_found
+
+
+def test_large_results_of_mcp_tools_get_a_cap(claude, findings):
+    conversation = Conversation(claude).switch("claude-opus-4-5").prompt().tool("mcp__wiki__page", 20_000).answer()
+    paused_turns(conversation, 1000, 20)
+    assert [each["setting"] for each in findings("large_result")] == [{"name": "MAX_MCP_OUTPUT_TOKENS", "value": 8000}]
 
 
 def prompts(pipeline, accepted, refused, wait=4000):
