@@ -19,14 +19,15 @@ def test_it_shows_blocks_until_a_window_is_known_and_nothing_under_a_filter(star
     server.totals()
 
     before = cards(server)
-    assert list(before) == ["blocks", "hits"]
+    assert list(before) == ["blocks", "hits", "use"]
     assert "≥$12.00 2 hit at" in before["blocks"]
     assert "%" not in before["blocks"]
     assert "Unnamed limit $12.00 1" in before["hits"]
+    assert "Costliest turns" in before["use"]
 
     server.send("metrics", otlp.metrics(reading("five_hour", 60, now - 2 * HOUR, now - 60)))
     after = cards(server)
-    assert list(after) == ["five_hour", "hits"]
+    assert list(after) == ["five_hour", "hits", "use"]
     for fact in ("60% used", "30% an hour. At this pace it runs out", "R&amp;D ≥$12.00 100%"):
         assert fact in after["five_hour"]
     assert cards(server, "?model=claude-opus-5") == {}
