@@ -92,7 +92,7 @@ def test_a_fallback_model_takes_over_after_overloads_only_and_is_not_blamed_on_t
     settings = {"fallbackModel": ["sonnet"]}
     assert {each["model"] for each in run(machine, settings, [*[Fail(429)] * 3, DONE])} == {MODEL}
     machine.put("report.txt", REPORT)
-    reading = use(*(bash(f"cat report.txt; echo {part}") for part in range(12)))
+    reading = use(*(bash(f"cat report.txt; echo {part}") for part in range(16)))
     run(machine, settings, [reading, DONE], "--session-id", SESSION)
     *_, answered = run(machine, settings, [*[Fail(529)] * 3, DONE], "--resume", SESSION)
     assert ("sonnet" in answered["model"], answered["usage"]["cache_read"]) == (True, 0)
