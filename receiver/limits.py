@@ -30,7 +30,7 @@ class Refusal(Enum):
     NOT_JSON = 400, _INVALID_ARGUMENT, "the body is not an OTLP/JSON request; check OTEL_EXPORTER_OTLP_PROTOCOL"
     NOT_RECORDS = 400, _INVALID_ARGUMENT, "the body is not a JSON array of exported records"
     BAD_COMPRESSION = 400, _INVALID_ARGUMENT, "the body cannot be inflated; send it plain, or with gzip or deflate"
-    UNREADABLE_MESSAGE = 400, _INVALID_ARGUMENT, "the call held no message, or one that was too large or cut off"
+    UNREADABLE_MESSAGE = 400, _INVALID_ARGUMENT, "the export held no message, or one that was too large or cut off"
     WRONG_PORT = 400, _UNIMPLEMENTED, "this port takes OTLP over HTTP/1.1; gRPC goes to the gRPC port, 4317 by default"
     UPGRADE = 400, _UNIMPLEMENTED, "this port takes OTLP over HTTP/1.1; send the request with no Upgrade header"
     TLS_FAILED = 400, _INVALID_ARGUMENT, "the TLS handshake failed"

@@ -88,7 +88,7 @@ def rebuild(db: str | None, prices: PriceList | None) -> None:
         set_prices(store, prices, Keep())
         finish_rebuild(store, announce=False)
         usage = LocalReader(store).ask(reports.USAGE, UsageQuery())
-        work = f"{counted(usage['loops'], 'loop')}, {counted(usage['totals']['requests'], 'request')}"
+        work = f"{counted(usage['loops'], 'turn')}, {counted(usage['totals']['requests'], 'request')}"
         after = cost(usage["totals"])
         print(f"Rebuilt the ledger: {work}, cost {after} ({'as' if after == before else before} before).")
         tell_unpriced(store, store.realms())

@@ -203,5 +203,5 @@ def _scrub(store: StoreUpkeep, subject: str) -> None:
 
 
 def _amounts(erased: Erased) -> str:
-    loops, records = counted(erased.loops, "loop"), counted(erased.records, "record")
+    loops, records = counted(erased.loops, "turn"), counted(erased.records, "record")
     return f"{loops} ({records}, {counted(erased.points, 'counter point')})"

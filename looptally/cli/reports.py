@@ -145,7 +145,7 @@ def _unpriced_requests(reader: Reader, query: UsageQuery) -> dict[str | None, in
 def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
     """List turns, each with its cost, its time and what failed.
 
-    A loop is one turn of the agent: a prompt and all the work that it caused.
+    A turn is a prompt and all the work that it caused.
 
     Examples:
       looptally loops
@@ -207,7 +207,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
         try:
             loop = whole_loop(reader, loop_id.lower(), query.realm)
         except NotFoundError:
-            raise UserError("there is no loop with this id; `looptally loops` lists them") from None
+            raise UserError("there is no turn with this id; `looptally loops` lists them") from None
     rows = rows_of(loop)
     emit(
         output,
@@ -219,7 +219,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
 
 @command(period(), source_options, _filters(Selection), OUTPUT)
 def tools(source: Source, output: str, **given: Any) -> None:
-    """Count each tool's calls and failures, and say how long it ran.
+    """Count tool calls and failures by tool, and say how long each ran.
 
     Examples:
       looptally tools --since 7d

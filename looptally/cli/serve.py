@@ -63,7 +63,7 @@ class _Header(click.ParamType[str]):
     option("forward-header", "A header to send with them, as KEY=VALUE.", "HEADER", multiple=True, type=_Header()),
     option(
         "forward-cache-write-key",
-        "What to call cache writes there.",
+        "The name for cache writes there.",
         type=click.Choice(get_args(CacheWriteKey)),
         default="cache_creation",
     ),

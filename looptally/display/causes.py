@@ -47,7 +47,9 @@ CAUSES: Final = {
     "output": CauseWords("New output", "Thinking included", "paid for new output"),
     "prompts": CauseWords("Prompts", "What you and the client added later", "paid for prompts"),
     "summary": CauseWords("Summaries", "What compactions left", "paid for a compaction's summary"),
-    "side_requests": CauseWords("Side requests", "Titles, compaction and the like", "paid for side requests"),
+    "side_requests": CauseWords(
+        "Housekeeping", "Requests for titles, compaction and the like", "paid for housekeeping"
+    ),
     "unattributed": CauseWords("Not split", "Fees, and requests with no token counts", "cannot be split by cause"),
 }
 REBUILD_REASONS: Final = {
@@ -158,7 +160,7 @@ def _finding(finding: Finding) -> Item:
         [Note(finding["summary"], ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
         aside=_amount(finding),
         command=f"looptally show {loops[0][:8]}" if loops else "",
-        links=[Text(f"Loop {id[:8]}", link=PageLink("loops", id)) for id in loops],
+        links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id)) for id in loops],
     )
 
 

@@ -38,9 +38,9 @@ _STEP_FIELDS = (
     field("cost_basis", "cost", "basis"),
 )
 _SUBJECTS = {
-    "time": "Latest loops",
-    "cost": "Costliest loops",
-    "duration": "Longest loops",
+    "time": "Latest turns",
+    "cost": "Costliest turns",
+    "duration": "Longest turns",
     "wait": "Longest waits for permission",
 }
 # From this share on, a rebuild of the cache is named before a larger cause, since it is the easiest to avoid.
@@ -53,7 +53,7 @@ def loops_sections(loops: Sequence[Loop], query: LoopsQuery, *, has_more: bool, 
     """`idle` counts the commands that did no work, and are left out."""
     hidden = f" `--kind command` lists idle commands ({idle:,} hidden)." if idle else ""
     if not loops:
-        return [Section("", [Note(f"No loop did any work.{hidden}", "")]) if idle else nothing_found("loops", query)]
+        return [Section("", [Note(f"No turn did any work.{hidden}", "")]) if idle else nothing_found("turns", query)]
     more = " There are more: --limit lists them." if has_more else ""
     has_estimated_times = any(totals.took(loop).is_estimate for loop in loops)
     notes = totals.legend([loop["totals"] for loop in loops], has_estimated_times=has_estimated_times)
@@ -76,7 +76,7 @@ def loop_columns(loops: Sequence[Loop], query: LoopsQuery) -> list[Column]:
         Column("Took", totals.took, 0 if query.sort == "duration" else 2),
         *([Column("Waited", totals.waited)] if query.sort == "wait" else []),
         Column("Requests", lambda loop: Figure(None if wording.is_unanswered(loop) else loop["totals"]["requests"]), 4),
-        totals.TOOL_CALLS._replace(title="Tools"),
+        totals.TOOL_CALLS,
         totals.token_column("input", "Input", 7),
         totals.token_column("output", "Output", 6),
         totals.COST._replace(is_main=False),
@@ -134,7 +134,7 @@ def loop_sections(loop: LoopDetail, clock: Clock) -> list[Section]:
     kind = f" ({command})" if (command := wording.command_name(loop)) else ""
     return [
         Section("", [Note(sentence, "") for sentence in explanation(loop)]),
-        Section(f"Loop {loop['id']}{kind}", [Facts(facts)], scope=f"{clock.second(loop['first_seen'])} ({clock.zone})"),
+        Section(f"Turn {loop['id']}{kind}", [Facts(facts)], scope=f"{clock.second(loop['first_seen'])} ({clock.zone})"),
         Section("", causes),
     ]
 

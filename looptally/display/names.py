@@ -83,7 +83,7 @@ def picking_requests(query: Selection) -> str:
 def note_on_filters(query: Selection) -> str:
     """Some filters pick requests, and a list of loops then shows more than was picked."""
     if names := picking_requests(query):
-        return f"These loops used the chosen {names}, but their figures cover all of their work."
+        return f"These turns used the chosen {names}, but their figures cover all of their work."
     return ""
 
 

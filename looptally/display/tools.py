@@ -87,7 +87,7 @@ def tools_sections(tools: Sequence[ListedTool], rows: Sequence[ToolRow], query: 
     notes = [Note(_COST_NOTE), hint("Times without spans are estimates.")]
     if unsplit := sum(tool["may_include_wait"] for tool in tools):
         notes.append(
-            Note(f"The run time of {counted(unsplit, 'call')} from transcripts may include a wait for permission.")
+            Note(f"The run time of {counted(unsplit, 'tool call')} from transcripts may include a wait for permission.")
         )
     if any(tool["name"] == MCP_OTHER and not tool["servers"] for tool in tools):
         notes.append(Note("No name is stored for these MCP tools. `--keep mcp` gives each server a row."))
@@ -114,7 +114,7 @@ def _calls(rows: Sequence[ToolRow]) -> Table:
     rare = (_outcome("Denied", "denied", 1), _outcome("Cancelled", "cancelled", 5), _outcome("Unknown", "unknown", 6))
     columns = [
         Column("Tool", lambda row: Text(row.name, link=row.link()), kind="name"),
-        Column("Calls", lambda row: Figure(row.tool["calls"]["total"]), is_main=True),
+        Column("Tool calls", lambda row: Figure(row.tool["calls"]["total"]), is_main=True),
         Column("", bar, 7, "bar"),
         Column("Failure rate", rate, 3),
         _outcome("Failed", "failure", 0),

@@ -160,10 +160,10 @@ def note_on_loop(time: Time) -> str:
 def note_on_loops(time: TimeOfLoops) -> str:
     notes = []
     if estimated := time["estimated_loops"]:
-        which = "Times" if estimated == time["loops"] else f"The times of {estimated:,} of {time['loops']:,} loops"
+        which = "Times" if estimated == time["loops"] else f"The times of {estimated:,} of {time['loops']:,} turns"
         notes.append(f"{which} are estimated from transcripts or log events.")
     if unknown := time["wait_unknown_loops"]:
-        where = "Tool time" if unknown == time["loops"] else f"In {unknown:,} of the loops, tool time"
+        where = "Tool time" if unknown == time["loops"] else f"In {unknown:,} of the turns, tool time"
         notes.append(f"{where} may include waits for permission.")
     return " ".join(notes)
 

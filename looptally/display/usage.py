@@ -103,7 +103,7 @@ def _counts_loops(query: UsageQuery) -> bool:
 
 def _loops_column(query: UsageQuery) -> Column:
     is_true = _counts_loops(query)
-    return Column("Loops", lambda row: Figure(row["loops"] if is_true else None), 5, key="loops")
+    return Column("Turns", lambda row: Figure(row["loops"] if is_true else None), 5, key="loops")
 
 
 def usage_csv(groups: Sequence[UsageGroup], query: UsageQuery) -> Table:

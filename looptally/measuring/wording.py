@@ -97,7 +97,9 @@ def _failure(failure: Failure) -> str:
         return f"{counted(count, 'turn')} {_ENDINGS[reason]}"
     if failure["kind"] == "request":
         return f"{counted(count, 'request')}{f' to {name}' if name else ''} failed: {reason}"
-    return f"{counted(count, f'{name} call')} {'with no result' if reason == 'unknown' else wording.OUTCOMES[reason]}"
+    return (
+        f"{counted(count, f'{name} tool call')} {'with no result' if reason == 'unknown' else wording.OUTCOMES[reason]}"
+    )
 
 
 def _notes(summary: Summary) -> list[str]:

@@ -65,7 +65,7 @@ def last_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ())
         found = own or _latest(reader, realms, until=until)
     if found is None:
         earlier = " before this one" if asking else ""
-        raise UserError(f"no loop{earlier} has made a request yet; `looptally status` says what has arrived")
+        raise UserError(f"no turn{earlier} has made a request yet; `looptally status` says what has arrived")
     notes = []
     if session and not own:
         notes.append("This session has no earlier turn in the store, so this is another session's.")

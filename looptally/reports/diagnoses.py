@@ -116,7 +116,7 @@ REFUSALS: Final = {
     "not_json": problem("Exports were marked as JSON, but held no OTLP request.", _PROTOCOL),
     "bad_compression": problem("Exports could not be inflated.", "Send them plain, or with gzip or deflate."),
     "wrong_content_encoding": problem("Exports had an unknown compression.", "Send them plain, or with gzip."),
-    "unreadable_message": problem("gRPC calls held no message, or one that was too large or cut off.", _PROTOCOL),
+    "unreadable_message": problem("gRPC exports held no message, or one that was too large or cut off.", _PROTOCOL),
     "upgrade": problem("Exports had an `Upgrade` header.", "Have the sender or its proxy use plain HTTP/1.1."),
     "foreign_host": problem(
         "Exports named another host than localhost, to which alone this server answers.",

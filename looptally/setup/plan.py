@@ -167,7 +167,7 @@ def status_line_step(choices: Choices) -> SetupStep:
     if present == command:
         return SetupStep("Status line", "Claude Code already shows looptally's.")
     if is_managed or (present and not connection.added_status_line()):
-        return SetupStep("Status line", "You have one, and it stays. Its script can call `looptally statusline`.")
+        return SetupStep("Status line", "You have one, and it stays. Its script can run `looptally statusline`.")
 
     text = "Show cost, context and limits in Claude Code, in place of most of its footer's hints"
     text += " (--no-statusline leaves it out)."
@@ -233,7 +233,7 @@ def undoing_steps(claude_folders: Sequence[Path]) -> Iterator[SetupStep]:
             yield step
         elif is_followed and "looptally" in str(connection.status_line_command()):
             yield SetupStep(
-                "Status line", f"The one in {connection.settings_file} is yours. It stays, and calls looptally."
+                "Status line", f"The one in {connection.settings_file} is yours. It stays, and runs looptally."
             )
         # Older releases did not record which command had connected.
         has_our_address = same_endpoint(connection.env().get(names.ENDPOINT, ""), receiver_address())

@@ -102,7 +102,7 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
         return await answer(request, given)
 
     is_lookup = "{id}" in report.route
-    errors = {404: "No such loop"} if is_lookup else {}
+    errors = {404: "No such turn"} if is_lookup else {}
     if report is reports.CHANGES:
         errors[410] = "A cursor that is too old"
     routes.add_api_route(

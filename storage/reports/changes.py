@@ -134,4 +134,4 @@ def _fallen_quiet(context: ReadContext, query: ChangesQuery, clock: _Position) -
     ]
 
 
-CHANGES = Report("changes", changes, "The loops that are new, changed or removed since a cursor.")
+CHANGES = Report("changes", changes, "The turns that are new, changed or removed since a cursor.")

@@ -35,7 +35,7 @@ class ProjectShare(TypedDict):
 
 
 class Window(TypedDict):
-    """The percentage is the client's, for the whole account. The totals, projects and loops are this store's."""
+    """The percentage is the client's, for the whole account. The totals, projects and turns are this store's."""
 
     name: str
     realm: str

@@ -326,7 +326,7 @@ def _whole_id(tx: Transaction, realms: Sequence[str], start: str) -> str:
     sql = "SELECT id FROM loops WHERE realm = ? AND id >= ? AND id <= ? LIMIT 2"
     found = {id for _, id in tx.rows_of_each(realms, sql, [EACH_REALM, *ends])}
     if len(found) != 1:
-        raise NotFoundError("no single loop has an id that starts so")
+        raise NotFoundError("no single turn has an id that starts so")
     return hex_id(found.pop())
 
 
@@ -367,7 +367,7 @@ def find_loop(context: ReadContext, id: str) -> FoundLoop:
         matches = [each for each in candidates if each.loop.summary.link == link]
         if matches := matches or [each for each in candidates if _has_link(each.loop, link)]:
             return matches[0]
-    raise NotFoundError("there is no loop with this id")
+    raise NotFoundError("there is no turn with this id")
 
 
 def _has_link(loop: ledger_loops.FoldedLoop, link: int) -> bool:
@@ -378,6 +378,6 @@ def _has_link(loop: ledger_loops.FoldedLoop, link: int) -> bool:
 LOOP = Report(
     "loops/{id}",
     loop_detail,
-    "One turn with its calls, tool calls, subagents and records. An id keeps resolving after loops merge.",
+    "One turn with its requests, tool calls, subagents and records. An id still resolves after turns merge.",
     scopes=_scopes_of_loop,
 )

@@ -230,17 +230,17 @@ class ActivityQuery(_ByDimensionOfActivity):
 
 class LoopFilters(Selection, Paging):
     kind: list[Literal["prompt", "command", "unknown"]] = repeated("What opened the turn: prompt, command or unknown")
-    tool: list[str] = repeated("Loops that called this tool", most=32)
-    outcome: list[Outcome] = repeated("Loops with a step that ended so; with a tool, a call of that tool", most=5)
-    gap: list[Gap] = repeated("Loops with this gap, such as unpriced")
-    worked: bool | None = single("Whether the loop made any request or tool call", None)
-    waited: bool | None = single("Whether the loop is known to have waited for a person", None)
+    tool: list[str] = repeated("Turns that called this tool", most=32)
+    outcome: list[Outcome] = repeated("Turns with a step that ended so; with `tool`, such a tool call", most=5)
+    gap: list[Gap] = repeated("Turns with this gap, such as unpriced")
+    worked: bool | None = single("Whether the turn made any request or tool call", None)
+    waited: bool | None = single("Whether the turn is known to have waited for a person", None)
     by_step: bool | None = single("Whether one request or tool call must meet the range and the filters together", None)
     turn_outcome: list[Literal[TurnOutcome, "unknown"]] = repeated(
         "How the turn itself ended: finished, interrupted, error, limit or stopped"
     )
     state: list[State] = repeated("Whether the turn is over: running, ended or unknown")
-    complete: bool | None = single("Whether all of the loop's work has arrived", None)
+    complete: bool | None = single("Whether all of the turn's work has arrived", None)
 
 
 class LoopsQuery(LoopFilters):
@@ -248,16 +248,16 @@ class LoopsQuery(LoopFilters):
 
 
 class ChangesQuery(LoopFilters):
-    cursor: str | None = single("`cursor` of the answer before. Without one, the feed starts with every loop", None)
+    cursor: str | None = single("`cursor` of the answer before. Without one, the feed starts with every turn", None)
     wait: int = single("For how many seconds to hold an empty answer back", 0, ge=0, le=30)
 
 
 class OneLoop(Query):
-    id: str = single("A loop's id, or eight or more of its first characters")
+    id: str = single("A turn's id, or eight or more of its first characters")
 
     def __post_init__(self) -> None:
         if not _PRINTABLE.fullmatch(self.id):
-            raise NotFoundError("there is no loop with this id")
+            raise NotFoundError("there is no turn with this id")
         super().__post_init__()
 
 

@@ -45,7 +45,7 @@ class Record(_Envelope):
 
 
 class Span(_Envelope):
-    """A canonical span of a loop."""
+    """A canonical span of a turn."""
 
     id: str
     record_kind: Literal["span"]
@@ -61,7 +61,7 @@ class Span(_Envelope):
 
 
 class Event(_Envelope):
-    """A canonical event of a loop. It has ids only if its source gave them."""
+    """A canonical event of a turn. It has ids only if its source gave them."""
 
     id: str
     record_kind: Literal["event"]

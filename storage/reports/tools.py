@@ -26,7 +26,7 @@ MOST_EXACT_CALLS = 5000
 
 
 class Times(TypedDict):
-    """Milliseconds, over the calls that have the time. Past 5,000 calls, percentiles are within 5%."""
+    """Milliseconds, over the tool calls that have the time. Past 5,000, percentiles are within 5%."""
 
     count: int
     total: int | None
@@ -42,7 +42,7 @@ class ToolCost(TypedDict):
 
 
 class Tool(ToolCost):
-    """`may_include_wait` counts the calls for which a transcript does not tell the execution from a wait before it."""
+    """`may_include_wait` counts the tool calls for which a transcript does not tell the execution from a wait."""
 
     name: str
     calls: ToolCounts

@@ -9,7 +9,7 @@ from storage.ledger.turns import TURN_PARTS
 
 
 class Tokens(TypedDict):
-    """Sums over the calls that have the figure; null if none has. `input` includes both cache figures."""
+    """Sums over the requests that have the figure; null if none has. `input` includes both cache figures."""
 
     input: int | None
     uncached_input: int | None
@@ -43,7 +43,7 @@ class Totals(TypedDict):
 
 
 class TimeParts(TypedDict):
-    """Milliseconds. Each instant of a loop goes to the first part that applies."""
+    """Milliseconds. Each instant of a turn goes to the first part that applies."""
 
     permission_wait: float
     model: float
@@ -72,7 +72,7 @@ class TimeOfLoops(TypedDict):
 
 
 class Figures(TypedDict):
-    """Totals over any number of loops. `time_ms` is what spans measured, so it lacks the `untimed_loops`."""
+    """Totals over any number of turns. `time_ms` is what spans measured, so it lacks the `untimed_loops`."""
 
     totals: Totals
     cache_read_ratio: float | None

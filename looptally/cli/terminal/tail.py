@@ -117,7 +117,7 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
     earlier = endings.start(count)
     with suppress(KeyboardInterrupt):
         only = "".join(f"; {text}" for text in narrowings(query))
-        print(f"Following loops as they end ({query.tz}){only}. Ctrl+C stops.", file=sys.stderr)
+        print(f"Following turns as they end ({query.tz}){only}. Ctrl+C stops.", file=sys.stderr)
         write = _writer(reader, query, output)
         write(earlier)
         failure = None

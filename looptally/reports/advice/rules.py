@@ -37,7 +37,7 @@ _CHANGES = {
     "model": _Change("The model changed between turns", "Choose /model when a session starts, or right after /clear."),
     "fallback": _Change("The client fell back to another model after errors of the API, or returned from it"),
     "model_in_turn": _Change("The model changed in mid-turn, or changed back, as with a fallback, a skill or opusplan"),
-    "tool_search": _Change("Claude's own call of ToolSearch changed the list of tools"),
+    "tool_search": _Change("Claude's own use of ToolSearch changed the list of tools"),
     "tools_changed": _Change("The list of tools changed, for a reason that is not recorded"),
     "system_changed": _Change("The system prompt changed, for a reason that is not recorded"),
     "client_version": _Change(

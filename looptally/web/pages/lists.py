@@ -32,7 +32,7 @@ class ToolOrder(NamedTuple):
 
 
 _TOOL_ORDERS = {
-    "": ToolOrder("Most calls first", lambda row: row.tool["calls"]["total"]),
+    "": ToolOrder("Most used first", lambda row: row.tool["calls"]["total"]),
     "failures": ToolOrder("Most failures first", lambda row: row.tool["calls"]["failure"]),
     "rate": ToolOrder("Highest failure rate first", lambda row: row.failure_rate),
     "p95": ToolOrder("Slowest first", lambda row: row.tool["execution_ms"]["p95"]),

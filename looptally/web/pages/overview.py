@@ -100,7 +100,7 @@ def _tiles(usage: Usage, changes: dict[str, str], *, counts_loops: bool) -> list
     ]
     if counts_loops:
         waited = time_spent(usage, "permission_wait")
-        tiles.append(Tile("Loops", Figure(usage["loops"])))
+        tiles.append(Tile("Turns", Figure(usage["loops"])))
         tiles.append(Tile("Waiting on permission", waited, change("wait_ms_per_turn", " a turn")))
     else:
         tiles.append(Tile("Requests", Figure(usage["totals"]["requests"])))

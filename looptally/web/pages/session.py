@@ -27,7 +27,7 @@ from storage.reports.totals import Totals
 # From the bottom of the chart to its top.
 _ORIGINS = ("start", "summary", "prompts", "responses", "tool_results")
 _CHARTED_LOOPS = 300
-_BEFORE, _OWN = _SERIES = (charts.Series("Spent before", "earlier"), charts.Series("This loop", "model"))
+_BEFORE, _OWN = _SERIES = (charts.Series("Spent before", "earlier"), charts.Series("This turn", "model"))
 
 
 class RestRow(NamedTuple):
@@ -70,13 +70,13 @@ def _rest(request: PageRequest, session: Session, loops: Sequence[Loop], *, idle
     rows = []
     if earlier := [loop["totals"] for loop in loops[PAGE_SIZE:]]:
         link = request.to("/loops", **own, until=loops[PAGE_SIZE - 1]["first_seen"])
-        rows.append(RestRow(counted(len(earlier), "earlier loop"), cost(added_up(earlier)), link))
+        rows.append(RestRow(counted(len(earlier), "earlier turn"), cost(added_up(earlier)), link))
     if idle:
         link = request.to("/loops", **own, kind="command", worked="false", idle="1")
         rows.append(RestRow(counted(idle, "idle command"), None, link))
     if (outside := _usd(session["totals"]) - sum(_usd(loop["totals"]) for loop in loops)) > 0:
         rows.append(
-            RestRow("Requests outside any loop, such as compaction", cost(session["totals"])._replace(amount=outside))
+            RestRow("Requests outside any turn, such as compaction", cost(session["totals"])._replace(amount=outside))
         )
     return rows
 
@@ -91,7 +91,7 @@ def _cumulative_cost(request: PageRequest, loops: Sequence[Loop], titles: Titles
         own = loop["totals"]
         amounts = {_BEFORE.name: float(_usd(so_far)), _OWN.name: float(_usd(own))}
         so_far = added_up([so_far, own])
-        tip = f"{titles.of_loop(loop)}\nThis loop  {cost(own)}\nSo far  {cost(so_far)}"
+        tip = f"{titles.of_loop(loop)}\nThis turn  {cost(own)}\nSo far  {cost(so_far)}"
         label = (clock.time_of_day if len(days) == 1 else clock.date)(loop["first_seen"])
         link = request.to_one("loops", loop["id"])
         slots.append(charts.Slot(label, amounts, tip, link, mark=charts.UNKNOWN if "unpriced" in own["gaps"] else None))

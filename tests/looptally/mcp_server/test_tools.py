@@ -115,8 +115,8 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
         ("usage", {"session": "current"}, "only inside Claude Code"),
         ("usage", {"filters": "shop"}, "filters: must be an object"),
         ("usage", {"filters": {"projet": "shop"}}, "projet: is not a parameter"),
-        ("loop", {"id": "0" * 16}, "no loop with this id"),
-        ("loop", {}, "no loop has made a request yet"),
+        ("loop", {"id": "0" * 16}, "no turn with this id"),
+        ("loop", {}, "no turn has made a request yet"),
     ],
 )
 def test_a_bad_question_gets_its_cause(ask, name, arguments, message):
@@ -150,7 +150,7 @@ def test_a_failed_import_is_told_once_in_an_answer_and_in_an_error(pipeline):
 
     toolbox = Toolbox(open_reader, [], "UTC")
     assert toolbox.answer("usage", {}, Asker()).startswith("Warning: new transcripts were not imported\n")
-    with pytest.raises(UserError, match=r"^Warning: new transcripts were not imported\nno loop"):
+    with pytest.raises(UserError, match=r"^Warning: new transcripts were not imported\nno turn"):
         toolbox.answer("loop", {}, Asker())
 
 

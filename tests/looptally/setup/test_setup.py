@@ -160,7 +160,7 @@ def test_a_status_line_of_the_users_is_never_replaced_or_removed(set_up, looptal
         set_up("--yes")
     write_json(claude / "settings.json", (client_settings(claude) if when == "after" else {}) | {"statusLine": theirs})
     assert "You have one, and it stays" in set_up("--yes").out
-    assert "It stays, and calls looptally" in said(looptally("setup", "--undo", "--yes"))
+    assert "It stays, and runs looptally" in said(looptally("setup", "--undo", "--yes"))
     assert client_settings(claude) == {"statusLine": theirs}
     assert [path.name for path in claude.iterdir()] == ["settings.json"]
 

@@ -1,4 +1,4 @@
-"""docs/counting.md, "Loops"."""
+"""docs/counting.md, "Turns"."""
 
 import pytest
 

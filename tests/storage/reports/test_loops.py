@@ -65,7 +65,7 @@ def test_a_loop_shows_its_tree_calls_and_tool_calls(turns):
 @pytest.mark.parametrize("id", ["0123456789abcdef", "nothing", "%00", "f" * 5000])
 def test_an_unknown_loop_is_not_found(turns, id):
     reply = turns.request("GET", f"/api/v1/loops/{id}")
-    assert (reply.status, reply.json()) == (404, {"message": "there is no loop with this id"})
+    assert (reply.status, reply.json()) == (404, {"message": "there is no turn with this id"})
 
 
 @pytest.mark.parametrize("sort", ["time", "cost", "duration"])

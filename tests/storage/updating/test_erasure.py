@@ -74,7 +74,7 @@ def test_the_bytes_leave_every_file_while_a_server_runs(command, start_server):
 
     done = server.run(*command, "--yes")
 
-    assert "Removed 1 loop (3 records, 1 counter point)" in done.stdout, done.stderr
+    assert "Removed 1 turn (3 records, 1 counter point)" in done.stdout, done.stderr
     assert [trace for trace in traces_of(OLD) if trace in server.written()] == []
     assert all(trace in server.written() for trace in traces_of(NEW))
     server.send("traces", otlp.traces(otlp.chat(ms=(days_ago(0), days_ago(0) + 1))))
@@ -103,7 +103,7 @@ def test_nothing_goes_without_consent(command, db):
     fill(db)
     whole = answers(db)
 
-    assert "Would remove 1 loop (3 records, 1 counter point)" in looptally(*command, "--db", db, "--dry-run", "-y").out
+    assert "Would remove 1 turn (3 records, 1 counter point)" in looptally(*command, "--db", db, "--dry-run", "-y").out
     assert "no terminal to ask on; add --yes" in looptally(*command, "--db", db, stdin="y\n", code=1).err
     code, shown = on_terminal(*command, "--db", db, typed="\n")
     assert (code, "Nothing was removed" in shown) == (1, True)

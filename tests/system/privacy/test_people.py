@@ -150,8 +150,8 @@ def test_forget_takes_one_person_or_label_and_leaves_the_rest(any_db, key_file, 
     assert totals(any_db)["requests"] == 3
     done = looptally("forget", "--db", any_db, *whom, "--yes").out
 
-    assert planned.startswith("Would remove 2 loops (6 records, 2 counter points)")
-    assert done.startswith("Removed 2 loops (6 records, 2 counter points)")
+    assert planned.startswith("Would remove 2 turns (6 records, 2 counter points)")
+    assert done.startswith("Removed 2 turns (6 records, 2 counter points)")
     assert ADDRESS not in planned + done
     with keeping(any_db) as pipeline:
         assert cost_by_person(pipeline) == {digest(OTHER_ADDRESS): "4"}

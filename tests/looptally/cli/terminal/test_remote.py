@@ -68,7 +68,7 @@ def test_a_loop_and_the_status_equal_the_apis(team):
 
     assert looptally("show", "last", *remote).json() == team.get(f"loops/{latest['id']}")
     assert looptally("status", *remote).json() == team.get("status")
-    assert "no loop with this id" in looptally("show", "0" * 16, *remote, code=1).err
+    assert "no turn with this id" in looptally("show", "0" * 16, *remote, code=1).err
 
 
 def test_a_long_turn_is_fetched_whole_and_a_token_sees_only_its_realm(team, monkeypatch):

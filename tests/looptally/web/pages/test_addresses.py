@@ -77,7 +77,7 @@ def test_any_range_gives_a_page(site, query):
         ("/loops?cursor=x", 422, "cursor must be"),
         ("/usage?group_by=colour", 422, "group_by must be"),
         ("/usage?chart=pie", 422, "chart must be one of"),
-        ("/loops/0123456789abcdef", 404, "There is no loop with this id"),
+        ("/loops/0123456789abcdef", 404, "There is no turn with this id"),
         ("/sessions/none", 404, "There is no session with this id"),
         ("/nowhere", 404, "There is no page at this address"),
     ],

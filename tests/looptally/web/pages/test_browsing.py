@@ -25,7 +25,7 @@ def test_from_the_overview_to_a_failed_tool_call(site, open_page):
         "Cost": "$1.75",
         "Tokens": "2,400",
         "Read from cache": "60%",
-        "Loops": "3",
+        "Turns": "3",
         "Waiting on permission": "7.6 s",
     }
     page.locator("#slowest li", has_text="1 failed tool").get_by_role("link").click()
@@ -55,7 +55,7 @@ def test_the_waterfall_works_by_keyboard(site, open_page):
     page.keyboard.press("Enter")
     expect(page.locator(".panel h2")).to_have_text("Bash failed")
     page.keyboard.press("Escape")
-    expect(page.locator(".panel h2")).to_have_text("About this loop")
+    expect(page.locator(".panel h2")).to_have_text("About this turn")
     expect(page.locator("a.line", has_text="Bash")).to_be_focused()
     assert "row=" not in page.url
 

@@ -15,7 +15,7 @@ def test_an_empty_store_says_how_to_connect_and_then_follows_a_turn(server, open
     overview, loops = open_page(server), open_page(server, "/loops")
     expect(overview.locator("pre").first).to_have_text(f"looptally connect --endpoint {server.url}")
     expect(overview.locator("pre").last).to_contain_text(f"export OTEL_EXPORTER_OTLP_ENDPOINT={server.url}")
-    expect(loops.locator(".nothing")).to_contain_text("No loops yet")
+    expect(loops.locator(".nothing")).to_contain_text("No turns yet")
     assert b"No requests yet" in server.request("GET", "/why").body
 
     root, request, *tool_call = waiting_turn(now_ms() - 8000)

@@ -40,7 +40,7 @@ def test_an_unanswered_prompt_is_not_said_to_have_made_no_request(site, open_pag
 
 def test_the_overview_has_no_empty_tile_or_panel(site, open_page):
     page = open_page(site, "/?session=session-3")
-    assert list(tiles(page)) == ["Cost", "Loops"]
+    assert list(tiles(page)) == ["Cost", "Turns"]
     expect(page.locator("#costliest, #slowest, #time, #findings")).to_have_count(0)
 
 

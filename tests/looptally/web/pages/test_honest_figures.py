@@ -108,9 +108,9 @@ def test_the_rows_of_a_session_add_up_to_its_cost(site, open_page):
     assert tiles(page)["Cost"] == "$53.25"
     expect(page.locator("tbody td.cost")).to_have_text(["$1.00"] * 50)
     expect(page.locator("tfoot tr")).to_have_text(
-        [re.compile(r"3 earlier loops\$3.00"), re.compile(r"outside.*\$0.250")]
+        [re.compile(r"3 earlier turns\$3.00"), re.compile(r"outside.*\$0.250")]
     )
-    page.get_by_role("link", name="3 earlier loops").click()
+    page.get_by_role("link", name="3 earlier turns").click()
     expect(page.locator("td.cost")).to_have_text(["$1.00"] * 3)
 
 

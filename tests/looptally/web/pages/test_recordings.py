@@ -88,7 +88,7 @@ def test_figures_equal_the_apis(site, open_page):
             assert_equal(text, totals["tokens"][kind])
     page.goto("/?since=all")
     assert assert_equal(tiles(page)["Cost"], usage["totals"]["cost"]["usd"]) == "≥~$"
-    assert int(tiles(page)["Loops"]) == usage["loops"]
+    assert int(tiles(page)["Turns"]) == usage["loops"]
     expect(page.locator("#gaps dd")).to_have_text([GAP_EXPLANATIONS[gap] for gap in usage["totals"]["gaps"]])
     page.goto("/tools")
     assert [(row[0], int(row[1]), int(row[4])) for row in cells(page, "#calls")] == [
