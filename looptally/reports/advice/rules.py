@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from statistics import median_low
 from typing import NamedTuple
 
 from looptally.reports.advice.evidence import Draft, Observations, Saving, Setting, about, counted, times
@@ -18,7 +19,7 @@ from storage.causes.indicators import (
     Indicators,
 )
 from storage.causes.replay import BEFORE_PAUSES, COMPACTED_BEFORE_PAUSES, WINDOWS
-from storage.ledger.counts import Amount, Histogram, percentile
+from storage.ledger.counts import Amount
 
 _LATELY = 7 * DAY
 _NEAR_THE_BEST = 0.8
@@ -131,15 +132,29 @@ def cache_broken(observed: Observations) -> Iterator[Draft]:
 
 _LEAST_STARTS = 3
 _GROWTH = 1.25
+_StartsByDay = dict[int, list[tuple[Indicator, Amount]]]
 # These tools return reports, plans and instructions, which are wanted in full. What an edit adds is its input.
 _WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, *EDITING_TOOLS, "Skill", "TaskOutput", "ToolSearch"}
 
 
-class _Starts(NamedTuple):
+class _Starts:
+    """Some sessions' starts. A pair with no count has the later requests of sessions that began on an earlier day."""
+
+    def __init__(self, pairs: Iterable[tuple[Indicator, Amount]]) -> None:
+        self.pairs = list(pairs)
+        self.clients = {key.detail for key, amount in self.pairs if amount.count}
+        self.sizes = sorted([each.tokens // each.count for _, each in self.pairs for _ in range(each.count)])
+        self.median = median_low(self.sizes or [0])
+
+    def median_with(self, clients: set[str]) -> int:
+        return _Starts(pair for pair in self.pairs if pair[0].detail in clients).median
+
+
+class _History(NamedTuple):
     """The starts of one project and model, divided at the day on which their size changed, if it did."""
 
-    current: Indicators
-    earlier: Indicators
+    current: _Starts
+    earlier: _Starts
     since: int = 0
 
 
@@ -151,35 +166,32 @@ class _Excess(NamedTuple):
 
 def start_context(observed: Observations) -> Iterator[Draft]:
     """Models count the same text differently, so starts are compared only within one model."""
-    days: defaultdict[str, dict[str, dict[int, Indicators]]] = defaultdict(dict)  # by model, project and day
+    days: defaultdict[str, dict[str, _StartsByDay]] = defaultdict(dict)  # by model and project
     for day, indicators in observed.days.items():
         for key, amount in indicators.items():
             if key.kind == "start":
-                days[key.model].setdefault(key.subject, {}).setdefault(day, Indicators())[key] = amount
+                days[key.model].setdefault(key.subject, {}).setdefault(day, []).append((key, amount))
     for model, projects in days.items():
-        starts = {project: _divided_at_change(own) for project, own in sorted(projects.items())}
-        yield from filter(None, (_heavy_start(model, project, starts) for project in starts))
+        histories = {project: _divided_at_change(own) for project, own in sorted(projects.items())}
+        known = {project: own.current for project, own in histories.items() if len(own.current.sizes) >= _LEAST_STARTS}
+        lightest_first = sorted(filter(None, known), key=lambda project: known[project].median)
+        for project, current in known.items():
+            history = histories[project]
+            lighter = next((name for name in lightest_first if known[name].clients & current.clients), None)
+            excesses = [_excess(current, history.earlier, f"before {rfc3339(history.since)[:10]}")]
+            excesses += [_excess(current, known[lighter], f"in {lighter}")] if project and lighter else []
+            if draft := _heavy_start(model, project, history, max(filter(None, excesses), default=None)):
+                yield draft
 
 
-def _heavy_start(model: str, project: str, projects: Mapping[str, _Starts]) -> Draft | None:
-    current, earlier, since = projects[project]
-    if current.total().count < _LEAST_STARTS:
+def _heavy_start(model: str, project: str, history: _History, removable: _Excess | None) -> Draft | None:
+    current, earlier, since = history
+    if not removable and not (since and current.median > earlier.median):
         return None
-    before = f"before {rfc3339(since)[:10]}"
-    others = {
-        f"in {name}": starts.current
-        for name, starts in projects.items()
-        if name and project and starts.current.total().count >= _LEAST_STARTS
-    }
-    excesses = filter(None, (_excess(current, starts, words) for words, starts in {before: earlier, **others}.items()))
-    excess, is_removable = max(excesses, default=None), True
-    if excess is None:
-        if not since or _median(current) < _median(earlier):
-            return None
-        is_removable = False
-        excess = _Excess(_median(current) - _median(earlier), _median(earlier), f"{before}, with another client")
+    evidence = f"before {rfc3339(since)[:10]}, with another client"
+    excess = removable or _Excess(current.median - earlier.median, earlier.median, evidence)
     saving, heavy = Amount(), []
-    for key, starts in current.items():
+    for key, starts in Indicators(current.pairs).items():
         if starts.count and (tokens := min(excess.tokens, starts.tokens // starts.count - excess.over)) > 0:
             saving += Amount(0, starts.nanodollars * tokens // 1000, upside=starts.upside * tokens // 1000)
             heavy += [key] if tokens == excess.tokens else []
@@ -188,46 +200,41 @@ def _heavy_start(model: str, project: str, projects: Mapping[str, _Starts]) -> D
         f" against {about(excess.over)} {excess.evidence}."
     )
     draft = Draft("start_context", summary, "", heavy, saving.nanodollars + saving.upside // 2)
-    if is_removable:
+    if removable:
         draft.action = "Run /context to see what that is: disable unused servers in /mcp, and keep CLAUDE.md short."
         draft.setting = Setting(name="start_tokens", value=excess.over)
         draft.saving = Saving(saving, "Start lighter")
     return draft
 
 
-def _excess(starts: Indicators, others: Indicators, evidence: str) -> _Excess | None:
+def _excess(starts: _Starts, others: _Starts, evidence: str) -> _Excess | None:
     """The client's own prompt is never an excess, so the starts of the clients on both sides have to differ too."""
-    sides = (starts, others)
-    clients = set.intersection(*({key.detail for key in side if side[key].count} for side in sides))
-    alike = [Indicators(pair for pair in side.items() if pair[0].detail in clients) for side in sides]
-    medians = [(_median(heavy), _median(light)) for heavy, light in (sides, alike)]
+    clients = starts.clients & others.clients
+    if not clients or starts.median < _GROWTH * others.median:
+        return None
+    medians = [(starts.median, others.median), (starts.median_with(clients), others.median_with(clients))]
     heavy, light = min(medians, key=lambda pair: pair[0] - pair[1])
-    return _Excess(heavy - light, light, evidence) if clients and heavy >= _GROWTH * light else None
+    return _Excess(heavy - light, light, evidence) if heavy >= _GROWTH * light else None
 
 
-def _divided_at_change(days: Mapping[int, Indicators]) -> _Starts:
+def _divided_at_change(days: _StartsByDay) -> _History:
     """Find the day that best separates small starts from large ones, if their medians differ enough."""
-
-    def added(chosen: Iterable[int]) -> Indicators:
-        return Indicators(pair for day in chosen for pair in days[day].items())
-
     # Buckets are logarithms, so one huge start does not decide.
-    sums = {day: (own.total().count, sum(key.bucket * own[key].count for key in own)) for day, own in days.items()}
-    count, buckets = map(sum, zip(*sums.values(), strict=True))
+    count = sum([amount.count for pairs in days.values() for _, amount in pairs])
+    buckets = sum([key.bucket * amount.count for pairs in days.values() for key, amount in pairs])
     early, early_buckets, scores = 0, 0, {}
-    for day, (own_count, own_buckets) in sums.items():
-        if own_count and min(early, late := count - early) >= _LEAST_STARTS:
+    for day, pairs in days.items():
+        if min(early, late := count - early) >= _LEAST_STARTS and any(amount.count for _, amount in pairs):
             scores[day] = early * late * ((buckets - early_buckets) / late - early_buckets / early) ** 2
-        early, early_buckets = early + own_count, early_buckets + own_buckets
+        for key, amount in pairs:
+            early, early_buckets = early + amount.count, early_buckets + key.bucket * amount.count
     since = max(scores, key=lambda day: scores[day], default=0)
-    starts = _Starts(added(day for day in days if day >= since), added(day for day in days if day < since), since)
-    small, large = sorted((_median(starts.current), _median(starts.earlier)))
-    return starts if large >= _GROWTH * small else _Starts(added(days), Indicators())
-
-
-def _median(starts: Indicators) -> int:
-    sizes = Histogram((each.tokens // each.count, each.count) for each in starts.values() if each.count)
-    return percentile(sizes, 50) or 0
+    current = _Starts(pair for day, pairs in days.items() if day >= since for pair in pairs)
+    earlier = _Starts(pair for day, pairs in days.items() if day < since for pair in pairs)
+    small, large = sorted((current.median, earlier.median))
+    if large < _GROWTH * small:
+        return _History(_Starts([*earlier.pairs, *current.pairs]), _Starts([]))
+    return _History(current, earlier, since)
 
 
 def large_result(observed: Observations) -> Iterator[Draft]:
