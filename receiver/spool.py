@@ -7,7 +7,7 @@ had an unknown outcome. `Delivery.may_repeat` makes that harmless, and lets seve
 import threading
 import time
 import zlib
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from hashlib import sha256
@@ -200,22 +200,20 @@ class SpoolingWriter(BackgroundThread):
                 if self.is_away:
                     self._store.write([])
                     self.is_away = False
-                self._empty_spool()
+                emptied = [self._replay(realm) for realm in self.spool.realms()]
+                if all(emptied) and not self.is_away:
+                    self.failures.worked()
             except Exception as error:
                 self.note_failure(error)
 
-    def _empty_spool(self) -> None:
-        """The realms take turns, so that a realm which fails holds up no other."""
-        realms, failure = deque(self.spool.realms()), None
-        while realms and not self._closing.is_set() and not self.is_away:
-            realm = realms.popleft()
-            try:
-                if records := self.spool.replay(realm, self._store):
-                    self._marked_realms.discard(realm)
-                    self._on_commit(records)
-                    realms.append(realm)
-            except Exception as error:
-                self.note_failure(error)
-                failure = error
-        if not realms and not failure and not self.is_away:
-            self.failures.worked()
+    def _replay(self, realm: str) -> bool:
+        """Return whether the realm has nothing left. A realm that fails holds up no other."""
+        try:
+            while not self._closing.is_set() and not self.is_away:
+                if not (records := self.spool.replay(realm, self._store)):
+                    return True
+                self._marked_realms.discard(realm)
+                self._on_commit(records)
+        except Exception as error:
+            self.failures.failed(error)
+        return False

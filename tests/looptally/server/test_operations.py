@@ -48,7 +48,7 @@ def test_metrics_count_records_drops_refusals_and_replies(sender):
 def test_every_label_of_the_process_comes_from_a_closed_list(sender):
     sender.server.replay(Capture("2.1.358-contenton-protobuf"))
     allowed = {
-        "signal": {"traces", "logs", "metrics"},
+        "signal": {"traces", "logs", "metrics", "history"},
         "transport": {"http", "grpc"},
         "reason": {*Drop, *(refusal.reason for refusal in Refusal)},
     }
