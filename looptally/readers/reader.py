@@ -84,7 +84,7 @@ class LocalReader:
         return self._store.ask(report, query, realms, pending, sees_all=sees_all, forwarding=self._forwarding)
 
     def _catch_up(self, report: Report[Q, A], query: Q, realms: tuple[str, ...]) -> int:
-        if not report.forces_fold:
+        if not query.forces_fold():
             return self._store.backlog(realms)
         if self._is_refresh and not isinstance(query, LoopLookup):
             return self._store.backlog(realms, Wanted(due_by=time.time_ns() - _OVERDUE))

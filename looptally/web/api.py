@@ -120,12 +120,12 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
 async def _wait_for_change(request: Request, query: ChangesQuery) -> ChangesQuery:
     """Look again and again, since other processes change the store too. Return the query for the answer.
 
-    A look forces no fold, and between two looks no thread is held.
+    Between two looks, no thread is held.
     """
     reader, stopping = reader_for(request), state_of(request).stopping
-    look, deadline = replace(reports.CHANGES, forces_fold=False), time.monotonic() + query.wait
+    deadline = time.monotonic() + query.wait
     while time.monotonic() < deadline and not stopping.is_set() and not await request.is_disconnected():
-        page = await run_in_threadpool(reader.ask, look, query)
+        page = await run_in_threadpool(reader.ask, reports.CHANGES, query)
         if page["items"] or page["removed"]:
             break
         with anyio.move_on_after(_POLL_SECONDS):

@@ -101,6 +101,10 @@ class Query(_Parameters):
     def parameters(cls) -> dict[str, Parameter]:
         return {each.name: each for each in fields(cls) if "help" in each.metadata}
 
+    def forces_fold(self) -> bool:
+        """False for what a program asks again and again. Such a query takes the ledger as it is."""
+        return True
+
     def given(self) -> dict[str, Any]:
         """Return the values that are not the defaults."""
         values = {name: (getattr(self, name), each.default) for name, each in self.parameters().items()}
@@ -251,6 +255,9 @@ class ChangesQuery(LoopFilters):
     cursor: str | None = single("`cursor` of the answer before. Without one, the feed starts with every turn", None)
     wait: int = single("For how many seconds to hold an empty answer back", 0, ge=0, le=30)
 
+    def forces_fold(self) -> bool:
+        return not self.wait
+
 
 class OneLoop(Query):
     id: str = single("A turn's id, or eight or more of its first characters")
@@ -291,6 +298,9 @@ class StatuslineQuery(Range):
     session: str | None = single("The session whose own totals are wanted", None)
     model: str | None = single("The model whose prices are wanted", None)
     speed: Literal["normal", "fast"] = single("The speed whose prices are wanted", "normal")
+
+    def forces_fold(self) -> bool:
+        return False
 
 
 class RecordsQuery(Range, Paging):

@@ -69,8 +69,6 @@ class Report(Generic[Q, A]):
     route: str  # below /api/v1/
     run: Callable[[ReadContext, Q], A]
     help: str
-    # False for a report that programs ask for again and again. It takes the ledger as it is.
-    forces_fold: bool = True
     # The hashes of the sessions whose new records can change the answer, or None for all sessions.
     scopes: Callable[[Transaction, Sequence[str], Q], tuple[int, ...] | None] = _named_sessions
 

@@ -61,5 +61,4 @@ STATUSLINE = Report(
     "statusline",
     statusline,
     "What `looptally statusline` asks: the totals of a range and of one session in it, and the price of cache writes.",
-    forces_fold=False,
 )

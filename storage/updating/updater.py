@@ -35,7 +35,7 @@ RECORDS_A_STEP = 500
 # Where nobody waits for the write lock, larger steps cost less for each record.
 BULK_RECORDS_A_STEP = 6000
 _BATCHES_A_STEP = 1000
-_RETRY_SECONDS = 0.02
+_RETRY_SECONDS = 0.1
 # About a hundred times the work of folding a record.
 _REST_A_RECORD = 10 * MILLISECOND
 

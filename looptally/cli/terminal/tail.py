@@ -60,18 +60,19 @@ class Endings:
     def start(self, count: int) -> list[Loop]:
         """Return the last `count` loops that have already stopped, the oldest first."""
         while self._read_page(wait=0):
-            self._tell(list(self._untold.values()))
+            pass
+        self._tell(list(self._untold.values()))
         stopped = many_loops(self._reader, self._query, count, _has_stopped)["items"] if count else []
         return self._tell(stopped[::-1])
 
     def look(self) -> list[Loop]:
-        self._read_page(wait=0 if self._untold else _WAIT_SECONDS)
+        self._read_page(wait=1 if self._untold else _WAIT_SECONDS)
         fresh, now = sorted(self._untold.values(), key=lambda loop: loop["last_seen"]), self._clock()
         self._held_since = held = {loop["id"]: self._held_since.get(loop["id"], now) for loop in fresh}
         return self._tell([loop for loop in fresh if _has_final_cost(loop) or now - held[loop["id"]] >= _HOLD_SECONDS])
 
     def _read_page(self, wait: int) -> bool:
-        """Return whether the feed had any change."""
+        """Return whether the page was full. The feed of a busy receiver is never empty."""
         query = ChangesQuery(**self._query.given(), since=_WINDOW, limit=MAX_LIMIT, cursor=self._cursor, wait=wait)
         try:
             page = self._reader.ask(reports.CHANGES, query)
@@ -85,7 +86,7 @@ class Endings:
         loops = self._untold | {loop["id"]: loop for loop in page["items"]}
         self._untold = {id: loop for id, loop in loops.items() if self._is_news(loop)}
         self._cursor = page["cursor"]
-        return bool(page["items"] or page["removed"])
+        return len(page["items"]) + len(page["removed"]) == MAX_LIMIT
 
     def _is_news(self, loop: Loop) -> bool:
         return _has_stopped(loop) and self._told.get(loop["id"]) not in ("ended", loop["state"])

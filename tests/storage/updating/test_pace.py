@@ -10,9 +10,10 @@ from looptally.readers.reader import LocalReader
 from looptally.server.upkeep import BackgroundUpdater
 from mapping.model import record
 from mapping.model.durations import SECOND
+from storage.reports.changes import CHANGES
 from storage.reports.loop_detail import LOOP
 from storage.reports.loops import LOOPS
-from storage.reports.parameters import LoopLookup, LoopsQuery, StatuslineQuery, UsageQuery
+from storage.reports.parameters import ChangesQuery, LoopLookup, LoopsQuery, StatuslineQuery, UsageQuery
 from storage.reports.statusline import STATUSLINE
 from storage.reports.usage import USAGE
 from storage.store import Store, Wanted
@@ -74,9 +75,12 @@ def test_a_question_folds_only_the_sessions_that_it_names(store):
     assert (answer["totals"]["requests"], answer["pending"], store.backlog()) == (3, 0, 0)
 
 
-def test_the_status_line_folds_nothing_and_is_told_what_is_pending(store):
+@pytest.mark.parametrize(
+    ("report", "query"), [(STATUSLINE, StatuslineQuery(session="a")), (CHANGES, ChangesQuery(wait=1))]
+)
+def test_the_status_line_and_a_follower_fold_nothing_and_are_told_what_is_pending(store, report, query):
     deliver(store, [step(1, "a"), step(2, "a")])
-    assert LocalReader(store).ask(STATUSLINE, StatuslineQuery(session="a"))["pending"] == 2
+    assert LocalReader(store).ask(report, query)["pending"] == 2
     assert store.backlog() == 2
 
 

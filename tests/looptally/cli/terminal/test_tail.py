@@ -151,6 +151,7 @@ def test_rows_from_a_store_follow_one_heading(output, heading_lines, cost, pipel
 
     with tailing(tmp_path, *options) as (out, _):
         pipeline.spans(*turn(2))
+        pipeline.store.catch_up()
         eventually(lambda: cost in out())
 
     assert out().count("\n") == heading_lines + 1
