@@ -137,3 +137,11 @@ def test_state_and_complete_filter_across_pages(pipeline):
     assert found(state="running") == found(complete=False) == [9, 6, 3]
     assert found(state="ended") == found(complete=True) == [8, 7, 5, 4, 2, 1]
     assert found(state="unknown") == []
+
+
+def test_postgresql_finds_and_ends_a_job_without_spans(postgres_url):
+    with Pipeline(postgres_url) as pipeline:
+        pipeline.replay(Capture("2.1.358-unsampled-protobuf"))
+        pipeline.replay(BASIC)
+        assert len(pipeline.items("loops", trace_id=GIVEN_TRACE, complete=True, state="ended")) == 1
+        assert pipeline.totals(trace_id=GIVEN_TRACE)["requests"] == 2
