@@ -35,10 +35,9 @@ from looptally.display.usage import (
     usage_csv,
     usage_sections,
 )
-from looptally.readers.reader import Reader, many_loops, whole_loop
+from looptally.readers.reader import Reader
 from mapping.model.errors import UserError
 from storage.reports.activity import ACTIVITY
-from storage.reports.loops import Loop
 from storage.reports.parameters import (
     ACTIVITY_GROUPINGS,
     GROUPINGS,
@@ -154,6 +153,8 @@ def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
     """
     from looptally.display.loops import LOOP_FIELDS, loops_sections
     from looptally.display.wording import is_idle
+    from looptally.readers.loops import many_loops
+    from storage.reports.loops import Loop
 
     with source.reader() as reader:
         query = source.selection(LoopsQuery, reader, **given)
@@ -195,7 +196,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
     from looptally.cli.terminal.steps import step_lines
     from looptally.display.loops import loop_sections, steps_csv
     from looptally.display.outline import rows_of
-    from looptally.readers.last_turn import Asker, last_turn
+    from looptally.readers.loops import Asker, last_turn, whole_loop
 
     zone, query = zone_of(tz), source.query(Query)
     if loop_id == "last":

@@ -12,8 +12,8 @@ from mcp.server.stdio import stdio_server
 
 from looptally.display.text import collected_warnings
 from looptally.mcp_server.brief import MOST_ROWS, brief, with_emphasis
-from looptally.readers.last_turn import Asker, OpenReader, asking_turn, last_turn
-from looptally.readers.reader import Reader, whole_loop
+from looptally.readers.loops import Asker, OpenReader, asking_turn, last_turn, whole_loop
+from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
 from looptally.reports.status import own_version
 from looptally.web.queries import model_of, parse_query

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Set
 from typing import Literal, NamedTuple, TypedDict
 
-from looptally.readers.reader import Reader, many_loops, whole_loop
+from looptally.readers.loops import many_loops, whole_loop
+from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
 from looptally.reports.advice.report import Finding
 from mapping.canonical import rfc3339

@@ -1,15 +1,11 @@
 """The one way to ask for a report, of a store or of a server."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Protocol
 
 from mapping.model.durations import SECOND
-from storage.reports.loop_detail import LOOP, LoopDetail
-from storage.reports.loops import LOOPS, Loop, Loops
-from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery, ParameterError, Query
+from storage.reports.parameters import LoopLookup, ParameterError, Query
 from storage.reports.report import A, ForwardStatus, Q, Report
 from storage.reports.usage import LABELS
 from storage.store import StoreReader, Wanted
@@ -24,31 +20,6 @@ class Reader(Protocol):
 
     def ask(self, report: Report[Q, A], query: Q) -> A:
         """Raises a UserError, such as a StoreError, a ParameterError or a NotFoundError."""
-
-
-def whole_loop(reader: Reader, id: str, realms: Sequence[str] = ()) -> LoopDetail:
-    """Return a loop with its nested lists complete. A server gives the lists in pages."""
-    query = LoopLookup(id=id, realm=list(realms), limit=sys.maxsize)
-    loop = reader.ask(LOOP, query)
-    while loop["next_cursor"]:
-        page = reader.ask(LOOP, replace(query, cursor=loop["next_cursor"]))
-        for name in ("calls", "tool_calls", "subagents", "spans", "events"):
-            loop[name].extend(page[name])  # type: ignore[arg-type]
-        loop["next_cursor"] = page["next_cursor"]
-    return loop
-
-
-def many_loops(reader: Reader, query: LoopsQuery, limit: int | None, is_wanted: Callable[[Loop], bool] = bool) -> Loops:
-    """Join pages into one answer. With no limit, the answer has every loop."""
-    items: list[Loop] = []
-    cursor = None
-    while True:
-        size = MAX_LIMIT if limit is None else min(limit - len(items), MAX_LIMIT)
-        page = reader.ask(LOOPS, replace(query, limit=size, cursor=cursor))
-        items += filter(is_wanted, page["items"])
-        cursor = page["next_cursor"]
-        if cursor is None or len(items) == limit:
-            return {**page, "items": items}
 
 
 class LocalReader:

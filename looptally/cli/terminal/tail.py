@@ -12,7 +12,8 @@ from looptally.display.loops import LOOP_FIELDS, loop_columns
 from looptally.display.names import narrowings
 from looptally.display.sections import Table
 from looptally.display.text import complain
-from looptally.readers.reader import Reader, many_loops
+from looptally.readers.loops import many_loops
+from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
 from mapping.model.errors import UserError
 from storage.reports.loops import Loop

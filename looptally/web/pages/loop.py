@@ -8,7 +8,7 @@ from starlette.responses import Response
 from looptally.display.figures import number
 from looptally.display.loops import explanation
 from looptally.display.outline import Extent, OutlineRow, extent_of, rows_of, unix_ms
-from looptally.readers.reader import whole_loop
+from looptally.readers.loops import whole_loop
 from looptally.web.pages import charts
 from looptally.web.pages.charts import Piece
 from looptally.web.pages.request import PageRequest, Titles

@@ -12,7 +12,7 @@ from looptally.display.sections import Figure
 from looptally.display.text import counted
 from looptally.display.totals import added_up, cost
 from looptally.display.wording import is_idle
-from looptally.readers.reader import many_loops
+from looptally.readers.loops import many_loops
 from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.lists import PAGE_SIZE

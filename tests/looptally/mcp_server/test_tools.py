@@ -10,7 +10,7 @@ import pytest
 from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, brief
 from looptally.mcp_server.server import TOOLS, Toolbox, listed_tools
-from looptally.readers.last_turn import Asker
+from looptally.readers.loops import Asker
 from looptally.readers.reader import LocalReader
 from mapping.model.errors import UserError
 from tests.support import otlp

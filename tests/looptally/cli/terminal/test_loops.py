@@ -24,7 +24,7 @@ def turns(pipeline, count):
 
 
 def test_a_table_lists_the_latest_and_a_sheet_all(db, pipeline, monkeypatch):
-    monkeypatch.setattr("looptally.readers.reader.MAX_LIMIT", 7)
+    monkeypatch.setattr("looptally.readers.loops.MAX_LIMIT", 7)
     turns(pipeline, 25)
 
     table = looptally("loops").out

@@ -1,8 +1,10 @@
-"""Finds "the last turn". When Claude asks, that is the one before the turn in which it asks."""
+"""Asks for loops: one whole, many, or "the last turn", which for Claude is the one before the turn that asks."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from time import monotonic, sleep
 from typing import NamedTuple, Self
 
@@ -11,14 +13,39 @@ from mapping.filter import checks
 from mapping.model.errors import UserError
 from storage.delivery import DEFAULT_REALM
 from storage.ledger.links import id_link, loop_id
-from storage.reports.loop_detail import LOOP
-from storage.reports.loops import LOOPS, Loop, hex_id
-from storage.reports.parameters import LoopLookup, LoopsQuery, NotFoundError
+from storage.reports.loop_detail import LOOP, LoopDetail
+from storage.reports.loops import LOOPS, Loop, Loops, hex_id
+from storage.reports.parameters import MAX_LIMIT, LoopLookup, LoopsQuery, NotFoundError
 
 # A reader is opened anew for each try, since opening a store imports new transcripts.
 OpenReader = Callable[[], AbstractContextManager[Reader]]
 
 _PAUSE_SECONDS = 0.25
+
+
+def whole_loop(reader: Reader, id: str, realms: Sequence[str] = ()) -> LoopDetail:
+    """Return a loop with its nested lists complete. A server gives the lists in pages."""
+    query = LoopLookup(id=id, realm=list(realms), limit=sys.maxsize)
+    loop = reader.ask(LOOP, query)
+    while loop["next_cursor"]:
+        page = reader.ask(LOOP, replace(query, cursor=loop["next_cursor"]))
+        for name in ("calls", "tool_calls", "subagents", "spans", "events"):
+            loop[name].extend(page[name])  # type: ignore[arg-type]
+        loop["next_cursor"] = page["next_cursor"]
+    return loop
+
+
+def many_loops(reader: Reader, query: LoopsQuery, limit: int | None, is_wanted: Callable[[Loop], bool] = bool) -> Loops:
+    """Join pages into one answer. With no limit, the answer has every loop."""
+    items: list[Loop] = []
+    cursor = None
+    while True:
+        size = MAX_LIMIT if limit is None else min(limit - len(items), MAX_LIMIT)
+        page = reader.ask(LOOPS, replace(query, limit=size, cursor=cursor))
+        items += filter(is_wanted, page["items"])
+        cursor = page["next_cursor"]
+        if cursor is None or len(items) == limit:
+            return {**page, "items": items}
 
 
 class Asker(NamedTuple):
