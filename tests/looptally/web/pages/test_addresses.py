@@ -60,7 +60,7 @@ def test_any_grouping_has_the_same_total(site, grouping):
         "until=1970-01-01",
         "since=99999d",
         "since=2026-03-29&until=2026-03-30&tz=Europe/Berlin",
-        "model=a&model=b&label=team.id=x&realm=none",
+        "model=a&model=b&trace_id=" + "ab" * 16 + "&realm=none",
     ],
 )
 def test_any_range_gives_a_page(site, query):
