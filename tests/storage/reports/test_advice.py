@@ -133,7 +133,7 @@ def missed(reason):
 @pytest.mark.parametrize(
     ("tool", "version", "reason", "told", "has_action"),
     [
-        ("ToolSearch", None, "tools_changed", "call of ToolSearch", False),
+        ("ToolSearch", None, "tools_changed", "ToolSearch", False),
         ("Read", None, "tools_changed", "not recorded", False),
         ("Read", None, "system_changed", "not recorded", False),
         ("Read", "2.1.400", "system_changed", "another version", True),
