@@ -91,6 +91,7 @@ class CommitQueue:
         self._gathering = Gathering()
         self._unanswered: set[Future[Batch]] = set()
         self._refusals: Counter[tuple[str, str]] = Counter()
+        self._unstored: Counter[tuple[str, str]] = Counter()  # also the refusals of a commit that is under way
         self._refusals_lock = threading.Lock()
         self.failures = FailureLog("%s; senders are told to retry", "the store is writable again")
         self._threads = [
@@ -123,12 +124,16 @@ class CommitQueue:
         """The count is written with the next commit, so that a flood of refusals costs no writes."""
         with self._refusals_lock:
             self._refusals[realm, reason] += 1
+            self._unstored[realm, reason] += 1
+
+    def unstored_refusals(self) -> Counter[tuple[str, str]]:
+        """Return the counts that the store lacks so far, by realm and reason."""
+        with self._refusals_lock:
+            return +self._unstored
 
     def flush_refusals(self) -> None:
-        with self._refusals_lock:
-            waiting = bool(self._refusals)
         # While commits fail, a reader would only wait for one more to fail.
-        if waiting and not self.failure:
+        if self._refusals and not self.failure:
             self._commit([])
 
     def close(self) -> None:
@@ -194,6 +199,9 @@ class CommitQueue:
             self._refused_since.pop(delivery.realm, None)
             if future:
                 future.set_result(delivery.batch)
+            else:
+                with self._refusals_lock:
+                    self._unstored -= Counter({(delivery.realm, why): n for why, n in delivery.refusals.items()})
         return sum(len(delivery.batch.records) for delivery, _ in group)
 
     def _fail(self, group: list[_Prepared], error: Exception) -> None:

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Final, NamedTuple
 
 from looptally.display.figures import compact, dollars, duration, percent
-from looptally.display.names import nothing_found, scope
+from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
     Bar,
     Column,
@@ -25,7 +25,7 @@ from looptally.display.text import counted
 from looptally.display.totals import cost
 from looptally.reports.advice.report import Finding
 from storage.reports.causes import Cause, CausePart, Causes
-from storage.reports.loop_detail import CostlyResult
+from storage.reports.loop_detail import LoopDetail
 from storage.reports.parameters import Selection
 
 
@@ -78,12 +78,19 @@ FINDING_TITLES: Final = {
 _ROUGH_NOTE = "* is rough: older transcripts lack the full output of a response."
 _OVERLAP_NOTE = "Findings overlap, so do not add them up."
 NOTHING_TO_CHANGE: Final = "Nothing to change: no pattern here is large enough to act on."
+_PARTS_NAMED = 5
+_NOTABLE_RESULT = 0.02  # of its turn's cost
 _PART_NAMES = {
     "main": "main thread",
     "subagent": "subagents",
     "mcp_other": "MCP tools",
     "_OTHER": "other",
     "unknown": "other",
+    "generate_session_title": "titles",
+    "compact": "compactions",
+    "web_fetch_apply": "reading web pages",
+    "web_search_tool": "web searches",
+    "repl_main_thread": "main thread",
 }
 
 
@@ -124,7 +131,7 @@ def cause_table(causes: Sequence[Cause], *, with_details: bool = True) -> list[P
         Column("", lambda cause: Bar({f"cause-{cause['cause']}": float(cause["usd"]) / most}), 2, "bar"),
     ]
     if with_details:
-        columns.append(Column("", lambda cause: Text(_detail(cause, 3), "soft", short=_detail(cause, 1)), 1, "text"))
+        columns.append(Column("", lambda cause: Text(_detail(cause), "soft"), 1, "list"))
     table = Table(columns, causes, has_headings=False)
     return [table, Note(_ROUGH_NOTE)] if any(cause["rough"] for cause in causes) else [table]
 
@@ -133,12 +140,10 @@ def cause_name(cause: Cause) -> str:
     return CAUSES[cause["cause"]].name + ("*" if cause["rough"] else "")
 
 
-def _detail(cause: Cause, most_parts: int) -> str:
+def _detail(cause: Cause) -> str:
     parts = cause["parts"]
-    if cause["cause"] == "start":
-        most_parts += 1  # "1 more" would be no shorter than "subagents"
-    named = [f"{_part_name(cause, part)} {dollars(part['usd'])}" for part in parts[:most_parts]]
-    if rest := parts[most_parts:]:
+    named = [f"{_part_name(cause, part)} {dollars(part['usd'])}" for part in parts[:_PARTS_NAMED]]
+    if rest := parts[_PARTS_NAMED:]:
         named.append(f"{len(rest)} more {dollars(sum(Decimal(part['usd']) for part in rest))}")
     return ", ".join(named) or CAUSES[cause["cause"]].meaning
 
@@ -146,6 +151,8 @@ def _detail(cause: Cause, most_parts: int) -> str:
 def _part_name(cause: Cause, part: CausePart) -> str:
     if cause["cause"] == "cache_rebuild":
         return f"{REBUILD_REASONS[part['key']]} ({part['requests']:,})"
+    if cause["cause"] == "side_requests":
+        return _PART_NAMES.get(part["key"], part["key"].replace("_", " ").replace(".", " "))
     return _PART_NAMES.get(part["key"], part["key"].replace("mcp:", "MCP · ", 1).replace("skill:", "Skill · ", 1))
 
 
@@ -155,12 +162,13 @@ def finding_list(findings: Sequence[Finding]) -> list[Part]:
 
 def _finding(finding: Finding) -> Item:
     loops = finding["loops"]
+    row = {"row": finding["kind"], "step": finding["tools"] or ["request"]}
     return Item(
         FINDING_TITLES[finding["kind"]],
         [Note(finding["summary"], ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
         aside=_amount(finding),
         command=f"looptally show {loops[0][:8]}" if loops else "",
-        links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id)) for id in loops],
+        links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id, filters=dict(row))) for id in loops],
     )
 
 
@@ -172,6 +180,11 @@ def _amount(finding: Finding) -> str:
     return f"took {duration(finding['ms'])}" if finding["ms"] is not None else ""
 
 
-def costly_result(result: CostlyResult) -> str:
-    name = _PART_NAMES.get(result["name"], result["name"])
-    return f"{name} {dollars(result['usd'])} (~{compact(result['tokens'])} tokens)"
+def costly_results(loop: LoopDetail) -> dict[str, str]:
+    """Describe the results that matter beside the turn's cost, by the ids of their tool calls."""
+    least = _NOTABLE_RESULT * float(loop["totals"]["cost"]["usd"] or 0)
+    return {
+        of["tool_call_id"]: f"{name_of('tool', of['name'])} {dollars(of['usd'])} (~{compact(of['tokens'])} tokens)"
+        for of in loop["costliest_results"]
+        if float(of["usd"]) >= least
+    }

@@ -103,7 +103,7 @@ def _window(window: Window, clock: Clock, name_loop: Callable[[Loop], str], *, n
     parts += _costliest(window["loops"], clock, name_loop)
     name = f"{_NAMES[window['name']]} of {window['realm']}" if names_realm else _NAMES[window["name"]]
     # Rounded down, so that only a limit that is reached reads 100%.
-    return Section(f"{name}: {int(used)}% used", parts, f"limit-{window['name']}")
+    return Section(f"{name}: {int(used)}% used", parts, f"limit-{window['name']}-{window['realm']}")
 
 
 def _costliest(loops: Sequence[Loop], clock: Clock, name_loop: Callable[[Loop], str]) -> list[Part]:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any, Final
 
 from looptally.display import totals, wording
-from looptally.display.causes import CAUSES, REBUILD_REASONS, cause_table, costly_result
+from looptally.display.causes import CAUSES, REBUILD_REASONS, cause_table, costly_results
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH, compact, dollars, duration, number, percent
 from looptally.display.names import grouping, note_on_filters, nothing_found, scope, telling_length
@@ -129,8 +129,8 @@ def loop_sections(loop: LoopDetail, clock: Clock) -> list[Section]:
         ("Sources", ", ".join(f"{source}s" for source in loop["sources"])),
     ]
     causes = cause_table(loop["causes"], with_details=False)
-    if results := loop["costliest_results"][:_RESULTS_NAMED]:
-        causes.append(Note(f"Costliest results, later turns included: {', '.join(map(costly_result, results))}."))
+    if results := list(costly_results(loop).values())[:_RESULTS_NAMED]:
+        causes.append(Note(f"Costliest results, later turns included: {', '.join(results)}."))
     kind = f" ({command})" if (command := wording.command_name(loop)) else ""
     return [
         Section("", [Note(sentence, "") for sentence in explanation(loop)]),

@@ -29,6 +29,8 @@ _STAND_INS = {
 def name_of(dimension: str, value: str | None) -> str:
     if value is None:
         return _ABSENT.get(dimension, "Not set" if dimension.startswith(LABEL_PREFIX) else "Unknown")
+    if value in ("Unknown", "Other", "Not set", NOT_STORED, *_ABSENT.values(), *_STAND_INS.values()):
+        return f"“{value}”"  # a real name that reads like a stand-in
     return _STAND_INS.get((dimension, value), "Other" if value == OTHER else value)
 
 

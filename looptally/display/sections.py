@@ -12,12 +12,12 @@ from looptally.display.figures import BOUND_SIGNS, DASH, ESTIMATE, EXACT, number
 
 
 class PageLink(NamedTuple):
-    """Leads to one loop or session by its id, or else to a list with these filters. Only pages draw links."""
+    """Leads to a loop or session by its id, or else to a list. In a loop, filters pick a row. Only pages draw links."""
 
     page: str
     id: str | None = None
     realm: str | None = None
-    filters: Mapping[str, str] = {}
+    filters: Mapping[str, str | Sequence[str]] = {}
 
 
 class Text(NamedTuple):
@@ -88,7 +88,7 @@ class Column(NamedTuple):
     title: str
     value: Callable[[Any], Cell]  # of a row
     drop_order: int = 0  # for want of room the highest goes first, and 0 never goes
-    kind: Literal["figure", "text", "name", "bar"] = "figure"  # only a name may be cut short
+    kind: Literal["figure", "text", "name", "list", "bar"] = "figure"  # a name may be cut short, and a list wraps
     key: str = ""  # the header in CSV
     is_main: bool = False  # the figure that the table is about
 

@@ -19,7 +19,7 @@ from looptally.display.sections import (
     hint,
 )
 from looptally.display.text import counted
-from mapping.claude_code.vocabulary import MCP_OTHER
+from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery
 from storage.reports.tools import ListedTool, Tool
@@ -91,8 +91,11 @@ def tools_sections(tools: Sequence[ListedTool], rows: Sequence[ToolRow], query: 
         )
     if any(tool["name"] == MCP_OTHER and not tool["servers"] for tool in tools):
         notes.append(Note("No name is stored for these MCP tools. `--keep mcp` gives each server a row."))
+    if answering := sum(_waited(row) for row in rows if row.name in QUESTION_TOOLS):
+        notes.append(Note(f"Questions and plans waited {duration(answering)} for your answer. No rule can skip those."))
     sections = [Section("Tool calls", [_calls(rows), *notes], "calls", scope(query))]
-    if prompting := sorted(filter(_waited, rows), key=_waited, reverse=True):
+    prompting = [row for row in rows if _waited(row) and row.name not in QUESTION_TOOLS]
+    if prompting := sorted(prompting, key=_waited, reverse=True):
         sections.append(
             Section("Permission prompts that cost the most waiting", [_waits(prompting), Note(_WAITS_NOTE)], "waits")
         )

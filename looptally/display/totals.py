@@ -64,7 +64,7 @@ def waited(loop: Loop) -> Figure:
     if not (time := loop["time"]):
         return Figure(None)
     bound = "lower" if time["tool_includes_wait"] else "observed"
-    return took(loop)._replace(amount=time["parts"]["permission_wait"], bound=bound)
+    return took(loop)._replace(amount=loop.get("step_wait_ms", time["parts"]["permission_wait"]), bound=bound)
 
 
 def time_spent(of: Figures, part: str | None = None) -> Figure:

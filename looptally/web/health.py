@@ -1,16 +1,19 @@
 """The status, with what only the running server knows: what fails just now, and which realms it waits for."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from starlette.requests import Request
 
 from looptally.readers.reader import Reader
-from looptally.reports.diagnoses import Diagnosis, Health, current_first, is_recent, problem, warning
+from looptally.reports.diagnoses import Diagnosis, Health, current_first, is_recent, losses, problem, warning
 from looptally.reports.status import STATUS, Status
 from looptally.web.state import state_of
+from storage.delivery import NO_REALM
 from storage.errors import StoreError
 from storage.reports.parameters import Query
+from storage.reports.status import IngestCount
 
 _FAILURES = {
     "store_unwritable": problem(
@@ -47,6 +50,13 @@ def server_status(request: Request, reader: Reader, query: Query) -> Status:
     state = state_of(request)
     state.commits.flush_refusals()
     status = reader.ask(STATUS, query)
+    sees_all = request.state.readable is None
+    unstored = [
+        IngestCount(realm, "refusal", reason, count, time.time_ns())
+        for (realm, reason), count in state.commits.unstored_refusals().items()
+        if realm == NO_REALM or ((sees_all or realm in request.state.readable) and realm in (query.realm or [realm]))
+    ]
+    status["diagnoses"] += losses(unstored, {}, sees_all)
     heard_from = {*status["signals_by_realm"], *(each["realm"] for each in status["diagnoses"])}
     silent = [realm for realm in awaited_realms(request) if realm not in heard_from]
     senders = state.receiver.access.ingest_realms

@@ -244,6 +244,7 @@ class ContextPoint(TypedDict):
     loop_id: str | None
     tokens: dict[str, int]
     cache_rebuild: str | None
+    cache_rebuild_usd: str | None
     compacted: bool
 
 
@@ -284,6 +285,7 @@ def _points(rows: Sequence[SegmentRow]) -> Iterator[ContextPoint]:
                 "loop_id": None if row.loop is None else hex_id(row.loop),
                 "tokens": dict(tokens),
                 "cache_rebuild": split.rebuild.reason if split.rebuild else None,
+                "cache_rebuild_usd": usd(split.rebuild.nanodollars) if split.rebuild else None,
                 "compacted": split.is_restart and split.pause is not None,
             }
 

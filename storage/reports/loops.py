@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import cast
+from typing import NotRequired, cast
 
 import msgspec
 from typing_extensions import TypedDict
@@ -72,6 +72,7 @@ class Loop(TypedDict):
     models: list[str]
     tool_names: dict[str, int]
     names: dict[str, str]
+    step_wait_ms: NotRequired[int]
 
 
 class Loops(TypedDict):
@@ -107,17 +108,23 @@ def loops(context: ReadContext, query: LoopsQuery) -> Loops:
 def _loops_after(
     context: ReadContext, query: LoopsQuery, after: _Position | None, size: int
 ) -> list[tuple[_Position, Loop]]:
-    column = _SORT_COLUMNS[query.sort]
+    column, source, parameters = _SORT_COLUMNS[query.sort], "loops", list[object]()
+    if query.sort == "wait" and query.by_step and query.waited:
+        steps, parameters = _matching_steps(query)
+        column, waited = "step_wait", f"SELECT CAST(SUM(s.wait_ms) AS BIGINT) FROM {steps}"
+        source = f"(SELECT loops.*, ({waited}) AS {column} FROM loops) loops"
     # Sorting the few loops of a session or trace is quicker than walking the sorted index.
     are_few = query.session or query.trace_id
     value, first_seen = (unindexed(name) if are_few else name for name in (column, "first_seen"))
     where = conditions(query, first_seen)
     if after:
         where.add(f"({value}, id) < (?, ?)", *after)
-    select = f"SELECT {column}, id, summary FROM loops WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
-    found = context.tx.rows_of_each(context.realms, select, [*where.parameters, size])
+    select = f"SELECT {column}, id, summary FROM {source} WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
+    found = context.tx.rows_of_each(context.realms, select, [*parameters, *where.parameters, size])
     rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)[:size]
     described = describe(context.tx, [(realm, decode_summary(summary)) for _, _, realm, summary in rows])
+    for row, loop in zip(rows, described, strict=True) if parameters else ():
+        loop["step_wait_ms"] = row[0]
     return [(row[:2], loop) for row, loop in zip(rows, described, strict=True)]
 
 
@@ -155,7 +162,8 @@ def conditions(query: LoopFilters, first_seen: str) -> WhereClause:
         if is_wanted is not None:
             where.add(f"instr(tags, ?) {'>' if is_wanted else '='} 0", tag(name, "yes"))
     if query.by_step:
-        _with_matching_step(where, query)
+        steps, parameters = _matching_steps(query)
+        where.add(any_row(steps), *parameters)
     return where
 
 
@@ -164,7 +172,7 @@ def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
     return describe(tx, [(realm, decode_summary(summary))])[0]
 
 
-def _with_matching_step(where: WhereClause, query: LoopFilters) -> None:
+def _matching_steps(query: LoopFilters) -> tuple[str, list[object]]:
     """Search the same facts that the other reports count, so that a count links to exactly its loops."""
     step = WhereClause()
     step.add("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
@@ -175,7 +183,7 @@ def _with_matching_step(where: WhereClause, query: LoopFilters) -> None:
     if query.waited:
         step.add("s.wait_ms >= 0")
     joined = step.select(query)
-    where.add(any_row(f"facts s{joined} WHERE {step}"), *step.parameters)
+    return f"facts s{joined} WHERE {step}", step.parameters
 
 
 def describe(tx: Transaction, in_realms: Sequence[tuple[str, LoopSummary]]) -> list[Loop]:

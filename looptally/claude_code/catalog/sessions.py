@@ -17,6 +17,7 @@ HEAD_LIMIT_BYTES = 8 * 2**20
 TAIL_LIMIT_BYTES = 16 * 2**20
 # Looking for prompts means parsing lines, so the sessions of a page share one allowance for that.
 ALLOWANCE_BYTES = 64 * 2**20
+_SHORT_ID = 8  # as the pages show it; fewer digits would match ids by chance
 _HEAD_BYTES = 256 * 2**10
 
 
@@ -115,11 +116,14 @@ class SessionText(NamedTuple):
 
 
 def search_titles(claude_folder: Path, words: Sequence[str]) -> list[str]:
-    """Return the sessions whose title or id holds all the words, in any letter case. The latest comes first."""
+    """Return the sessions whose title holds all the words in any letter case, or whose id starts so. Latest first."""
     found = session_transcripts(claude_folder)
     texts = _read({id: Path(each.path) for id, each in found.items()}, dict.fromkeys(found, ()))
-    searched = {id: f"{id} {text.title or ''}".casefold() for id, text in reversed(texts.items())}
-    return [id for id, text in searched.items() if all(word.casefold() in text for word in words)]
+
+    def matches(id: str, word: str) -> bool:
+        return word in (texts[id].title or "").casefold() or (len(word) >= _SHORT_ID and id.startswith(word))
+
+    return [id for id in reversed(texts) if all(matches(id, word.casefold()) for word in words)]
 
 
 def read_titles(claude_folder: Path, wanted: Mapping[str, Collection[str]]) -> dict[str, SessionText]:

@@ -1,5 +1,6 @@
 """Fits a table into the terminal. Rich's own tables wrap or cut figures, and cannot leave a column out."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -86,7 +87,7 @@ def narrowed(columns: list[SizedColumn], width: int) -> list[SizedColumn]:
 
 def _with_names_cut(columns: Sequence[SizedColumn], width: int, least: int) -> list[SizedColumn]:
     copies = [replace(each) for each in columns]
-    names = [each for each in copies if each.column.kind == "name"]
+    names = [each for each in copies if each.column.kind in ("name", "list")]
     for _ in range(excess(copies, width) if names else 0):
         longest = max(names, key=lambda each: each.size)
         if longest.size > least:
@@ -105,7 +106,15 @@ def headings(columns: Sequence[SizedColumn]) -> list[TextLine]:
 
 
 def rows(columns: Sequence[SizedColumn]) -> list[TextLine]:
-    return [_row(columns, cells) for cells in zip(*map(_told_apart, columns), strict=True)]
+    lines, room = [], columns[-1].size
+    for *cells, last in zip(*map(_told_apart, columns), strict=True):
+        pieces = [last]
+        if columns[-1].column.kind == "list" and _size(last) > room:
+            # Break after a comma if there is one, and else between words.
+            texts = re.findall(rf"(.{{1,{room}}}$|.{{1,{room - 1}}},(?= )|.{{1,{room}}}(?= )|\S+) ?", _text(last))
+            pieces = [[Styled(text, last[0].style)] for text in texts]
+        lines += [_row(columns, [*([[]] * len(cells) if at else cells), piece]) for at, piece in enumerate(pieces)]
+    return lines
 
 
 def rule(columns: Sequence[SizedColumn]) -> TextLine:

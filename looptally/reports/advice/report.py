@@ -31,6 +31,7 @@ class Finding(TypedDict):
     saving_low_usd: str | None
     saving_high_usd: str | None
     loops: list[str]
+    tools: list[str]
 
 
 class Advice(TypedDict):
@@ -76,6 +77,7 @@ def _finding(draft: Draft, observed: Observations) -> Finding:
         "saving_low_usd": usd(low) if saving else None,
         "saving_high_usd": usd(high) if saving else None,
         "loops": [hex_id(loop) for loop in observed.examples(draft)],
+        "tools": sorted({key.subject for key in draft.indicators if key.kind in ("large", "accepted", "failing")}),
     }
 
 

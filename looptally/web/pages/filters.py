@@ -46,9 +46,9 @@ class FilterBar:
         self.stored = _stored_values(request)
         offered = [_menu_of(name, values) for name, values in self.stored.items() if len(values) > 1]
         self.menus = [menu for menu in (*offered, *menus) if _can_show(menu, request)]
-        controlled = [*(menu.name for menu in self.menus), *own, "since", "until", "cursor"]
-        self.carried = {name: values for name, values in request.given.items() if name not in controlled}
-        self.chips = {name: _chip(name, values) for name, values in self.carried.items() if name != "tz"}
+        self.controlled = [*(menu.name for menu in self.menus), *own, "since", "until", "cursor"]
+        others = {name: values for name, values in request.given.items() if name not in (*self.controlled, "tz")}
+        self.chips = {name: _chip(name, values) for name, values in others.items()}
 
 
 def _stored_values(request: PageRequest) -> dict[str, list[str]]:

@@ -60,6 +60,7 @@ def loops_page(request: PageRequest) -> Response:
         "loops.html",
         filters=FilterBar(request, *menus, own=("idle",)),
         loops=shown,
+        row={"step": asked.tool, "row": asked.outcome[:1] or ("permission_wait" if asked.waited else None)},
         note=note_on_filters(asked),
         hidden=len(found["items"]) - len(shown),
         next_cursor=found["next_cursor"],

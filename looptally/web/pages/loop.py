@@ -9,9 +9,9 @@ from looptally.display.figures import number
 from looptally.display.loops import explanation
 from looptally.display.outline import Extent, OutlineRow, extent_of, rows_of, unix_ms
 from looptally.readers.loops import whole_loop
-from looptally.web.pages import charts
+from looptally.web.pages import charts, selection
 from looptally.web.pages.charts import Piece
-from looptally.web.pages.request import PageRequest, Titles
+from looptally.web.pages.request import SELECTION, PageRequest, Titles
 from mapping.model.keys import OUTCOME
 from storage.reports.loop_detail import CallDetail, LoopDetail, Step, ToolCallDetail
 from storage.reports.records import Event, Span
@@ -28,14 +28,14 @@ _ATTEMPT = "agent_harness.request.attempt"
 
 
 def page(request: PageRequest) -> Response:
-    request.accept("row")
+    request.set_aside(*SELECTION)
+    request.accept(*selection.PARAMETERS)
     loop = whole_loop(request.reader, request.http.path_params["id"])
     waterfall = Waterfall(loop)
     rows = [lane.row for lane in waterfall.lanes]
-    # A step that the client gave no id goes by its best record, and a better one may have come since.
-    wanted = request.value("row")
-    chosen = next((row for row in rows if row.step and wanted in (row.id, *row.step["record_ids"])), None)
-    row_address = request.here(row=None) + ("&row=" if request.value("tz") else "?row=")
+    chosen = selection.selected_row(request, rows)
+    plain_address = request.to_one("loops", loop["id"])
+    row_address = plain_address + ("&row=" if "?" in plain_address else "?row=")
     return request.render(
         "loop.html",
         turn=loop,  # Jinja has a `loop` of its own

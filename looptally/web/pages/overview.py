@@ -1,4 +1,4 @@
-"""`/`, a period at a glance, and `/why`, the bill by cause with what to change."""
+"""`/`, a period at a glance; `/why`, the bill by cause with what to change; and `/limits`."""
 
 import time
 from datetime import date
@@ -11,12 +11,12 @@ from looptally.display.comparison import arrow, comparison_sections, query_versu
 from looptally.display.figures import percent
 from looptally.display.limits import limits_sections
 from looptally.display.names import note_on_filters
-from looptally.display.sections import Figure, Section
+from looptally.display.sections import Figure
 from looptally.display.totals import cost, time_spent, tokens
 from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar
 from looptally.web.pages.groups import COST, chart_of, groups_of
-from looptally.web.pages.request import SELECTION, PageRequest, Titles
+from looptally.web.pages.request import RANGE_AND_FILTERS, SELECTION, PageRequest, Titles
 from looptally.web.pages.status import first_run_page
 from mapping.model.durations import DAY
 from storage.reports.comparison import COMPARE_WITHOUT_CAUSES, CompareQuery, days_to_period_before
@@ -61,7 +61,6 @@ def overview_page(request: PageRequest) -> Response:
         chart=chart_of(request, groups_of(request, asked, usage["groups"]), COST, filters.stored),
         costliest=[loop for loop in costliest if loop["totals"]["cost"]["usd"]],
         slowest=[loop for loop in slowest if loop["time"]],
-        limits=_limits(request),
         titles=Titles(request, [*costliest, *slowest]),
     )
 
@@ -108,17 +107,16 @@ def _tiles(usage: Usage, changes: dict[str, str], *, counts_loops: bool) -> list
     return [spent, *(each for each in tiles if each.figure.amount is not None)]
 
 
-def _limits(request: PageRequest) -> list[Section]:
-    """Limits are one account's, so they suit neither a page that is narrowed nor one that adds up several realms."""
-    selection = request.query(Selection)
-    realms = selection.realm or request.realms
-    if selection.dimensions() or selection.session or selection.trace_id or len(realms) != 1:
-        return []
-    asked = request.query(LimitsQuery, limit=_LISTED)
+def limits_page(request: PageRequest) -> Response:
+    """A limit holds for a whole account, and for the present. So only a realm narrows this page."""
+    request.set_aside(*RANGE_AND_FILTERS)
+    request.accept("realm")
+    asked = request.query(LimitsQuery)
     limits = request.reader.ask(reports.LIMITS, asked)
     of_hits = [loop for block in limits["limit_hits"] for hit in block["hits"] for loop in hit["used_by"]["loops"]]
     titles = Titles(request, [*(loop for window in limits["windows"] for loop in window["loops"]), *of_hits])
-    return [section for section in limits_sections(limits, asked, titles.of_loop, with_blocks=False) if section.id]
+    sections = limits_sections(limits, asked, titles.of_loop, with_blocks=True)
+    return request.render("limits.html", sections=sections, pending=limits["pending"])
 
 
 def why_page(request: PageRequest) -> Response:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from looptally.web.pages.request import PageRequest
+from looptally.web.pages.request import SELECTION, PageRequest
 
 Schema = dict[str, Any]
 _LIMITS = {"default": "default", "minimum": "at least", "maximum": "at most"}
@@ -33,6 +33,7 @@ class Word(NamedTuple):
 
 
 def page(request: PageRequest) -> Response:
+    request.set_aside(*SELECTION)
     request.accept()
     document = request.http.app.openapi()
     operations = [

@@ -23,6 +23,7 @@ _MOST_LEFT_OUT = 4
 _PAGES: dict[str, Page] = {
     "/": overview.overview_page,
     "/why": overview.why_page,
+    "/limits": overview.limits_page,
     "/loops": lists.loops_page,
     "/loops/{id}": loop.page,
     "/sessions": lists.sessions_page,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from looptally.display.causes import CAUSES, REBUILD_REASONS
-from looptally.display.figures import number
-from looptally.display.sections import Figure
+from looptally.display.figures import dollars, number
+from looptally.display.sections import Column, Figure, PageLink, Section, Table, Text
 from looptally.display.text import counted
 from looptally.display.totals import added_up, cost
 from looptally.display.wording import is_idle
@@ -17,7 +17,7 @@ from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.lists import PAGE_SIZE
 from looptally.web.pages.overview import causes_and_findings
-from looptally.web.pages.request import PageRequest, Titles
+from looptally.web.pages.request import RANGE_AND_FILTERS, PageRequest, Titles, address
 from storage.reports.causes import ContextPoint
 from storage.reports.loops import Loop
 from storage.reports.parameters import ContextQuery, LoopsQuery, NotFoundError, SessionsQuery
@@ -37,6 +37,7 @@ class RestRow(NamedTuple):
 
 
 def page(request: PageRequest) -> Response:
+    request.set_aside(*RANGE_AND_FILTERS)
     request.accept("realm")
     id = request.http.path_params["id"]
     found = request.reader.ask(reports.SESSIONS, request.query(SessionsQuery, session=[id]))
@@ -46,14 +47,19 @@ def page(request: PageRequest) -> Response:
     everything = many_loops(request.reader, LoopsQuery(session=[id], realm=[session["realm"]]), None)["items"]
     loops = [loop for loop in everything if not is_idle(loop)]
     titles = Titles(request, loops[:PAGE_SIZE], [id])
+    points = request.reader.ask(reports.CONTEXT, ContextQuery(session=id, realm=[session["realm"]]))["points"]
+    # The page shows all of the session, and so must the pages that its figures lead to.
+    own = {"session": id, "realm": session["realm"] if len(request.realms) > 1 else None, "tz": request.value("tz")}
     return request.render(
         "session.html",
         session=session,
         other_realms=[each["realm"] for each in in_other_realms],
-        context=_context_chart(request, id, session["realm"]),
+        context=_context_chart(request, points),
+        rebuilds=_rebuilds(request, points),
+        why_address=address("/why", own),
         **causes_and_findings(request, session=[id], realm=[session["realm"]]),
         loops=loops[:PAGE_SIZE],
-        rest=_rest(request, session, loops, idle=len(everything) - len(loops)),
+        rest=_rest(own, session, loops, idle=len(everything) - len(loops)),
         chart=_cumulative_cost(request, loops[::-1], titles),
         pending=found["pending"],
         titles=titles,
@@ -64,15 +70,14 @@ def _usd(totals: Totals) -> Decimal:
     return Decimal(totals["cost"]["usd"] or 0)
 
 
-def _rest(request: PageRequest, session: Session, loops: Sequence[Loop], *, idle: int) -> list[RestRow]:
+def _rest(own: dict[str, str | None], session: Session, loops: Sequence[Loop], *, idle: int) -> list[RestRow]:
     """Return rows for the work that the session's totals count, but that its list of loops does not show."""
-    own = {"session": session["id"], "realm": session["realm"] if len(request.realms) > 1 else None}
     rows = []
     if earlier := [loop["totals"] for loop in loops[PAGE_SIZE:]]:
-        link = request.to("/loops", **own, until=loops[PAGE_SIZE - 1]["first_seen"])
+        link = address("/loops", own | {"until": loops[PAGE_SIZE - 1]["first_seen"]})
         rows.append(RestRow(counted(len(earlier), "earlier turn"), cost(added_up(earlier)), link))
     if idle:
-        link = request.to("/loops", **own, kind="command", worked="false", idle="1")
+        link = address("/loops", own | {"kind": "command", "worked": "false", "idle": "1"})
         rows.append(RestRow(counted(idle, "idle command"), None, link))
     if (outside := _usd(session["totals"]) - sum(_usd(loop["totals"]) for loop in loops)) > 0:
         rows.append(
@@ -98,8 +103,23 @@ def _cumulative_cost(request: PageRequest, loops: Sequence[Loop], titles: Titles
     return charts.stacked(slots, _SERIES, charts.dollar_tick)
 
 
-def _context_chart(request: PageRequest, session: str, realm: str) -> charts.Chart | None:
-    points = request.reader.ask(reports.CONTEXT, ContextQuery(session=session, realm=[realm]))["points"]
+def _link(point: ContextPoint) -> PageLink | None:
+    row = {"step": "request", "at": point["time"]}
+    return PageLink("loops", point["loop_id"], filters=row) if point["loop_id"] else None
+
+
+def _rebuilds(request: PageRequest, points: Sequence[ContextPoint]) -> Section:
+    columns = [
+        Column("When", lambda point: Text(request.clock.minute(point["time"]), link=_link(point)), kind="text"),
+        Column("Extra cost", lambda point: Figure(point["cache_rebuild_usd"], dollars), is_main=True),
+        Column("Reason", lambda point: REBUILD_REASONS[point["cache_rebuild"]], kind="text"),
+        Column("Request", lambda point: Figure(point["request"])),
+    ]
+    rebuilds = [point for point in points if point["cache_rebuild"]]
+    return Section("Cache rebuilds of the main thread", [Table(columns, rebuilds)] if rebuilds else [], "rebuilds")
+
+
+def _context_chart(request: PageRequest, points: Sequence[ContextPoint]) -> charts.Chart | None:
     if len(points) < 2:
         return None
     series = [
@@ -119,5 +139,5 @@ def _slot(request: PageRequest, point: ContextPoint) -> charts.Slot:
         mark, lines = "compacted", [*lines, "After a compaction"]
     elif reason := point["cache_rebuild"]:
         mark, lines = "rebuilt", [*lines, f"Cache rebuilt: {REBUILD_REASONS[reason]}"]
-    link = request.to_one("loops", point["loop_id"]) if point["loop_id"] else None
+    link = request.follow(target) if (target := _link(point)) else None
     return charts.Slot(number(point["request"]), amounts, "\n".join(lines), link, mark=mark)

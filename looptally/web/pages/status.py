@@ -11,7 +11,7 @@ from looptally.display.status import arrivals, engine_and_size, has_realms, refu
 from looptally.display.wording import fields_of
 from looptally.reports import registry as reports
 from looptally.web.health import awaited_realms, failures, server_status, unreadable
-from looptally.web.pages.request import PageRequest
+from looptally.web.pages.request import RANGE_AND_FILTERS, PageRequest
 from storage.errors import StoreError
 from storage.reports.parameters import IdentityQuery, Paging, Query, UsageQuery
 from storage.reports.records import Conflict
@@ -28,6 +28,7 @@ class Comparison(NamedTuple):
 
 
 def page(request: PageRequest) -> Response:
+    request.set_aside(*RANGE_AND_FILTERS)
     request.accept("realm", "cursor")
     reader = request.reader
     status = server_status(request.http, reader, request.query(Query))
@@ -38,7 +39,7 @@ def page(request: PageRequest) -> Response:
     return request.render(
         "status.html",
         status=status,
-        realm_menu={"": "All realms"} | {realm: realm for realm in sorted(offered)} if len(offered) > 1 else None,
+        realms=offered,
         names_realms=has_realms(status) or not request.state.receiver.access.is_open,
         refused=Figure(refused if refused or not has_more else None, bound="lower" if has_more else "observed"),
         store=engine_and_size(status),

@@ -70,8 +70,7 @@ def usage_page(request: PageRequest) -> Response:
 
 
 def activity_page(request: PageRequest) -> Response:
-    # The links of the other pages carry their filters along.
-    left_out = [name for name in SELECTION if name not in ActivityQuery.parameters() and request.given.pop(name, [])]
+    left_out = request.set_aside(*(name for name in SELECTION if name not in ActivityQuery.parameters()))
     usual = _ACTIVITY_CHARTS["sessions"]
     asked, charted = _asked(request, ActivityQuery, "day"), request.choice("chart", {"": usual} | _ACTIVITY_CHARTS)
     activity = request.reader.ask(reports.ACTIVITY, asked)

@@ -12,7 +12,7 @@ let tipOwner = null;
 let latestRequest = 0;
 let requestsUnderWay = 0;
 
-// Changes only what differs, so that focus, selection, scrolling and open folds stay as they are.
+// Changes only what differs, so that selected text and typed values stay as they are.
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -45,6 +45,40 @@ function morph(old, fresh) {
   }
 }
 
+// A row gets another id when a better source arrives. It is then the nearest in time of its kind.
+function nearest(row, candidates) {
+  const distance = (each) => Math.abs(Date.parse(each.dataset.at) - Date.parse(row.dataset.at));
+  const alike = [...candidates].filter((each) => each.dataset.step === row.dataset.step);
+  return alike.find((each) => each.id === row.id) ?? alike.sort((a, b) => distance(a) - distance(b))[0];
+}
+
+// Returns a function that finds the element again, or what has taken its place.
+function bookmark(element) {
+  const owner = element?.closest("#page [id]");
+  if (!owner) return () => null;
+  const within = (root) => (root ? [root, ...root.querySelectorAll(element.localName)] : []);
+  const position = within(owner).indexOf(element);
+  const heir = () => (owner.dataset.at ? nearest(owner, page.querySelectorAll("[data-at]")) : document.getElementById(owner.id));
+  return () => (element.isConnected ? element : within(heir())[position]);
+}
+
+// Rows move and are replaced as sources arrive. The folds, the focus and the row being read must not.
+function keepingPlace(change) {
+  const top = (element) => element.getBoundingClientRect().top;
+  const isInView = (element) => element.checkVisibility() && top(element) >= 0 && top(element) < innerHeight;
+  const all = (selector) => [...page.querySelectorAll(selector)];
+  const anchor = [...all(".line:focus"), ...all(".line[aria-current]"), ...(scrollY ? all("[data-at], tr[id]") : [])].find(isInView);
+  const [findAnchor, findFocus] = [anchor, document.activeElement].map(bookmark);
+  const anchorTop = anchor && top(anchor);
+  const folds = all(".lines details");
+  change();
+  const replaced = folds.filter((fold) => !fold.isConnected);
+  for (const fold of all(".lines details")) if (!folds.includes(fold)) fold.open = nearest(fold, replaced)?.open ?? true;
+  const focus = findFocus();
+  if (focus && focus !== document.activeElement) reveal(focus).focus({ preventScroll: true });
+  if (findAnchor()?.checkVisibility()) scrollBy(0, top(findAnchor()) - anchorTop);
+}
+
 async function refresh(headers = {}) {
   const request = ++latestRequest;
   requestsUnderWay++;
@@ -58,10 +92,8 @@ async function refresh(headers = {}) {
   if (!text || reply.status >= 500 || reply.redirected || request !== latestRequest) return;
   const fresh = new DOMParser().parseFromString(text, "text/html");
   if (!fresh.getElementById("page")) return;
-  const focused = document.activeElement;
   document.title = fresh.title;
-  morph(page, fresh.getElementById("page"));
-  if (!focused.isConnected) selectedRow()?.focus({ preventScroll: true });
+  keepingPlace(() => morph(page, fresh.getElementById("page")));
   madeAt = Date.now();
 }
 
@@ -83,18 +115,21 @@ function selectedRow() {
   return document.querySelector(".line[aria-current]");
 }
 
+function reveal(element) {
+  let fold = element.matches("summary") ? element.parentNode : element;
+  while ((fold = fold.parentNode.closest("details"))) fold.open = true;
+  return element;
+}
+
 function goTo(line) {
-  for (let fold = line.parentNode.closest("details"); fold && !line.matches("summary"); fold = fold.parentNode.closest("details")) {
-    fold.open = true;
-  }
-  line.focus({ preventScroll: true });
+  reveal(line).focus({ preventScroll: true });
   line.scrollIntoView({ block: "nearest" });
 }
 
 async function choose(link) {
-  history.replaceState(null, "", link.getAttribute("href"));
   selectedRow()?.removeAttribute("aria-current");
   const row = document.getElementById(`row-${link.dataset.row}`);
+  history.replaceState(null, "", link.getAttribute("href") + (row ? `&step=${row.dataset.step}&at=${row.dataset.at}` : ""));
   row?.setAttribute("aria-current", "true");
   // Until the server answers, the panel holds another row's figures.
   document.querySelector(".panel").setAttribute("aria-busy", "true");
@@ -159,7 +194,7 @@ document.addEventListener("keydown", (event) => {
   const panel = key === "Tab" && document.querySelector(".panel.chosen");
   if (event.altKey || event.metaKey) return;
   if (down) stepThroughRows(target, down);
-  else if (side) target[side].closest(".columns a")?.focus();
+  else if (side) target[side]?.closest(".columns a")?.focus();
   else if (panel && !event.shiftKey && target === selectedRow()) panel.focus();
   else if (panel && event.shiftKey && target.matches(".panel, .panel .close")) goTo(selectedRow());
   else return;
@@ -190,7 +225,9 @@ document.getElementById("filters")?.elements[sessionStorage.getItem("control")]?
 sessionStorage.removeItem("control");
 // On going back, the browser would restore the choice that led away from this page.
 addEventListener("pageshow", () => document.getElementById("filters")?.reset());
-selectedRow()?.scrollIntoView({ block: "nearest" });
+// A link has led to this row. On a reload or on going back, the browser restores the scroll position.
+selectedRow()?.focus({ preventScroll: true });
+if (performance.getEntriesByType("navigation")[0].type === "navigate") selectedRow()?.scrollIntoView({ block: "center" });
 
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 document.cookie = `looptally_tz=${zone}; path=/; max-age=31536000; samesite=lax`;

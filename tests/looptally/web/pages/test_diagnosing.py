@@ -108,15 +108,18 @@ def test_the_terminal_says_the_same(team):
 def test_an_open_page_says_that_the_store_cannot_be_written_and_then_that_it_was(server, open_page):
     server.send("logs", otlp.logs(otlp.event("user_prompt", 0)))
     page = open_page(server, "/status")
-    expect(page.locator("#diagnoses h2")).to_have_text("Nothing is known to keep data out")
+    expect(page.locator("#diagnoses h2")).to_have_text("This server has seen no fault")
+    expect(page.locator("#diagnoses")).to_contain_text("http/protobuf sent to the gRPC port")
     with closing(sqlite3.connect(server.db, isolation_level=None)) as other_program:
         other_program.execute("BEGIN IMMEDIATE")
         assert export(server, "") == 503
         expect(trouble(page, "cannot be written")).to_contain_text(
             re.compile(f"Since .*{A_TIME}.*{server.db}", re.DOTALL)
         )
-    expect(trouble(page, "could not be written")).to_contain_text("1 time")
+        expect(page.locator(".tile", has_text="Refused exports").locator(".figure")).to_have_text("1")
     expect(trouble(page, "cannot be written")).to_have_count(0)
+    expect(trouble(page, "could not be written")).to_contain_text("1 time")
+    assert tiles(page)["Refused exports"] == "1"
 
 
 def test_transcripts_that_cannot_be_imported_are_named_until_they_are(start_server, tmp_path, open_page):

@@ -29,8 +29,8 @@ def test_a_finding_leads_from_the_overview_to_the_turn_that_shows_it(site, open_
     expect(page.locator(".sentence").first).to_contain_text("rebuilt the cache, which had expired after 2h 00m")
 
 
-def test_a_sessions_context_marks_rebuilds_and_compactions(site, open_page):
-    requests = open_page(site, f"/sessions/{otlp.SESSION}").locator("#context a").all()
+def test_a_sessions_context_is_drawn_by_origin_and_marks_compactions(site, open_page):
+    requests = open_page(site, f"/sessions/{otlp.SESSION}").locator("#context svg > a").all()
     drawn = [[shape.get_attribute("class") for shape in each.locator(":not(.hit)").all()] for each in requests]
     grown = ["cause-start", "cause-responses", "cause-tool_results"]
-    assert drawn == [["cause-start"], grown, [*grown, "rebuilt"], ["cause-start", "cause-summary", "compacted"]]
+    assert drawn == [["cause-start"], grown, grown, ["cause-start", "cause-summary", "compacted"]]
