@@ -1,4 +1,4 @@
-# A Citus coordinator with two workers, two receivers and a proxy that ends TLS. See docs/cluster.md.
+# A Citus coordinator with two workers, two receivers and a proxy that ends TLS. See docs/deploying.md.
 name: looptally-cluster
 
 x-node: &node

@@ -1,4 +1,4 @@
-"""docs/counting.md, "Calls", and the gaps that a call can have."""
+"""docs/counting.md, "Requests", and the gaps that a call can have."""
 
 import pytest
 

@@ -25,7 +25,8 @@ PARENT = "0123456789abcdef"
 
 
 def test_the_example_of_the_manual_waits_for_a_background_subagent_and_reads_cost_and_spans(machine):
-    serve, program = re.findall(r"```\w+\n(.*?)```", (DOCS / "jobs.md").read_text(encoding="utf-8"), re.DOTALL)
+    _, section = (DOCS / "jobs.md").read_text(encoding="utf-8").split("## Many jobs")
+    serve, program = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
     machine.api.scripts = {
         "main": [use(agent("sub", background=True)), Reply("Launched."), Reply("Noted.")],
         "sub": [use(bash("sleep 2")), Reply("Done.")],
