@@ -114,6 +114,7 @@ REFUSALS: Final = {
     "wrong_content_type": problem("Exports were marked as neither protobuf nor JSON.", _PROTOCOL),
     "not_protobuf": problem("Exports were marked as protobuf, but held no OTLP request.", _PROTOCOL),
     "not_json": problem("Exports were marked as JSON, but held no OTLP request.", _PROTOCOL),
+    "not_records": problem("Uploads held no array of records.", "Send them with `looptally import --url`."),
     "bad_compression": problem("Exports could not be inflated.", "Send them plain, or with gzip or deflate."),
     "wrong_content_encoding": problem("Exports had an unknown compression.", "Send them plain, or with gzip."),
     "unreadable_message": problem("gRPC exports held no message, or one that was too large or cut off.", _PROTOCOL),
