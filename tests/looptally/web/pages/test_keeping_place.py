@@ -136,3 +136,58 @@ def test_a_row_of_the_list_keeps_its_focus_when_its_loop_takes_another_id(server
     send(server, plain_turn(start))
     expect(link).not_to_have_attribute("href", before)
     expect(link).to_be_focused()
+
+
+def open_before_the_spans(server, open_page, name):
+    """Return the page of a recorded turn's log events, and a function that sends the spans and waits for them."""
+    exports = Capture(name).exports()
+    for export in (each for each in exports if each.signal == "logs"):
+        server.deliver(export)
+    loop = max(server.items("loops"), key=lambda loop: loop["totals"]["tools"]["total"])
+    page = open_page(server, f"/loops/{loop['id']}", viewport={"width": 1280, "height": 400})
+
+    def send_spans():
+        for export in (each for each in exports if each.signal == "traces"):
+            server.deliver(export)
+        expect(page.locator("a.line circle")).to_have_count(0)
+
+    return page, send_spans
+
+
+@pytest.mark.parametrize("version", ["2.1.100", "2.1.358"])
+def test_a_selected_tool_call_stays_in_its_place_on_the_screen_when_spans_regroup_the_rows(server, open_page, version):
+    page, send_spans = open_before_the_spans(server, open_page, f"{version}-subagent-protobuf")
+    page.locator("a.line.failure", has_text="Bash").last.click()
+    selected, heading = page.locator("a.line[aria-current]"), page.locator(".panel.chosen h2")
+    expect(heading).to_have_text("Bash failed")
+    selected.evaluate("row => row.scrollIntoView({block: 'end'})")
+    top = selected.bounding_box()["y"]
+    send_spans()
+    expect(page.locator(".panel .facts")).to_contain_text("span")
+    expect(heading).to_have_text("Bash failed")
+    expect(selected).to_be_focused()
+    assert selected.bounding_box()["y"] == pytest.approx(top, abs=2)
+    page.reload()
+    expect(heading).to_have_text("Bash failed")
+
+
+@pytest.mark.parametrize("version", ["2.1.267", "2.1.358"])
+def test_a_closed_fold_stays_closed_and_in_focus_when_spans_name_its_subagent(server, open_page, version):
+    page, send_spans = open_before_the_spans(server, open_page, f"{version}-subagent-protobuf")
+    page.locator("summary.line").first.click()
+    send_spans()
+    expect(page.locator(".lines details:not([open]) > summary").first).to_be_focused()
+
+
+def test_the_range_and_the_filters_go_along_through_pages_that_they_do_not_apply_to(site, open_page):
+    page = open_page(site, "/usage")
+    page.get_by_role("link", name="Why").click()
+    expect(page).to_have_url("/why?since=all")
+    page.goto("/loops?since=2026-05&model=claude-opus-5")
+    links = page.get_by_role("navigation", name="Pages").get_by_role("link")
+    stops = [links.filter(has_text=name) for name in ("Activity", "Limits", "Status", "Overview")]
+    for link in (page.locator("a.name"), page.locator("h1 + .sub a"), *stops):
+        with page.expect_navigation() as navigation:
+            link.click()
+        assert navigation.value.status == 200
+    expect(page).to_have_url("/?since=2026-05&model=claude-opus-5")
