@@ -89,17 +89,18 @@ class Observations:
         self.context, self.selection = context, selection
         packed_days = packed_by_day(context, selection, "indicators")
         self.days = {day: Indicators.unpacked(*packed) for day, packed in packed_days.items()}
-        self.indicators = Indicators(pair for indicators in self.days.values() for pair in indicators.items())
+        # Starts are read only by day, and with many projects they are most of the keys.
+        self.indicators = Indicators(
+            pair for indicators in self.days.values() for pair in indicators.items() if pair[0].kind != "start"
+        )
         self._parts_of_day: dict[int, list[SegmentPart]] = {}
 
     def examples(self, draft: Draft) -> list[int]:
         """Return the loops that have most of the draft's indicators."""
         wanted = set(draft.indicators)
-
-        def weight(pairs: Iterable[tuple[Indicator, Amount]]) -> int:
-            return sum([draft.weight_of(amount) for key, amount in pairs if key in wanted])
-
-        weights = {day: own for day, indicators in self.days.items() if (own := weight(indicators.items())) > 0}
+        weights = {
+            day: weight for day, own in self.days.items() if (weight := draft.weight_of(own.total_of(wanted))) > 0
+        }
         parts: list[SegmentPart] = []
         for day in sorted(weights, key=lambda day: -weights[day]):
             if day not in self._parts_of_day:
@@ -113,7 +114,8 @@ class Observations:
         loops: Counter[int] = Counter()
         for part in parts:
             if part.loop is not None and part.packed and has_wanted(part.packed):
-                loops[part.loop] += weight(Indicators.pairs(part.packed))
+                pairs = Indicators.pairs(part.packed)
+                loops[part.loop] += sum([draft.weight_of(amount) for key, amount in pairs if key in wanted])
         return sorted(+loops, key=lambda loop: (-loops[loop], loop))[:_EXAMPLES]
 
 

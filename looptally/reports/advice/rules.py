@@ -1,8 +1,10 @@
 """The rules of advice: on the prompt cache, on what the context holds, and on time spent waiting."""
 
 import json
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import chain
 from statistics import median_low
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ from storage.ledger.counts import Amount
 
 _LATELY = 7 * DAY
 _NEAR_THE_BEST = 0.8
+_CLIENTS_MARGIN_TOKENS = 35_000  # how far below its window the client compacts
 _LEAST_REBUILDS_SPARED = 3
 _LEAST_TOKENS_WRITTEN = 200_000
 _WHO = {"main": "main conversations", "subagent": "subagents"}
@@ -61,10 +64,14 @@ def long_context(observed: Observations) -> Iterator[Draft]:
     window = max(window for window, replay in replays.items() if replay.nanodollars >= _NEAR_THE_BEST * best)
     long, replay = observed.indicators[Indicator("long")], replays[window]
     setting = Setting(name="autoCompactWindow", value=window)
+    remark = (
+        f"Compactions lose detail. The client starts them some {about(_CLIENTS_MARGIN_TOKENS)} early, so more often;"
+        f" with {window + _CLIENTS_MARGIN_TOKENS} it compacts where the replay did."
+    )
     yield Draft(
         "long_context",
         f"{counted(long.count, 'request')} had a context of over {about(LONG_CONTEXT_TOKENS)}.",
-        _set(setting, "Compactions lose detail, and the client starts them some 35,000 tokens early, so more often."),
+        _set(setting, remark),
         [Indicator("compaction", bucket=window)],
         long.nanodollars,
         setting=setting,
@@ -97,7 +104,8 @@ def _lifetime_in_use(observed: Observations, role: str) -> str | None:
     """Return the cache lifetime of the latest week, so that a setting that was changed is not advised again."""
     keys = [Indicator("lifetime", lifetime, role) for lifetime in ("5m", "1h")]
     days = {day: own for day, own in observed.days.items() if any(key in own for key in keys)}
-    lately = [own for day, own in days.items() if day > max(days) - _LATELY]
+    since = max(days, default=0) - _LATELY
+    lately = [own for day, own in days.items() if day > since]
     return max(keys, key=lambda key: sum(own.total_of([key]).tokens for own in lately)).subject if lately else None
 
 
@@ -132,22 +140,25 @@ def cache_broken(observed: Observations) -> Iterator[Draft]:
 
 _LEAST_STARTS = 3
 _GROWTH = 1.25
-_StartsByDay = dict[int, list[tuple[Indicator, Amount]]]
+_DatedStarts = list[tuple[int, Indicator, Amount]]  # in order of their days
 # These tools return reports, plans and instructions, which are wanted in full. What an edit adds is its input.
 _WANTED_WHOLE = {*AGENT_TOOLS, *QUESTION_TOOLS, *EDITING_TOOLS, "Skill", "TaskOutput", "ToolSearch"}
 
 
 class _Starts:
-    """Some sessions' starts. A pair with no count has the later requests of sessions that began on an earlier day."""
+    """Some sessions' starts. An amount with no count has the later requests of sessions from an earlier day."""
 
-    def __init__(self, pairs: Iterable[tuple[Indicator, Amount]]) -> None:
-        self.pairs = list(pairs)
-        self.clients = {key.detail for key, amount in self.pairs if amount.count}
-        self.sizes = sorted([each.tokens // each.count for _, each in self.pairs for _ in range(each.count)])
-        self.median = median_low(self.sizes or [0])
+    def __init__(self, dated: _DatedStarts) -> None:
+        self.dated = dated
+        self._sizes: defaultdict[str, list[int]] = defaultdict(list)  # by client
+        for _, key, amount in dated:
+            if amount.count:
+                self._sizes[key.detail] += [amount.tokens // amount.count] * amount.count
+        self.clients, self.count = set(self._sizes), sum(map(len, self._sizes.values()))
+        self.median = self.median_with(self.clients)
 
     def median_with(self, clients: set[str]) -> int:
-        return _Starts(pair for pair in self.pairs if pair[0].detail in clients).median
+        return median_low(chain.from_iterable(self._sizes[client] for client in clients)) if clients else 0
 
 
 class _History(NamedTuple):
@@ -166,14 +177,14 @@ class _Excess(NamedTuple):
 
 def start_context(observed: Observations) -> Iterator[Draft]:
     """Models count the same text differently, so starts are compared only within one model."""
-    days: defaultdict[str, dict[str, _StartsByDay]] = defaultdict(dict)  # by model and project
+    by_model_and_project: defaultdict[str, defaultdict[str, _DatedStarts]] = defaultdict(lambda: defaultdict(list))
     for day, indicators in observed.days.items():
         for key, amount in indicators.items():
             if key.kind == "start":
-                days[key.model].setdefault(key.subject, {}).setdefault(day, []).append((key, amount))
-    for model, projects in days.items():
+                by_model_and_project[key.model][key.subject].append((day, key, amount))
+    for model, projects in by_model_and_project.items():
         histories = {project: _divided_at_change(own) for project, own in sorted(projects.items())}
-        known = {project: own.current for project, own in histories.items() if len(own.current.sizes) >= _LEAST_STARTS}
+        known = {project: own.current for project, own in histories.items() if own.current.count >= _LEAST_STARTS}
         lightest_first = sorted(filter(None, known), key=lambda project: known[project].median)
         for project, current in known.items():
             history = histories[project]
@@ -191,9 +202,10 @@ def _heavy_start(model: str, project: str, history: _History, removable: _Excess
     evidence = f"before {rfc3339(since)[:10]}, with another client"
     excess = removable or _Excess(current.median - earlier.median, earlier.median, evidence)
     saving, heavy = Amount(), []
-    for key, starts in Indicators(current.pairs).items():
+    for key, starts in Indicators([(key, amount) for _, key, amount in current.dated]).items():
         if starts.count and (tokens := min(excess.tokens, starts.tokens // starts.count - excess.over)) > 0:
-            saving += Amount(0, starts.nanodollars * tokens // 1000, upside=starts.upside * tokens // 1000)
+            saving.nanodollars += starts.nanodollars * tokens // 1000
+            saving.upside += starts.upside * tokens // 1000
             heavy += [key] if tokens == excess.tokens else []
     summary = (
         f"With {model}, sessions{f' in {project}' if project else ''} start with {about(excess.over + excess.tokens)},"
@@ -217,24 +229,22 @@ def _excess(starts: _Starts, others: _Starts, evidence: str) -> _Excess | None:
     return _Excess(heavy - light, light, evidence) if heavy >= _GROWTH * light else None
 
 
-def _divided_at_change(days: _StartsByDay) -> _History:
+def _divided_at_change(dated: _DatedStarts) -> _History:
     """Find the day that best separates small starts from large ones, if their medians differ enough."""
     # Buckets are logarithms, so one huge start does not decide.
-    count = sum([amount.count for pairs in days.values() for _, amount in pairs])
-    buckets = sum([key.bucket * amount.count for pairs in days.values() for key, amount in pairs])
-    early, early_buckets, scores = 0, 0, {}
-    for day, pairs in days.items():
-        if min(early, late := count - early) >= _LEAST_STARTS and any(amount.count for _, amount in pairs):
-            scores[day] = early * late * ((buckets - early_buckets) / late - early_buckets / early) ** 2
-        for key, amount in pairs:
-            early, early_buckets = early + amount.count, early_buckets + key.bucket * amount.count
-    since = max(scores, key=lambda day: scores[day], default=0)
-    current = _Starts(pair for day, pairs in days.items() if day >= since for pair in pairs)
-    earlier = _Starts(pair for day, pairs in days.items() if day < since for pair in pairs)
+    count = sum([amount.count for _, _, amount in dated])
+    buckets = sum([key.bucket * amount.count for _, key, amount in dated])
+    early, early_buckets, previous_day, scores = 0, 0, None, {}
+    for day, key, amount in dated:
+        if amount.count:
+            if day != previous_day and early >= _LEAST_STARTS and (late := count - early) >= _LEAST_STARTS:
+                scores[day] = early * late * ((buckets - early_buckets) / late - early_buckets / early) ** 2
+            early, early_buckets, previous_day = early + amount.count, early_buckets + key.bucket * amount.count, day
+    since = max(scores, key=scores.__getitem__, default=0)
+    cut = bisect_left(dated, (since,))
+    current, earlier = _Starts(dated[cut:]), _Starts(dated[:cut])
     small, large = sorted((current.median, earlier.median))
-    if large < _GROWTH * small:
-        return _History(_Starts([*earlier.pairs, *current.pairs]), _Starts([]))
-    return _History(current, earlier, since)
+    return _History(_Starts(dated), _Starts([])) if large < _GROWTH * small else _History(current, earlier, since)
 
 
 def large_result(observed: Observations) -> Iterator[Draft]:

@@ -229,6 +229,7 @@ def test_the_largest_window_that_saves_about_as_much_is_advised(claude, findings
         for left, *more in GUESSES
     )
     assert finding["setting"] == {"name": "autoCompactWindow", "value": window}
+    assert f"with {window + 35_000} it compacts where the replay did" in finding["action"]
 
 
 def test_no_window_is_advised_for_a_context_below_all_of_them(claude, findings):

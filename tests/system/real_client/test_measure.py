@@ -128,6 +128,6 @@ def test_a_fatal_request_and_a_stop_by_max_turns_are_told_apart(machine):
     machine.output(*LOOPTALLY, "measure", "--summary", "summary.md", "sh", "-c", script, exit_code=1)
 
     text = (machine.work / "summary.md").read_text()
-    assert "- 1 turn ended by an API error\n- 1 turn stopped by the client\n" in text
+    assert "What failed\n\n1 turn ended by an API error\n\n1 turn stopped by the client\n" in text
     assert f"to {MODEL} failed: HTTP 400\n" in text
     assert "CANARY" not in text

@@ -169,7 +169,8 @@ def test_a_report_never_creates_a_store(command, home):
 
 
 def test_an_answer_that_is_behind_says_so(db, pipeline, monkeypatch):
-    monkeypatch.setattr("looptally.readers.reader.CATCH_UP_SECONDS", 0)
+    # New records extend the wait, so the time must have run out by more than that.
+    monkeypatch.setattr("looptally.readers.reader.CATCH_UP_SECONDS", -60)
     pipeline.spans(otlp.chat(2), otlp.chat(3))
 
     said = looptally("usage", "--format", "json")
