@@ -142,9 +142,9 @@ def cause_name(cause: Cause) -> str:
 
 def _detail(cause: Cause) -> str:
     parts = cause["parts"]
-    named = [f"{_part_name(cause, part)} {dollars(part['usd'])}" for part in parts[:_PARTS_NAMED]]
-    if rest := parts[_PARTS_NAMED:]:
-        named.append(f"{len(rest)} more {dollars(sum(Decimal(part['usd']) for part in rest))}")
+    named = [f"{_part_name(cause, part)} {dollars(part['usd'])}" for part in parts]
+    if len(rest := parts[_PARTS_NAMED:]) > 1:
+        named[_PARTS_NAMED:] = [f"{len(rest)} more {dollars(sum(Decimal(part['usd']) for part in rest))}"]
     return ", ".join(named) or CAUSES[cause["cause"]].meaning
 
 
@@ -161,14 +161,15 @@ def finding_list(findings: Sequence[Finding]) -> list[Part]:
 
 
 def _finding(finding: Finding) -> Item:
-    loops = finding["loops"]
-    row = {"row": finding["kind"], "step": finding["tools"] or ["request"]}
+    loops, setting = finding["loops"], finding["setting"]
+    shown = setting["name"] if setting and finding["kind"] == "cache_lifetime" else finding["kind"]
+    row = {"row": [shown], "step": finding["tools"] or ["request"]}
     return Item(
         FINDING_TITLES[finding["kind"]],
         [Note(finding["summary"], ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
         aside=_amount(finding),
         command=f"looptally show {loops[0][:8]}" if loops else "",
-        links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id, filters=dict(row))) for id in loops],
+        links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id, filters=row)) for id in loops],
     )
 
 

@@ -44,7 +44,7 @@ class PageRequest:
         self.http, self.state = http, state_of(http)
         self.revision: str | None = None
         self.given: dict[str, list[str]] = {}
-        self._aside: dict[str, list[str]] = {}
+        self.aside: dict[str, list[str]] = {}
         self.left_out: dict[str, LeftOut] = {}
         for name, value in http.query_params.multi_items():
             # A form also sends the fields that were left empty.
@@ -114,9 +114,9 @@ class PageRequest:
                 raise ParameterError(name[:64], "is not a parameter here")
 
     def set_aside(self, *names: str) -> list[str]:
-        """Keep filters that do not apply here for the links to other pages. Return the names that were given."""
-        self._aside |= {name: self.given.pop(name) for name in names if name in self.given and name != "tz"}
-        return list(self._aside)
+        """Keep filters that do not apply here for the navigation. Return the names that were given."""
+        self.aside |= {name: self.given.pop(name) for name in names if name in self.given and name != "tz"}
+        return list(self.aside)
 
     def default_to_recent(self) -> None:
         """A store whose work is older than the usual range would greet its owner with dashes."""
@@ -135,16 +135,12 @@ class PageRequest:
 
     def here(self, **changes: str | None) -> str:
         """The address of this page with other parameters. The list starts at its top, unless `cursor` is given."""
-        return address(self.http.url.path, self._aside | self.given | {"cursor": None} | changes)
-
-    @property
-    def selection(self) -> dict[str, list[str]]:
-        """The range and the filters that the reader has chosen, here or on an earlier page."""
-        return {name: values for name, values in (self._aside | self.given).items() if name in SELECTION}
+        return address(self.http.url.path, self.aside | self.given | {"cursor": None} | changes)
 
     def to(self, path: str, **changes: str | Iterable[str] | None) -> str:
-        """Another page, with the same range and filters. Two pages would start on the last week without a range."""
-        return address(path, ({"since": ALL_TIME} if path in ("/", "/why") else {}) | self.selection | changes)
+        """Another page, with this page's range and filters. Two pages would start on the last week without a range."""
+        selection = {name: self.given[name] for name in SELECTION if name in self.given}
+        return address(path, ({"since": ALL_TIME} if path in ("/", "/why") else {}) | selection | changes)
 
     def follow(self, link: PageLink) -> str:
         if link.id:
@@ -154,7 +150,7 @@ class PageRequest:
     def to_one(self, kind: str, id: str, realm: str | None = None, **row: str | Iterable[str] | None) -> str:
         """The page of a loop or a session. Stored ids need no quoting. A session's id may be in several realms."""
         is_ambiguous = realm and kind == "sessions" and len(self.realms) > 1
-        return self.to(f"/{kind}/{id}", **({"realm": realm} if is_ambiguous else {}), **row)
+        return self.to(f"/{kind}/{id}", **self.aside | ({"realm": realm} if is_ambiguous else {}) | row)
 
     def render(self, template: str, status_code: int = 200, /, **values: object) -> HTMLResponse:
         # Jinja is loaded for the first page, since most receivers start far more often than they are looked at.

@@ -19,14 +19,13 @@ def _part(step: Any, name: str, key: str) -> Any:
     return (step.get(name) or {}).get(key) or 0
 
 
-def _expired(step: Any) -> Any:
-    return _part(step, "cache_rebuild", "pause_ms") > _SHORTEST_CACHE_MS and step["cache_rebuild"]["tokens"]
-
-
-# How much a step shows of each kind of finding. Where no step shows the first measure, the next one decides.
+# How much a step shows of a kind of finding, or of a cache's setting. If no step shows a measure, the next decides.
 _MEASURES: dict[str, list[Callable[[Any], float]]] = {
-    "idle_rebuild": [_expired],
-    "cache_lifetime": [_expired, lambda step: _part(step, "tokens", "cache_write")],
+    "idle_rebuild": [
+        lambda step: _part(step, "cache_rebuild", "pause_ms") > _SHORTEST_CACHE_MS and step["cache_rebuild"]["tokens"]
+    ],
+    "promptCacheTtl": [lambda step: not step["subagent_id"] and _part(step, "tokens", "cache_write")],
+    "subagentPromptCacheTtl": [lambda step: step["subagent_id"] and _part(step, "tokens", "cache_write")],
     "cache_broken": [lambda step: _part(step, "cache_rebuild", "reason") not in (0, "idle")],
     "start_context": [lambda step: any(each["cause"] == "start" for each in step.get("causes", ()))],
     "long_context": [lambda step: _part(step, "tokens", "input")],

@@ -17,7 +17,7 @@ from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.lists import PAGE_SIZE
 from looptally.web.pages.overview import causes_and_findings
-from looptally.web.pages.request import RANGE_AND_FILTERS, PageRequest, Titles, address
+from looptally.web.pages.request import RANGE_AND_FILTERS, PageRequest, Titles
 from storage.reports.causes import ContextPoint
 from storage.reports.loops import Loop
 from storage.reports.parameters import ContextQuery, LoopsQuery, NotFoundError, SessionsQuery
@@ -48,18 +48,15 @@ def page(request: PageRequest) -> Response:
     loops = [loop for loop in everything if not is_idle(loop)]
     titles = Titles(request, loops[:PAGE_SIZE], [id])
     points = request.reader.ask(reports.CONTEXT, ContextQuery(session=id, realm=[session["realm"]]))["points"]
-    # The page shows all of the session, and so must the pages that its figures lead to.
-    own = {"session": id, "realm": session["realm"] if len(request.realms) > 1 else None, "tz": request.value("tz")}
     return request.render(
         "session.html",
         session=session,
         other_realms=[each["realm"] for each in in_other_realms],
         context=_context_chart(request, points),
         rebuilds=_rebuilds(request, points),
-        why_address=address("/why", own),
         **causes_and_findings(request, session=[id], realm=[session["realm"]]),
         loops=loops[:PAGE_SIZE],
-        rest=_rest(own, session, loops, idle=len(everything) - len(loops)),
+        rest=_rest(request, session, loops, idle=len(everything) - len(loops)),
         chart=_cumulative_cost(request, loops[::-1], titles),
         pending=found["pending"],
         titles=titles,
@@ -70,14 +67,15 @@ def _usd(totals: Totals) -> Decimal:
     return Decimal(totals["cost"]["usd"] or 0)
 
 
-def _rest(own: dict[str, str | None], session: Session, loops: Sequence[Loop], *, idle: int) -> list[RestRow]:
+def _rest(request: PageRequest, session: Session, loops: Sequence[Loop], *, idle: int) -> list[RestRow]:
     """Return rows for the work that the session's totals count, but that its list of loops does not show."""
+    own = {"session": session["id"], "realm": session["realm"] if len(request.realms) > 1 else None}
     rows = []
     if earlier := [loop["totals"] for loop in loops[PAGE_SIZE:]]:
-        link = address("/loops", own | {"until": loops[PAGE_SIZE - 1]["first_seen"]})
+        link = request.to("/loops", **own, until=loops[PAGE_SIZE - 1]["first_seen"])
         rows.append(RestRow(counted(len(earlier), "earlier turn"), cost(added_up(earlier)), link))
     if idle:
-        link = address("/loops", own | {"kind": "command", "worked": "false", "idle": "1"})
+        link = request.to("/loops", **own, kind="command", worked="false", idle="1")
         rows.append(RestRow(counted(idle, "idle command"), None, link))
     if (outside := _usd(session["totals"]) - sum(_usd(loop["totals"]) for loop in loops)) > 0:
         rows.append(
@@ -116,7 +114,9 @@ def _rebuilds(request: PageRequest, points: Sequence[ContextPoint]) -> Section:
         Column("Request", lambda point: Figure(point["request"])),
     ]
     rebuilds = [point for point in points if point["cache_rebuild"]]
-    return Section("Cache rebuilds of the main thread", [Table(columns, rebuilds)] if rebuilds else [], "rebuilds")
+    rebuilds.sort(key=lambda point: -float(point["cache_rebuild_usd"] or 0))
+    title = f"{counted(len(rebuilds), 'cache rebuild')} in the main thread, the costliest first"
+    return Section(title, [Table(columns, rebuilds)] if rebuilds else [], "rebuilds")
 
 
 def _context_chart(request: PageRequest, points: Sequence[ContextPoint]) -> charts.Chart | None:

@@ -3,6 +3,7 @@
 import pytest
 
 from storage.reports import tools as tools_report
+from tests.looptally.web.pages.turns import turn_that_waits
 from tests.support.otlp import chat, interaction, span, tool
 from tests.support.pipeline import Pipeline
 
@@ -43,6 +44,13 @@ def test_by_step_one_step_must_meet_every_filter(store, filters, by_loop, by_ste
         return [loop["session_id"] for loop in store.items("loops", sort="cost", **filters, **more)]
 
     assert (sessions(), sessions(by_step=True)) == (by_loop, by_step)
+
+
+def test_by_step_loops_are_sorted_by_the_wait_of_the_matching_calls(pipeline):
+    for number, waits in enumerate([{"Edit": 50, "Bash": 2}, {"Bash": 9}, {"Bash": 5}, {"Edit": 70}], 1):
+        pipeline.spans(*turn_that_waits(number, **waits))
+    loops = pipeline.items("loops", tool="Bash", waited=True, by_step=True, sort="wait", limit=1)
+    assert [loop["step_wait_ms"] for loop in loops] == [9000, 5000, 2000]
 
 
 def test_sessions_by_cost_come_in_pages(store):

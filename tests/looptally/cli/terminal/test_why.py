@@ -75,3 +75,23 @@ def test_show_lists_the_top_steps_of_a_long_turn(claude, db, pipeline):
     short, whole = looptally("show").out, looptally("show", "--all").out
     assert (row(short, "Grep")[2], "of 61 steps" in prose(short), short.count("\nRead ")) == ("1m 00s", True, 0)
     assert whole.count("\nRead ") == 29
+
+
+def test_a_narrow_terminal_wraps_the_parts_of_a_cause_and_hides_none(claude, db, pipeline, monkeypatch):
+    names = ("Read", "Bash", "Grep", "Glob", "WebFetch", "WebSearch")
+    conversation = Conversation(claude, ms=NOW_MS - DAY).prompt()
+    for name in names:
+        conversation.tool(name, 5000)
+    conversation.answer()
+    pipeline.import_history(claude)
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = looptally("why").out
+    assert [name for name in names if f"{name} $" not in shown] == []
+    assert max(map(len, shown.splitlines())) <= 80
+
+
+@pytest.mark.parametrize(("tokens", "is_named"), [(100, False), (50_000, True)])
+def test_a_turn_names_only_results_that_matter_beside_its_cost(claude, db, pipeline, tokens, is_named):
+    Conversation(claude, start=400_000).prompt().tool("Bash", tokens).answer()
+    pipeline.import_history(claude)
+    assert ("Costliest results" in looptally("show", pipeline.items("loops")[0]["id"]).out) == is_named

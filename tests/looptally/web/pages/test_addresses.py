@@ -110,3 +110,9 @@ def test_an_unchanged_page_is_not_made_again(site):
 def test_every_gap_and_drop_has_words():
     assert set(wording.GAP_NAMES) == set(GAPS)
     assert set(wording.DROPS) == set(Drop)
+
+
+def test_a_project_that_is_called_unknown_is_told_from_the_stand_in(server):
+    send(server, waiting_turn(), "Unknown")
+    send(server, plain_turn(DAY_MS))
+    assert re.findall("<div>(.?Unknown.?)</div>", visit(server, "/usage?group_by=project")) == ["“Unknown”", "Unknown"]

@@ -145,7 +145,7 @@ def test_every_page_fits_a_phone_and_turns_dark(site, open_page):
     page = open_page(site, viewport={"width": 360, "height": 740}, color_scheme="dark")
     loop = site.get(f"loops/{site.items('loops?tool=Bash')[0]['id']}")
     details = (f"/loops/{loop['id']}?row={loop['tool_calls'][0]['id']}", f"/sessions/{otlp.SESSION}")
-    for path in ("/", "/loops", "/sessions", "/tools", "/usage", "/activity", "/status", "/docs", *details):
+    for path in ("/", "/loops", "/sessions", "/tools", "/usage", "/activity", "/status", "/docs", "/limits", *details):
         assert page.goto(path).status == 200
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")

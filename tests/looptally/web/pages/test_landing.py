@@ -3,25 +3,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.looptally.web.pages.turns import cells, send
+from tests.looptally.web.pages.turns import cells, send, turn_that_waits
 from tests.support import otlp
 from tests.support.conversations import HOUR, Conversation
-from tests.support.otlp import interaction, span, tool
 from tests.support.pipeline import Pipeline
 from tests.support.server import Server
-
-
-def turn_that_waits(number, **seconds):
-    spans, ids, start = [], {"trace": f"{number:032x}", "session": "waiting"}, 0
-    for at, (name, wait) in enumerate(seconds.items(), 1):
-        end = start + wait * 1000
-        spans += [
-            tool(10 * at, (start, end + 10), tool_name=name, **ids),
-            span("tool.blocked_on_user", 10 * at + 1, 10 * at, (start, end), source="user_temporary", **ids),
-            span("tool.execution", 10 * at + 2, 10 * at, (end, end + 10), success=True, **ids),
-        ]
-        start = end + 10
-    return [interaction(ms=(0, start), **ids), *spans]
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +33,10 @@ def expect_landing(page, position, words):
     expect(page.locator(".panel.chosen")).to_contain_text(words)
 
 
-@pytest.mark.parametrize(("finding", "position", "words"), [("Cold restarts", 400, "expired"), ("Large", 201, "40")])
+@pytest.mark.parametrize(
+    ("finding", "position", "words"),
+    [("Cold restarts", 400, "expired"), ("Large", 201, "40"), ("Long sessions", 600, "Cost")],
+)
 def test_a_finding_leads_to_the_step_that_shows_it(site, open_page, finding, position, words):
     page = open_page(site, "/why")
     page.locator("#findings li", has=page.locator("h3", has_text=finding)).get_by_role("link").click()
@@ -79,6 +68,14 @@ def test_a_tools_wait_leads_to_its_own_longest_waits_and_a_question_is_no_permis
     expect(page.locator("td.time")).to_have_text(["9.0 s", "2.0 s"])
     page.locator("a.name").last.click()
     expect_landing(page, 1, "Bash")
+
+
+def test_the_links_from_a_pages_figures_leave_out_the_filters_that_the_figures_ignore(site, open_page):
+    page = open_page(site, "/limits?model=unused")
+    page.locator("#limit-blocks a").first.click()
+    expect(page.locator("a.name")).not_to_have_count(0)
+    page.goto("/activity?model=unused")
+    assert page.request.get(page.get_by_role("link", name="Download CSV").get_attribute("href")).status == 200
 
 
 @pytest.mark.parametrize("query", ["row=unheard-of", "at=soon", "at=0001-01-01&step=Grep", "row=slow_hook&step=Bash"])

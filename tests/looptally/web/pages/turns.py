@@ -53,3 +53,16 @@ def tiles(page):
 def cells(page, table):
     rows = page.locator(f"{table} tbody tr").evaluate_all("rows => rows.map(r => [...r.cells].map(c => c.innerText))")
     return [[cell.strip() for cell in row] for row in rows]
+
+
+def turn_that_waits(number, **seconds):
+    spans, ids, start = [], {"trace": f"{number:032x}", "session": "waiting"}, 0
+    for at, (name, wait) in enumerate(seconds.items(), 1):
+        end = start + wait * 1000
+        spans += [
+            tool(10 * at, (start, end + 10), tool_name=name, **ids),
+            span("tool.blocked_on_user", 10 * at + 1, 10 * at, (start, end), source="user_temporary", **ids),
+            span("tool.execution", 10 * at + 2, 10 * at, (end, end + 10), success=True, **ids),
+        ]
+        start = end + 10
+    return [interaction(ms=(0, start), **ids), *spans]
