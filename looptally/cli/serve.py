@@ -145,9 +145,7 @@ def demo(http_port: int) -> None:
     print("Generating two weeks of activity...", flush=True)
     with TemporaryDirectory(prefix="looptally-demo-") as name:
         db, claude_folder = str(Path(name, "demo.db")), Path(name, "claude")
-        with Store(db) as store, closing(Feed(store, claude_folder, time.time())) as feed:
-            feed.send_past()
-            feed.start()
+        with Store(db) as store, closing(Feed(store, claude_folder, time.time())):
             running.serve(
                 Settings(db, http_port=http_port, grpc_port=0, keep=KEEP, titles_folder=claude_folder, is_demo=True)
             )

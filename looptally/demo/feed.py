@@ -1,86 +1,118 @@
-"""Sends the generated activity through the receiver's pipeline and the importer, into a store."""
+"""Spreads sessions over two weeks of working hours, and sends them through the receiver's pipeline into a store."""
 
-import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
-from looptally.demo.sessions import DemoSession, coming_turns, past_sessions
-from looptally.demo.telemetry import OtlpRecord, TurnTelemetry, exports, write_transcript
+from looptally.demo.plots import CHORES, COMMIT, OPUS, SHOWPIECE, SONNET, TOPICS, Plot, Topic, marathon, random_plot
+from looptally.demo.telemetry import DemoSession, Project
 from mapping.filter.names import Keep
-from mapping.model.durations import MILLISECOND
+from receiver.background import BackgroundThread
 from receiver.otlp.ingest import to_delivery
-from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportOptions, TranscriptImport
-from storage.delivery import DEFAULT_REALM
 from storage.store import StoreWriter
 
 KEEP = Keep(frozenset({"project", "mcp", "agent"}))
 _SEED = 11
 _EXPORT_SECONDS = 2
+_DAYS = 14
+_OLD_VERSION, _NEW_VERSION = "2.1.351", "2.1.358"
+_START_HOURS = (9, 11, 14, 16)
+_LATEST_SESSION_SECONDS = 3600
 
 
-class Feed:
-    def __init__(self, store: StoreWriter, claude_folder: Path, now: float) -> None:
-        self._store, self._claude_folder, self._now = store, claude_folder, now
-        self._rng = Random(_SEED)
-        self._turns = coming_turns(Random(_SEED + 1), now)
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._keep_sending, name="demo", daemon=True)
-        self._begin_turn()
+class Feed(BackgroundThread):
+    """Fills the store up to `now`, and then keeps a turn running until it is closed."""
 
-    def send_past(self) -> list[DemoSession]:
-        """Fill the store up to now, and return the sessions that are over."""
-        sessions = past_sessions(self._rng, self._now)
-        live = [session for session in sessions if session.sources != "history"]
-        for session in live:
-            records = [sent for turn in session.turns for sent in TurnTelemetry(session, turn).records]
-            self._send(session, _with_mishaps(records) if session is live[-6] else records)
-        for session in sessions:
-            write_transcript(self._claude_folder, session)
-        wanted = {session.id for session in sessions if session.sources in ("history", "both")}
-        transcripts = [found for found in find_transcripts(self._claude_folder).transcripts if found.stem in wanted]
-        TranscriptImport(self._store, ImportOptions(DEFAULT_REALM, KEEP)).run(transcripts)
-        self.send_until(self._now)
-        return sessions
+    def __init__(self, store: StoreWriter, claude_folder: Path, now: float, pause: float = _EXPORT_SECONDS) -> None:
+        self._store, self._claude_folder, self._pause = store, claude_folder, pause
+        for session in past_sessions(now):
+            self._send(session, now)
+        self._coming = _coming_turns(Random(_SEED + 1), now)
+        self._running = next(self._coming)
+        self.send_until(now)
+        super().__init__("demo")
 
     def send_until(self, now: float) -> None:
         """Send what the running turn has done by now. When it has ended, the next begins."""
-        while self._unsent[0].time <= now and not self._stopping.is_set():
-            due = [sent for sent in self._unsent if sent.time <= now]
-            self._send(self._session, due)
-            del self._unsent[: len(due)]
-            if not self._unsent:
-                self._begin_turn()
+        self._send(self._running, now)
+        if not self._running.unsent:
+            self._running = next(self._coming)
         self._store.catch_up()
 
-    def start(self) -> None:
-        self._thread.start()
-
-    def close(self) -> None:
-        self._stopping.set()
-        if self._thread.is_alive():
-            self._thread.join()
-
-    def _keep_sending(self) -> None:
-        while not self._stopping.wait(_EXPORT_SECONDS):
+    def _run(self) -> None:
+        while not self._closing.wait(self._pause):
             self.send_until(time.time())
 
-    def _begin_turn(self) -> None:
-        self._session, turn = next(self._turns)
-        self._unsent = TurnTelemetry(self._session, turn).records
-        write_transcript(self._claude_folder, self._session)
-
-    def _send(self, session: DemoSession, records: Iterable[OtlpRecord]) -> None:
-        self._store.write([to_delivery(export, KEEP) for export in exports(session, records)])
+    def _send(self, session: DemoSession, until: float) -> None:
+        if deliveries := [to_delivery(export, KEEP) for export in session.exports_until(until)]:
+            session.write_transcript(self._claude_folder)
+            self._store.write(deliveries)
 
 
-def _with_mishaps(records: list[OtlpRecord]) -> list[OtlpRecord]:
-    """Lose a log event, send some spans twice, and send one again with another end."""
-    lost = next(sent for sent in records if sent.record.get("body") == {"stringValue": "claude_code.tool_decision"})
-    spans = [sent for sent in records if sent.signal == "traces"]
-    waits = [sent for sent in spans if sent.record["name"].endswith("blocked_on_user")]
-    later = str(int(waits[0].record["endTimeUnixNano"]) + 250 * MILLISECOND)
-    variant = waits[0]._replace(record=waits[0].record | {"endTimeUnixNano": later})
-    return [*(sent for sent in records if sent is not lost), *waits[1:], variant]
+def past_sessions(now: float) -> Iterator[DemoSession]:
+    """The last session has just ended, whatever the day and hour, so that today is never empty."""
+    rng = Random(_SEED)
+    starts = [start for start in _starts(rng, now) if start < now - 3 * _LATEST_SESSION_SECONDS]
+    for start, topic in zip(starts, cycle(rng.sample(TOPICS, len(TOPICS)))):
+        version = _NEW_VERSION if start > now - 5 * 86_400 else _OLD_VERSION
+        session = DemoSession(rng, topic, rng.choice((OPUS, OPUS, SONNET)), version, _project(topic, now - start))
+        for plot in _plots(rng, topic):
+            start = session.play(plot, start) + min(rng.lognormvariate(5.8, 0.7), 900)
+        yield session
+    yield _long_session(rng, now)
+    yield _latest_session(rng, now)
+
+
+def _starts(rng: Random, now: float) -> Iterator[float]:
+    midnight = datetime.fromtimestamp(now).replace(hour=0, minute=0, second=0, microsecond=0)
+    for day in (midnight - timedelta(days=back) for back in range(_DAYS, -1, -1)):
+        count = rng.randint(2, 4) if day.weekday() < 5 else rng.randint(0, 1)
+        for hour in sorted(rng.sample(_START_HOURS, count)):
+            yield (day + timedelta(hours=hour + rng.random())).timestamp()
+
+
+def _project(topic: Topic, seconds_ago: float = 0) -> Project:
+    """One project lints after each turn, and has lately added an MCP server with many tools."""
+    if topic.project != "storefront":
+        return Project()
+    return Project(stop_hook_seconds=9) if seconds_ago > 8 * 86_400 else Project(43_000, 9)
+
+
+def _plots(rng: Random, topic: Topic) -> list[Plot]:
+    plots = [random_plot(rng, prompt) for prompt in topic.prompts[: rng.randint(3, 5)]]
+    if rng.random() < 0.4:
+        plots.insert(2, rng.choice(CHORES))
+    return [*plots, COMMIT] if rng.random() < 0.4 else plots
+
+
+def _long_session(rng: Random, now: float) -> DemoSession:
+    prompts = ("Plan the split", "Move the order lines", "Backfill in batches", "Update the queries", "Write it up")
+    topic, start = Topic("storefront", "Split the orders table", prompts), now - 30 * 3600
+    session = DemoSession(rng, topic, OPUS, _NEW_VERSION, _project(topic))
+    for plot, pause in zip(marathon(rng, prompts), (90, 840, 1300, 660, 5400, 45, 0), strict=True):
+        start = session.play(plot, start) + pause
+    return session
+
+
+def _latest_session(rng: Random, now: float) -> DemoSession:
+    prompts = ("Which tests failed this week?", "Run the checkout tests twenty times")
+    topic = Topic("storefront", "Flaky checkout test", prompts)
+    session = DemoSession(rng, topic, OPUS, _NEW_VERSION, _project(topic))
+    plots = (random_plot(rng, prompts[0], 3), CHORES[0], CHORES[1], random_plot(rng, prompts[1], 2))
+    for at, plot in enumerate(plots):
+        session.play(plot, now - _LATEST_SESSION_SECONDS + 700 * at)
+    session.play(SHOWPIECE, now - 420)
+    return session
+
+
+def _coming_turns(rng: Random, now: float) -> Iterator[DemoSession]:
+    """Yield a session each time it has one more turn, without end. The first turn began a little before `now`."""
+    start = now - 40
+    while True:
+        session = DemoSession(rng, rng.choice(TOPICS), SONNET, _NEW_VERSION, Project())
+        for prompt in session.topic.prompts:
+            start = session.play(random_plot(rng, prompt, 14), start) + 3
+            yield session

@@ -3,6 +3,8 @@
 from random import Random
 from typing import NamedTuple
 
+OPUS, SONNET, HAIKU = "claude-opus-4-6", "claude-sonnet-4-6", "claude-haiku-4-5"
+
 
 class PlannedToolCall(NamedTuple):
     tool: str
@@ -76,7 +78,7 @@ def marathon(rng: Random, prompts: tuple[str, ...]) -> list[Plot]:
         Plot("Read the schema and the three largest migrations", (*reading, PlannedRequest(12))),
         *work[:-1],
         Plot("Run the migration on a copy", (*stuck, PlannedRequest(8))),
-        work[-1]._replace(model="claude-sonnet-4-6"),
+        work[-1]._replace(model=SONNET),
     ]
 
 
@@ -109,7 +111,7 @@ def _use(rng: Random, *, may_launch: bool) -> PlannedToolCall:
         return PlannedToolCall(tool, agent=rng.choice(("Explore", "Explore", "Plan", "general-purpose")), steps=steps)
     habit = _TOOLS[tool]
     wait = rng.lognormvariate(2.3, 1.1) if rng.random() < habit.asks else 0
-    outcome = "denied" if wait and rng.random() < 0.07 else "failure" if rng.random() < habit.fails else "success"
+    outcome = "denied" if wait and rng.random() < 0.03 else "failure" if rng.random() < habit.fails else "success"
     return PlannedToolCall(tool, habit.seconds * rng.lognormvariate(0, 0.9), wait, outcome)
 
 

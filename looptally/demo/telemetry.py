@@ -1,16 +1,17 @@
-"""Writes generated sessions as Claude Code would: as OTLP/JSON exports, and as transcripts."""
+"""Plays a plot as Claude Code would report it: OTLP/JSON with tokens and a growing cache, and a transcript."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from random import Random
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 
-from looptally.demo.sessions import DemoRequest, DemoSession, DemoToolCall, DemoTurn, with_subagents
-from mapping.canonical import rfc3339
+from looptally.demo.plots import HAIKU, OPUS, SONNET, PlannedRequest, PlannedToolCall, Plot, Topic
 from mapping.model import keys
-from mapping.model.durations import MILLISECOND
 from receiver.otlp.encoding import SIGNALS, Signal
 from receiver.otlp.ingest import Export
 from receiver.otlp.json import JSON
@@ -25,7 +26,10 @@ _FRAMES = {
 }
 _TOKEN_KEYS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "output_tokens")
 _COUNTER_TYPES = ("input", "cacheRead", "cacheCreation", "output")
-_USAGE_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_DOLLARS_A_MILLION = {OPUS: 5, SONNET: 3, HAIKU: 1}
+_CACHE_SECONDS = 300
+_SUMMARY_TOKENS = 3500
+_SHARED_PREFIX_TOKENS = 11_000
 
 
 class OtlpRecord(NamedTuple):
@@ -41,84 +45,147 @@ class _DemoEvent(NamedTuple):
     values: Values
 
 
-def exports(session: DemoSession, records: Iterable[OtlpRecord]) -> Iterator[Export]:
-    origin = {"service.name": "claude-code", "service.version": session.version}
-    resource = {"attributes": _attributes(origin | {keys.PROJECT: session.topic.project, keys.INSTANCE: session.id})}
-    records = list(records)
-    for signal in SIGNALS:
-        plural, key, scope = _FRAMES[signal]
-        if own := [sent.record for sent in records if sent.signal == signal]:
-            scoped = {"scope": {"name": f"com.anthropic.claude_code{scope}"}, key: own}
-            body = {f"resource{plural}": [{"resource": resource, f"scope{plural}": [scoped]}]}
-            yield Export(DEFAULT_REALM, signal, msgspec.json.encode(body), JSON)
+class Project(NamedTuple):
+    """How a project has set the client up."""
+
+    start_tokens: int = 19_000
+    stop_hook_seconds: float = 0
 
 
-class TurnTelemetry:
-    """`records` are in the order in which they would be sent."""
+@dataclass
+class DemoThread:
+    """The main conversation or a subagent's."""
 
-    def __init__(self, session: DemoSession, turn: DemoTurn) -> None:
-        self._session, self._turn = session, turn
-        self._trace = session.rng.randbytes(16).hex()
-        self._spans: list[OtlpRecord] = []
-        self._events: list[_DemoEvent] = []
-        root = self._span("interaction", "", turn.start, turn.end, {"user_prompt_length": len(turn.plot.prompt)})
-        command = {"command_name": turn.plot.command, "command_source": turn.plot.command and "builtin"}
-        self._events.append(_DemoEvent(turn.start, "user_prompt", root, {"message.uuid": turn.line_id, **command}))
-        self._requests(turn.requests, root)
-        if turn.hook_seconds:
-            hook = {"hook_event": "Stop", "total_duration_ms": round(turn.hook_seconds * 1000)}
-            hook["num_non_blocking_error"] = int(turn.hook_seconds > 11)  # the slowest runs fail
-            self._events.append(_DemoEvent(turn.end, "hook_execution_complete", root, hook))
-        spans = [] if session.sources == "events" else self._spans
-        events = [self._event(*event) for event in sorted(self._events, key=lambda event: event.time)]
-        self.records = sorted([*spans, *events, *self._counters()], key=lambda sent: sent.time)
+    model: str
+    source: str
+    context: int
+    agent_id: str | None = None
+    cached: int = 0
+    last_request: float = 0
 
-    def _requests(self, requests: list[DemoRequest], parent: str) -> None:
-        for request in requests:
-            thread, start = request.thread, request.attempts[0]
-            values: Values = {"model": thread.model, "request_id": request.id, "attempt": len(request.attempts)}
-            values |= {"duration_ms": round((request.end - start) * 1000), "agent_id": thread.agent_id}
-            if request.tokens:
-                values |= dict(zip(_TOKEN_KEYS, request.tokens, strict=True)) | {"cost_usd": request.cost}
-                ending: Values = {"success": True, "stop_reason": "tool_use" if request.tools else "end_turn"}
-            else:
+
+class DemoSession:
+    """Times are Unix seconds. `unsent` is in the order in which the client would send the records."""
+
+    def __init__(self, rng: Random, topic: Topic, model: str, version: str, project: Project) -> None:
+        self.topic, self._rng, self._version, self._project = topic, rng, version, project
+        self.id = self._uuid()
+        self.unsent: list[OtlpRecord] = []
+        self._thread = DemoThread(model, "repl_main_thread", project.start_tokens + rng.randint(0, 900))
+        self._transcript: list[Values] = [{"type": "ai-title", "aiTitle": topic.title}]
+        self._events_sent = 0
+
+    def play(self, plot: Plot, start: float) -> float:
+        """Add a turn, and return when it ends."""
+        self._trace, self._prompt_id = self._rng.randbytes(16).hex(), self._uuid()
+        self._tokens_used, self._edits = Counter[str](), Counter[str]()
+        root, line_id = self._span_id(), self._uuid()
+        self._transcript.append({"type": "user", "uuid": line_id, "message": {"role": "user", "content": plot.prompt}})
+        command = {"command_name": plot.command, "command_source": plot.command and "builtin"}
+        self._events = [_DemoEvent(start, "user_prompt", root, {"message.uuid": line_id, **command})]
+
+        if plot.model:
+            self._thread = replace(self._thread, model=plot.model, cached=0)
+        thread, is_compaction = self._thread, plot.command == "compact"
+        thread.context += len(plot.prompt)
+        asking = replace(thread, source="compact") if is_compaction else thread
+        end = self._requests(plot.steps, asking, root, start + self._rng.uniform(0.05, 0.3))
+        if is_compaction:
+            thread.context, thread.cached = self._project.start_tokens + _SUMMARY_TOKENS, self._project.start_tokens
+        if self._project.stop_hook_seconds and not plot.command:
+            end += (seconds := self._project.stop_hook_seconds * self._rng.uniform(0.8, 1.3))
+            hook = {"hook_event": "Stop", "total_duration_ms": round(seconds * 1000)}
+            hook["num_non_blocking_error"] = int(seconds > 10.5)  # the slowest runs fail
+            self._events.append(_DemoEvent(end, "hook_execution_complete", root, hook))
+
+        self._span("interaction", root, "", start, end, {"user_prompt_length": len(plot.prompt)})
+        self.unsent += [self._event(*event) for event in sorted(self._events, key=lambda event: event.time)]
+        self.unsent += self._counters(start, end)
+        self.unsent.sort(key=lambda sent: sent.time)
+        return end
+
+    def exports_until(self, now: float) -> Iterator[Export]:
+        due = [sent for sent in self.unsent if sent.time <= now]
+        del self.unsent[: len(due)]
+        origin = {"service.name": "claude-code", "service.version": self._version}
+        resource = {"attributes": _attributes(origin | {keys.PROJECT: self.topic.project, keys.INSTANCE: self.id})}
+        for signal in SIGNALS:
+            plural, key, scope = _FRAMES[signal]
+            if own := [sent.record for sent in due if sent.signal == signal]:
+                scoped = {"scope": {"name": f"com.anthropic.claude_code{scope}"}, key: own}
+                body = {f"resource{plural}": [{"resource": resource, f"scope{plural}": [scoped]}]}
+                yield Export(DEFAULT_REALM, signal, msgspec.json.encode(body), JSON)
+
+    def write_transcript(self, claude_folder: Path) -> None:
+        """The transcript holds only the title and the prompts, which the pages show."""
+        path = claude_folder / "projects" / self.topic.project / f"{self.id}.jsonl"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(msgspec.json.Encoder().encode_lines(self._transcript))
+
+    def _requests(self, steps: tuple[PlannedRequest, ...], thread: DemoThread, parent: str, now: float) -> float:
+        for step in steps:
+            attempts = [now + 2.2 * (2**retry - 1) for retry in range(step.retries + 1)]
+            start, now, request_id = now, attempts[-1] + step.seconds, self._api_id("req")
+            values: Values = {"model": thread.model, "request_id": request_id, "attempt": len(attempts)}
+            values |= {"duration_ms": round((now - start) * 1000), "agent_id": thread.agent_id}
+            if step.fails:
                 values["status_code"], ending = 529, {"success": False, "error_class": "server_overload"}
-            self._span(
-                "llm_request", parent, start, request.end, values | ending | {"query_source_safe": thread.source}
-            )
-            self._spans[-1].record["events"] = [
+            else:
+                values |= self._usage(thread, step, now)
+                ending = {"success": True, "stop_reason": "tool_use" if step.uses else "end_turn"}
+            ending["query_source_safe"] = thread.source
+            self._span("llm_request", self._span_id(), parent, start, now, values | ending)["events"] = [
                 {
                     "name": "gen_ai.request.attempt",
                     "timeUnixNano": _nanos(at),
-                    "attributes": _attributes({"attempt": n}),
+                    "attributes": _attributes({"attempt": number}),
                 }
-                for n, at in enumerate(request.attempts, 1)
+                for number, at in enumerate(attempts, 1)
             ]
-            name = "api_request" if request.tokens else "api_error"
-            self._events.append(_DemoEvent(request.end, name, parent, values | {"query_source": thread.source}))
-            for tool in request.tools:
-                self._tool(tool, request, parent)
+            name = "api_error" if step.fails else "api_request"
+            self._events.append(_DemoEvent(now, name, parent, values | {"query_source": thread.source}))
+            ends = [self._tool(use, thread, request_id, parent, now + 0.01 * at) for at, use in enumerate(step.uses, 1)]
+            now = max(ends, default=now) + self._rng.uniform(0.03, 0.25)
+        return now
 
-    def _tool(self, tool: DemoToolCall, request: DemoRequest, parent: str) -> None:
-        use, is_denied = tool.use, tool.use.outcome == "denied"
-        named = {"tool_name": use.tool, "tool_use_id": tool.id, "agent_id": request.thread.agent_id}
-        wrapper = self._span("tool", parent, tool.start, tool.end, named | {"subagent_type": use.agent})
+    def _usage(self, thread: DemoThread, step: PlannedRequest, now: float) -> Values:
+        """Return a request's tokens and cost, and add its output and its tools' results to the context."""
+        is_warm = now - thread.last_request < _CACHE_SECONDS
+        read = thread.cached if is_warm else min(thread.context, _SHARED_PREFIX_TOKENS)
+        uncached, written, output = 3, thread.context - read, round(step.seconds * self._rng.uniform(45, 70))
+        tokens = (uncached, read, written, output)
+        self._tokens_used.update(dict(zip(_COUNTER_TYPES, tokens, strict=True)))
+        results = sum(use.result_tokens or round(self._rng.lognormvariate(6.9, 0.9)) for use in step.uses)
+        thread.cached, thread.last_request = thread.context, now
+        thread.context += output + results
+        cost = (uncached + 0.1 * read + 1.25 * written + 5 * output) * _DOLLARS_A_MILLION[thread.model] / 1e6
+        return {**dict(zip(_TOKEN_KEYS, tokens, strict=True)), "cost_usd": round(cost, 6)}
+
+    def _tool(self, use: PlannedToolCall, thread: DemoThread, request_id: str, parent: str, start: float) -> float:
+        wrapper, wait, execution = self._span_id(), self._span_id(), self._span_id()
+        named = {"tool_name": use.tool, "tool_use_id": self._api_id("toolu"), "agent_id": thread.agent_id}
+        is_denied, decided = use.outcome == "denied", start + (use.wait or 0.004)
         source = "user_reject" if is_denied else "user_temporary" if use.wait else "config"
         decision = {"decision": "reject" if is_denied else "accept", "source": source}
-        wait = self._span("tool.blocked_on_user", wrapper, tool.start, tool.decided, decision)
-        self._events.append(
-            _DemoEvent(tool.decided, "tool_decision", wait, named | decision | {"request_id": request.id})
-        )
-        if is_denied:
-            return
-        error = None if use.outcome == "success" else "ShellError" if use.tool == "Bash" else "Error"
-        result = {"success": not error, "duration_ms": round((tool.end - tool.decided) * 1000)}
-        execution = self._span("tool.execution", wrapper, tool.decided, tool.end, result | {"error_class": error})
-        self._events.append(_DemoEvent(tool.end, "tool_result", wrapper, named | result | {"error_type": error}))
-        self._requests(tool.requests, execution)
+        self._span("tool.blocked_on_user", wait, wrapper, start, decided, decision)
+        self._events.append(_DemoEvent(decided, "tool_decision", wait, named | decision | {"request_id": request_id}))
+        if use.tool in ("Edit", "Write"):
+            self._edits[decision["decision"]] += 1
+        end = decided if is_denied else decided + use.seconds
+        if use.agent:
+            model, agent_id = HAIKU if use.agent == "Explore" else SONNET, f"a{self._span_id()}"
+            subagent = DemoThread(model, f"agent.builtin.{use.agent}", 12_000, agent_id)
+            finished = self._requests(use.steps, subagent, execution, decided + 0.03)
+            end = end if use.in_background else finished
+        if not is_denied:
+            error = None if use.outcome == "success" else "ShellError" if use.tool == "Bash" else "Error"
+            result = {"success": not error, "duration_ms": round((end - decided) * 1000)}
+            self._span("tool.execution", execution, wrapper, decided, end, result | {"error_class": error})
+            self._events.append(_DemoEvent(end, "tool_result", wrapper, named | result | {"error_type": error}))
+        self._span("tool", wrapper, parent, start, end, named | {"subagent_type": use.agent})
+        return end
 
-    def _span(self, name: str, parent: str, start: float, end: float, values: Values) -> str:
-        span_id = self._session.rng.randbytes(8).hex()
+    def _span(self, name: str, span_id: str, parent: str, start: float, end: float, values: Values) -> Values:
         span = {
             "name": f"claude_code.{name}",
             "traceId": self._trace,
@@ -126,51 +193,50 @@ class TurnTelemetry:
             "parentSpanId": parent,
             "startTimeUnixNano": _nanos(start),
             "endTimeUnixNano": _nanos(end),
-            "attributes": _attributes({"session.id": self._session.id, "terminal.type": "tmux", **values}),
+            "attributes": _attributes({"session.id": self.id, "terminal.type": "tmux", **values}),
         }
-        self._spans.append(OtlpRecord(end, "traces", span))
-        return span_id
+        self.unsent.append(OtlpRecord(end, "traces", span))
+        return span
 
     def _event(self, time: float, name: str, span_id: str, values: Values) -> OtlpRecord:
-        session = self._session
-        own = {"session.id": session.id, "event.sequence": session.events_sent, "prompt.id": self._turn.prompt_id}
-        session.events_sent += 1
+        own = {"session.id": self.id, "event.sequence": self._events_sent, "prompt.id": self._prompt_id}
+        self._events_sent += 1
         event = {
             "timeUnixNano": _nanos(time),
+            "traceId": self._trace,
+            "spanId": span_id,
             "body": {"stringValue": f"claude_code.{name}"},
             "attributes": _attributes(own | values),
         }
-        ids = {} if session.sources == "events" else {"traceId": self._trace, "spanId": span_id}
-        return OtlpRecord(time, "logs", event | ids)
+        return OtlpRecord(time, "logs", event)
 
-    def _counters(self) -> Iterator[OtlpRecord]:
-        turn, used = self._turn, Counter[str]()
-        requests = list(with_subagents(turn.requests))
-        for request in requests:
-            used.update(dict(zip(_COUNTER_TYPES, request.tokens or (), strict=False)))
-        edits = Counter(
-            "reject" if tool.use.outcome == "denied" else "accept"
-            for request in requests
-            for tool in request.tools
-            if tool.use.tool in ("Edit", "Write")
-        )
-        changed = edits["accept"]
-        yield self._counter("token.usage", "type", {kind: used[kind] for kind in _COUNTER_TYPES})
-        yield self._counter("active_time.total", "type", {"cli": turn.end - turn.start})
-        if edits:
-            yield self._counter("code_edit_tool.decision", "decision", edits)
-            yield self._counter("lines_of_code.count", "type", {"added": 23 * changed, "removed": 9 * changed})
+    def _counters(self, start: float, end: float) -> Iterator[OtlpRecord]:
+        def counter(name: str, key: str, amounts: Mapping[Any, float]) -> OtlpRecord:
+            window = {"startTimeUnixNano": _nanos(start), "timeUnixNano": _nanos(end)}
+            points = [
+                window | {"asDouble": amount, "attributes": _attributes({"session.id": self.id, key: value})}
+                for value, amount in amounts.items()
+            ]
+            metric = {"name": f"claude_code.{name}", "sum": {"aggregationTemporality": 1, "dataPoints": points}}
+            return OtlpRecord(end, "metrics", metric)
+
+        changed = self._edits["accept"]
+        yield counter("token.usage", "type", {kind: self._tokens_used[kind] for kind in _COUNTER_TYPES})
+        yield counter("active_time.total", "type", {"cli": end - start})
+        if self._edits:
+            yield counter("code_edit_tool.decision", "decision", self._edits)
+            yield counter("lines_of_code.count", "type", {"added": 23 * changed, "removed": 9 * changed})
         if changed > 1:
-            yield self._counter("commit.count", "type", {None: 1})
+            yield counter("commit.count", "type", {None: 1})
 
-    def _counter(self, name: str, key: str, amounts: Mapping[Any, float]) -> OtlpRecord:
-        window = {"startTimeUnixNano": _nanos(self._turn.start), "timeUnixNano": _nanos(self._turn.end)}
-        points = [
-            window | {"asDouble": amount, "attributes": _attributes({"session.id": self._session.id, key: value})}
-            for value, amount in amounts.items()
-        ]
-        metric = {"name": f"claude_code.{name}", "sum": {"aggregationTemporality": 1, "dataPoints": points}}
-        return OtlpRecord(self._turn.end, "metrics", metric)
+    def _uuid(self) -> str:
+        return str(UUID(int=self._rng.getrandbits(128), version=4))
+
+    def _span_id(self) -> str:
+        return self._rng.randbytes(8).hex()
+
+    def _api_id(self, prefix: str) -> str:
+        return f"{prefix}_01{self._rng.getrandbits(88):022x}"
 
 
 def _nanos(seconds: float) -> str:
@@ -179,56 +245,3 @@ def _nanos(seconds: float) -> str:
 
 def _attributes(values: Values) -> list[Values]:
     return [{"key": key, "value": {_KINDS[type(value)]: value}} for key, value in values.items() if value is not None]
-
-
-def write_transcript(claude_folder: Path, session: DemoSession) -> None:
-    """A session that is not imported gets only its title and prompts, which the pages show."""
-    lines: list[Values] = []
-    for turn in session.turns:
-        prompt = {"message": {"role": "user", "content": turn.plot.prompt}, "promptId": turn.prompt_id}
-        lines.append(_line(session, "user", turn.start, None) | prompt | {"uuid": turn.line_id})
-        if session.sources in ("history", "both"):
-            lines += _work(session, turn.requests)
-    lines.append({"type": "ai-title", "aiTitle": session.topic.title, "sessionId": session.id})
-    path = claude_folder / "projects" / session.topic.project / f"{session.id}.jsonl"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(msgspec.json.Encoder().encode_lines(lines))
-
-
-def _work(session: DemoSession, requests: list[DemoRequest]) -> Iterator[Values]:
-    for request in requests:
-        agent = request.thread.agent_id
-        line = _line(session, "assistant", request.end, agent) | {"requestId": request.id}
-        if not request.tokens:
-            yield line | {"message": {"model": "<synthetic>"}, "isApiErrorMessage": True, "apiErrorStatus": 529}
-            continue
-        message = {
-            "id": request.id.replace("req", "msg"),
-            "model": request.thread.model,
-            "stop_reason": "tool_use" if request.tools else "end_turn",
-            "usage": dict(zip(_USAGE_KEYS, request.tokens, strict=True)),
-            "content": [{"type": "tool_use", "id": tool.id, "name": tool.use.tool} for tool in request.tools],
-        }
-        yield line | {"message": message, "attributionAgent": agent and request.thread.source.rpartition(".")[2]}
-        for tool in request.tools:
-            yield from _work(session, tool.requests)
-            result = {"type": "tool_result", "tool_use_id": tool.id, "is_error": tool.use.outcome != "success"}
-            yield _line(session, "user", tool.end, agent) | {
-                "message": {"role": "user", "content": [result]},
-                "toolDenialKind": "user-rejected" if tool.use.outcome == "denied" else None,
-                "toolUseResult": {"agentId": tool.requests[0].thread.agent_id} if tool.requests else {},
-            }
-
-
-def _line(session: DemoSession, type: str, time: float, agent: str | None) -> Values:
-    return {
-        "type": type,
-        "uuid": session.new_id(),
-        "timestamp": rfc3339(int(time * 1000) * MILLISECOND),
-        "sessionId": session.id,
-        "version": session.version,
-        "entrypoint": "cli",
-        "cwd": f"/code/{session.topic.project}",
-        "agentId": agent,
-        "isSidechain": agent is not None,
-    }

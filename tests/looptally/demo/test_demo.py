@@ -2,14 +2,14 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import get_args
 
 import pytest
 
-from looptally.demo.feed import Feed
-from looptally.demo.sessions import with_subagents
+from looptally.demo.feed import Feed, past_sessions
 from looptally.reports.advice.evidence import Kind
 from tests.support.pipeline import Pipeline
 from tests.support.server import COMMAND, Server, eventually
@@ -17,26 +17,34 @@ from tests.support.server import COMMAND, Server, eventually
 pytestmark = pytest.mark.slow
 
 
+@contextmanager
+def fed(folder, now):
+    with Pipeline(folder / "store.db") as pipeline, closing(Feed(pipeline.store, folder, now, pause=3600)) as feed:
+        yield pipeline, feed
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder, now = tmp_path_factory.mktemp("demo"), time.time()
-    with Pipeline(folder / "store.db") as pipeline:
-        feed = Feed(pipeline.store, folder / "claude", now)
-        yield pipeline, feed, feed.send_past(), now
+    now = time.time()
+    with fed(tmp_path_factory.mktemp("demo"), now) as (pipeline, feed):
+        yield pipeline, feed, now
+
+
+def spans_named(name, session):
+    spans = (sent.record for sent in session.unsent if sent.record.get("name") == f"claude_code.{name}")
+    return [{each["key"]: next(iter(each["value"].values())) for each in span["attributes"]} for span in spans]
 
 
 def test_the_ledger_equals_what_was_generated(demo):
-    pipeline, _, sessions, _ = demo
-    assert {session.sources for session in sessions} == {"live", "events", "history", "both"}
-    for session in sessions:
-        requests = [request for turn in session.turns for request in with_subagents(turn.requests)]
+    pipeline, _, now = demo
+    for session in past_sessions(now):
+        requests = spans_named("llm_request", session)
         usage = pipeline.get("usage", session=session.id)
         totals = usage["totals"]
-        assert (usage["loops"], totals["requests"]) == (len(session.turns), len(requests))
-        assert totals["tokens"]["output"] == sum(request.tokens.output for request in requests if request.tokens)
-        assert totals["tools"]["total"] == sum(len(request.tools) for request in requests)
-        if session.sources != "history":
-            assert Decimal(totals["cost"]["usd"]) == sum(Decimal(str(request.cost or 0)) for request in requests)
+        assert (usage["loops"], totals["requests"]) == (len(spans_named("interaction", session)), len(requests))
+        assert totals["tokens"]["output"] == sum(request.get("output_tokens", 0) for request in requests)
+        assert totals["tools"]["total"] == len(spans_named("tool", session))
+        assert Decimal(totals["cost"]["usd"]) == sum(Decimal(str(request.get("cost_usd", 0))) for request in requests)
 
 
 def test_two_weeks_hold_something_for_every_page(demo):
@@ -44,8 +52,7 @@ def test_two_weeks_hold_something_for_every_page(demo):
     assert len(pipeline.get("usage", group_by="day")["groups"]) >= 10
     assert all(pipeline.get("activity")[name] for name in ("active_ms", "lines_added", "commits", "edits_accepted"))
     status = pipeline.get("status")
-    assert (status["conflicting_keys"], status["lost_events"]) == (1, 1)
-    assert status["duplicate_records"] > 0
+    assert (status["conflicting_keys"], status["lost_events"]) == (0, 0)
     assert set(status["drops"]) == {"unlisted_attribute"}
     assert any(loop["after_ms"] and loop["totals"]["tools"]["denied"] for loop in pipeline.items("loops"))
 
@@ -53,14 +60,13 @@ def test_two_weeks_hold_something_for_every_page(demo):
 @pytest.mark.parametrize("days_later", [0, 3])
 def test_on_any_weekday_the_last_week_has_each_kind_of_finding(tmp_path, days_later):
     now = datetime(2026, 3, 2 + days_later, 15, tzinfo=UTC)
-    with Pipeline(tmp_path / "store.db") as pipeline:
-        Feed(pipeline.store, tmp_path / "claude", now.timestamp()).send_past()
+    with fed(tmp_path, now.timestamp()) as (pipeline, _):
         findings = pipeline.get("advice", since=(now - timedelta(days=7)).isoformat())["findings"]
     assert {finding["kind"] for finding in findings} == set(get_args(Kind))
 
 
 def test_a_turn_is_under_way_and_ends_as_time_passes(demo):
-    pipeline, feed, _, now = demo
+    pipeline, feed, now = demo
     [latest] = pipeline.get("loops", limit=1)["items"]
     assert latest["duration_ms"] is None
     feed.send_until(now + 600)
