@@ -73,8 +73,8 @@ def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any],
     end = _nanoseconds(document.get("end_time")) if is_span else 0
     trace_id, span_id, parent = (_id(document.get(key)) for key in ("trace_id", "span_id", "parent_span_id"))
     needs_ids = is_span or trace_id or span_id or parent
-    # A program that cuts deep values short leaves a text in place of the absences. Without them, the record
-    # would conflict with its original.
+    # A program that cuts nested values short leaves a text in place of the map of unavailable fields. Without that
+    # map, the record would conflict with its original.
     if allowed is None or not isinstance(native.get(UNAVAILABLE_KEY) or {}, dict):
         batch.dropped[Drop.MALFORMED_RECORD] += 1
     elif not time or (is_span and end < time):
@@ -125,9 +125,10 @@ def _checked(
 ) -> dict[str, Any]:
     values = {}
     for key, raw in native.items():
+        accept = person_digest if key == keys.PERSON else names.chosen_name if names.is_name(key) else allowed.get(key)
         if names.is_name(key) and not keep.allows(key):
             dropped[Drop.NAME_NOT_KEPT] += 1
-        elif accept := (_check_of_name(key) if names.is_name(key) else allowed.get(key)):
+        elif accept:
             if (value := _accepted(accept, raw)) is None:
                 dropped[Drop.INVALID_VALUE] += 1
             else:
@@ -135,10 +136,6 @@ def _checked(
     if values.get(keys.OUTCOME) == checks.OTHER:
         values[keys.OUTCOME] = "unknown"
     return values
-
-
-def _check_of_name(key: str) -> Check:
-    return person_digest if key == keys.PERSON else names.chosen_name
 
 
 def _accepted(accept: Check, raw: object) -> object:

@@ -1,4 +1,4 @@
-"""The store as the rest of the program sees it.
+"""The store as the rest of the program sees it: records, and the ledger of requests and turns derived from them.
 
 `Store` opens a store. Code that only reads, writes or does upkeep takes a `StoreReader`, a `StoreWriter` or a
 `StoreUpkeep`. Every method is thread-safe, is safe beside other processes on the same store, and may raise StoreError.
@@ -26,7 +26,7 @@ from storage.records import reading as records
 from storage.records.ingest_counts import EXPECTED, add_ingest_counts, ingest_counts_of
 from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, advance_epoch, epochs_of, every_realm, reachable_realms
-from storage.records.tombstones import Erased, KeptName, erasure_of, remember, session_key, tombstones_among
+from storage.records.tombstones import Erased, KeptName, add_erasure, erasure_of, session_key, tombstones_among
 from storage.records.writing import DeliveryWriter, PackedDeliveries
 from storage.reports.report import A, ForwardStatus, Q, ReadContext, Report, ServerInfo
 from storage.reports.status import DamageCount, UnpricedCount, damage, left_to_rebuild, unpriced_models
@@ -53,7 +53,7 @@ __all__ = [
 ]
 
 T = TypeVar("T")
-# Generous, since the records of running turns were left for whoever asks.
+# How much longer a reader waits for each record that is not counted yet. This is several times the usual need.
 _FOLD_SECONDS_A_RECORD = 0.0005
 _LONGEST_FOLD_SECONDS = 20
 
@@ -134,12 +134,12 @@ class BaseStore:
 
     @property
     def largest_unit(self) -> int:
-        """How many records the largest unit of the last step had, which is the cost of folding that unit again."""
+        """The most records that the last step of `catch_up` had to count together, and so may have to count again."""
         return self._updater.largest_unit
 
     @property
     def is_rested(self) -> bool:
-        """Whether this process has folded so little of late that it can afford to fold batches before they are due."""
+        """Whether this process has been idle enough of late to count records before they are due."""
         return time.monotonic_ns() >= self._updater.rests_until
 
     def repair(self) -> bool:
@@ -282,7 +282,7 @@ class StoreWriter(BaseStore):
         """Keep records out from now on, and delete none."""
         with self.database.writing() as tx:
             add_realms(tx, [realm])
-            remember(tx, realm, erasure)
+            add_erasure(tx, realm, erasure)
 
     def file_stamps(self, realm: str) -> dict[int, FileStamp]:
         """Return the stamp of each imported file, by the file's id."""

@@ -1,6 +1,5 @@
 """Canonical fields that follow from the copied ones: totals, outcomes and phases."""
 
-from collections.abc import Callable
 from typing import Any
 
 from mapping.claude_code.vocabulary import EDITING_TOOLS, LONG_CONTEXT_SUFFIX, error_class
@@ -10,13 +9,34 @@ from mapping.model.native import Attributes
 
 Values = dict[str, Any]
 Unavailable = dict[str, str]
+LIVE_REQUESTS = (record.CHAT, record.API_REQUEST, record.API_ERROR)
+_WITH_USAGE = (record.CHAT, record.API_REQUEST, record.MESSAGE_COMPLETED, record.COST_REPORTED)
+_WITH_PHASE = (record.TOOL, record.TOOL_RESULT, record.TOOL_COMPLETED)
 _PROVIDER_OF_ENDPOINT = {"anthropicAws": "anthropic", "mantle": "aws.bedrock"}
 _OUTCOME_OF_DECISION = {"accept": "success", "reject": "denied", "cancelled": "cancelled"}
 
 
 def add_derived(type: str, native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    for derive in _DERIVATIONS.get(type, ()):
-        derive(native, values, unavailable)
+    """Add to `values` what follows from them. `unavailable` has the reason for each field that has no value."""
+    if type in _WITH_USAGE:
+        _add_total_input(values, unavailable)
+    if type in LIVE_REQUESTS:
+        _add_model_and_provider(native, values, unavailable)
+    if type in _WITH_PHASE:
+        # Never `verify`: a tool's name does not say what it checked.
+        values[keys.PHASE] = "edit" if values.get(keys.TOOL) in EDITING_TOOLS else "tool"
+
+    if type == record.CHAT:
+        _correct_request_span(native, values, unavailable)
+    elif type == record.API_REQUEST:
+        values.setdefault(keys.OUTCOME, "success")
+    elif type == record.API_ERROR:
+        values[keys.OUTCOME] = "failure"
+    elif type == record.TOOL_RESULT and values.get(keys.DECISION) == "reject":
+        values[keys.OUTCOME] = "denied"
+    elif type in (record.PERMISSION_WAIT, record.TOOL_DECISION):
+        values[keys.OUTCOME] = _OUTCOME_OF_DECISION.get(values.get(keys.DECISION, ""), "unknown")
+
     if values.get(keys.OUTCOME) == OTHER:
         values[keys.OUTCOME] = "unknown"
     if values.get(keys.OUTCOME) == "failure":
@@ -31,7 +51,7 @@ def add_span_outcome(failed: bool, values: Values) -> None:
             values.setdefault(keys.ERROR_TYPE, OTHER)
 
 
-def _total_input(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+def _add_total_input(values: Values, unavailable: Unavailable) -> None:
     """The input is the sum of its three parts. A total that the client sent only checks that sum."""
     claimed = values.pop(keys.INPUT, None)
     parts: list[Any] = [values.get(key) for key in (keys.UNCACHED_INPUT, keys.CACHE_READ, keys.CACHE_WRITE)]
@@ -44,7 +64,7 @@ def _total_input(native: Attributes, values: Values, unavailable: Unavailable) -
         unavailable.pop(keys.INPUT, None)
 
 
-def _model_and_provider(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+def _add_model_and_provider(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     model = native.get("model")
     if isinstance(model, str) and model.endswith(LONG_CONTEXT_SUFFIX):
         values[keys.LONG_CONTEXT] = True
@@ -58,7 +78,7 @@ def _model_and_provider(native: Attributes, values: Values, unavailable: Unavail
         values[keys.PROVIDER_BASIS] = "client_reported" if direct else "unverified"
 
 
-def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
+def _correct_request_span(native: Attributes, values: Values, unavailable: Unavailable) -> None:
     if values.get(keys.ERROR_TYPE) == OTHER and (general := error_class(native.get("error.type"))) not in (None, OTHER):
         # The client's own class is not listed yet, but the API's is.
         values[keys.ERROR_TYPE] = general
@@ -72,39 +92,3 @@ def _chat(native: Attributes, values: Values, unavailable: Unavailable) -> None:
         if "request_id" not in native:
             values[keys.REQUEST_ID] = response_id
         unavailable[keys.MESSAGE_ID] = "not_exposed" if values.get(keys.REQUEST_ID) == response_id else "invalid"
-
-
-def _api_request(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    values.setdefault(keys.OUTCOME, "success")
-
-
-def _api_error(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    values[keys.OUTCOME] = "failure"
-
-
-def _phase(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    # Never `verify`: a tool's name does not say what it checked.
-    values[keys.PHASE] = "edit" if values.get(keys.TOOL) in EDITING_TOOLS else "tool"
-
-
-def _tool_result(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    if values.get(keys.DECISION) == "reject":
-        values[keys.OUTCOME] = "denied"
-
-
-def _decision(native: Attributes, values: Values, unavailable: Unavailable) -> None:
-    values[keys.OUTCOME] = _OUTCOME_OF_DECISION.get(values.get(keys.DECISION, ""), "unknown")
-
-
-_DERIVATIONS: dict[str, tuple[Callable[[Attributes, Values, Unavailable], None], ...]] = {
-    record.CHAT: (_total_input, _model_and_provider, _chat),
-    record.API_REQUEST: (_total_input, _model_and_provider, _api_request),
-    record.API_ERROR: (_model_and_provider, _api_error),
-    record.MESSAGE_COMPLETED: (_total_input,),
-    record.COST_REPORTED: (_total_input,),
-    record.TOOL: (_phase,),
-    record.TOOL_RESULT: (_phase, _tool_result),
-    record.TOOL_COMPLETED: (_phase,),
-    record.PERMISSION_WAIT: (_decision,),
-    record.TOOL_DECISION: (_decision,),
-}

@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from msgspec.structs import replace
-
 from mapping.claude_code.allowlist.events import EVENTS, UNLISTED_EVENT
 from mapping.claude_code.allowlist.metrics import METRICS
 from mapping.claude_code.allowlist.spans import SPAN_EVENTS, SPANS, UNLISTED_SPAN
-from mapping.claude_code.derived import add_derived, add_span_outcome
+from mapping.claude_code.derived import LIVE_REQUESTS, add_derived, add_span_outcome
 from mapping.claude_code.vocabulary import SURFACE_OF_HOST_APP
 from mapping.filter import checks
 from mapping.filter.checks import MAX_TIME
@@ -24,7 +22,6 @@ _SCOPE = "com.anthropic.claude_code"
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _STATUS = {1: "OK", 2: "ERROR"}
 _TEMPORALITY: dict[int, Temporality] = {1: "delta", 2: "cumulative"}
-_REQUESTS = (record.CHAT, record.API_REQUEST, record.API_ERROR)
 # Name, attributes, temporality, start and time: a `Point` without its value.
 _Window = tuple[str, tuple[tuple[str, Any], ...], Temporality, int, int]
 _TOOL_CONTENT = "OTEL_LOG_TOOL_CONTENT"
@@ -32,7 +29,7 @@ _TOOL_DETAILS = "OTEL_LOG_TOOL_DETAILS"
 _PROMPTS = "OTEL_LOG_USER_PROMPTS"
 _RAW_BODIES = (("body", "body_ref"), "OTEL_LOG_RAW_API_BODIES")
 # For each record, the attributes that hold content, and the client's switch that makes it send them.
-_GATED_KEYS = {
+_CONTENT_KEYS = {
     "interaction": (("user_prompt",), _PROMPTS),
     "user_prompt": (("prompt", "prompt_text"), _PROMPTS),
     "assistant_response": (("response",), "OTEL_LOG_ASSISTANT_RESPONSES"),
@@ -144,8 +141,10 @@ class _ScopeMapper:
                 if session:
                     values[keys.SESSION] = session
                 absent = explain_absences(rule, values, unavailable, version)
-                item = SafeRecord(rule.type, "unavailable", event.time, values, version, absent, self._namespace)
-                self._batch.records.append(replace(item, trace_id=span.trace_id, span_id=span.span_id))
+                owner = (self._namespace, span.trace_id, span.span_id)
+                self._batch.records.append(
+                    SafeRecord(rule.type, "unavailable", event.time, values, version, absent, *owner)
+                )
 
     def log(self, log: NativeLog) -> None:
         event_name = log.attributes.get("event.name")
@@ -164,9 +163,10 @@ class _ScopeMapper:
             values[keys.INSTANCE] = self._instance
             values[keys.RECORD_ID] = f"event:{values[keys.SEQUENCE]}"
         absent = explain_absences(rule, values, unavailable, version)
-        item = SafeRecord(rule.type, identity, time, values, version, absent, self._namespace)
-        has_ids = valid_ids(log.trace_id, log.span_id)
-        self._batch.records.append(replace(item, trace_id=log.trace_id, span_id=log.span_id) if has_ids else item)
+        ids = (log.trace_id, log.span_id) if valid_ids(log.trace_id, log.span_id) else (b"", b"")
+        self._batch.records.append(
+            SafeRecord(rule.type, identity, time, values, version, absent, self._namespace, *ids)
+        )
 
     def point(self, point: NativePoint, sums: defaultdict[_Window, float]) -> None:
         if (name := self._short_name(point.name)) is None:
@@ -214,7 +214,7 @@ class _ScopeMapper:
             self._batch.dropped[Drop.UNLISTED_RECORD] += 1
             return version, values, unavailable
         add_derived(rule.type, native, values, unavailable)
-        if self._host_app and rule.type in _REQUESTS:
+        if self._host_app and rule.type in LIVE_REQUESTS:
             values[keys.HOST_APP] = self._host_app
         if self._keeps_origin:
             values.update(self._origin(native))
@@ -236,10 +236,10 @@ class _ScopeMapper:
 
 def _content_switch(name: str, native: Attributes, version: str | None) -> str | None:
     """Return the client's content switch that a record shows to be on. None of the content is kept."""
-    gated, switch = _GATED_KEYS.get(name, ((), ""))
-    for key in gated:
+    content_keys, switch = _CONTENT_KEYS.get(name, ((), ""))
+    for key in content_keys:
         if native.get(key, "<REDACTED>") != "<REDACTED>":
             # Before 2.1.101 tool spans carried commands and paths with every switch off.
-            is_ungated = name == "tool" and version and checks.version_numbers(version) < (2, 1, 101)
-            return None if is_ungated else switch
+            needs_no_switch = name == "tool" and version and checks.version_numbers(version) < (2, 1, 101)
+            return None if needs_no_switch else switch
     return None

@@ -1,4 +1,4 @@
-"""Builds the keys of transcript records, and turns ids that the first profile stored whole into today's digests."""
+"""Builds the keys of transcript records, and turns ids that version 0.1.0 stored whole into today's digests."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,7 @@ def record_id(native_id: str, qualifier: str) -> str:
 
 
 def with_todays_ids(type: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Put digests where profile 1 kept an id whole, so that the record joins today's reading and shows no name."""
+    """Put digests where version 0.1.0 kept an id whole, so that the record joins today's reading and shows no name."""
     values = dict(attributes)
     for key in values.keys() & _CHECK_OF_ID.keys():
         values[key] = _CHECK_OF_ID[key](values[key]) or values[key]

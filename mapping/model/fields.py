@@ -1,4 +1,4 @@
-"""The attributes that the ledger reads, by name and with their types."""
+"""The attributes that counting (`storage.ledger`) reads, by name and with their types."""
 
 from collections.abc import Mapping
 

@@ -8,7 +8,7 @@ from typing import Any, Final, Literal
 
 import msgspec
 
-# Changes whenever the mapping or privacy rules do.
+# A profile is the version of the mapping and privacy rules that made a record. It changes whenever those rules do.
 PROFILE: Final = "claude_code/3"
 FIRST_PROFILE: Final = "claude_code/1"
 DEFAULT_NAMESPACE: Final = "default"
@@ -41,6 +41,7 @@ TURN_ENDED: Final = "ai.turn.ended"
 HOOK_RAN: Final = "ai.hook.completed"
 COMPACTED: Final = "ai.compaction.completed"
 
+# What tells a record from its duplicates: span ids, a process and sequence number, a transcript's id, or nothing.
 Identity = Literal["native_span", "producer_record", "history_record", "unavailable"]
 Temporality = Literal["delta", "cumulative", "unspecified"]
 

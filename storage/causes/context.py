@@ -5,6 +5,7 @@ requests is what entered the conversation in between, so the tokens of a context
 """
 
 from collections.abc import Mapping
+from operator import mul
 from typing import Final, Literal, NamedTuple
 
 import msgspec
@@ -53,7 +54,7 @@ class TokenPrices(msgspec.Struct, array_like=True, gc=False):
 
 
 class ThreadStep(msgspec.Struct, array_like=True, gc=False):
-    """What the split needs to know of one request. A step with no size only marks a compaction."""
+    """What the split by cause needs to know of one request. A step with no size only marks a compaction."""
 
     time: int
     id: int = 0
@@ -90,13 +91,8 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall], surface: st
     read, output, cost = usage.cache_read or 0, usage.output or 0, (call.cost or 0) - call.fee
     written_1h = written_for_an_hour(usage, if_unsaid=rates.writes_for_an_hour)
     written_5m = (usage.cache_write or 0) - written_1h
-    weight = (
-        (usage.uncached_input or 0) * rates.input
-        + read * rates.cache_read
-        + written_5m * rates.cache_write_5m
-        + written_1h * rates.cache_write_1h
-        + output * rates.output
-    )
+    by_kind = (rates.input, rates.cache_read, rates.cache_write_5m, rates.cache_write_1h, rates.output)
+    weight = sum(map(mul, (usage.uncached_input or 0, read, written_5m, written_1h, output), by_kind))
     scale = cost * 1000 / weight if weight else 0
     return ThreadStep(
         time=call.time,
@@ -111,12 +107,7 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall], surface: st
         output=output,
         output_is_partial=usage.output is None or (call.outcome == "success" and call.is_partial),
         cost=cost,
-        prices=TokenPrices(
-            *(
-                min(round(rate * scale), _HIGHEST_PRICE)
-                for rate in (rates.input, rates.cache_read, rates.cache_write_5m, rates.cache_write_1h, rates.output)
-            )
-        ),
+        prices=TokenPrices(*[min(round(rate * scale), _HIGHEST_PRICE) for rate in by_kind]),
         model=call.model,
         version=call.observations[0].record.version,
         surface=surface,
@@ -224,7 +215,7 @@ class ThreadState(msgspec.Struct, array_like=True):
     start: ThreadStart = ThreadStart()
     switch: str = "model"  # the trigger of the latest change of model
     returns_as: str | None = None  # the trigger of the next change, if the client changed the model by itself
-    dropped: dict[int, tuple[int, int]] = {}  # by window: the tokens that a replay's dear and cheap guess have dropped
+    dropped: dict[int, tuple[int, int]] = {}  # by window: the tokens that each of `replay`'s two guesses compacted away
 
     def advance(self, step: ThreadStep, role: Role) -> CostSplit:
         previous = self.last

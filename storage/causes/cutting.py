@@ -1,14 +1,14 @@
-"""Divides the requests of a folded unit into threads, and each thread into segments.
+"""Divides the requests that were counted together into threads, and each thread into segments.
 
 A thread is the requests that share one context: those of a session's main conversation, or those of one subagent.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from mapping.model import record
-from mapping.model.durations import MILLISECOND, MINUTE
+from mapping.model.durations import MILLISECOND, QUARTER_HOUR
 from storage.causes.context import CauseKey, Role, ThreadStep, step_of
 from storage.causes.indicators import Indicator, indicators_of_calls, indicators_of_tools
 from storage.causes.segments import NO_THREAD, Segment, TimedAmount
@@ -20,7 +20,6 @@ from storage.ledger.links import text_link
 from storage.ledger.loops import Work
 from storage.ledger.tool_calls import ToolCall
 
-QUARTER_HOUR: Final = 15 * MINUTE
 _OPEN_CHAINS = 32  # how many of the latest chains a request may continue
 _CLOCK_SLACK = 5 * MILLISECOND
 
@@ -39,7 +38,7 @@ def _thread_of(session: str, agent: str | None) -> ThreadIdentity:
 
 
 def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
-    """Side requests belong to no thread. For a loop with no session, `loop_session` is a name unique to the loop."""
+    """Side requests, such as making a title, belong to no thread. `loop_session` stands in for a missing session."""
     threads: dict[Call, ThreadIdentity] = {}
     unnamed: dict[str | None, list[Call]] = {}
     for call in work.calls:
@@ -107,7 +106,7 @@ class PlacedSegment:
     place: Place
     loop: int | None
     segment: Segment
-    key: int | None = None  # stands for the last of the segment's responses that a transcript has
+    key: int | None = None  # the hash of its last response in a transcript, by which a fork names the segment
 
 
 def fixed_costs_of(call: Call, *, is_in_a_thread: bool) -> Iterator[tuple[CauseKey, Amount]]:
@@ -128,7 +127,7 @@ class _SegmentCutter:
         self._session = self._of_loop.session or f"loop {self._loop}"
         self._segments: list[PlacedSegment] = []
         self._latest: dict[int, PlacedSegment] = {}  # of each thread
-        self._hosts: dict[tuple[Place, int], PlacedSegment] = {}  # by place and quarter hour
+        self._first_segments: dict[tuple[Place, int], PlacedSegment] = {}  # by place and quarter hour
 
     def cut(self) -> list[PlacedSegment]:
         work, members = self._work, self._members
@@ -138,15 +137,17 @@ class _SegmentCutter:
             self._add_step(step, thread, call)
         for call in work.calls:
             for cause, amount in fixed_costs_of(call, is_in_a_thread=call in threads):
-                self._host(call.time, self._places[call]).fixed_costs.append(TimedAmount(call.time, cause, amount))
+                self._segment_at(call.time, self._places[call]).fixed_costs.append(
+                    TimedAmount(call.time, cause, amount)
+                )
         tools = [tool for tool in work.tools if not tool.is_lost]
         for shown_by, indicator, amount in (*indicators_of_calls(work.calls, members), *indicators_of_tools(tools)):
-            host = self._host(shown_by.time, self._places[shown_by])
-            host.fixed_indicators.append(TimedAmount(shown_by.time, indicator, amount))
+            segment = self._segment_at(shown_by.time, self._places[shown_by])
+            segment.fixed_indicators.append(TimedAmount(shown_by.time, indicator, amount))
         for event, interval, has_failed in self._hooks:
             for kind in ("hook", "failed_hook") if has_failed else ("hook",):
                 run = TimedAmount(interval.end, Indicator(kind, event), Amount(1, ms=interval.ms))
-                self._host(interval.end, self._of_loop).fixed_indicators.append(run)
+                self._segment_at(interval.end, self._of_loop).fixed_indicators.append(run)
         return self._segments
 
     def _requests(self, threads: Mapping[Call, ThreadIdentity]) -> Iterator[tuple[ThreadStep, ThreadIdentity, Call]]:
@@ -178,26 +179,29 @@ class _SegmentCutter:
         placed = self._latest.get(thread.id)
         place = self._places[call] if call else placed.place if placed else self._of_loop
         follows = text_link(call.fields.follows) if call and call.fields.follows else None
-        if follows or placed is None or (placed.place, _quarter(placed.start)) != (place, _quarter(step.time)):
+        if (
+            follows
+            or placed is None
+            or placed.place != place
+            or placed.start // QUARTER_HOUR != step.time // QUARTER_HOUR
+        ):
             segment = Segment(thread.role, dict(place.dimensions).get("project", ""), follows)
             placed = self._latest[thread.id] = self._new_segment(thread.id, step.time, place, segment)
         placed.segment.steps.append(step)
         if call and TRANSCRIPT in call.sources:
             placed.key = text_link(call.observations[-1].fields.record_id or "")
 
-    def _host(self, time: int, place: Place) -> Segment:
-        """Return the segment that holds the fixed amounts of this time and place."""
-        host = self._hosts.get((place, _quarter(time))) or self._new_segment(NO_THREAD, time, place, Segment())
-        return host.segment
+    def _segment_at(self, time: int, place: Place) -> Segment:
+        """Return the segment that holds, for this time and place, the amounts that depend on no context."""
+        placed = self._first_segments.get((place, time // QUARTER_HOUR)) or self._new_segment(
+            NO_THREAD, time, place, Segment()
+        )
+        return placed.segment
 
     def _new_segment(self, thread: int, time: int, place: Place, segment: Segment) -> PlacedSegment:
         self._segments.append(placed := PlacedSegment(thread, time, place, self._loop, segment))
-        self._hosts.setdefault((place, _quarter(time)), placed)
+        self._first_segments.setdefault((place, time // QUARTER_HOUR), placed)
         return placed
-
-
-def _quarter(time: int) -> int:
-    return time // QUARTER_HOUR
 
 
 def cut_segments(ledger: Ledger) -> list[PlacedSegment]:

@@ -28,10 +28,10 @@ LONGEST_WAIT_MINUTES: Final = 10
 IndicatorKind = Literal[
     "start",  # the project; these three are the savings of `replay`
     "lifetime",  # the cache lifetime in use, `5m` or `1h`
-    "compaction",
-    "start_size",  # of a thread's first request
+    "compaction",  # no subject
+    "start_size",  # no subject; the size of a thread's first request
     "rebuild",  # the trigger, or else `idle` or `idle_in_turn`
-    "long",
+    "long",  # no subject; a request with a long context
     "large",  # the tool whose result was large
     "accepted",  # the tool that waited for permission
     "refused",  # the tool

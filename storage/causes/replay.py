@@ -11,6 +11,7 @@ from storage.causes.context import FIVE_MINUTES, CostSplit, Role, ThreadStart, T
 from storage.causes.indicators import LARGE_CONTEXT_TOKENS, Indicator
 from storage.ledger.counts import Amount, bucket_of
 
+# The sizes of context, in tokens, at which the client might have been set to compact.
 WINDOWS: Final = (150_000, 200_000, 300_000, 400_000, 500_000)
 BEFORE_PAUSES: Final = 0  # stands in the place of a window, for a compaction before each long pause
 COMPACTED_BEFORE_PAUSES: Final = 100_000  # tokens; a smaller context is left as it is
@@ -22,7 +23,7 @@ class _Compaction(NamedTuple):
     extra_requests: int  # to read that again
 
 
-# A dear and a cheap guess, which enclose what real compactions took.
+# An expensive and a cheap guess. Real compactions lie between the two.
 _GUESSES = (_Compaction(40_000, 12_000, 5), _Compaction(12_000, 4000, 0))
 
 
@@ -51,12 +52,12 @@ def savings(
     for window in (BEFORE_PAUSES, *WINDOWS):
         may_compact = follows_a_break if window == BEFORE_PAUSES else step.size > window
         if may_compact or window in state.dropped:
-            dear, cheap = (
+            costly, cheap = (
                 _with_compactions(step, prices, start.size, dropped, guess, window if may_compact else None)
                 for dropped, guess in zip(state.dropped.get(window, (0, 0)), _GUESSES, strict=True)
             )
-            state.dropped[window] = dear.tokens, cheap.tokens
-            saving = Amount(dear.count, dear.nanodollars, upside=cheap.nanodollars - dear.nanodollars)
+            state.dropped[window] = costly.tokens, cheap.tokens
+            saving = Amount(costly.count, costly.nanodollars, upside=cheap.nanodollars - costly.nanodollars)
             saved.append((Indicator("compaction", bucket=window), saving))
     if role == "main" and start.setup:
         key = Indicator("start", project, detail=start.client, model=start.model, bucket=bucket_of(start.setup))

@@ -37,12 +37,12 @@ class SegmentRow(msgspec.Struct, frozen=True, gc=False):
     dimensions: int
     loop: int | None
     key: int | None  # by which another segment can name this one as its parent
-    body: bytes
+    body: bytes  # the packed `Segment`
     parent_key: int | None = None  # None if the parent is the previous segment of the thread
-    carry: bytes = b""
+    carry: bytes = b""  # a packed `Carry`; empty until the segment is replayed
     indicators: str | None = None
     causes: str | None = None
-    context: bytes = _NEW_THREAD
+    context: bytes = _NEW_THREAD  # the packed state of the thread before the segment
 
     @property
     def id(self) -> RowId:
@@ -82,7 +82,7 @@ def first_starts(rows: Iterable[SegmentRow]) -> dict[int, int]:
     return {row.thread: row.start for row in sorted(rows, key=attrgetter("start"), reverse=True)}
 
 
-class _Lineage:
+class _Descendants:
     """The segments of some threads from given times on, and of every thread that was forked from those segments.
 
     `new` and `gone` are rows that the store is about to gain and to lose.
@@ -154,14 +154,14 @@ class ThreadChange:
         self.removed = list(old.values())
         self.added: list[SegmentRow] = []
         self._contexts_after: dict[RowId, bytes] = {}
-        lineage = _Lineage(tx, realm, first_starts([*new, *self.removed]), new=new, gone=self.removed)
-        self.stored_replayed = len(lineage.rows) - len(new)
-        segments = {row.id: row.segment() for row in lineage.rows}
+        descendants = _Descendants(tx, realm, first_starts([*new, *self.removed]), new=new, gone=self.removed)
+        self.stored_replayed = len(descendants.rows) - len(new)
+        segments = {row.id: row.segment() for row in descendants.rows}
         parent_keys = {
             id: None if previous and previous.key == segments[id].follows else segments[id].follows
-            for id, previous in lineage.previous.items()
+            for id, previous in descendants.previous.items()
         }
-        for row, parent in lineage.parents(parent_keys):
+        for row, parent in descendants.parents(parent_keys):
             context = self._context_after(parent) if parent else _NEW_THREAD
             self._replay(row, segments[row.id], parent_keys[row.id], context)
 
@@ -194,11 +194,11 @@ class ResultCosts:
     """Follows tool results through the rest of their threads and all forks. `starts` has each thread's first time."""
 
     def __init__(self, tx: Transaction, realm: str, starts: Mapping[int, int]) -> None:
-        lineage = _Lineage(tx, realm, starts)
-        self.rows = lineage.rows
+        descendants = _Descendants(tx, realm, starts)
+        self.rows = descendants.rows
         # What one token costs from the end of each segment on. Going backwards, a segment's children are done first.
         self._token_cost_after = {row.id: 0.0 for row in self.rows}
-        for row, parent in reversed(list(lineage.parents({row.id: row.parent_key for row in self.rows}))):
+        for row, parent in reversed(list(descendants.parents({row.id: row.parent_key for row in self.rows}))):
             if parent and parent.id in self._token_cost_after:
                 from_start = _decode_carry(row.carry).then(Carry(self._token_cost_after[row.id]))
                 self._token_cost_after[parent.id] += from_start.nanodollars

@@ -67,7 +67,7 @@ class Database(Protocol):
         """Spread an empty store over a cluster's workers, and return their number. Raises UserError if it cannot."""
 
     def folding(self, realm: str) -> AbstractContextManager[bool]:
-        """Yield False if another process is known to be folding the realm. This only saves work: the epoch decides."""
+        """Yield False if another process is known to be updating the realm's ledger. This lock only saves work."""
 
     def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         """Return the tables that were damaged, each with the number of rows that are known to be lost."""
@@ -112,6 +112,21 @@ def delete_by_keys(
     if keys:
         wanted, parameters = tx.integers(key, list(keys))
         tx.run(f"DELETE FROM {table} WHERE realm = ? AND ({', '.join(key)}) IN {wanted}", [realm, *parameters])
+
+
+def upsert(
+    tx: Transaction,
+    table: str,
+    key: Sequence[str],
+    rows: Sequence[Row],
+    summed: Sequence[str] = (),
+    replaced: Sequence[str] = (),
+) -> None:
+    """Insert rows of the columns `key`, `summed` and `replaced`, in that order. A stored key's row is updated."""
+    assignments = [f"{column} = {table}.{column} + excluded.{column}" for column in summed]
+    assignments += [f"{column} = excluded.{column}" for column in replaced]
+    on_conflict = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(assignments)}"
+    tx.insert(table, (*key, *summed, *replaced), rows, on_conflict)
 
 
 def unindexed(column: str) -> str:

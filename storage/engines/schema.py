@@ -14,6 +14,7 @@ LEDGER_VERSION: Final = 3
 _FOLDER = Path(__file__).with_name("migrations")
 _LEDGER = Template((_FOLDER / "ledger.sql").read_text(encoding="utf-8"))
 LEDGER_TABLES: Final = tuple(re.findall(r"CREATE TABLE (\w+)", _LEDGER.template))
+# The placeholders of `ledger.sql`. `by_key` is for a table that is read by its key, and `hot` for one often updated.
 _DIALECTS = {
     "sqlite": {"text": "TEXT", "int": "INTEGER", "blob": "BLOB", "by_key": "WITHOUT ROWID", "hot": "WITHOUT ROWID"},
     "postgres": {
@@ -32,19 +33,14 @@ def migrations(engine: str) -> dict[int, str]:
     return {int(script.name.partition("_")[0]): script.read_text(encoding="utf-8") for script in scripts}
 
 
-def new_ledger(engine: str) -> str:
-    """Return the SQL that replaces the ledger with an empty one of this version, and starts every realm's rebuild."""
-    return f"{empty_ledger(engine)}\n{start_on_ledger(engine)}"
-
-
 def empty_ledger(engine: str) -> str:
-    """Return the first half of `new_ledger`. A cluster distributes the new tables before the second half."""
+    """Return the SQL that replaces the ledger's tables with empty ones. `start_on_ledger` must follow."""
     dialect = _DIALECTS[engine]
     measures = ", ".join(f"{measure} {dialect['int']}" for measure in MEASURES)
     histograms = ", ".join(f"{histogram} {dialect['text']}" for histogram in HISTOGRAMS)
     return "\n".join(
         [
-            *_detach_views(engine),
+            *(_detach_view(engine, view) for view in VIEWS),
             *(f"DROP TABLE IF EXISTS {table};" for table in LEDGER_TABLES),
             _LEDGER.substitute(dialect, measures=measures, histograms=histograms),
             (_FOLDER / "sqlite_statistics.sql").read_text(encoding="utf-8") if engine == "sqlite" else "",
@@ -53,13 +49,12 @@ def empty_ledger(engine: str) -> str:
 
 
 def start_on_ledger(engine: str) -> str:
-    return "\n".join(
-        [
-            *_attach_views(engine),
-            f"UPDATE ledger_version SET version = {LEDGER_VERSION};",
-            "UPDATE realms SET epoch = epoch + 1, rebuild_time = -1, rebuild_digest = 0,"
-            " rebuild_left = (SELECT COUNT(*) FROM records r WHERE r.realm = realms.realm);",
-        ]
+    """Return the SQL that puts the views over the new tables, and starts every realm's rebuild."""
+    return (
+        "\n".join(_attach_view(engine, view) for view in VIEWS)
+        + f"UPDATE ledger_version SET version = {LEDGER_VERSION};"
+        " UPDATE realms SET epoch = epoch + 1, rebuild_time = -1, rebuild_digest = 0,"
+        " rebuild_left = (SELECT COUNT(*) FROM records r WHERE r.realm = realms.realm);"
     )
 
 
@@ -159,38 +154,25 @@ VIEWS: Final = (
 )
 
 
-def _detach_views(engine: str) -> list[str]:
-    """Return the SQL that lets the ledger's tables be dropped.
-
-    On PostgreSQL the views stay, empty for the moment, since the operator's grants and own views hang on them.
-    """
+def _detach_view(engine: str, view: SqlView) -> str:
+    """On PostgreSQL the view stays, empty for the moment, since the operator's grants and own views depend on it."""
     if engine == "sqlite":
-        return [f"DROP VIEW IF EXISTS {view.name};" for view in VIEWS]
-    return [
-        f"CREATE OR REPLACE VIEW {view.name} AS SELECT "
-        + ", ".join(
-            _selected(engine, column, f"CAST(NULL AS {_POSTGRES_TYPES[column.kind]})") for column in view.columns
-        )
-        + " WHERE false;"
-        for view in VIEWS
-    ]
+        return f"DROP VIEW IF EXISTS {view.name};"
+    nulls = [f"CAST(NULL AS {_POSTGRES_TYPES[column.kind]})" for column in view.columns]
+    return f"{_create_view(engine, view, nulls)} WHERE false;"
 
 
-def _attach_views(engine: str) -> list[str]:
+def _attach_view(engine: str, view: SqlView) -> str:
     functions = _VIEW_FUNCTIONS[engine]
-    return [
-        f"CREATE {'' if engine == 'sqlite' else 'OR REPLACE '}VIEW {view.name} AS SELECT "
-        + ", ".join(
-            _selected(
-                engine, column, functions[column.function].format(column.value) if column.function else column.value
-            )
-            for column in view.columns
-        )
-        + f" FROM facts f JOIN dimensions d ON d.realm = f.realm AND d.id = f.dimensions WHERE {view.facts};"
-        for view in VIEWS
-    ]
+    values = [functions[each.function].format(each.value) if each.function else each.value for each in view.columns]
+    tables = "facts f JOIN dimensions d ON d.realm = f.realm AND d.id = f.dimensions"
+    return f"{_create_view(engine, view, values)} FROM {tables} WHERE {view.facts};"
 
 
-def _selected(engine: str, column: ViewColumn, value: str) -> str:
-    collation = ' COLLATE "C"' if engine == "postgres" and column.kind == "text" else ""
-    return f"{value}{collation} AS {column.name}"
+def _create_view(engine: str, view: SqlView, values: list[str]) -> str:
+    selected = []
+    for column, value in zip(view.columns, values, strict=True):
+        collation = ' COLLATE "C"' if engine == "postgres" and column.kind == "text" else ""
+        selected.append(f"{value}{collation} AS {column.name}")
+    create = "CREATE" if engine == "sqlite" else "CREATE OR REPLACE"
+    return f"{create} VIEW {view.name} AS SELECT {', '.join(selected)}"

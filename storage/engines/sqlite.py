@@ -17,7 +17,7 @@ import msgspec
 
 from mapping.model.errors import UserError
 from storage.engines.protocol import Row, Transaction, for_realm
-from storage.engines.schema import LEDGER_VERSION, migrations, new_ledger
+from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
 from storage.errors import DamageError, StoreError, newer_store
 
 _APPLICATION_ID = 0x4C4F4F50
@@ -55,7 +55,7 @@ class SqliteDatabase:
         self._durable = True
         self._log_pages = 0
         _create_private(self._path)
-        with self._translated():
+        with self._raising_store_errors():
             self._writer = self._connect()
             self._migrate()
             self._writer.execute(
@@ -66,17 +66,17 @@ class SqliteDatabase:
     @contextmanager
     def reading(self, realms: Collection[str] | None = None) -> Iterator[Transaction]:
         with self._reader() as connection, _transaction(connection, "BEGIN"):
-            yield _Statements(connection)
+            yield _SqliteTransaction(connection)
 
     @contextmanager
     def writing(self, realms: Collection[str] | None = None, *, durable: bool = True) -> Iterator[Transaction]:
-        with self._translated(), self._only_writer():
+        with self._raising_store_errors(), self._only_writer():
             if durable != self._durable:
                 self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 self._durable = durable
             # SQLite does not wait when a read transaction needs to become a write, so take the lock first.
             with _transaction(self._writer, "BEGIN IMMEDIATE"):
-                yield _Statements(self._writer)
+                yield _SqliteTransaction(self._writer)
         # A sender waits for a durable commit, so the checkpoint is left to the next fold if one comes in time.
         if self._log_pages >= _LOG_PAGES * (2 if durable else 1):
             self._checkpoint()
@@ -126,15 +126,11 @@ class SqliteDatabase:
 
     def backup(self, target: Path) -> None:
         _create_private(target)
-        with self._translated():
-            source = self._connect()
-            try:
-                source.execute("VACUUM INTO ?", (str(target),))
-            finally:
-                source.close()
+        with self._raising_store_errors(), closing(self._connect()) as source:
+            source.execute("VACUUM INTO ?", (str(target),))
 
     def scrub(self, *, while_serving: bool) -> None:
-        with self._translated(), self._only_writer():
+        with self._raising_store_errors(), self._only_writer():
             # Moving rows between pages leaves copies that `secure_delete` does not reach.
             if not while_serving or self.size() <= _VACUUM_WHILE_SERVING_BYTES:
                 self._writer.execute("VACUUM")
@@ -150,7 +146,7 @@ class SqliteDatabase:
 
     @contextmanager
     def _reader(self) -> Iterator[apsw.Connection]:
-        with self._translated():
+        with self._raising_store_errors():
             try:
                 connection = self._readers.pop()
             except IndexError:
@@ -205,7 +201,7 @@ class SqliteDatabase:
                     connection.execute(scripts[number])
                     connection.pragma("user_version", number)
                 if _ledger_version(connection) < LEDGER_VERSION:
-                    connection.execute(new_ledger(self.engine))
+                    connection.execute(empty_ledger(self.engine) + start_on_ledger(self.engine))
                 connection.pragma("application_id", _APPLICATION_ID)
 
     @contextmanager
@@ -218,7 +214,7 @@ class SqliteDatabase:
             self._write_lock.release()
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _raising_store_errors(self) -> Iterator[None]:
         try:
             yield
         except apsw.Error as error:
@@ -227,7 +223,7 @@ class SqliteDatabase:
             raise kind(f"the store {self.location} {advice}") from None
 
 
-class _Statements:
+class _SqliteTransaction:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
 

@@ -73,9 +73,6 @@ class Counts(defaultdict[Key, Value]):
         for key, value in pairs:
             self[key] += value
 
-    def subtract(self, pairs: Iterable[tuple[Key, Value]]) -> None:
-        self.add((key, -value) for key, value in pairs)
-
     def total(self) -> Value:
         return self.total_of(self)
 

@@ -121,12 +121,7 @@ def _names_among(*present: str) -> list[tuple[str, str]]:
 
 
 def of_call(call: Call, of_its_loop: Dimensions) -> Dimensions:
-    return _with_values(of_its_loop, *[read(call) for read in _OF_CALLS.values()])
-
-
-@lru_cache(maxsize=4096)
-def _with_values(of_its_loop: Dimensions, *values: str | None) -> Dimensions:
-    return changed(of_its_loop, **dict(zip(_OF_CALLS, values, strict=True)))
+    return changed(of_its_loop, **{name: read(call) for name, read in _OF_CALLS.items()})
 
 
 def of_tool_call(tool: ToolCall, of_asker: Dimensions) -> Dimensions:
@@ -137,4 +132,5 @@ def of_tool_call(tool: ToolCall, of_asker: Dimensions) -> Dimensions:
 
 @lru_cache(maxsize=4096)
 def changed(dimensions: Dimensions, **values: str | None) -> Dimensions:
+    """Set some dimensions. None removes one."""
     return tuple(sorted((name, value) for name, value in (dict(dimensions) | values).items() if value is not None))

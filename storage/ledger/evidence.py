@@ -46,7 +46,7 @@ class StoredRecord(msgspec.Struct, eq=False, gc=False):
     digest: int
     address: Address
     copies: int = 1
-    hidden: bool = False  # a better reading outranked this record in the last fold
+    hidden: bool = False  # a better reading outranked this record when it was last counted
     conflicted: bool = False
     other_readings: Sequence["StoredRecord"] = ()
 

@@ -29,10 +29,7 @@ def covered(intervals: Iterable[TimeRange], whole: TimeRange) -> int:
     """Return how much of `whole` lies in at least one of the intervals."""
     total, reached = 0, whole.start
     for start, end in sorted(intervals):
-        if start < reached:
-            start = reached
-        if end > whole.end:
-            end = whole.end
+        start, end = max(start, reached), min(end, whole.end)
         if end > start:
             total += end - start
             reached = end

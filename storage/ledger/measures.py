@@ -18,6 +18,7 @@ from storage.ledger.turns import TURN_PARTS
 
 TOKENS: Final = ("input", "uncached_input", "cache_read", "cache_write", "output")  # also fields of a call
 Outcome = Literal["success", "failure", "denied", "cancelled", "unknown"]
+# A gap is a reason why a total may be incomplete.
 Gap = Literal[
     "conflict",
     "usage_missing",
@@ -29,7 +30,7 @@ Gap = Literal[
     "history_only",
     "subagent_missing",
     "uncounted",
-    "events_lost",  # no fact has this gap: reports add it, since a hole lies between the facts
+    "events_lost",  # no fact has this gap: reports add it from the table `holes`
 ]
 OUTCOMES: Final[tuple[Outcome, ...]] = get_args(Outcome)
 GAPS: Final[tuple[Gap, ...]] = get_args(Gap)
@@ -121,18 +122,12 @@ def of_call(call: Call) -> list[int]:
         vector[AT["cost_implied"]] = int(call.price_version == IMPLIED)
     elif known:
         vector[AT["gap_unpriced"]] = 1
-    if known < len(_TOKEN_SLOTS):
-        vector[AT["gap_usage_missing"]] = 1
-    if fields.output is not None and call.is_partial:
-        vector[AT["gap_usage_partial"]] = 1
-    if (fields.attempts or 1) > 1:
-        vector[AT["gap_retry_usage_unknown"]] = 1
-    if call.doubtful:
-        vector[AT["gap_unjoined"]] = vector[AT["doubtful"]] = 1
-    if TRANSCRIPT not in call.sources:
-        vector[AT["live_only"]] = 1
-    elif len(call.sources) == 1:
-        vector[AT["gap_history_only"]] = 1
+    vector[AT["gap_usage_missing"]] = int(known < len(TOKENS))
+    vector[AT["gap_usage_partial"]] = int(fields.output is not None and call.is_partial)
+    vector[AT["gap_retry_usage_unknown"]] = int((fields.attempts or 1) > 1)
+    vector[AT["gap_unjoined"]] = vector[AT["doubtful"]] = int(call.doubtful)
+    vector[AT["live_only"]] = int(TRANSCRIPT not in call.sources)
+    vector[AT["gap_history_only"]] = int(call.sources == {TRANSCRIPT})
     return vector
 
 

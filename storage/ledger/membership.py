@@ -1,4 +1,4 @@
-"""Decides which loop each observation belongs to.
+"""Decides which loop (one turn of the agent) each observation (a deduplicated record) belongs to.
 
 Each source knows a turn by another name: spans by the root span, events by the prompt id, and a transcript by the
 opening line or by the run of a subagent. Every name starts as a group of its own. Two groups merge when something
@@ -9,6 +9,7 @@ first, and two groups with different root spans never merge. Groups that still l
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 from mapping.model import record
@@ -58,8 +59,6 @@ class SpanTree:
     def top(self, ref: SpanRef) -> SpanRef:
         """Return the nearest interaction above a span, or else the span at which the chain of parents breaks off."""
         tops = self._tops
-        if ref in tops:
-            return tops[ref]
         path: dict[SpanRef, None] = {}
         while ref not in tops and ref in self.parents and ref not in path:
             path[ref] = None
@@ -70,8 +69,7 @@ class SpanTree:
             top = min(steps[steps.index(ref) :])
         else:
             top = tops.get(ref, ref)
-        for step in path:
-            tops[step] = top
+        tops.update(dict.fromkeys(path, top))
         return top
 
 
@@ -113,7 +111,7 @@ class Group(DisjointSet):
         return named[0].fields.session if named else None
 
 
-class _Launch(NamedTuple):
+class _SubagentLaunch(NamedTuple):
     """A tool call that may have started a subagent."""
 
     time: int
@@ -240,12 +238,12 @@ class Membership:
 
     def _bind_subagents(self, observations: Sequence[StoredRecord], tools: Sequence[ToolCall]) -> None:
         """Put each run of a subagent into the turn that launched or resumed the subagent."""
-        by_tool_use: dict[str, list[_Launch]] = {}
-        by_agent: dict[tuple[str, str | None], list[_Launch]] = {}
+        by_tool_use: dict[str, list[_SubagentLaunch]] = {}
+        by_agent: dict[tuple[str, str | None], list[_SubagentLaunch]] = {}
         for tool in sorted(tools, key=time_of):
             if tool.id:
                 session = tool.first_observation.fields.session
-                launch = _Launch((tool.asked_by or tool).time, _best(self._names[tool.first_observation]))
+                launch = _SubagentLaunch((tool.asked_by or tool).time, _best(self._names[tool.first_observation]))
                 by_tool_use.setdefault(scoped(tool.id, session), []).append(launch)
                 if agent := tool.fields.launched_agent:
                     by_agent.setdefault((agent, session), []).append(launch)
@@ -331,16 +329,11 @@ class _RootIndex:
         return found
 
 
-def _last_before(launches: Sequence[_Launch], time: int) -> Group | None:
+def _last_before(launches: Sequence[_SubagentLaunch], time: int) -> Group | None:
     earlier = [launch for launch in launches if launch.time <= time] or launches[:1]
     return earlier[-1].turn if earlier else None
 
 
 def _best(groups: Iterable[Group]) -> Group | None:
     """Return the group with the best kind of name, and of equals the first."""
-    best = None
-    for candidate in groups:
-        group = candidate.find()
-        if best is None or group.rank < best.rank:
-            best = group
-    return best
+    return min(map(Group.find, groups), key=attrgetter("rank"), default=None)

@@ -1,4 +1,4 @@
-"""Finds the loops that the fold might join by time, though no link connects their records."""
+"""Finds the loops that overlap in time, and so may be one turn, though their records share no id."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar

@@ -24,7 +24,7 @@ _Price = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 _LIKE_A_PUBLIC_ID = re.compile(r"(claude\W?)?([a-z]+\W?[\d\W]+|[\d\W]+[a-z]+[\d\W]*)")
 
 
-class _TokenPrices(msgspec.Struct, forbid_unknown_fields=True):
+class _PricesInFile(msgspec.Struct, forbid_unknown_fields=True):
     """USD per million tokens."""
 
     input: _Price
@@ -37,8 +37,8 @@ class _TokenPrices(msgspec.Struct, forbid_unknown_fields=True):
         return {kind: flat_rate(getattr(self, kind)) for kind in KINDS}
 
 
-class _ModelPrices(_TokenPrices, forbid_unknown_fields=True):
-    fast: _TokenPrices | None = None
+class _ModelPrices(_PricesInFile, forbid_unknown_fields=True):
+    fast: _PricesInFile | None = None
     web_search: _Price | None = None  # USD per thousand
     regional: Annotated[float, msgspec.Meta(ge=0, le=100)] | None = None
 

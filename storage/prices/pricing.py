@@ -6,7 +6,7 @@ rates that the client's other figures imply.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ import msgspec
 from mapping.claude_code.vocabulary import model_identity
 from mapping.model import record
 from mapping.model.fields import Fields
-from storage.engines.protocol import IGNORE, Transaction
+from storage.engines.protocol import IGNORE, Transaction, upsert
 from storage.ledger.calls import Call
 from storage.prices.implied import Implied, implied_by, rates_shown_by
 from storage.prices.lists import PriceList, public_table, table_for
@@ -54,7 +54,7 @@ class Pricing:
             return
         if listed := self._public_table(model):
             _price(call, model, listed)
-        elif implied := self._implied.get(_model_key(model) or ""):
+        elif implied := self._implied.get(model_key(model) or ""):
             _price(call, model, implied.table())
 
     def _take_out_of_reported(self, passes: Sequence[Call], calls: Sequence[Call]) -> None:
@@ -111,13 +111,11 @@ class Pricing:
             totals = [each.fields for each in ledger.evidence.observations if each.record.type == record.COST_REPORTED]
             figures = [(call.model, call.fields) for call in ledger.calls if _shows_plain_rates(call)]
             for model, usage in [*figures, *((usage.response_model, usage) for usage in totals)]:
-                key = _model_key(model or "")
-                known = best.get(key or "")
-                if key is None or (
-                    known and known.is_exact and known.tokens > (usage.input or 0) + (usage.output or 0)
-                ):
+                key = model_key(model or "")
+                known, tokens = best.get(key or ""), (usage.input or 0) + (usage.output or 0)
+                if key is None or (known and known.is_exact and known.tokens > tokens):
                     continue
-                implied = implied_by(usage, _nanodollars(usage.cost or "0")) if _is_whole(usage) else None
+                implied = implied_by(usage, _nanodollars(usage.cost or "0")) if _has_plain_usage(usage) else None
                 if implied and (known is None or implied > known):
                     best[key] = self._newly_implied[key] = implied
         return {
@@ -130,8 +128,7 @@ class Pricing:
         pins = [(self._realm, model, _encode(table)) for model, table in self._looked_up.items() if table]
         tx.insert("prices", ("realm", "model", "sheet"), pins, IGNORE)
         rates = [(self._realm, key, _encode(implied)) for key, implied in self._newly_implied.items()]
-        replacing = "ON CONFLICT (realm, model) DO UPDATE SET rates = excluded.rates"
-        tx.insert("implied_rates", ("realm", "model", "rates"), rates, replacing)
+        upsert(tx, "implied_rates", ("realm", "model"), rates, replaced=("rates",))
 
 
 def _price(call: Call, model: str, table: PriceTable) -> bool:
@@ -140,10 +137,6 @@ def _price(call: Call, model: str, table: PriceTable) -> bool:
         call.cost, call.price_version = cost, table.version
         call.rates, call.fee = rates_by(table, call.time, call.fields), fee_by(table, call.fields)
     return cost is not None
-
-
-def is_among(keys: set[str]) -> Callable[[str], bool]:
-    return lambda model: _model_key(model) in keys
 
 
 def stored_price_list(tx: Transaction) -> PriceList:
@@ -156,9 +149,8 @@ def unpin_prices(tx: Transaction, realm: str) -> None:
 
 def replace_price_list(tx: Transaction, price_list: PriceList) -> None:
     tx.run("DELETE FROM price_list")
-    tx.insert(
-        "price_list", ("model", "sheet"), sorted((key, _encode(sheet)) for key, sheet in price_list.items()), IGNORE
-    )
+    rows = sorted((model, _encode(table)) for model, table in price_list.items())
+    tx.insert("price_list", ("model", "sheet"), rows, IGNORE)
 
 
 def _with_fast_rates(own: PriceTable, listed: PriceTable | None) -> PriceTable:
@@ -177,12 +169,13 @@ def _shows_plain_rates(call: Call) -> bool:
     return call.fields.cost is not None and call.outcome == "success" and call.fields.speed != "fast"
 
 
-def _is_whole(usage: Fields) -> bool:
+def _has_plain_usage(usage: Fields) -> bool:
     return usage.input is not None and usage.output is not None and usage.region is None
 
 
 @lru_cache(maxsize=256)
-def _model_key(model: str) -> str | None:
+def model_key(model: str) -> str | None:
+    """Return one name for all spellings of a public model."""
     identity = model_identity(model)
     return identity and "-".join(map(str, (identity.family, *identity.numbers)))
 

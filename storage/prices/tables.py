@@ -68,16 +68,13 @@ def rates_by(table: PriceTable, time: int, usage: Fields) -> CallRates:
 
 
 def _rate(tiers: list[Tier], size: int) -> int | None:
-    for tier in reversed(tiers):
-        if size > tier.above:
-            return tier.picodollars
-    return None
+    return next((tier.picodollars for tier in reversed(tiers) if size > tier.above), None)
 
 
 def fee_by(table: PriceTable | None, usage: Fields) -> int:
-    return (usage.web_searches or 0) * (
-        WEB_SEARCH_NANODOLLARS if not table or table.web_search is None else table.web_search
-    )
+    """Return the nano-dollars that a request pays apart from its tokens."""
+    each = table.web_search if table and table.web_search is not None else WEB_SEARCH_NANODOLLARS
+    return (usage.web_searches or 0) * each
 
 
 def cost_by(table: PriceTable, model: str, time: int, usage: Fields) -> int | None:
@@ -93,7 +90,7 @@ def cost_by(table: PriceTable, model: str, time: int, usage: Fields) -> int | No
             if (rate := _rate(rates[kind], size)) is None:
                 return None
             picodollars += count * rate
-    cost = (round(picodollars * Decimal(str(premium))) + 500) // 1000 if premium != 1 else (picodollars + 500) // 1000
+    cost = (round(picodollars * Decimal(str(premium))) + 500) // 1000
     if usage.web_searches and table.web_search is None and not model_identity(model):
         return None
     cost += fee_by(table, usage)

@@ -1,1 +1,1 @@
-"""The evidence: how records are written, read back and kept from returning."""
+"""How records are written and read back, and how erased records are kept from returning."""

@@ -1,6 +1,6 @@
 """Counts of what arrived, was dropped or was refused, each with the time of its last change.
 
-The counts of NO_REALM are the whole store's, and have a table of their own.
+The table `tallies` has each realm's counts. `store_tallies` has those of NO_REALM, which are the whole store's.
 """
 
 from collections import Counter
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from storage.delivery import NO_REALM
-from storage.engines.protocol import EACH_REALM, Row, Transaction
+from storage.engines.protocol import EACH_REALM, Transaction, upsert
 
 # Kinds of count. An outage is a time in which exports were lost: `name` holds its start, and `last` its end.
 OUTAGE: Final = "outage"
@@ -31,13 +31,9 @@ class IngestCount(NamedTuple):
 def add_ingest_counts(tx: Transaction, counts: Counter[tuple[str, str, str]], now: int) -> None:
     """The keys are a realm, a kind and a name."""
     rows = [IngestCount(*key, count, now) for key, count in sorted(counts.items())]
-    _add(tx, "store_tallies", ("kind", "name"), [row[1:] for row in rows if row.realm == NO_REALM])
-    _add(tx, "tallies", ("realm", "kind", "name"), [row for row in rows if row.realm != NO_REALM])
-
-
-def _add(tx: Transaction, table: str, key: Sequence[str], rows: Sequence[Row]) -> None:
-    adding = f"DO UPDATE SET count = {table}.count + excluded.count, last = excluded.last"
-    tx.insert(table, (*key, "count", "last"), rows, f"ON CONFLICT ({', '.join(key)}) {adding}")
+    of_store, of_realms = [row[1:] for row in rows if not row.realm], [row for row in rows if row.realm]
+    upsert(tx, "store_tallies", ("kind", "name"), of_store, summed=("count",), replaced=("last",))
+    upsert(tx, "tallies", ("realm", "kind", "name"), of_realms, summed=("count",), replaced=("last",))
 
 
 def ingest_counts_of(tx: Transaction, realms: Sequence[str]) -> list[IngestCount]:
@@ -59,7 +55,7 @@ def set_trusted_time(tx: Transaction, now: int) -> None:
 
 
 def last_known_time(tx: Transaction, realms: Sequence[str], clock_time: int, *, counting_writes: bool) -> int:
-    """Return the latest time, up to the clock's, that the store has evidence of. Erasing by age checks the clock so.
+    """Return the latest time, up to the clock's, that the store has evidence of. Pruning checks the clock by it.
 
     A record is dated by the client's clock. A write is dated by this machine's clock, which may be the wrong one, so
     writes count only if asked for, or while no time is trusted yet.

@@ -18,13 +18,13 @@ class SpanBatch(NamedTuple):
 
 class Waiting(NamedTuple):
     spans: int
-    since: int  # when the oldest was folded, in Unix nanoseconds
+    since: int  # when the oldest was listed, in Unix nanoseconds
 
 
 class Outbox:
-    """One reader's view of the table `arrivals`, which lists the new spans of each fold under the fold's epoch.
+    """One reader's view of the table `arrivals`, which lists the spans that each update of the ledger added.
 
-    A new reader starts at the oldest stored span. A realm's epochs commit in order, so no span is ever skipped.
+    A new reader starts at the oldest stored span. Updates commit in the order of their epochs, so no span is skipped.
     """
 
     def __init__(self, database: Database, reader: str) -> None:
@@ -44,7 +44,7 @@ class Outbox:
         return {realm: Waiting(spans, since) for realm, spans, since in rows if spans}
 
     def next_batch(self, realm: str, room: int) -> SpanBatch | None:
-        """Take whole folds, and at least one, until `room` spans are reached. What was erased meanwhile is left out."""
+        """Take whole updates, and at least one, until `room` spans are reached. Erased spans are left out."""
         with self._database.reading([realm]) as tx:
             position = tx.rows("SELECT epoch FROM cursors WHERE realm = ? AND reader = ?", [realm, self._reader])
             after = last = position[0][0] if position else 0

@@ -13,6 +13,7 @@ import msgspec
 
 from mapping.filter.names import is_name
 from mapping.model import keys
+from mapping.model.durations import DAY
 from mapping.model.record import DEFAULT_NAMESPACE, Identity, Point, SafeRecord
 from storage.hashing import hash64
 
@@ -42,7 +43,7 @@ decode_shape = msgspec.msgpack.Decoder(Shape).decode
 
 def pack(record: SafeRecord) -> Packed:
     attributes = record.attributes
-    shape_id, shape, salt, in_order = _shape(
+    shape_id, shape, in_order = _shape(
         record.type, record.identity, record.version, record.unavailable, record.status, record.profile, *attributes
     )
     body = _encode(
@@ -55,7 +56,7 @@ def pack(record: SafeRecord) -> Packed:
             in_order(attributes),
         )
     )
-    return Packed(record.time, hash64(salt + body), shape_id, body, shape)
+    return Packed(record.time, digest_of(shape_id, body), shape_id, body, shape)
 
 
 def digest_of(shape_id: int, body: bytes) -> int:
@@ -91,16 +92,14 @@ def _shape(
     status: str | None,
     profile: str,
     *unsorted_keys: str,
-) -> tuple[int, bytes, bytes, Callable[[Mapping[str, Any]], object]]:
+) -> tuple[int, bytes, Callable[[Mapping[str, Any]], object]]:
     keys = tuple(sorted(unsorted_keys))
     encoded = _encode(Shape(type, identity, version, unavailable, status, profile, keys))
-    shape_id = hash64(encoded)
     # `itemgetter` returns a tuple only for two keys or more.
     in_order = itemgetter(*keys) if len(keys) > 1 else lambda attributes: list(attributes.values())
-    return shape_id, encoded, shape_id.to_bytes(8, signed=True), in_order
+    return hash64(encoded), encoded, in_order
 
 
-DAY: Final = 86_400 * 10**9
 _HAS_MORE_NAMES = "length(excluded.attributes) > length(series.attributes)"
 _IS_LATER = "excluded.last_day > series.last_day"
 MERGING_SERIES: Final = (
@@ -129,13 +128,9 @@ class SeriesRow(NamedTuple):
     def having(cls, name: str, temporality: str, attributes: dict[str, Any], last_day: int) -> "SeriesRow":
         """Within a session, kept names are no part of the id, so a point sent with and without names counts once."""
         session = attributes.get(keys.SESSION, "")
-        text = identifying = msgspec.json.encode(attributes).decode()
-        if session and any(map(is_name, attributes)):
-            identifying = msgspec.json.encode(
-                {key: each for key, each in attributes.items() if not is_name(key)}
-            ).decode()
-        id = hash64(f"{name} {temporality} {identifying}".encode())
-        return cls(id, name, session, temporality, text, last_day)
+        identifying = {key: value for key, value in attributes.items() if not (session and is_name(key))}
+        id = hash64(f"{name} {temporality} ".encode() + msgspec.json.encode(identifying))
+        return cls(id, name, session, temporality, msgspec.json.encode(attributes).decode(), last_day)
 
     def merged(self, other: "SeriesRow") -> "SeriesRow":
         attributes = max(self.attributes, other.attributes, key=len)

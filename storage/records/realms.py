@@ -1,10 +1,13 @@
-"""The list of realms, and their epochs. A cluster keeps the names on its coordinator, so listing asks no worker."""
+"""The list of realms (a realm is one team's data), and their epochs, which grow with each change of a ledger.
+
+A cluster keeps the names on its coordinator, so listing asks no worker.
+"""
 
 from collections.abc import Collection, Sequence
 
 from storage.delivery import NO_REALM
 from storage.engines.protocol import EACH_REALM, IGNORE, Database, Transaction
-from storage.records.tombstones import erasure_of, remember
+from storage.records.tombstones import add_erasure, erasure_of
 
 
 def add_realms(tx: Transaction, realms: Collection[str]) -> None:
@@ -13,7 +16,7 @@ def add_realms(tx: Transaction, realms: Collection[str]) -> None:
     tx.insert("realm_names", ("name",), [(realm,) for realm in named], IGNORE)
     for realm in named:
         if tx.insert("realms", ("realm",), [(realm,)], IGNORE):
-            remember(tx, realm, erasure_of(tx, NO_REALM))
+            add_erasure(tx, realm, erasure_of(tx, NO_REALM))
 
 
 def every_realm(database: Database) -> list[str]:
@@ -30,5 +33,5 @@ def epochs_of(tx: Transaction, realms: Sequence[str]) -> dict[str, int]:
 
 
 def advance_epoch(tx: Transaction, realm: str) -> None:
-    """Lock the realm, and keep every fold that has already begun from committing."""
+    """Lock the realm, and keep every update of its ledger that has already begun from committing."""
     tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])

@@ -87,7 +87,7 @@ def erasure_of(tx: Transaction, realm: str) -> Erasure:
     return Erasure(sorted(key for (key,) in tombstones), max((horizon for (horizon,) in horizons), default=0))
 
 
-def remember(tx: Transaction, realm: str, erasure: Erasure) -> None:
+def add_erasure(tx: Transaction, realm: str, erasure: Erasure) -> None:
     add_tombstones(tx, realm, erasure.tombstones)
     if erasure.horizon:
         advance_horizon(tx, realm, erasure.horizon)
@@ -106,12 +106,10 @@ class ErasureFilter(NamedTuple):
     @classmethod
     def of(cls, tx: Transaction, realm: str) -> "ErasureFilter | None":
         any_tombstone = "EXISTS (SELECT 1 FROM tombstones WHERE realm = ?)"
-        for horizon, has_tombstones in tx.rows(
-            f"SELECT horizon, {any_tombstone} FROM realms WHERE realm = ?", [realm, realm]
-        ):
-            if horizon or has_tombstones:
-                # Only a wrong clock can have put the horizon in the future.
-                return cls(realm, horizon if horizon <= time.time_ns() else 0)
+        select = f"SELECT horizon FROM realms WHERE realm = ? AND (horizon <> 0 OR {any_tombstone})"
+        for (horizon,) in tx.rows(select, [realm, realm]):
+            # Only a wrong clock can have put the horizon in the future.
+            return cls(realm, horizon if horizon <= time.time_ns() else 0)
         return None
 
     def remove_from(self, tx: Transaction, batch: Batch, sessions: Collection[str], is_import: bool) -> set[str | None]:
@@ -119,9 +117,8 @@ class ErasureFilter(NamedTuple):
         members = [stored_record(item, 0) for item in batch.records]
         own_keys = {member: _tombstone_keys(member) for member in members}
         of_points = [session_key(dict(point.attributes).get(keys.SESSION)) for point in batch.points]
-        tombstones = tombstones_among(
-            tx, self.realm, set(of_points).union(map(session_key, sessions), *own_keys.values())
-        )
+        wanted = set(of_points).union(map(session_key, sessions), *own_keys.values())
+        tombstones = tombstones_among(tx, self.realm, wanted)
         # One forgotten line shows that its whole turn is a copy, including lines that have no tombstone.
         turns = {
             turn_key(member.fields.turn_id)

@@ -13,7 +13,7 @@ from mapping.claude_code import plan_limits
 from mapping.model.durations import MINUTE, SECOND
 from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, TURN_ENDED, Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
-from storage.engines.protocol import IGNORE, Database, Row, Transaction
+from storage.engines.protocol import IGNORE, Database, Row, Transaction, upsert
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, StoredRecord, stored_record
 from storage.ledger.links import text_link
@@ -23,7 +23,7 @@ from storage.records.reading import FreshRecords, pack_addresses
 from storage.records.realms import add_realms
 from storage.records.tombstones import ErasureFilter
 
-# A turn is folded whole each time, so the records of a running turn may wait this long for its end.
+# A turn is counted (folded) whole each time, so the records of a running turn may wait this long for its end.
 LONGEST_DELAY = MINUTE
 # The client sends spans and log events apart, each every five seconds, so a turn's last events may follow its end.
 _DELAY_AFTER_END = 6 * SECOND
@@ -122,20 +122,19 @@ class PackedDeliveries:
             self._files.update({(delivery.realm, file.id): (delivery.realm, *file) for file in delivery.files})
 
     def _add_records(self, delivery: Delivery) -> None:
-        realm, shapes = delivery.realm, {}
+        realm = delivery.realm
         live, repeatable = self._live[realm], self._repeatable[realm]
         observed = repeatable if delivery.may_repeat else live
         for record in delivery.batch.records:
             packed = pack(record)
             member = stored_record(record, packed.digest)
             self.records[address := member.address] = member
-            shapes[packed.shape_id] = packed.shape
+            self.shapes[realm, packed.shape_id] = packed.shape
             if record.identity == "history_record":
                 repeatable[address] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
             else:
                 copies = observed[address][4] + 1 if address in observed else 1
                 observed[address] = (realm, packed.time, packed.digest, packed.shape_id, copies, packed.body)
-        self.shapes.update({(realm, shape_id): shape for shape_id, shape in shapes.items()})
 
     def _add_points(self, realm: str, points: Iterable[Point]) -> None:
         for point in points:
@@ -168,13 +167,7 @@ class PackedDeliveries:
         tx.insert("series", ("realm", *SeriesRow._fields), series, MERGING_SERIES)
         points = [(*key, value) for key, value in sorted(self._points.items())]
         tx.insert("points", POINT_COLUMNS, points, KEEPING_LARGER_VALUE)
-        tx.insert(
-            "files",
-            ("realm", *FileProgress._fields),
-            sorted(self._files.values()),
-            "ON CONFLICT (realm, id) DO UPDATE SET stamp = excluded.stamp, session = excluded.session,"
-            " last = excluded.last, state = excluded.state, kept = excluded.kept",
-        )
+        upsert(tx, "files", ("realm", "id"), sorted(self._files.values()), replaced=FileProgress._fields[1:])
         add_ingest_counts(tx, self._ingest_counts, time.time_ns())
         return added
 
@@ -208,7 +201,7 @@ def _may_end_a_turn(arrived: list[StoredRecord]) -> bool:
 
 
 def add_dirty_batches(tx: Transaction, realm: str, batches: Iterable[DirtyBatch], *, again: bool = False) -> None:
-    """Ask for these records to be counted. With `again`, each record stands for a unit that was counted before."""
+    """Ask for these records to be counted. With `again`, each record stands for a whole turn's old records."""
     most, rows = _UNITS_A_BATCH if again else _RECORDS_A_BATCH, []
     for addresses, scope, due in batches:
         parts = [addresses[at : at + most] for at in range(0, len(addresses), most)]

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import DAY, MINUTE, SECOND
+from mapping.model.durations import DAY, QUARTER_HOUR, SECOND
 from storage.ledger.dimensions import of_counter
 from storage.ledger.measures import Vector, total
 from storage.reports.counters import SeriesGrowth, counter_growth
@@ -41,8 +41,6 @@ _FIGURES = {
 OUTPUTS = tuple(_FIGURES)
 # The start of a session gives no figure, but shows that the session was active and sent its counters.
 _COUNTERS = sorted({"claude_code.session.count", *(source.counter for source in _FIGURES.values())})
-# Every time zone's periods begin on a quarter hour.
-_QUARTER_HOUR = 15 * MINUTE
 
 
 class ActivityFigures(TypedDict):
@@ -107,7 +105,8 @@ def activity(context: ReadContext, query: ActivityQuery) -> Activity:
         for each in sums_for(values):
             each.note(values)
 
-    step = MAX_TIME if set(names).isdisjoint(PERIODS) else _QUARTER_HOUR
+    # Every time zone's periods begin on a quarter hour.
+    step = MAX_TIME if set(names).isdisjoint(PERIODS) else QUARTER_HOUR
     grown, wanted = counter_growth(context, query, _COUNTERS, step=step), selection.dimensions()
     needed = [name for name in dict.fromkeys([*names, *wanted]) if name not in (*PERIODS, "realm")]
     periods_at = cache(lambda time: period_keys(datetime.fromtimestamp(time // SECOND, query.zone)))

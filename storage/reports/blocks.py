@@ -34,6 +34,8 @@ _LIMIT_KINDS: Final[dict[Indicator, LimitKind]] = {Indicator("limit", kind): kin
 
 
 class Reading(NamedTuple):
+    """How much of a limit was used at one moment, as the status line reported it."""
+
     time: int
     percent: float
     window_start: int
@@ -79,32 +81,34 @@ class _BlockStart(NamedTuple):
         return any(kinds - {"throttle"} for kinds in self.refusals_by_hour.values())
 
 
-class _Refusal(NamedTuple):
+class _RefusedRequest(NamedTuple):
     time: int
     loop: int | None
     kind: LimitKind
 
 
-def blocks_of(view: ReadContext, query: LimitsQuery) -> tuple[list[Block], list[Block]]:
+def blocks_of(context: ReadContext, query: LimitsQuery) -> tuple[list[Block], list[Block]]:
     """Return the latest blocks that overlap the range, and the latest of those that hit a limit. Each is whole."""
-    found = sorted(_find(view, query), reverse=True)
+    found = sorted(_find(context, query), reverse=True)
     latest, hit = found[: query.limit], [block for block in found if block.is_hit][: query.limit]
-    shown = [(block, _described(view, block)) for block in found if block in latest or block in hit]
+    shown = [(block, _described(context, block)) for block in found if block in latest or block in hit]
     return [each for block, each in shown if block in latest], [each for block, each in shown if block in hit]
 
 
-def selection_of(interval: TimeRange) -> Selection:
+def selection_within(interval: TimeRange) -> Selection:
     return Selection(since=rfc3339(interval.start), until=rfc3339(min(interval.end, MAX_TIME)))
 
 
-def _find(view: ReadContext, query: LimitsQuery) -> list[_BlockStart]:
+def _find(context: ReadContext, query: LimitsQuery) -> list[_BlockStart]:
     in_hours = "realm = ? AND width = ? AND start >= ? AND start <= ?"
     hours = [EACH_REALM, HOUR_WIDTH, query.start - _LOOK_BACK, min(query.end - 1 + _LENGTH, MAX_TIME)]
-    indicators = view.tx.rows_of_each(view.realms, f"SELECT start, indicators FROM cause_sums WHERE {in_hours}", hours)
+    indicators = context.tx.rows_of_each(
+        context.realms, f"SELECT start, indicators FROM cause_sums WHERE {in_hours}", hours
+    )
     refused = {(realm, hour): kinds for realm, hour, packed in indicators if (kinds := _kinds_in(packed))}
     found: list[_BlockStart] = []
     with_requests = f"SELECT DISTINCT start FROM sums WHERE {in_hours} AND requests > 0"
-    for realm, hour in sorted(view.tx.rows_of_each(view.realms, with_requests, hours)):
+    for realm, hour in sorted(context.tx.rows_of_each(context.realms, with_requests, hours)):
         if not found or realm != found[-1].realm or hour >= found[-1].start + _LENGTH:
             found.append(_BlockStart(hour, realm, {}))
         if (realm, hour) in refused:
@@ -118,14 +122,14 @@ def _kinds_in(packed: str | None) -> set[LimitKind]:
     return {_LIMIT_KINDS[key] for key in indicators if key in _LIMIT_KINDS}
 
 
-def _described(view: ReadContext, block: _BlockStart) -> Block:
+def _described(context: ReadContext, block: _BlockStart) -> Block:
     def sums_until(end: int) -> Vector:
-        return whole_sums(view.tx, [block.realm], selection_of(TimeRange(block.start, end)))
+        return whole_sums(context.tx, [block.realm], selection_within(TimeRange(block.start, end)))
 
-    def cost_before(refusal: _Refusal) -> int:
+    def cost_before(refusal: _RefusedRequest) -> int:
         return sums_until(refusal.time)[AT["cost"]]
 
-    def hit_of(refusals: list[_Refusal]) -> LimitHit:
+    def hit_of(refusals: list[_RefusedRequest]) -> LimitHit:
         first = refusals[0]
         if first.kind == "unknown":
             # A bare 429 after which work went on may have been a throttle, so the last unbroken run counts.
@@ -136,11 +140,11 @@ def _described(view: ReadContext, block: _BlockStart) -> Block:
             loop_id=None if first.loop is None else hex_id(first.loop),
             requests=len(refusals),
             totals_before=totals_of(sums_until(first.time)),
-            used_by=_window_use(view._replace(realms=[block.realm]), first, block.start),
+            used_by=_window_use(context._replace(realms=[block.realm]), first, block.start),
         )
 
-    by_kind: dict[LimitKind, list[_Refusal]] = {}
-    for refusal in sorted(_refusals(view, block), key=lambda each: (each.time, each.loop or 0, each.kind)):
+    by_kind: dict[LimitKind, list[_RefusedRequest]] = {}
+    for refusal in sorted(_refusals(context, block), key=lambda each: (each.time, each.loop or 0, each.kind)):
         by_kind.setdefault(refusal.kind, []).append(refusal)
     throttled = by_kind.pop("throttle", [])
     hits = sorted(map(hit_of, by_kind.values()), key=lambda hit: hit["kind"] == "unknown")
@@ -156,17 +160,17 @@ def _described(view: ReadContext, block: _BlockStart) -> Block:
     }
 
 
-def _window_use(view: ReadContext, hit: _Refusal, block_start: int) -> WindowUse:
+def _window_use(context: ReadContext, hit: _RefusedRequest, block_start: int) -> WindowUse:
     """Without the status line's readings, the block or the seven days before stand in for the window."""
     name = "seven_day" if hit.kind in ("seven_day", "model") else "five_hour"
     guess = block_start if name == "five_hour" else max(0, hit.time - WINDOW_SECONDS[name] * SECOND)
-    readings = readings_of(view, name, hit.time).get(view.realms[0])
+    readings = readings_of(context, name, hit.time).get(context.realms[0])
     span = TimeRange(min(readings[-1].window_start, hit.time) if readings else guess, hit.time)
     return {
         "start_time": rfc3339(span.start),
-        "totals": totals_of(whole_sums(view.tx, view.realms, selection_of(span))),
-        "causes": causes_of(costs_of(view, selection_of(span))),
-        "loops": list(costliest_loops(view, span)),
+        "totals": totals_of(whole_sums(context.tx, context.realms, selection_within(span))),
+        "causes": causes_of(costs_of(context, selection_within(span))),
+        "loops": list(costliest_loops(context, span)),
     }
 
 
@@ -203,10 +207,10 @@ def costliest_loops(context: ReadContext, span: TimeRange) -> Iterator[Loop]:
         yield {**loop_in_unit(context.tx, realm, unit, id), "totals": totals_of(sums)}
 
 
-def _refusals(view: ReadContext, block: _BlockStart) -> Iterator[_Refusal]:
-    """A turn's outcome `limit` would not do, since --max-turns gives that too."""
+def _refusals(context: ReadContext, block: _BlockStart) -> Iterator[_RefusedRequest]:
+    """Yield the requests that a limit refused, from the indicators that the segments hold."""
     for hour in block.refusals_by_hour:
-        for row in segments_between(view.tx, block.realm, hour, min(hour + HOUR, MAX_TIME)):
+        for row in segments_between(context.tx, block.realm, hour, min(hour + HOUR, MAX_TIME)):
             for entry in row.segment().fixed_indicators if _kinds_in(row.indicators) else []:
                 if kind := _LIMIT_KINDS.get(entry.key):
-                    yield _Refusal(entry.time, row.loop, kind)
+                    yield _RefusedRequest(entry.time, row.loop, kind)

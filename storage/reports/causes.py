@@ -8,9 +8,9 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import MILLISECOND
+from mapping.model.durations import MILLISECOND, QUARTER_HOUR
 from storage.causes.context import CAUSE_NAMES, ROUGH, ROUGH_CAUSES, Costs, Rebuild
-from storage.causes.cutting import QUARTER_HOUR, fixed_costs_of, main_thread
+from storage.causes.cutting import fixed_costs_of, main_thread
 from storage.causes.threads import SEGMENT_COLUMNS, ResultCosts, SegmentRow, by_position, first_starts, segments_with
 from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
 from storage.ledger.calls import Call
@@ -40,7 +40,7 @@ class SegmentPart(NamedTuple):
     packed: str | None
 
 
-def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn) -> dict[int, list[str | None]]:
+def packed_by_day(context: ReadContext, selection: Selection, column: PackedColumn) -> dict[int, list[str | None]]:
     """Read the widest rollups that fit, and single segments for the rest. The days are UTC's, in order."""
     table, widths = (
         ("dimension_cause_sums", [DAY_WIDTH]) if selection.dimensions() else ("cause_sums", [HOUR_WIDTH, DAY_WIDTH])
@@ -57,10 +57,12 @@ def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn)
             )
             joined = where.select(selection)
             select = f"SELECT s.start, s.{column} FROM {table} s{joined} WHERE {where}"
-            found = [(time, packed) for _, time, packed in view.tx.rows_of_each(view.realms, select, where.parameters)]
+            found = [
+                (time, packed) for _, time, packed in context.tx.rows_of_each(context.realms, select, where.parameters)
+            ]
         else:
             found = [
-                (part.start, part.packed) for part in segment_parts(view, selection, column, TimeRange(start, end))
+                (part.start, part.packed) for part in segment_parts(context, selection, column, TimeRange(start, end))
             ]
         for time, packed in found:
             days[block_of(time, DAY_WIDTH)].append(packed)
@@ -68,7 +70,7 @@ def packed_by_day(view: ReadContext, selection: Selection, column: PackedColumn)
 
 
 def segment_parts(
-    view: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, condition: str = "TRUE"
+    context: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, condition: str = "TRUE"
 ) -> Iterator[SegmentPart]:
     """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed.
 
@@ -77,18 +79,18 @@ def segment_parts(
     for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
         if width:
             selected = f"s.loop, s.start, s.session, s.{column}"
-            rows = _segments(view, selection, selected, TimeRange(start, end), condition)
+            rows = _segments(context, selection, selected, TimeRange(start, end), condition)
             yield from map(SegmentPart._make, rows)
             continue
         quarters = TimeRange(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
-        for realm, *columns in _segments(view, selection, SEGMENT_COLUMNS, quarters):
+        for realm, *columns in _segments(context, selection, SEGMENT_COLUMNS, quarters):
             row = SegmentRow(*columns)
             replay = row.segment().replay(row.state_before(), TimeRange(start, end))
             yield SegmentPart(realm, row.loop, row.start, row.session, getattr(replay, column).packed())
 
 
 def _segments(
-    view: ReadContext, selection: Selection, columns: str, within: TimeRange, condition: str = "TRUE"
+    context: ReadContext, selection: Selection, columns: str, within: TimeRange, condition: str = "TRUE"
 ) -> list[Row]:
     where, source, start = WhereClause(), "segments s", "s.start"
     if selection.session and within.end - within.start > 2 * QUARTER_HOUR:
@@ -100,7 +102,7 @@ def _segments(
     where.add(f"s.realm = ? AND {start} >= ? AND {start} <= ?", EACH_REALM, within.start, min(within.end - 1, MAX_TIME))
     where.add(condition)
     source += where.select(selection)
-    return view.tx.rows_of_each(view.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
+    return context.tx.rows_of_each(context.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
 
 
 class CausePart(TypedDict):
@@ -128,13 +130,13 @@ class Causes(TypedDict):
     pending: int
 
 
-def causes(view: ReadContext, query: Selection) -> Causes:
-    totals = totals_of(whole_sums(view.tx, view.realms, query))
-    return {"causes": causes_of(costs_of(view, query)), "totals": totals, "pending": view.pending}
+def causes(context: ReadContext, query: Selection) -> Causes:
+    totals = totals_of(whole_sums(context.tx, context.realms, query))
+    return {"causes": causes_of(costs_of(context, query)), "totals": totals, "pending": context.pending}
 
 
-def costs_of(view: ReadContext, selection: Selection) -> Costs:
-    return Costs.unpacked(*(packed for day in packed_by_day(view, selection, "causes").values() for packed in day))
+def costs_of(context: ReadContext, selection: Selection) -> Costs:
+    return Costs.unpacked(*(packed for day in packed_by_day(context, selection, "causes").values() for packed in day))
 
 
 def causes_of(paid: Costs) -> list[Cause]:
@@ -197,9 +199,9 @@ class LoopCauses:
         self._paid_by_call: dict[int, Costs] = {}
         self._rebuilds: dict[int, Rebuild | None] = {}
         for row in rows:
-            context = row.state_before()
-            for step, split in row.segment().splits(context):
-                self._paid_by_call.setdefault(step.id, Costs()).add_split(split, is_rough=context.is_rough)
+            state = row.state_before()
+            for step, split in row.segment().splits(state):
+                self._paid_by_call.setdefault(step.id, Costs()).add_split(split, is_rough=state.is_rough)
                 self._rebuilds[step.id] = split.rebuild
         later = ResultCosts(tx, realm, first_starts(rows))
         # The result of a turn's last tool call enters with the next turn's first request.
@@ -256,10 +258,10 @@ class SessionContext(TypedDict):
     pending: int
 
 
-def session_context(view: ReadContext, query: ContextQuery) -> SessionContext:
+def session_context(context: ReadContext, query: ContextQuery) -> SessionContext:
     """A session that several realms have is read from the first."""
     select = f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE s.realm = ? AND s.thread = ?"
-    found = view.tx.rows_of_each(view.realms, select, [EACH_REALM, main_thread(query.session).id])
+    found = context.tx.rows_of_each(context.realms, select, [EACH_REALM, main_thread(query.session).id])
     first = min((realm for realm, *_ in found), default=None)
     rows = [SegmentRow(*columns) for realm, *columns in found if realm == first]
     points = list(_points(sorted(rows, key=by_position)))
@@ -267,17 +269,17 @@ def session_context(view: ReadContext, query: ContextQuery) -> SessionContext:
     marked = {point["request"] for point in points if point["cache_rebuild"] or point["compacted"]}
     marked |= {point["request"] - 1 for point in points if point["compacted"]} | {1, len(points)}
     kept = [point for point in points if point["request"] % every == 0 or point["request"] in marked]
-    return {"requests": len(points), "points": kept, "pending": view.pending}
+    return {"requests": len(points), "points": kept, "pending": context.pending}
 
 
 def _points(rows: Sequence[SegmentRow]) -> Iterator[ContextPoint]:
     number = 0
     for row in rows:
-        context = row.state_before()
-        for step, split in row.segment().splits(context):
+        state = row.state_before()
+        for step, split in row.segment().splits(state):
             number += 1
             tokens: Counter[str] = Counter()
-            for origin, count in context.tokens.items():
+            for origin, count in state.tokens.items():
                 tokens[origin.cause] += count
             yield {
                 "request": number,

@@ -1,7 +1,7 @@
 """The feed of changes: the loops that are new, changed or removed since a cursor.
 
-Each fold marks what it changed with its epoch, which is a time, and a realm's folds commit in that order. So a
-follower's position is one epoch for each realm. The forwarder follows new spans by the same epochs.
+Each update of the ledger marks what it changed with its epoch, which is a time, and a realm's updates commit in that
+order. So the position of a follower (a program that reads the feed) is one epoch for each realm.
 """
 
 from collections.abc import Mapping
@@ -20,8 +20,8 @@ from storage.reports.parameters import ChangesQuery, CursorExpiredError
 from storage.reports.report import ReadContext, Report
 
 _LAST_ID: Final = 2**63 - 1
-# When a loop with no root span may have changed with no fold. Besides the two ages that decide its state, there is the
-# counter that ends a headless turn: the client sends it as it exits, or else within a minute.
+# The ages at which a loop with no root span may change without a new record. The first and the last decide its state.
+# The others wait for the counter that ends a headless turn, which the client sends as it exits or within a minute.
 _QUIET_PERIODS = (ROOT_SPAN_DELAY, ROOT_SPAN_DELAY + 5 * SECOND, ROOT_SPAN_DELAY + 70 * SECOND, ABANDONED_AFTER)
 # This looks a realm's number up in a JSON object, so that one statement serves all realms.
 # With a bare CAST, SQLite would search the index by the epoch alone.
@@ -42,7 +42,7 @@ class _Position(NamedTuple):
     id: cursors.Int64 = _LAST_ID
 
 
-class _Progress(NamedTuple):
+class _RealmProgress(NamedTuple):
     """How far a follower has read one realm. A new follower needs every loop, but no earlier removal."""
 
     loops: _Position
@@ -51,18 +51,18 @@ class _Progress(NamedTuple):
 
 class _Cursor(NamedTuple):
     clock: _Position  # up to here, the follower knows which loops have fallen quiet
-    realms: dict[str, _Progress]
+    realms: dict[str, _RealmProgress]
 
     def advanced(self, reached: _Position, newest: Mapping[str, _Position], now: int) -> "_Cursor":
-        """No realm moves past its newest epoch, since its next fold may have begun before `reached`."""
+        """No realm moves past its newest epoch, since its next update may have begun before `reached`."""
         realms = {
-            realm: _Progress(*(max(position, min(reached, newest[realm])) for position in progress))
+            realm: _RealmProgress(*(max(position, min(reached, newest[realm])) for position in progress))
             for realm, progress in self.realms.items()
         }
         return _Cursor(max(self.clock, min(reached, _Position(now))), realms)
 
 
-class _Change(NamedTuple):
+class _LoopChange(NamedTuple):
     position: _Position
     realm: str
     summary: bytes | None  # None for a removal
@@ -72,7 +72,7 @@ def changes(context: ReadContext, query: ChangesQuery) -> Changes:
     newest = {realm: _Position(epoch) for realm, epoch in epochs_of(context.tx, context.realms).items()}
     cursor = _checked_cursor(context, query, newest)
     while True:
-        found = [*_folded(context, query, cursor, newest), *_fallen_quiet(context, query, cursor.clock)]
+        found = [*_stored_changes(context, query, cursor, newest), *_fallen_quiet(context, query, cursor.clock)]
         page = sorted(found, key=lambda change: change.position)[: query.limit]
         is_full = len(page) == query.limit
         cursor = cursor.advanced(page[-1].position if is_full else _Position(_LAST_ID), newest, query.now)
@@ -93,13 +93,15 @@ def _checked_cursor(context: ReadContext, query: ChangesQuery, newest: Mapping[s
     for realm, progress in cursor.realms.items():
         if realm not in starts or not starts[realm] <= progress.removals <= newest[realm]:
             raise CursorExpiredError("the changes since this cursor are no longer known; start again without one")
-    return cursor._replace(realms={realm: _Progress(_Position(0), newest[realm]) for realm in starts} | cursor.realms)
+    return cursor._replace(
+        realms={realm: _RealmProgress(_Position(0), newest[realm]) for realm in starts} | cursor.realms
+    )
 
 
-def _folded(
+def _stored_changes(
     context: ReadContext, query: ChangesQuery, cursor: _Cursor, newest: Mapping[str, _Position]
-) -> list[_Change]:
-    def after(positions: Mapping[str, _Position], select: str, parameters: list[object]) -> list[_Change]:
+) -> list[_LoopChange]:
+    def after(positions: Mapping[str, _Position], select: str, parameters: list[object]) -> list[_LoopChange]:
         behind = {realm: position for realm, position in positions.items() if position < newest[realm]}
         epochs = msgspec.json.encode({realm: position.time for realm, position in behind.items()}).decode()
         ids = msgspec.json.encode({realm: position.id for realm, position in behind.items()}).decode()
@@ -108,7 +110,7 @@ def _folded(
             f"{select} AND (epoch, id) > ({_OF_REALM}, {_OF_REALM}) ORDER BY epoch, id LIMIT ?",
             [*parameters, epochs, EACH_REALM, ids, EACH_REALM, query.limit],
         )
-        return [_Change(_Position(epoch, id), realm, summary) for realm, epoch, id, summary in rows]
+        return [_LoopChange(_Position(epoch, id), realm, summary) for realm, epoch, id, summary in rows]
 
     where = conditions(query, unindexed("first_seen"))
     loops = {realm: progress.loops for realm, progress in cursor.realms.items()}
@@ -119,14 +121,14 @@ def _folded(
     ]
 
 
-def _fallen_quiet(context: ReadContext, query: ChangesQuery, clock: _Position) -> list[_Change]:
+def _fallen_quiet(context: ReadContext, query: ChangesQuery, clock: _Position) -> list[_LoopChange]:
     where = conditions(query, unindexed("first_seen"))
     select = (
         f"SELECT last_seen, id, summary FROM loops WHERE {where} AND state = {ROOTLESS}"
         " AND (last_seen, id) > (?, ?) AND last_seen <= ? ORDER BY last_seen, id LIMIT ?"
     )
     return [
-        _Change(_Position(last_seen + quiet, id), realm, summary)
+        _LoopChange(_Position(last_seen + quiet, id), realm, summary)
         for quiet in _QUIET_PERIODS
         for realm, last_seen, id, summary in context.tx.rows_of_each(
             context.realms, select, [*where.parameters, clock.time - quiet, clock.id, query.now - quiet, query.limit]

@@ -12,7 +12,7 @@ from mapping.claude_code.plan_limits import WINDOW_SECONDS
 from mapping.model.durations import HOUR, SECOND
 from storage.ledger.intervals import TimeRange
 from storage.ledger.measures import AT
-from storage.reports.blocks import LISTED, Block, Reading, blocks_of, costliest_loops, readings_of, selection_of
+from storage.reports.blocks import LISTED, Block, Reading, blocks_of, costliest_loops, readings_of, selection_within
 from storage.reports.loops import Loop
 from storage.reports.parameters import LimitsQuery
 from storage.reports.report import ReadContext, Report, Timestamp
@@ -88,9 +88,9 @@ def _window(context: ReadContext, name: str, readings: list[Reading], now: int) 
     at_reset = used + grown * (span.end - now) / elapsed if has_pace else None
     runs_out = now + round(elapsed * (100 - used) / grown) if at_reset and used < 100 < at_reset else None
     so_far = TimeRange(min(span.start, now), now + 1)
-    groups = grouped_sums(context.tx, context.realms, selection_of(so_far), ["project"])
+    groups = grouped_sums(context.tx, context.realms, selection_within(so_far), ["project"])
     by_project = {project: sums for (project,), sums in groups.items()}
-    whole = whole_sums(context.tx, context.realms, selection_of(so_far))
+    whole = whole_sums(context.tx, context.realms, selection_within(so_far))
     ranked = sorted(by_project, key=lambda project: (-by_project[project][AT["cost"]], project or ""))
     return {
         "name": name,

@@ -13,18 +13,19 @@ from mapping.model.durations import DAY, MILLISECOND
 from storage.engines.protocol import EACH_REALM, Transaction, unindexed
 from storage.ledger.links import loop_id, text_link
 from storage.ledger.loops import LoopSummary, tag
-from storage.ledger.measures import AT, OUTCOMES
+from storage.ledger.measures import AT, OUTCOMES, TIME_PARTS
 from storage.ledger.time_extents import ABANDONED_AFTER, ROOT_SPAN_DELAY, ROOTLESS
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
 from storage.reports.conditions import WhereClause, any_row
 from storage.reports.parameters import MAX_LIMIT, LoopFilters, LoopsQuery, ParameterError, Selection, State
 from storage.reports.report import ReadContext, Report, Timestamp
-from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, time_parts, totals_of
+from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, totals_of
 from storage.reports.usage import Loss, losses, with_lost_events
 
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
 _LONGEST_TURN = 7 * DAY  # how far back `by_step` looks for a turn's start
+# The lost events that may be a loop's, by the same rule as in `_lost_in`.
 _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
@@ -242,7 +243,9 @@ def _described(tx: Transaction, realm: str, summary: LoopSummary, lost_events: i
         "start_time": rfc3339(interval.start) if interval else None,
         "end_time": rfc3339(interval.end) if interval else None,
         "duration_ms": milliseconds(interval.end - interval.start) if interval else None,
-        "time_ms": time_parts(*map(milliseconds, split[:4])) if split else None,
+        "time_ms": cast(TimeParts, {part: milliseconds(getattr(split, part)) for part in TIME_PARTS})
+        if split
+        else None,
         "after_ms": milliseconds(split.after) if split else None,
         "time": _time(summary.time) if summary.time else None,
         "compactions": summary.compactions,

@@ -72,7 +72,7 @@ class _Parameters:
     """Makes each subclass a frozen dataclass. Generating methods for each would slow every command's start."""
 
     def __init_subclass__(cls) -> None:
-        cls.__doc__ = cls.__doc__ or cls.__name__  # else one is generated too
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would spend time on generating one
         dataclass(init=False, repr=False, eq=False, frozen=True, kw_only=True)(cls)
 
     def __init__(self: Any, **given: Any) -> None:
@@ -102,7 +102,7 @@ class Query(_Parameters):
         return {each.name: each for each in fields(cls) if "help" in each.metadata}
 
     def forces_fold(self) -> bool:
-        """False for what a program asks again and again. Such a query takes the ledger as it is."""
+        """Whether new records are counted before the answer. False for what a program asks again and again."""
         return True
 
     def given(self) -> dict[str, Any]:

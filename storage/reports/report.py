@@ -1,4 +1,4 @@
-"""What a report is, and what every report is made from."""
+"""A report is one question to the store: a route, and a function from a query to a typed answer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -89,7 +89,8 @@ def tokens_of(measures: Vector) -> Tokens:
 
 def usd(nanodollars: int) -> str:
     whole, fraction = divmod(abs(nanodollars), 10**9)
-    return f"{'-' * (nanodollars < 0)}{whole}.{fraction:09}".rstrip("0").rstrip(".")
+    sign = "-" if nanodollars < 0 else ""
+    return f"{sign}{whole}.{fraction:09}".rstrip("0").rstrip(".")
 
 
 def cost_of(measures: Vector) -> Cost:
@@ -106,11 +107,9 @@ def gaps_of(measures: Vector) -> dict[str, int]:
     return {gap: count for gap in GAPS if (count := measures[AT[f"gap_{gap}"]])}
 
 
-def tool_counts(success: int, failure: int, denied: int, cancelled: int, unknown: int) -> ToolCounts:
-    total = success + failure + denied + cancelled + unknown
-    return ToolCounts(
-        total=total, success=success, failure=failure, denied=denied, cancelled=cancelled, unknown=unknown
-    )
+def tool_counts(*by_outcome: int) -> ToolCounts:
+    """The counts are in the order of `OUTCOMES`."""
+    return cast(ToolCounts, {"total": sum(by_outcome), **dict(zip(OUTCOMES, by_outcome, strict=True))})
 
 
 def totals_of(measures: Vector) -> Totals:
@@ -124,10 +123,6 @@ def totals_of(measures: Vector) -> Totals:
         "gaps": gaps,
         "bound": "unknown" if measures[AT["doubtful"]] else "lower" if gaps else "observed",
     }
-
-
-def time_parts(permission_wait: float, model: float, tool: float, other: float) -> TimeParts:
-    return {"permission_wait": permission_wait, "model": model, "tool": tool, "other": other}
 
 
 def cache_read_ratio(measures: Vector) -> float | None:
@@ -144,7 +139,7 @@ def figures_of(measures: Vector) -> Figures:
         "cache_read_ratio": cache_read_ratio(measures),
         "loops": measures[AT["loops"]],
         "untimed_loops": measures[AT["untimed_loops"]],
-        "time_ms": time_parts(*(measures[AT[f"{part}_ms"]] for part in TIME_PARTS)) if timed else None,
+        "time_ms": cast(TimeParts, {part: measures[AT[f"{part}_ms"]] for part in TIME_PARTS}) if timed else None,
         "time": _time_of(measures),
     }
 

@@ -19,7 +19,7 @@ from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.counts import HISTOGRAMS, Histogram, percentile, rounded
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.links import text_link
-from storage.ledger.measures import AT, MEASURES, Vector, total
+from storage.ledger.measures import AT, GAPS, MEASURES, OUTCOMES, Vector, total
 from storage.records.ingest_counts import outages_of
 from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import PERIODS, Query, Selection, UsageQuery
@@ -31,9 +31,7 @@ from storage.updating.rollups import DAY_WIDTH, SESSION_WIDTHS, WIDTHS, cover
 Key = tuple[str | None, ...]
 _ANY = ""  # in the key of a loss, a value that is unknown and so matches every group
 _SUMS = ", ".join(f"SUM(s.{measure})" for measure in MEASURES)
-_COUNTS_OF_WORK = [
-    at for name, at in AT.items() if name.startswith(("requests", "tool_", "gap_")) and name != "tool_ms"
-]
+_COUNTS_OF_WORK = ("requests", *(f"tool_{outcome}" for outcome in OUTCOMES), *(f"gap_{gap}" for gap in GAPS))
 
 
 class Medians(TypedDict):
@@ -118,7 +116,7 @@ def _typical(measures: Vector, packed_histograms: Sequence[Row]) -> Typical:
 
 
 def _did_work(vector: Vector) -> bool:
-    return any(vector[at] for at in _COUNTS_OF_WORK)
+    return any(vector[AT[name]] for name in _COUNTS_OF_WORK)
 
 
 def _sortable(period: str | None, unit: str) -> object:
@@ -136,10 +134,7 @@ def grouped_sums(
     parts = grouped_rows(tx, realms, selection, names, lambda table: _SUMS)
     if not names:
         parts.setdefault((), [])
-    sums: dict[Key, Vector] = {
-        key: vectors[0] if len(vectors) == 1 else total(vectors) for key, vectors in parts.items()
-    }
-    return _with_losses(tx, realms, selection, names, sums)
+    return _with_losses(tx, realms, selection, names, {key: total(vectors) for key, vectors in parts.items()})
 
 
 def _with_losses(
@@ -180,14 +175,13 @@ def grouped_rows(
 ) -> dict[Key, list[Row]]:
     """Return the partial sums of each group. `select` gives the aggregates over the rows `s` of a table."""
     by_session = by_session or bool(selection.session) or "session" in names
-    table, widths = ("session_sums", SESSION_WIDTHS) if by_session else ("sums", WIDTHS)
+    table = "session_sums" if by_session else "sums"
+    widths = () if selection.trace_id else SESSION_WIDTHS if by_session else WIDTHS  # no rollup knows traces
     periods = _periods(tx, realms, selection, names)
     # Whole blocks of time come from a rollup, and the edges of the range from single facts.
     ranges_by_source: defaultdict[str, list[Row]] = defaultdict(list)
     for number, period in enumerate(periods):
-        for width, start, end in cover(
-            period.start, min(period.end, selection.end), () if selection.trace_id else widths
-        ):
+        for width, start, end in cover(period.start, min(period.end, selection.end), widths):
             ranges_by_source[table if width else "facts"].append((number, width, start, end - 1))
     dimensions = _dimensions_among(names)
     columns = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]

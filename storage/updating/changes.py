@@ -1,4 +1,4 @@
-"""Replaces the stored ledger of some units with a newly folded one.
+"""Replaces the derived rows of some units (sets of records that are counted together) with newly counted rows.
 
 The derived tables are kept current in three ways. A unit's own rows are replaced. Rollups and `ledger_counts` get the
 new rows added and the old ones subtracted. Rows that depend on several units are worked out again from their
@@ -17,7 +17,7 @@ import msgspec
 
 from storage.causes.cutting import PlacedSegment
 from storage.causes.threads import SegmentRow, ThreadChange
-from storage.engines.protocol import IGNORE, Row, Transaction, delete_by_keys, select_by_keys
+from storage.engines.protocol import IGNORE, Row, Transaction, delete_by_keys, select_by_keys, upsert
 from storage.hashing import hash64
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import SPAN, Address, StoredRecord, address_of
@@ -27,7 +27,7 @@ from storage.ledger.loops import FoldedLoop
 from storage.ledger.measures import AT, request_counts
 from storage.ledger.time_extents import ABANDONED_AFTER, ROOTLESS, TimeExtent, extent_of
 from storage.records.reading import pack_addresses
-from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange, upsert_adding
+from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange
 from storage.updating.sessions import SessionActivity, SessionChange, activity_in
 from storage.updating.units import StoredUnit, Unit, UnitLoader
 
@@ -51,7 +51,7 @@ class LedgerChange:
     def __init__(
         self, tx: Transaction, realm: str, epoch: int, next_unit: int, loader: UnitLoader, units: Sequence[Unit]
     ) -> None:
-        # The new epoch is a time, so that a fold which a power cut undoes is not done again under the same epoch.
+        # An epoch numbers a realm's changes. It is a time, so that no epoch is used twice after a power cut undid one.
         self.epoch = max(epoch + 1, time.time_ns())
         self.next_unit, self._realm, self._loader = next_unit, realm, loader
         self.new_spans: list[Address] = []
@@ -140,21 +140,20 @@ class LedgerChange:
             )
         for n, loop in enumerate(ledger.loops):
             summary, tags = loop.summary, "".join(sorted(loop.tags))
-            id, packed = loop_id(realm, summary.link), _encode(summary)
+            id, packed, extent = loop_id(realm, summary.link), _encode(summary), extent_of(loop)
             sorting = (id, summary.first_seen, summary.last_seen, *_cost_and_times(loop))
             epoch = self._epochs_by_summary.get(packed, self.epoch)
-            rows["loops"].append((realm, unit_id, n, *extent_of(loop), *sorting, summary.trace_id, tags, packed, epoch))
+            rows["loops"].append((realm, unit_id, n, *extent, *sorting, summary.trace_id, tags, packed, epoch))
             if id in self._removed_loops:
                 self._removed_loops.remove(id)
             elif summary.first_seen > self.epoch - ABANDONED_AFTER:
-                self._just_begun.append(extent_of(loop))
+                self._just_begun.append(extent)
         for activity in activity_in(unit_id, ledger.evidence.observations):
             self._activity.append(activity)
             rows["session_activity"].append((realm, *activity))
         for n, variants in enumerate(ledger.evidence.conflicts):
-            rows["conflicts"].append(
-                (realm, unit_id, n, *variants[0].address, pack_addresses(map(address_of, variants)))
-            )
+            addresses = pack_addresses(map(address_of, variants))
+            rows["conflicts"].append((realm, unit_id, n, *variants[0].address, addresses))
 
     def _id(self, loop_link: int | None) -> int | None:
         return None if loop_link is None else loop_id(self._realm, loop_link)
@@ -178,12 +177,7 @@ class LedgerChange:
         self.threads.apply(tx)
         self._sessions.apply(tx, self.epoch)
         counts = [(realm, name, count) for name, count in self._counts.items() if count]
-        tx.insert(
-            "ledger_counts",
-            ("realm", "name", "count"),
-            counts,
-            upsert_adding("ledger_counts", ("realm", "name"), ("count",)),
-        )
+        upsert(tx, "ledger_counts", ("realm", "name"), counts, summed=("count",))
         if any(count < 0 for _, _, count in counts):
             # A row may hold a model's name, which must not outlive its records.
             tx.run("DELETE FROM ledger_counts WHERE realm = ? AND count = 0", [realm])
@@ -193,10 +187,10 @@ class LedgerChange:
                 chosen, parameters = tx.integers(("time", "digest"), sorted(addresses))
                 update = f"UPDATE records SET hidden = {hidden} WHERE realm = ? AND (time, digest) IN {chosen}"
                 tx.run(update, [realm, *parameters])
-        self._tell_followers(tx)
+        self._write_feeds(tx)
 
-    def _tell_followers(self, tx: Transaction) -> None:
-        """The rows of `loops` have their epoch already. The table `arrivals` is the forwarder's outbox."""
+    def _write_feeds(self, tx: Transaction) -> None:
+        """Write what the feed of changed loops reads, and the list of new spans (`arrivals`) for the forwarder."""
         realm, epoch = self._realm, self.epoch
         tx.insert("feeds", ("realm", "start"), [(realm, epoch)], IGNORE)
         tx.insert("removed_loops", ("realm", "epoch", "id"), [(realm, epoch, id) for id in self._removed_loops])

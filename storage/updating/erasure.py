@@ -38,13 +38,6 @@ _CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND ses
 
 
 @dataclass
-class _Matches:
-    sessions: set[str] = field(default_factory=set)
-    has_records_without_session: bool = False
-    series_without_session: list[int] = field(default_factory=list)
-
-
-@dataclass
 class _ToErase:
     records: set[StoredRecord] = field(default_factory=set)
     tombstones: set[int] = field(default_factory=set)
@@ -59,9 +52,8 @@ class _Forgotten(NamedTuple):
         return member.fields.session in self.sessions or bool(self.name and self.name.is_on(member))
 
     def owns_loop(self, loop: FoldedLoop) -> bool:
-        return loop.summary.session in self.sessions or bool(
-            self.name and any(map(self.name.is_on, loop.group.members))
-        )
+        has_name = self.name is not None and any(map(self.name.is_on, loop.group.members))
+        return has_name or loop.summary.session in self.sessions
 
 
 _Picker = Callable[[Ledger, list[StoredRecord]], _ToErase]
@@ -76,11 +68,11 @@ class _ErasingStep:
         self.found_all = False
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
-        self.judge(loader.add_stored(self._ids))
+        self.pick_from(loader.add_stored(self._ids))
         loader.erased = self.to_erase.records
         return True
 
-    def judge(self, units: Sequence[StoredUnit]) -> None:
+    def pick_from(self, units: Sequence[StoredUnit]) -> None:
         self.to_erase, self.found_all = _ToErase(), len(units) == len(self._ids)
         for unit in units:
             ledger = fold_or_leave_uncounted(unit.members, lambda calls: None).ledger
@@ -126,10 +118,11 @@ class Eraser:
         if isinstance(what, str):
             self._forget(realm, _Forgotten({what}))
             return
-        matches = _find_matches(self._database, realm, what)
-        if matches.sessions or matches.has_records_without_session or matches.series_without_session:
-            self._forget(realm, _Forgotten(matches.sessions, what if matches.has_records_without_session else None))
-            self._erase_points(realm, matches.series_without_session, MAX_TIME)
+        sessions, series = _sessions_with(self._database, realm, what), _series_with(self._database, realm, what)
+        if sessions or series:
+            named = sessions.union(series.values()) - {""}
+            self._forget(realm, _Forgotten(named, what if "" in sessions else None))
+            self._erase_points(realm, [id for id, session in series.items() if not session], MAX_TIME)
 
     def _forget(self, realm: str, forgotten: _Forgotten) -> None:
         sessions = forgotten.sessions
@@ -158,9 +151,9 @@ class Eraser:
                 self._remember(realm, tx, erasure)
 
     def _remember(self, realm: str, tx: Transaction, erasure: Erasure) -> None:
-        tombstones.remember(tx, realm, erasure)
+        tombstones.add_erasure(tx, realm, erasure)
         if self._whole_store:
-            tombstones.remember(tx, NO_REALM, erasure)
+            tombstones.add_erasure(tx, NO_REALM, erasure)
 
     def _erase_units(self, realm: str, find: Callable[[Transaction], Sequence[int]], pick: _Picker) -> None:
         """Units may merge, split or be rebuilt meanwhile, so go on until an up-to-date ledger has nothing to erase."""
@@ -183,7 +176,7 @@ class Eraser:
         step = _ErasingStep(ids, pick, partial(self._remember, realm))
         if self._dry_run:
             with self._database.reading() as tx:
-                step.judge(load_units(tx, realm, ids))
+                step.pick_from(load_units(tx, realm, ids))
         else:
             while not self._updater.step(realm, step):
                 time.sleep(0.02)
@@ -221,28 +214,24 @@ class Eraser:
                 tx.run(sql, parameters)
 
 
-def _find_matches(database: Database, realm: str, name: KeptName) -> _Matches:
-    """Read every record, since the ledger knows only the names under which something was counted."""
-    found, after, encoded = _Matches(), records.BEFORE_ALL, name.value.encode()
+def _sessions_with(database: Database, realm: str, name: KeptName) -> set[str]:
+    """Read every record, since the ledger knows only the names that were counted. No session is the empty text."""
+    found, after, encoded = set[str](), records.BEFORE_ALL, name.value.encode()
     while True:
         with database.reading() as tx:
             if not (page := records.raw_page(tx, realm, after)):
-                break
+                return found
             after = page[-1][:2]
             likely = records.load(tx, realm, [(time, digest) for time, digest, _, body in page if encoded in body])
-        found.sessions.update(member.fields.session or "" for member in likely if name.is_on(member))
-    found.has_records_without_session = "" in found.sessions
+        found.update(member.fields.session or "" for member in likely if name.is_on(member))
+
+
+def _series_with(database: Database, realm: str, name: KeptName) -> dict[int, str]:
+    """Return the session of each counter series that has the name, by the id of the series."""
+    select = "SELECT id, session, attributes FROM series WHERE realm = ? AND attributes LIKE ?"
     with database.reading() as tx:
-        for series, session, attributes in tx.rows(
-            "SELECT id, session, attributes FROM series WHERE realm = ? AND attributes LIKE ?",
-            [realm, f"%{name.attribute}%"],
-        ):
-            if msgspec.json.decode(attributes).get(name.attribute) == name.value:
-                found.sessions.add(session)
-                if not session:
-                    found.series_without_session.append(series)
-    found.sessions.discard("")
-    return found
+        rows = tx.rows(select, [realm, f"%{name.attribute}%"])
+    return {id: session for id, session, text in rows if msgspec.json.decode(text).get(name.attribute) == name.value}
 
 
 def sessions_starting(tx: Transaction, realms: Sequence[str], prefix: str) -> list[str]:

@@ -33,7 +33,7 @@ def rewrite_old_ids(database: Database) -> None:
                 has_old_records = True
                 _follow_addresses(tx, realm, _rewrite_records(tx, realm))
                 _rewrite_series(tx, realm)
-                # Bookmarks hold ids too, and a new profile reads every transcript from its start anyway.
+                # A file's state holds ids too, and this version reads every transcript from its start anyway.
                 tx.run("UPDATE files SET session = '', state = ? WHERE realm = ?", [b"", realm])
     if has_old_records:
         database.scrub(while_serving=False)
@@ -65,9 +65,8 @@ def _follow_addresses(tx: Transaction, realm: str, moved: dict[Address, Address]
 
 
 def _rewrite_series(tx: Transaction, realm: str) -> None:
-    for old in map(
-        SeriesRow._make, tx.rows(f"SELECT {', '.join(SeriesRow._fields)} FROM series WHERE realm = ?", [realm])
-    ):
+    rows = tx.rows(f"SELECT {', '.join(SeriesRow._fields)} FROM series WHERE realm = ?", [realm])
+    for old in map(SeriesRow._make, rows):
         if (session := opaque_id(old.session)) and session != old.session:
             attributes = msgspec.json.decode(old.attributes) | {keys.SESSION: session}
             new = SeriesRow.having(old.name, old.temporality, attributes, old.last_day)

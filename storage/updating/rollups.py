@@ -1,7 +1,7 @@
-"""Rollups: facts and segments added up over blocks of time, so that a report reads few rows.
+"""Rollups: rows of the tables `facts` and `segments` added up over blocks of time, so that a report reads few rows.
 
-`ROLLUPS` declares the tables. A fold step adds its new rows to them and subtracts the rows that it replaces. Blocks
-start on UTC quarter hours, so a day in any time zone is made of whole blocks.
+`ROLLUPS` declares the tables. An update of the ledger adds its new rows to them and subtracts the rows that it
+replaces. Blocks start on UTC quarter hours, so a day in any time zone is made of whole blocks.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from mapping.model.durations import DAY, HOUR, MINUTE
 from storage.causes.context import Costs
 from storage.causes.indicators import Indicators
 from storage.causes.threads import SegmentRow, segments_between
-from storage.engines.protocol import Row, Transaction, select_by_keys
+from storage.engines.protocol import Row, Transaction, select_by_keys, upsert
 from storage.ledger.counts import HISTOGRAMS, Counts, Histogram, bucket_of, rounded
 from storage.ledger.measures import MEASURES, UNKNOWN_WAIT, Vector, total
 
@@ -68,8 +68,8 @@ class _Delta(msgspec.Struct, gc=False):
     counts: Mapping[str, Mapping[Any, Any]]  # by packed column
 
 
-class _Source(NamedTuple):
-    """The layout of one kind of delta."""
+class _DeltaLayout(NamedTuple):
+    """The columns that one kind of source row adds to a rollup."""
 
     finest_width: int
     key: tuple[str, ...]
@@ -81,14 +81,16 @@ class Rollup(NamedTuple):
     """A table whose primary key is `realm`, `width`, `start` and `key`, which is a part of the source's key."""
 
     table: str
-    source: _Source
+    source: _DeltaLayout
     widths: tuple[int, ...]
     key: tuple[str, ...]
 
 
-_FACTS = _Source(QUARTER_WIDTH, ("session", "dimensions"), MEASURES, tuple((name, Histogram) for name in HISTOGRAMS))
-_TOOL_TIMES = _Source(DAY_WIDTH, ("dimensions", "tool", "outcome", "bucket"), ("facts", "total_ms"))
-_SEGMENTS = _Source(HOUR_WIDTH, ("dimensions",), ("segments",), (("causes", Costs), ("indicators", Indicators)))
+_FACTS = _DeltaLayout(
+    QUARTER_WIDTH, ("session", "dimensions"), MEASURES, tuple((name, Histogram) for name in HISTOGRAMS)
+)
+_TOOL_TIMES = _DeltaLayout(DAY_WIDTH, ("dimensions", "tool", "outcome", "bucket"), ("facts", "total_ms"))
+_SEGMENTS = _DeltaLayout(HOUR_WIDTH, ("dimensions",), ("segments",), (("causes", Costs), ("indicators", Indicators)))
 ROLLUPS: Final = (
     Rollup("sums", _FACTS, WIDTHS, ("dimensions",)),
     Rollup("session_sums", _FACTS, SESSION_WIDTHS, ("session", "dimensions")),
@@ -104,7 +106,7 @@ class RollupChange:
 
     def __init__(self, realm: str) -> None:
         self._realm = realm
-        self._deltas: defaultdict[_Source, list[_Delta]] = defaultdict(list)
+        self._deltas: defaultdict[_DeltaLayout, list[_Delta]] = defaultdict(list)
         self._rows: dict[Rollup, list[Row]] = {}
         self._shrunk_blocks: dict[Rollup, set[Row]] = {}
 
@@ -126,8 +128,7 @@ class RollupChange:
     def apply(self, tx: Transaction) -> None:
         for rollup, rows in self._rows.items():
             summed, key = rollup.source.summed, ("realm", "width", "start", *rollup.key)
-            upsert = upsert_adding(rollup.table, key, summed, replaced=_packed_columns(rollup))
-            tx.insert(rollup.table, ("realm", *_columns(rollup)), [(self._realm, *row) for row in rows], upsert)
+            upsert(tx, rollup.table, key, [(self._realm, *row) for row in rows], summed, _packed_columns(rollup))
             if shrunk := self._shrunk_blocks[rollup]:
                 blocks, parameters = tx.integers(("width", "start"), list(shrunk))
                 emptied = f"realm = ? AND (width, start) IN {blocks} AND {summed[0]} = 0"
@@ -196,12 +197,6 @@ def block_of(time: int, width: int) -> int:
     return time - time % (width * MINUTE)
 
 
-def upsert_adding(table: str, key: Sequence[str], summed: Sequence[str], replaced: Sequence[str] = ()) -> str:
-    assignments = [f"{column} = {table}.{column} + excluded.{column}" for column in summed]
-    assignments += [f"{column} = excluded.{column}" for column in replaced]
-    return f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(assignments)}"
-
-
 def _fact_deltas(facts: Iterable[FactRow], sign: int) -> Iterator[_Delta]:
     for fact in facts:
         values = zip(HISTOGRAMS, _histogram_values(fact), strict=True)
@@ -230,7 +225,7 @@ def _segment_deltas(segments: Iterable[SegmentRow], sign: int) -> Iterator[_Delt
         yield _Delta(row.start, (row.dimensions,), (sign,), counts)
 
 
-def _added_up(source: _Source, deltas: Iterable[_Delta], width: int) -> list[_Delta]:
+def _added_up(source: _DeltaLayout, deltas: Iterable[_Delta], width: int) -> list[_Delta]:
     """Return one delta for each block of this width and each key."""
     groups: defaultdict[tuple[int, Row], list[_Delta]] = defaultdict(list)
     for delta in deltas:
@@ -272,9 +267,6 @@ def _stored_counts(tx: Transaction, realm: str, rollup: Rollup, keys: Sequence[R
     if "session" in key:
         # Only integers can be looked up in bulk, so this reads the sessions' rows in the whole range of time.
         starts, sessions = [row[key.index("start")] for row in keys], list({row[key.index("session")] for row in keys})
-        # The list is padded to a power of two, so that few statements are ever compiled.
-        while len(sessions).bit_count() > 1:
-            sessions.append(sessions[0])
         rows = tx.rows(
             f"SELECT {columns} FROM {rollup.table} WHERE realm = ? AND session IN ({', '.join('?' * len(sessions))})"
             f" AND width IN ({', '.join(map(str, rollup.widths))}) AND start >= ? AND start <= ?",

@@ -1,4 +1,4 @@
-"""Keeps the ledger current with the records, in fold steps.
+"""Keeps the ledger (the derived tables) current with the records. To fold is to count a unit of linked records.
 
 Each write leaves dirty batches in the table `marks`: a session's records that are stored but not yet counted. A step
 takes the batches of some sessions, folds the units that they touch again, and replaces those units' rows. The step
@@ -19,9 +19,9 @@ from storage.engines.protocol import EACH_REALM, Database, Transaction, delete_b
 from storage.engines.schema import LEDGER_VERSION
 from storage.errors import newer_store
 from storage.ledger.evidence import StoredRecord
-from storage.prices.pricing import Pricing, is_among
+from storage.prices.pricing import Pricing, model_key
 from storage.records import reading as records
-from storage.records.realms import reachable_realms
+from storage.records.realms import advance_epoch, reachable_realms
 from storage.records.writing import LONGEST_DELAY, NO_SESSION
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
 from storage.updating.rollups import DAY_WIDTH
@@ -36,7 +36,7 @@ RECORDS_A_STEP = 500
 BULK_RECORDS_A_STEP = 6000
 _BATCHES_A_STEP = 1000
 _RETRY_SECONDS = 0.1
-# About a hundred times the work of folding a record.
+# The pause before the next optional step, for each record folded: about a hundred times the time that folding took.
 _REST_A_RECORD = 10 * MILLISECOND
 
 
@@ -111,7 +111,7 @@ class LedgerUpdater:
         self.rests_until = 0  # on the monotonic clock; resting keeps early folds to about 1% of a core
 
     def fold_ahead(self, realm: str, coming: Iterable[StoredRecord]) -> None:
-        """Only one process at a time can take a step. So those of one import do what they can beforehand."""
+        """Fold records before they are written. Steps run one at a time, so this lets an import use several cores."""
         from storage.updating.units import UnitLoader
 
         with self._database.reading([realm]) as tx:
@@ -158,9 +158,8 @@ class LedgerUpdater:
             wait = -1 if deadline is None else max(0, deadline - time.monotonic())
             # Steps grow with a huge unit, so that folding it costs a constant multiple of its size, not the square.
             room = max(records_a_step, self.largest_unit)
-            if not [
-                realm for realm in behind if self.step(realm, self._task(realm, behind[realm], room, wanted), wait)
-            ]:
+            stepped = [self.step(realm, self._task(realm, behind[realm], room, wanted), wait) for realm in behind]
+            if not any(stepped):
                 time.sleep(_RETRY_SECONDS)
             behind = self.backlog(realms, wanted, newest)
         return sum(backlog.records for backlog in behind.values())
@@ -214,13 +213,13 @@ class LedgerUpdater:
             change.apply(tx)
             pricing.save(tx)
             if new_rates:
-                mark_for_repricing(tx, realm, is_among(new_rates), by_operator=False)
+                mark_for_repricing(tx, realm, lambda model: model_key(model) in new_rates, by_operator=False)
         return True
 
     def drop_unused_dimensions(self, realm: str) -> None:
         """Dimensions hold kept names, which must not outlive the records that had them."""
         with self._lock, self._database.writing() as tx:
-            tx.run("UPDATE realms SET epoch = epoch + 1 WHERE realm = ?", [realm])
+            advance_epoch(tx, realm)
             tx.run(
                 "DELETE FROM dimensions WHERE realm = ? AND id NOT IN"
                 " (SELECT dimensions FROM sums WHERE realm = ? AND width = ?"

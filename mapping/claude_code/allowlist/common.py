@@ -1,4 +1,4 @@
-"""Rows that several kinds of record share."""
+"""Rows of the allowlist that several kinds of record share."""
 
 from mapping.claude_code import vocabulary
 from mapping.filter import names

@@ -48,8 +48,8 @@ class Attachment(Struct, gc=False):
     isMeta: Any = None
     origin: Any = None
     prompt: Raw = Raw()
-    sent: Raw = Raw()
-    came: Raw = Raw()
+    sent: Raw = Raw()  # in a `model_call`: the request
+    came: Raw = Raw()  # in a `model_call`: the response
 
 
 class Line(Struct, gc=False):
@@ -99,7 +99,7 @@ class Line(Struct, gc=False):
     attachment: Attachment | None = None
 
 
-class _Progress(Struct, gc=False):
+class _ProgressData(Struct, gc=False):
     agentId: Any = None
     message: Line | None = None
 
@@ -117,7 +117,7 @@ class Opening(NamedTuple):
 
 
 _decode_line = msgspec.json.Decoder(Line).decode
-_decode_progress = msgspec.json.Decoder(_Progress).decode
+_decode_progress = msgspec.json.Decoder(_ProgressData).decode
 _decode_any_line = msgspec.json.Decoder(_AnyLine).decode
 _decode_content = msgspec.json.Decoder(str | list[ContentBlock | str]).decode
 
@@ -182,7 +182,7 @@ def _texts(content: str | list[ContentBlock | str] | None) -> list[str]:
 
 
 def opening(line: Line, last_prompt_id: str | None = None) -> Opening | None:
-    """Say whether a main-thread line is a human prompt, a command or a notice. Anything else is None."""
+    """Return how a main-thread line starts work: as a prompt, a command or a notice. Any other line gives None."""
     if line.isSidechain is True or line.agentId:
         return None
     if line.subtype == "scheduled_task_fire":

@@ -25,7 +25,7 @@ from mapping.claude_code.transcript.state import (
     TurnProgress,
     extend_turn,
     is_another_response,
-    remember,
+    put_bounded,
 )
 from mapping.claude_code.transcript.usage import (
     cache_miss_reason,
@@ -59,8 +59,8 @@ class _OpenMessage(msgspec.Struct, gc=False):
     """Each content block of a response is a line of its own that repeats the usage, which may grow."""
 
     time: int
-    line: Line  # the one with the largest output
-    context: dict[str, Any]
+    line: Line  # the line with the largest output
+    context: dict[str, Any]  # the native fields of its turn and file
     version: str | None
     lead: RequestLeadUp
     stop_reason: object = None
@@ -142,7 +142,7 @@ class TranscriptMapper:
         elif kind in ("system", "attachment"):
             self._track_time(line, lineage, time)
         if type(line.uuid) is str:
-            remember(state.threads, crc32(line.uuid.encode()), lineage, _LINES_REMEMBERED)
+            put_bounded(state.threads, crc32(line.uuid.encode()), lineage, _LINES_REMEMBERED)
         return True
 
     def take(self) -> Batch:
@@ -303,9 +303,9 @@ class TranscriptMapper:
             now = earlier.continued_by(now, has_unique_id=checks.is_global_id(native_id))
         else:
             now.id_repeats = earlier is not None
-            now.key = self._qualified(native_id, line) if earlier else self._record_id(native_id, line)
+            now.key = self._id_with_line(native_id, line) if earlier else self._record_id(native_id, line)
             now.lead = state.timeline.begin_response(line, lineage.agent or "", now.key)
-        remember(state.responses, native_id, now, _MESSAGES_OPEN)
+        put_bounded(state.responses, native_id, now, _MESSAGES_OPEN)
         return now.key
 
     def _close(self, key: str, response: _OpenMessage) -> None:
@@ -343,7 +343,7 @@ class TranscriptMapper:
         # A use that an earlier response made under the same id was never answered.
         is_parallel = not is_unique and any(other == tool_id for other, _ in response.tool_uses.values())
         waiting = self.state.tool_uses.get(tool_id, []) if is_parallel else []
-        remember(self.state.tool_uses, tool_id, [*waiting, use], _TOOLS_REMEMBERED)
+        put_bounded(self.state.tool_uses, tool_id, [*waiting, use], _TOOLS_REMEMBERED)
         response.tool_uses[distinct] = (tool_id, name)
 
     def _tool_result(self, line: Line, block: ContentBlock, lineage: Lineage, time: int) -> None:
@@ -367,6 +367,7 @@ class TranscriptMapper:
         self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, line), native, self.state.version)
 
     def _side_request(self, line: Line, lineage: Lineage, time: int) -> Lineage:
+        """A side request is one that the client or a plugin makes outside the conversation."""
         model, fields = side_request_fields(line)
         if fields is not None:
             native = self._file_fields(line) | fields | {"requestedModel": lineage.model}
@@ -383,9 +384,10 @@ class TranscriptMapper:
                 self._emit(rules.COST_REPORTED, state.last_time, key, self._file_fields(line) | fields, state.version)
 
     def _record_id(self, native_id: str, line: Line) -> str:
-        return native_id if checks.is_global_id(native_id) else self._qualified(native_id, line)
+        """A gateway's id may repeat, so the record's key then includes the id of the line."""
+        return native_id if checks.is_global_id(native_id) else self._id_with_line(native_id, line)
 
-    def _qualified(self, native_id: str, line: Line) -> str:
+    def _id_with_line(self, native_id: str, line: Line) -> str:
         return record_id(native_id, checks.opaque_id(line.uuid) or self.state.session or "")
 
     def _file_fields(self, line: Line) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What the mapper remembers of a transcript file between lines: the facts that only the order of lines tells.
 
 That is when a request was sent, how a turn ended, and whether a line continues a response. `FileState` is stored with
-the file's bookmark, so its parts hold only checked ids and categories, and their fields keep their names and order.
+the file's read position, so its parts hold only checked ids and categories, and their fields keep names and order.
 """
 
 from typing import Any, NamedTuple
@@ -82,10 +82,10 @@ class Timeline(msgspec.Struct):
             # After a rewind, a prompt has the parent of an earlier one.
             point = crc32(parent.encode())
             self.last_response = self.response_before.get(point, self.last_response)
-            remember(self.response_before, point, self.last_response, _PROMPTS_REMEMBERED)
+            put_bounded(self.response_before, point, self.last_response, _PROMPTS_REMEMBERED)
         lead = self._lead("")
         lead.follows, lead.retries = self.last_response, 0
-        remember(self.turns, id, TurnProgress(time, time), _TURNS_REMEMBERED)
+        put_bounded(self.turns, id, TurnProgress(time, time), _TURNS_REMEMBERED)
 
     def begin_response(self, line: Line, agent: str, key: str) -> RequestLeadUp:
         lead = self.leads.pop(agent, None) or RequestLeadUp()
@@ -121,7 +121,7 @@ class Timeline(msgspec.Struct):
 
     def _lead(self, agent: str) -> RequestLeadUp:
         if agent not in self.leads:
-            remember(self.leads, agent, RequestLeadUp(), _AGENTS_REMEMBERED)
+            put_bounded(self.leads, agent, RequestLeadUp(), _AGENTS_REMEMBERED)
         return self.leads[agent]
 
 
@@ -176,7 +176,7 @@ def _outcome_after(response: Line) -> str | None:
     return "finished" if [block.type for block in blocks(response)][-1:] == ["text"] else None
 
 
-def remember(memory: dict[Any, Any], key: object, value: object, limit: int) -> None:
+def put_bounded(memory: dict[Any, Any], key: object, value: object, limit: int) -> None:
     """Set a value, and drop the oldest key once there are more than `limit`."""
     memory[key] = value
     if len(memory) > limit:
@@ -189,7 +189,7 @@ class Response(msgspec.Struct, array_like=True, gc=False):
     request_id: str | None
     turn: str | None
     agent: str | None
-    user_lines: int  # how many the file had before the response's last line
+    user_lines: int  # how many user lines the file had before the response's last line
     input: int
     output: int
     stop_reason: str | None
@@ -264,7 +264,7 @@ class FileState(msgspec.Struct):
     prompt: str | None = None
     sessions: list[str] = []
     current: Lineage = Lineage()  # of the main thread's latest line
-    threads: dict[int, Lineage] = {}  # by a checksum of each recent line's uuid
+    threads: dict[int, Lineage] = {}  # the lineage of each recent line, by a checksum of the line's uuid
     tool_uses: dict[str, list[ToolUse]] = {}  # without a result yet; a gateway may give several uses one id
     responses: dict[str, Response] = {}  # the latest responses, which may get more lines
     timeline: Timeline = msgspec.field(default_factory=Timeline)

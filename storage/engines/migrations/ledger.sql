@@ -4,7 +4,8 @@
 -- Each model's list prices as they were first used.
 CREATE TABLE prices (realm $text, model $text, sheet $text NOT NULL, PRIMARY KEY (realm, model)) $by_key;
 
--- Records that are folded together. `counts` is the unit's share of `ledger_counts`.
+-- A unit is the records that are counted (folded) together, normally one turn. In other tables, `n` numbers its rows.
+-- `counts` is the unit's share of `ledger_counts`.
 CREATE TABLE units (
     realm $text NOT NULL, unit $int NOT NULL, first $int NOT NULL, counts $blob NOT NULL, members $blob NOT NULL,
     PRIMARY KEY (realm, unit)

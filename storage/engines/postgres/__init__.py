@@ -1,1 +1,1 @@
-"""The shared engine."""
+"""The PostgreSQL engine, which several receivers can share."""

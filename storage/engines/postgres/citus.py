@@ -40,7 +40,7 @@ _SAME_REALM = re.compile(r"((?:\w+\.)?realm) = (\w+\.realm)\b")
 
 
 def is_installed(connection: WatchedConnection) -> bool:
-    return bool(connection.run("SELECT 1 FROM pg_extension WHERE extname = 'citus'").fetchall())
+    return connection.finds("SELECT 1 FROM pg_extension WHERE extname = 'citus'")
 
 
 def is_distributed(connection: WatchedConnection) -> bool:
@@ -57,7 +57,7 @@ def distribute_new_store(connection: WatchedConnection, tables: ColumnTypes, loc
         raise UserError(f"the cluster {location} has no workers; add them with citus_add_node")
     if not is_distributed(connection):
         connection.run(f"{ONE_SHARD_AT_A_TIME}; LOCK TABLE realm_names")
-        if connection.run("SELECT 1 FROM realm_names LIMIT 1").fetchall():
+        if connection.finds("SELECT 1 FROM realm_names LIMIT 1"):
             raise UserError(
                 f"the store {location} is not empty; distribute a new one, and fill it with `export` and `import`"
             )
@@ -72,9 +72,7 @@ def distribute(connection: WatchedConnection, tables: ColumnTypes) -> None:
     for table in sorted(waiting, key=lambda table: (table != "realms", table)):
         sql = "SELECT create_distributed_table($1, 'realm', colocate_with => $2)"
         connection.run(sql, [table, "none" if table == "realms" else "realms"], seconds=math.inf)
-        if not connection.run(
-            "SELECT 1 FROM pg_index WHERE indrelid = $1::regclass AND indisprimary", [table]
-        ).fetchall():
+        if not connection.finds("SELECT 1 FROM pg_index WHERE indrelid = $1::regclass AND indisprimary", [table]):
             # Citus moves shards by logical replication, which then has to find a row by all its columns.
             connection.run(f"ALTER TABLE {table} REPLICA IDENTITY FULL", seconds=math.inf)
 
@@ -114,6 +112,7 @@ class RoutedStatements(Statements):
 
 @lru_cache(maxsize=128)
 def _places(rows: int, width: int) -> str:
+    """Return the placeholders of a VALUES list: `($1, $2), ($3, $4)`."""
     return ", ".join(f"({', '.join(f'${row * width + at + 1}' for at in range(width))})" for row in range(rows))
 
 

@@ -25,7 +25,7 @@ _SIZE_SECONDS = 60.0
 _MIGRATION_LOCK = hash64(b"looptally migration")
 
 
-class _Opening(NamedTuple):
+class _TransactionStart(NamedTuple):
     """The SQL that starts a transaction. Each transaction repeats the settings, in case of a connection pooler."""
 
     begin: str
@@ -41,9 +41,11 @@ _SETTINGS = (
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # The idle limits free the locks of a receiver that froze or lost its network.
 _CHANGE = f"{_BEGIN}; SET LOCAL search_path = looptally; SET LOCAL idle_in_transaction_session_timeout = '10s'"
-_READ = _Opening("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = looptally", _SETTINGS)
-_WRITE = _Opening(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = on")
-_WRITE_NOT_DURABLY = _Opening(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
+_READ = _TransactionStart(
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = looptally", _SETTINGS
+)
+_WRITE = _TransactionStart(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = on")
+_WRITE_NOT_DURABLY = _TransactionStart(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
 _HOLD_LOCK = f"{_BEGIN}; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _TABLES = "FROM pg_class c WHERE c.relnamespace = to_regnamespace('looptally') AND c.relkind = 'r'"
 
@@ -164,7 +166,7 @@ class PostgresDatabase:
         is_distributed = citus.is_distributed(connection)
         connection.run(citus.ONE_SHARD_AT_A_TIME if is_distributed else citus.STAY_ON_COORDINATOR)
         # Not IF NOT EXISTS, which needs the right to create schemas even when an administrator has made this one.
-        if not connection.run("SELECT 1 FROM pg_namespace WHERE nspname = 'looptally'").fetchall():
+        if not connection.finds("SELECT 1 FROM pg_namespace WHERE nspname = 'looptally'"):
             connection.run("CREATE SCHEMA looptally")
         for number in range(version + 1, max(scripts) + 1):
             connection.run(scripts[number], seconds=math.inf)
@@ -178,7 +180,9 @@ class PostgresDatabase:
                 connection.run(sql, seconds=math.inf)
 
     @contextmanager
-    def _statements(self, use: Use, opening: _Opening, realms: Collection[str] | None) -> Iterator[Transaction]:
+    def _statements(
+        self, use: Use, opening: _TransactionStart, realms: Collection[str] | None
+    ) -> Iterator[Transaction]:
         if not self._types:
             self._open()
         if not self._workers:
@@ -222,10 +226,8 @@ def _roll_back(connection: WatchedConnection) -> None:
 
 
 def _version(connection: WatchedConnection) -> int:
-    # Read from the catalog's tables, since its cache may not show yet what another process has just made.
-    if not connection.run(
-        "SELECT 1 FROM pg_tables WHERE schemaname = 'looptally' AND tablename = 'migrations'"
-    ).fetchall():
+    # Read from the catalog's tables, since the catalog's cache may not show yet what another process has just made.
+    if not connection.finds(f"SELECT 1 {_TABLES} AND c.relname = 'migrations'"):
         return 0
     return int(connection.run("SELECT COALESCE(MAX(version), 0) FROM looptally.migrations").fetchall()[0][0])
 

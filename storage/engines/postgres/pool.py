@@ -95,6 +95,9 @@ class WatchedConnection(psycopg.Connection[Row]):
         finally:
             self.waiting = None
 
+    def finds(self, select: str, values: Sequence[object] | None = None) -> bool:
+        return bool(self.run(select, values).fetchall())
+
     def cut(self) -> None:
         self.was_cut = True
         with suppress(OSError):

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from mapping.model.errors import UserError
-from storage.engines.schema import migrations, new_ledger
+from storage.engines.schema import empty_ledger, migrations, start_on_ledger
 from storage.errors import StoreError
 from storage.store import Store, open_database
 from tests.support.commands import looptally
@@ -38,7 +38,7 @@ def add_realms(database, *names):
 
 def test_both_engines_have_the_same_columns_and_indexes(database, postgres_url):
     sqlite = apsw.Connection(":memory:")
-    for script in [*migrations("sqlite").values(), new_ledger("sqlite")]:
+    for script in [*migrations("sqlite").values(), empty_ledger("sqlite"), start_on_ledger("sqlite")]:
         sqlite.execute(script)
     columns = "SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type <> 'index'"
     expected = {*sqlite.execute(f"{columns} AND t.name NOT LIKE 'sqlite%'"), ("migrations", "version")}
