@@ -42,7 +42,10 @@ def client_warnings(configuration: Configuration, wanted: Mapping[str, str]) -> 
     """Yield the warnings that hold however the variables reach the client."""
     if names.is_on(wanted[names.TRACES_BETA]) and wants_code_mode(configuration):
         yield f"{CODE_MODE_CLASH}; --events-only leaves tracing off"
-    yield from lock_warnings(configuration, wanted[names.ENDPOINT])
+    yield from diversions(configuration, endpoint := wanted[names.ENDPOINT])
+    if name := _credential_without_endpoint(configuration):
+        origin = configuration.managed[name].origin
+        yield f"{origin} sets {name} without an endpoint, so Claude Code will present that credential to {endpoint}"
 
 
 def _differs(layer: Layer, wanted: Mapping[str, str], name: str) -> bool:
@@ -76,13 +79,6 @@ def diversions(configuration: Configuration, endpoint: str) -> Iterator[str]:
     for name, signals in diverted.items():
         theirs = shown(name, configuration.get(name))
         yield f"{configuration.origin(name)} sends {', '.join(signals)} to {theirs} ({name}), not to {endpoint}"
-
-
-def lock_warnings(configuration: Configuration, endpoint: str) -> Iterator[str]:
-    yield from diversions(configuration, endpoint)
-    if name := _credential_without_endpoint(configuration):
-        origin = configuration.managed[name].origin
-        yield f"{origin} sets {name} without an endpoint, so Claude Code will present that credential to {endpoint}"
 
 
 def is_managed_endpoint(configuration: Configuration, name: str) -> bool:

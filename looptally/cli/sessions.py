@@ -15,6 +15,7 @@ from looptally.claude_code.launch import become_client, find_client
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
 from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of
+from looptally.cli.source import Source
 from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.output import write_text
 from looptally.cli.terminal.screen import Styled, TextLine
@@ -26,14 +27,12 @@ from looptally.display.names import telling_length
 from looptally.display.sections import Column, Figure, Table, Text, field
 from looptally.display.text import complain, one_line, warn
 from looptally.display.totals import cost
-from looptally.readers.auto_import import catch_up
-from looptally.readers.reader import LocalReader
-from looptally.reports import registry as reports
 from mapping.canonical import rfc3339
 from mapping.model.errors import UserError
 from storage.reports.parameters import SessionsQuery
+from storage.reports.sessions import SESSIONS
 from storage.reports.totals import Totals
-from storage.store import Store, store_exists
+from storage.store import store_exists
 
 _IDS_PER_QUERY = 250  # leaves room in a page for sessions that several realms hold
 _FIELDS = (
@@ -63,7 +62,7 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
     folder = claude_folder(claude_dir)
     listing = list_sessions(folder, limit or (TABLE_LIMIT if output == "table" else None))
     try:
-        totals = _stored_totals(store_location(db), [session.id for session in listing.sessions])
+        totals = _stored_totals(db, [session.id for session in listing.sessions])
     except UserError as error:
         totals = {}
         warn(f"no totals: {error}")
@@ -120,19 +119,15 @@ def resume(session_id: str, print_only: bool, claude_dir: Path | None) -> None:
     become_client(program, arguments, {**os.environ, **variables, "PWD": directory})
 
 
-def _stored_totals(location: str, session_ids: list[str]) -> dict[str, Totals]:
+def _stored_totals(db: str | None, session_ids: list[str]) -> dict[str, Totals]:
     """Sessions that the store does not know are left out. A missing store is not created."""
-    if not session_ids or not store_exists(location):
+    if not session_ids or not store_exists(store_location(db)):
         return {}
-
     found = []
-    with Store(location, create=False, only_reading=True) as store:
-        catch_up(store, location)
-        answers = LocalReader(store, waits_once=True)
+    with Source(db, url=None, token=None, realms=[]).reader() as reader:
         for start in range(0, len(session_ids), _IDS_PER_QUERY):
-            found += answers.ask(
-                reports.SESSIONS, SessionsQuery(session=session_ids[start : start + _IDS_PER_QUERY], limit=1000)
-            )["items"]
+            query = SessionsQuery(session=session_ids[start : start + _IDS_PER_QUERY], limit=1000)
+            found += reader.ask(SESSIONS, query)["items"]
     # A session that several realms hold would count twice in a sum, so the realm with the most requests is used.
     return {item["id"]: item["totals"] for item in sorted(found, key=lambda item: item["totals"]["requests"])}
 

@@ -9,19 +9,25 @@ from looptally.cli.command import command, confirm, flag, option, switch
 from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
 from looptally.cli.source import store_for_import
+from looptally.cli.terminal.output import lines_of
 from looptally.cli.terminal.progress import progress_bar
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, write
-from looptally.cli.terminal.welcome import welcome
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
 from looptally.display import figures
+from looptally.display.causes import finding_list
+from looptally.display.sections import Note, Section
 from looptally.display.text import counted, one_line, safe_location, warn
+from looptally.display.totals import cost
 from looptally.readers.auto_import import followed_folders, import_new
 from looptally.readers.reader import LocalReader
+from looptally.reports import registry as reports
 from looptally.statusline.command import run as print_status_line
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
 from storage.prices.lists import read_price_file
+from storage.reports.parameters import Selection, UsageQuery
+from storage.reports.time_ranges import RECENT
 from storage.store import Store
 
 if TYPE_CHECKING:
@@ -30,6 +36,11 @@ if TYPE_CHECKING:
 _TITLE_WIDTH = 13
 _KEEP_HELP = "The names to store, as for `serve`, or none. Default: project."
 _EVENTS_ONLY_HELP = "Have Claude Code send no traces. Default: only if you use Code Mode, which needs that."
+_RANGES = (
+    (RECENT, "The last 7 days", "looptally why"),
+    (None, "Nothing ran in the last 7 days. All your history", "looptally why --since all"),
+)
+_UNDO = "`looptally setup --undo` takes the set-up back."
 
 
 @command(
@@ -98,7 +109,7 @@ def setup(
         _take(step)
     failed = [step for step in rest if not _went_well(step)]
     with Store(choices.db) as store:
-        write([BLANK, *welcome(LocalReader(store))])
+        write([BLANK, *_welcome(LocalReader(store))])
     if failed:
         raise UserError("not everything is set up; mend what failed, and run `looptally setup` again")
 
@@ -169,6 +180,19 @@ def _went_well(step: "SetupStep") -> bool:
 def _row(step: "SetupStep", text: str, style: str) -> list[TextLine]:
     """Words are never split, so that a path can be copied."""
     return paragraph(one_line(text), style, Styled(f"  {step.title:{_TITLE_WIDTH}}", "bold"), split_words=False)
+
+
+def _welcome(reader: LocalReader) -> list[TextLine]:
+    """Return last week's cost and its top finding."""
+    for since, period, next_command in _RANGES:
+        usage = reader.ask(reports.USAGE, UsageQuery(since=since))
+        if requests := usage["totals"]["requests"]:
+            findings = reader.ask(reports.ADVICE, Selection(since=since))["findings"]
+            spent = cost(usage["totals"]) if usage["totals"]["cost"]["usd"] else "an unknown amount"
+            work = f"{counted(usage['loops'], 'turn')} and {counted(requests, 'request')}"
+            summary = Section(f"{period} cost {spent}, in {work}.", finding_list(findings[:1]))
+            return lines_of([summary, Section("", [Note(f"`{next_command}` says more. {_UNDO}")])])
+    return paragraph(f"There is nothing to count yet. Work in Claude Code, then run `looptally why`. {_UNDO}")
 
 
 @command()

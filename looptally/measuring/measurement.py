@@ -5,7 +5,7 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -30,7 +30,7 @@ from receiver.limits import Refusal
 from receiver.otlp.http import OtlpHttp
 from receiver.otlp.ingest import Receiver
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
+from receiver.transcripts.importer import ImportOptions, TranscriptImport
 from receiver.transcripts.selection import realm_for
 from storage.delivery import DEFAULT_REALM, Delivery
 from storage.store import Store, StoreReader, StoreWriter
@@ -103,23 +103,13 @@ def _program(name: str) -> str:
 def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
     store.catch_up()
     sessions = run.sessions | stored_sessions(LocalReader(store))
-    imported = fill_in(store, claude_folder(None), sessions, keep)
-    return summarise(LocalReader(store), run._replace(sessions=sessions), imported.unreadable_files)
-
-
-def fill_in(store: StoreWriter, claude_folder: Path, sessions: Set[str], keep: Keep) -> ImportReport:
-    """Import the sessions' transcripts whole, since a resumed session's earlier turns explain its context."""
+    # The transcripts are imported whole, since a resumed session's earlier turns explain its context.
     job = TranscriptImport(store, ImportOptions(DEFAULT_REALM, keep))
-    job.run(
-        [
-            each
-            for each in find_transcripts(claude_folder).transcripts
-            # A subagent's file is in a folder that is named after the session.
-            if not sessions.isdisjoint((each.session, *Path(each.path).parts))
-        ]
-    )
+    transcripts = find_transcripts(claude_folder(None)).transcripts
+    # A subagent's file is in a folder that is named after the session.
+    job.run([each for each in transcripts if not sessions.isdisjoint((each.session, *Path(each.path).parts))])
     store.catch_up()
-    return job.report
+    return summarise(LocalReader(store), run._replace(sessions=sessions), job.report.unreadable_files)
 
 
 def copy_or_set_aside(start: int, source: StoreReader, location: str) -> None:
@@ -137,15 +127,9 @@ def copy_or_set_aside(start: int, source: StoreReader, location: str) -> None:
 
 def _copy_since(start: int, source: StoreReader, target: StoreWriter) -> None:
     writer, realm = ImportWriter(target), realm_for(target, [])
-    for batch in _batches(source, start, writer):
-        writer.write(Delivery(realm, batch))
-    target.catch_up([realm])
-
-
-def _batches(source: StoreReader, start: int, writer: ImportWriter) -> Iterator[Batch]:
-    records = source.every_record(DEFAULT_REALM, start)
+    records, points = source.every_record(DEFAULT_REALM, start), source.every_point(DEFAULT_REALM, start)
     while some_records := list(islice(records, writer.records_a_commit)):
-        yield Batch(records=some_records)
-    points = source.every_point(DEFAULT_REALM, start)
+        writer.write(Delivery(realm, Batch(records=some_records)))
     while some_points := list(islice(points, writer.records_a_commit)):
-        yield Batch(points=some_points)
+        writer.write(Delivery(realm, Batch(points=some_points)))
+    target.catch_up([realm])

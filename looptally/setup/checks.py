@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 from urllib.parse import urlsplit
 
-import msgspec
-
 from looptally import config
 from looptally.claude_code.doctor.routes import ask_status
 from looptally.config import HTTP_PORT, local_address
@@ -16,10 +14,6 @@ from looptally.reports.status import own_version
 from looptally.setup.services import local_service
 
 _SECRET_KEY = re.compile(r"(token|header)$")
-
-
-class _ServiceStatus(msgspec.Struct):
-    version: str
 
 
 def check_settings(known_keys: Collection[str]) -> Iterator[Health]:
@@ -49,7 +43,7 @@ def check_service(read_token: str | None) -> Iterator[Health]:
         return
     url = urlsplit(local_address(config.setting("http-port") or HTTP_PORT))
     read_token = read_token or config.local_token(config.LOCAL_READ_TOKEN, url.geturl())
-    code, status = ask_status(url, read_token, _ServiceStatus)
+    code, status = ask_status(url, read_token)
     if status and _numbers(status.version) < _numbers(own_version()):
         yield warning(f"{name} runs looptally {status.version}, but {own_version()} is installed.", restart)
     elif status or code in (401, 403):

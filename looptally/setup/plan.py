@@ -186,7 +186,7 @@ def service_step(choices: Choices, ready_seconds: float = 30) -> SetupStep:
     restart = [_RESTART] if has_own_receiver(choices.http_port) else []
     if not choices.service:
         return _without_service(service) or SetupStep("Service", f"Left out. {_BY_HAND}", warnings=restart)
-    if service.is_the_users_own():
+    if service.file.exists() and not service.is_installed():
         text = f"{service.file} is your own, and it stays. Delete it to have setup write one."
         return SetupStep("Service", text, warnings=restart)
     if not service.is_available():

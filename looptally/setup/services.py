@@ -60,9 +60,6 @@ class Service(ABC):
             return _MARK in self.file.read_text(encoding=self.encoding)
         return False
 
-    def is_the_users_own(self) -> bool:
-        return self.file.exists() and not self.is_installed()
-
     def install(self, arguments: Sequence[str], settings_file: Path) -> None:
         replace_file(self.file, self.definition(arguments, settings_file).encode(self.encoding))
         self.restart()

@@ -73,7 +73,9 @@ class Search:
         return min(limit, file.seek(0, os.SEEK_END))
 
     def read_head(self, file: BinaryIO, limit: int) -> None:
-        for data in lines_from_start(file, limit):
+        file.seek(0)
+        while limit > 0 and (data := file.readline(limit)):
+            limit -= len(data)
             self._read(data, self.head)
             if self.head.prompts and not self._missing:
                 return
@@ -124,14 +126,6 @@ def lines_holding(file: BinaryIO, words: Sequence[bytes]) -> Iterator[bytes]:
     while block := file.read(_WINDOW_BYTES) + file.readline(_WINDOW_BYTES):
         if any(word in block for word in words):
             yield from (line for line in block.split(b"\n") if any(word in line for word in words))
-
-
-def lines_from_start(file: BinaryIO, limit: int) -> Iterator[bytes]:
-    """Yield the lines within the first `limit` bytes. The last may be cut short."""
-    file.seek(0)
-    while limit > 0 and (line := file.readline(limit)):
-        limit -= len(line)
-        yield line
 
 
 def lines_from_end(file: BinaryIO, limit: int, window_bytes: int = _WINDOW_BYTES) -> Iterator[tuple[int, bytes]]:

@@ -1,10 +1,10 @@
 """Lists local sessions, and finds their titles and prompts. Every call reads the transcripts, and nothing is cached."""
 
-import heapq
 import re
+from bisect import insort
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -33,35 +33,26 @@ class LocalSession:
     recent_prompts: list[str]  # newest first
 
 
-@dataclass
-class Listing:
-    sessions: list[LocalSession] = field(default_factory=list)  # most recently active first
-    unreadable: list[str] = field(default_factory=list)  # session ids
-    has_more: bool = False
+class Listing(NamedTuple):
+    sessions: list[LocalSession]  # most recently active first
+    unreadable: list[str]  # session ids
+    has_more: bool
 
 
 def list_sessions(claude_folder: Path, limit: int | None = None) -> Listing:
-    listing = Listing()
-    newest_times: list[int] = []  # a heap, so the oldest of the newest comes first
+    sessions: list[LocalSession] = []
+    unreadable: list[str] = []
     transcripts = session_transcripts(claude_folder)
     for session_id, transcript in sorted(transcripts.items(), key=lambda item: -item[1].modified):
         # No line is newer than its file, so the remaining files cannot get into a full list.
-        if len(newest_times) == limit and transcript.modified < newest_times[0]:
-            listing.has_more = True
-            break
+        if limit and len(sessions) >= limit and transcript.modified < sessions[limit - 1].last_activity:
+            return Listing(sessions[:limit], unreadable, has_more=True)
         try:
-            session = read_session(session_id, Path(transcript.path))
+            if session := read_session(session_id, Path(transcript.path)):
+                insort(sessions, session, key=lambda each: (-each.last_activity, each.id))
         except OSError:
-            listing.unreadable.append(session_id)
-            continue
-        if session:
-            listing.sessions.append(session)
-            add = heapq.heappushpop if len(newest_times) == limit else heapq.heappush
-            add(newest_times, session.last_activity)
-    listing.sessions.sort(key=lambda session: (-session.last_activity, session.id))
-    if limit and len(listing.sessions) > limit:
-        listing.sessions, listing.has_more = listing.sessions[:limit], True
-    return listing
+            unreadable.append(session_id)
+    return Listing(sessions[:limit], unreadable, has_more=len(sessions[:limit]) < len(sessions))
 
 
 def find_session(claude_folder: Path, prefix: str) -> LocalSession:

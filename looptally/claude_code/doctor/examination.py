@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import SplitResult
 
-import msgspec
-
 from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.doctor.configuration import check_files, check_lock, check_proxy, check_values
 from looptally.claude_code.doctor.routes import (
     Answer,
+    ReceiverStatus,
     Route,
     address,
     ask_http,
@@ -33,24 +32,6 @@ _NEVER_SEEN = {
     "metrics": "Metrics leave once a minute, and at exit.",
 }
 _RESTART = "Claude Code reads its variables when it starts: start a new session and send a prompt."
-
-
-class _Signal(msgspec.Struct):
-    last_arrival: str | None = None
-
-
-class _Switch(msgspec.Struct):
-    name: str
-    last_seen: str
-
-
-class _ReceiverStatus(msgspec.Struct):
-    """The part of the status report that is checked here, which servers of older versions give too."""
-
-    signals: dict[str, _Signal]
-    content_switches: list[_Switch] = []
-    refusals: dict[str, int] = {}
-    damage: list[Damage] = []
 
 
 def examine(configuration: Configuration, api_url: SplitResult | None, read_token: str | None) -> list[Health]:
@@ -104,7 +85,7 @@ def _status_url(route: Route) -> SplitResult | None:
 
 def _check_arrivals(url: SplitResult, read_token: str | None, authorities: str, signals: list[str]) -> Iterator[Health]:
     read_token = read_token or config.local_token(config.LOCAL_READ_TOKEN, url.geturl())
-    code, status = ask_status(url, read_token, _ReceiverStatus, authorities)
+    code, status = ask_status(url, read_token, authorities)
     if code in (401, 403):
         fault = "refused the read token" if read_token else "tells what has arrived only to a read token"
         yield warning(f"{address(url)} {fault}.", "Give one with --token.")
@@ -184,8 +165,8 @@ def _speaks_the_other_protocol(route: Route) -> bool:
     return isinstance(export_over_grpc(route.url, {}, route.authorities, route.signal).status, int)
 
 
-def _judge_status(status: _ReceiverStatus, signals: list[str]) -> Iterator[Health]:
-    arrivals = {signal: status.signals.get(signal, _Signal()).last_arrival for signal in signals}
+def _judge_status(status: ReceiverStatus, signals: list[str]) -> Iterator[Health]:
+    arrivals = {signal: status.signals.get(signal, {}).get("last_arrival") for signal in signals}
     if not any(arrivals.values()):
         yield warning("Nothing has arrived yet.", _RESTART)
     for signal, arrival in arrivals.items():
@@ -194,7 +175,7 @@ def _judge_status(status: _ReceiverStatus, signals: list[str]) -> Iterator[Healt
         elif any(arrivals.values()):
             yield problem(f"No {signal} have ever arrived.", f"{_NEVER_SEEN[signal]} {_RESTART}")
     for switch in status.content_switches:
-        text = f"A client had {switch.name} on at {_in_utc(switch.last_seen)}. Its content was dropped."
+        text = f"A client had {switch['name']} on at {_in_utc(switch['last_seen'])}. Its content was dropped."
         yield warning(text, "Set it to 0 on that client.")
     # The counts never fall, so they are news only while something is missing.
     if status.refusals and not all(arrivals.values()):

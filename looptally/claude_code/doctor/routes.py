@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict
 from urllib.parse import SplitResult, unquote
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from looptally.claude_code import variables as names
 from looptally.claude_code.settings import Configuration, is_events_only
 from looptally.http_client import Fault, HttpClient, NoReplyError
+from looptally.reports.status import ContentSwitch, Damage
 from looptally.urls import is_loopback, parse_url
 from mapping.lenient_json import try_decode
 from receiver.otlp.encoding import GRPC_SERVICES
@@ -20,7 +21,6 @@ DEFAULT_HTTP_ENDPOINT, DEFAULT_GRPC_ENDPOINT = "http://localhost:4318", "http://
 TIMEOUT_SECONDS = 3
 _LARGEST_REPLY_BYTES = 2**20
 _STATUS_OF_GRPC_CODE = {"UNAUTHENTICATED": 401, "PERMISSION_DENIED": 403, "UNIMPLEMENTED": 404}
-T = TypeVar("T")
 
 
 class Route(NamedTuple):
@@ -78,13 +78,27 @@ def ask_http(url: SplitResult, headers: Mapping[str, str], authorities: str, bod
     return Answer(reply.status, reply.body if reply.status == 200 else b"")
 
 
+class _Signal(TypedDict, total=False):
+    last_arrival: str | None
+
+
+class ReceiverStatus(msgspec.Struct):
+    """The part of the status report that is checked, which servers of older versions give too."""
+
+    signals: dict[str, _Signal]
+    version: str = ""
+    content_switches: list[ContentSwitch] = []
+    refusals: dict[str, int] = {}
+    damage: list[Damage] = []
+
+
 def ask_status(
-    base_url: SplitResult, read_token: str | None, shape: type[T], authorities: str = ""
-) -> tuple[int | Fault, T | None]:
-    """Return the HTTP status, and a server's status report if the answer has the shape."""
+    base_url: SplitResult, read_token: str | None, authorities: str = ""
+) -> tuple[int | Fault, ReceiverStatus | None]:
+    """Return the HTTP status, and the report if the answer is one."""
     headers = {"authorization": f"Bearer {read_token}"} if read_token else {}
     answer = ask_http(base_url._replace(path=base_url.path.rstrip("/") + "/api/v1/status"), headers, authorities)
-    return answer.status, try_decode(msgspec.json.Decoder(shape).decode, answer.body)
+    return answer.status, try_decode(msgspec.json.Decoder(ReceiverStatus).decode, answer.body)
 
 
 def export_nothing(route: Route) -> Answer:

@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 
+from storage.store import Store
 from tests.support.client_commands import write_json
 from tests.support.titled_transcripts import ai_title, answer, typed, write_session
 
@@ -41,6 +42,17 @@ def test_the_listing_has_stored_totals_beside_text_that_is_never_stored(looptall
     stored = b"".join(path.read_bytes() for path in db.parent.iterdir())
     assert ONE.encode() in stored
     assert b"CANARY" not in stored
+
+
+def test_an_interrupted_rebuild_is_finished_before_the_totals_are_read(looptally, claude, tmp_path):
+    write_session(claude, ONE, [typed("hello"), answer(200), answer(50)])
+    looptally("import", "--db", db := tmp_path / "tally.db")
+    with Store(str(db)) as store:
+        store.start_rebuild()
+
+    result = looptally("sessions", "--db", db, "--format", "json")
+    assert "rebuilding the ledger first" in result.err
+    assert json.loads(result.out)["items"][0]["totals"]["tokens"]["output"] == 250
 
 
 def test_without_a_store_the_totals_are_dashes_and_none_is_made(looptally, claude, home):
