@@ -38,9 +38,9 @@ class Delivery:
 
     realm: str
     batch: Batch
-    signal: str | None = None
-    refusals: Counter[str] = field(default_factory=Counter)
+    signal: str | None = None  # traces, logs, metrics or history
+    refusals: Counter[str] = field(default_factory=Counter)  # requests that were refused, by reason
     files: list[FileProgress] = field(default_factory=list)
-    is_import: bool = False
+    is_import: bool = False  # an import may not bring back what is older than the last prune
     may_repeat: bool = False  # the store may have taken this very delivery before, so known records gain no copy
     lost_since: int | None = None  # records an outage: the realm's exports were lost from this time until now

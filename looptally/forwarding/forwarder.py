@@ -34,7 +34,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class _Part:
+class _UnsentSpans:
     spans: list[SafeRecord]
     taken_at_failure: int | None = None  # how many parts had been taken when these spans last failed
     strikes: int = 0  # failures with other spans taken in between, which an outage does not explain
@@ -50,7 +50,7 @@ class SendQueue:
     def __init__(self) -> None:
         self.batch_size = _SPANS_A_REQUEST  # how large a batch to ask for
         self._spans: list[SafeRecord] = []
-        self._parts: deque[_Part] = deque()
+        self._parts: deque[_UnsentSpans] = deque()
         self._taken = 0
 
     def update(self, batch: SpanBatch) -> None:
@@ -59,7 +59,7 @@ class SendQueue:
         kept = (replace(part, spans=list(filter(is_wanted, part.spans))) for part in self._parts)
         self._parts = deque(part for part in kept if part.spans)
         new = [span for span in batch.spans if not is_known(span)]
-        self._parts += (_Part(new[at : at + _SPANS_A_REQUEST]) for at in range(0, len(new), _SPANS_A_REQUEST))
+        self._parts += (_UnsentSpans(new[at : at + _SPANS_A_REQUEST]) for at in range(0, len(new), _SPANS_A_REQUEST))
         self._spans = batch.spans
 
     def grow_past_failing_spans(self, waiting_spans: int) -> None:
@@ -85,11 +85,11 @@ class SendQueue:
         if len(part.spans) == 1 and strikes > part.strikes and strikes >= _STRIKES_TO_BLAME:
             return True
         self._parts.popleft()
-        self._parts += _halves(_Part(part.spans, self._taken, strikes))
+        self._parts += _halves(_UnsentSpans(part.spans, self._taken, strikes))
         return False
 
 
-def _halves(part: _Part) -> list[_Part]:
+def _halves(part: _UnsentSpans) -> list[_UnsentSpans]:
     middle = len(part.spans) // 2
     return [replace(part, spans=spans) for spans in (part.spans[:middle], part.spans[middle:]) if spans]
 

@@ -24,7 +24,7 @@ _ADVICE = {
 }
 
 
-class _Problem(msgspec.Struct):
+class _ErrorAnswer(msgspec.Struct):
     message: str
 
 
@@ -68,7 +68,7 @@ class RemoteReader:
         if reply.status == 401:
             fault = "does not know this token" if self._headers else f"wants {wanted_token}"
             return UserError(f"{self.location} {fault}; give one with --token or {variable}")
-        problem = try_decode(msgspec.json.Decoder(_Problem).decode, reply.body[:_LONGEST_PROBLEM_BYTES])
+        problem = try_decode(msgspec.json.Decoder(_ErrorAnswer).decode, reply.body[:_LONGEST_PROBLEM_BYTES])
         message = one_line(problem.message) if problem else ""
         if reply.status == 404 and is_lookup and message:
             return NotFoundError(message)

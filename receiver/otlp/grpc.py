@@ -40,7 +40,7 @@ def create_server(max_connections: int) -> grpc.aio.Server:
 
 def add_services(server: grpc.aio.Server, receiver: Receiver, address: Address) -> None:
     """`address` is where the server listens, which a call does not tell."""
-    service = _Service(receiver, address)
+    service = _ExportService(receiver, address)
     handlers = [
         grpc.method_handlers_generic_handler(
             GRPC_SERVICES[signal],
@@ -63,7 +63,7 @@ def _client_address(peer: str) -> Address | None:
     return (host.strip("[]"), int(port)) if port.isdecimal() else None
 
 
-class _Service:
+class _ExportService:
     def __init__(self, receiver: Receiver, address: Address) -> None:
         self._receiver, self._address = receiver, address
         self._waiting = 0

@@ -129,7 +129,7 @@ CAUSE_NAMES: Final = (
 )
 FIVE_MINUTES: Final = 5 * MINUTE
 LARGE_RESULT_TOKENS: Final = 8000
-# The client's own definition of a rebuild.
+# A rebuild is a request that had to write its cached context again. These thresholds are the client's own.
 _REBUILD_TOKENS, _REBUILD_SHARE = 2000, 0.05
 _API_REASONS = ("tools_changed", "system_changed", "messages_changed")
 _USUAL_RESULT_SIZE = 1000  # bytes

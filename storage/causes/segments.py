@@ -1,6 +1,7 @@
 """A segment is the requests of one thread that lie in one loop and one quarter hour, and have the same dimensions.
 
-A segment can be replayed from the state of its thread alone, so a late record never needs other turns' records.
+A thread is one conversation with the model, and to replay a segment is to split its costs by cause. That needs only the
+state of the thread before the segment, so a late record never needs other turns' records.
 """
 
 from collections.abc import Iterator

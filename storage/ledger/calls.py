@@ -6,6 +6,7 @@ or else by equal token counts close in time. A gateway may repeat ids, so no joi
 
 from collections.abc import Iterable
 from itertools import product, starmap
+from operator import attrgetter
 from typing import Final, NamedTuple
 
 from mapping.claude_code.vocabulary import NO_LIMIT
@@ -51,11 +52,12 @@ class Call:
     """One model request, retries included. Pricing sets `cost`, `fee`, `rates` and `price_version`."""
 
     def __init__(self, observations: list[StoredRecord]) -> None:
-        if len(observations) > 1:
-            observations.sort(key=lambda each: (each.source, each.record.type == record.API_ERROR, reading_rank(each)))
-        best = observations[0]
-        self.observations = observations  # the best source first
         self.sources = {each.source for each in observations}
+        if len(observations) > len(self.sources):
+            observations.sort(key=lambda each: (each.record.type == record.API_ERROR, reading_rank(each)))
+        observations.sort(key=attrgetter("source"))
+        self.observations = observations  # the best source first, and within a source the best reading
+        best = observations[0]
         # The observations that are in no conflict. A conflict of the span leaves none, and the call is then lost.
         is_lost = best.conflicted and best.source == SPAN
         self.trusted = [] if is_lost else [each for each in observations if not each.conflicted]

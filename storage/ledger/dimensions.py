@@ -95,6 +95,7 @@ def of_loop(members: Sequence[StoredRecord]) -> Dimensions:
 
 
 def of_counter(attributes: Mapping[str, str]) -> dict[str, str]:
+    """Return the kept names and the labels of one of the client's metrics."""
     return {name: attributes[key] for key, name in _names_among(*attributes)}
 
 

@@ -22,7 +22,7 @@ _ROUNDING_NANODOLLARS = 600
 class Implied(NamedTuple):
     """Rates that one figure implies. The fields are ordered so that the greater tuple is the better evidence."""
 
-    is_exact: bool
+    is_exact: bool  # the figure gives a round input price, and includes cache reads
     tokens: int
     input_picodollars: int
     read_multiple: float

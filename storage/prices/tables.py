@@ -12,7 +12,7 @@ from storage.ledger.calls import USUAL_RATES, CallRates, written_for_an_hour
 
 
 class Tier(NamedTuple):
-    above: int  # input tokens
+    above: int  # the price applies to a request with more input tokens than this
     picodollars: int  # for each token
 
 

@@ -45,7 +45,7 @@ def load(tx: Transaction, realm: str, addresses: Collection[Address]) -> list[St
 
 
 class FreshRecords:
-    """Records that this process has just written, kept until they are folded so that they need no unpacking."""
+    """Records that this process has just written, kept until they are counted so that they need no unpacking."""
 
     def __init__(self) -> None:
         self._by_address: dict[Address, StoredRecord] = {}
@@ -74,7 +74,7 @@ def scan(tx: Transaction, realm: str, after: Address, until: int, limit: int) ->
 def scan_visible(
     tx: Transaction, realms: Sequence[str], after: Address, until: int, limit: int
 ) -> list[tuple[str, StoredRecord]]:
-    """Return the first records of all these realms together, each with its realm."""
+    """Return the first records of all these realms together, without those that a better reading hides."""
     select = f"{_IN_RANGE} AND hidden = 0 {_OLDEST_FIRST}"
     rows = tx.rows_of_each(realms, select, [EACH_REALM, *after, until - 1, limit])
     rows.sort(key=lambda row: (row[1:3], row[0]))

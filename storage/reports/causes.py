@@ -42,19 +42,15 @@ class SegmentPart(NamedTuple):
 
 def packed_by_day(context: ReadContext, selection: Selection, column: PackedColumn) -> dict[int, list[str | None]]:
     """Read the widest rollups that fit, and single segments for the rest. The days are UTC's, in order."""
-    table, widths = (
-        ("dimension_cause_sums", [DAY_WIDTH]) if selection.dimensions() else ("cause_sums", [HOUR_WIDTH, DAY_WIDTH])
-    )
+    table = "dimension_cause_sums" if selection.dimensions() else "cause_sums"
+    widths = [DAY_WIDTH] if selection.dimensions() else [HOUR_WIDTH, DAY_WIDTH]
+    if selection.session or selection.trace_id:
+        widths = []  # these rollups know no sessions or traces
     days: defaultdict[int, list[str | None]] = defaultdict(list)
-    # These rollups know no sessions or traces.
-    for width, start, end in cover(
-        selection.start, selection.end, [] if selection.session or selection.trace_id else widths
-    ):
+    for width, start, end in cover(selection.start, selection.end, widths):
         if width:
-            where = WhereClause()
-            where.add(
-                "s.realm = ? AND s.width = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, width, start, end - 1
-            )
+            where = WhereClause("s.realm = ? AND s.width = ?", EACH_REALM, width)
+            where.add("s.start >= ? AND s.start <= ?", start, end - 1)
             joined = where.select(selection)
             select = f"SELECT s.start, s.{column} FROM {table} s{joined} WHERE {where}"
             found = [
@@ -92,7 +88,7 @@ def segment_parts(
 def _segments(
     context: ReadContext, selection: Selection, columns: str, within: TimeRange, condition: str = "TRUE"
 ) -> list[Row]:
-    where, source, start = WhereClause(), "segments s", "s.start"
+    where, source, start = WhereClause(condition), "segments s", "s.start"
     if selection.session and within.end - within.start > 2 * QUARTER_HOUR:
         # Over a long range, a session's few units lead to its segments sooner than the index of times does.
         sessions = ", ".join("?" * len(selection.session))
@@ -100,7 +96,6 @@ def _segments(
         source, start = f"({units}) a CROSS JOIN segments s", unindexed("s.start")
         where.add("s.unit = a.unit", EACH_REALM, *selection.session)
     where.add(f"s.realm = ? AND {start} >= ? AND {start} <= ?", EACH_REALM, within.start, min(within.end - 1, MAX_TIME))
-    where.add(condition)
     source += where.select(selection)
     return context.tx.rows_of_each(context.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
 

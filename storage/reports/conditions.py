@@ -15,9 +15,11 @@ def any_row(rest_of_select: str) -> str:
 
 
 class WhereClause:
-    def __init__(self) -> None:
-        self._clauses: list[str] = []
-        self.parameters: list[object] = []
+    """Clauses that are joined by AND, with the values of their `?` in order."""
+
+    def __init__(self, clause: str, *parameters: object) -> None:
+        self._clauses = [clause]
+        self.parameters = list(parameters)
 
     def __str__(self) -> str:
         return " AND ".join(self._clauses)

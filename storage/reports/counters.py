@@ -65,9 +65,8 @@ def counter_growth(
     context: ReadContext, within: Range, names: Sequence[str], sessions: Sequence[str] = (), step: int = MAX_TIME
 ) -> list[SeriesGrowth]:
     """Return each series that has points in the range, with its growth in each `step` of nanoseconds."""
-    where = WhereClause()
     last_day = unindexed("s.last_day") if sessions else "s.last_day"
-    where.add(f"s.realm = ? AND {last_day} >= ?", EACH_REALM, within.start // DAY)
+    where = WhereClause(f"s.realm = ? AND {last_day} >= ?", EACH_REALM, within.start // DAY)
     where.any_of("s.name", names)
     where.any_of("s.session", sessions)
     own_points = "p.realm = s.realm AND p.series = s.id AND p.time <= ?"

@@ -135,8 +135,7 @@ def has_wanted_state(query: LoopFilters, loop: Loop) -> bool:
 
 
 def conditions(query: LoopFilters, first_seen: str) -> WhereClause:
-    where = WhereClause()
-    where.add("realm = ?", EACH_REALM)
+    where = WhereClause("realm = ?", EACH_REALM)
     if query.since or query.until:
         earliest = query.start - _LONGEST_TURN if query.by_step else query.start
         where.add(f"{first_seen} >= ? AND {first_seen} <= ?", earliest, query.end - 1)
@@ -175,8 +174,7 @@ def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
 
 def _matching_steps(query: LoopFilters) -> tuple[str, list[object]]:
     """Search the same facts that the other reports count, so that a count links to exactly its loops."""
-    step = WhereClause()
-    step.add("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
+    step = WhereClause("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
     # Reading a unit's few facts is quicker than the index of times.
     step.add(f"{unindexed('s.start')} BETWEEN ? AND ?", query.start, query.end - 1)
     step.any_of("s.tool", query.tool)

@@ -49,7 +49,7 @@ class ReadContext(NamedTuple):
 
     tx: Transaction
     realms: Sequence[str]
-    pending: int  # records that were acknowledged and are not counted yet
+    pending: int  # records that are stored but not counted yet
     server: ServerInfo
 
 

@@ -71,8 +71,7 @@ def _active(context: ReadContext, query: SessionsQuery, after: Row | None) -> li
         return []
     # Looking up a few named sessions is quicker than walking the index of times.
     last = unindexed("a.last") if query.session else "a.last"
-    where = WhereClause()
-    where.add(f"a.realm = ? AND {last} >= ? AND a.first <= ?", EACH_REALM, query.start, query.end - 1)
+    where = WhereClause(f"a.realm = ? AND {last} >= ? AND a.first <= ?", EACH_REALM, query.start, query.end - 1)
     where.any_of("a.id", [text_link(session) for session in query.session])
     if after:
         where.add(f"{last} <= ? AND ({unindexed('a.last')}, a.session, a.realm) < (?, ?, ?)", after[0], *after)
@@ -102,8 +101,7 @@ def _costliest(context: ReadContext, query: SessionsQuery) -> tuple[list[_Active
 def _with_matching_work(where: WhereClause, query: SessionsQuery) -> None:
     clauses, parameters = [], []
     for width, start, end in cover(query.start, query.end, () if query.trace_id else SESSION_WIDTHS):
-        matching = WhereClause()
-        matching.add("s.realm = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, start, end - 1)
+        matching = WhereClause("s.realm = ? AND s.start >= ? AND s.start <= ?", EACH_REALM, start, end - 1)
         joined = matching.select(query)
         if width:
             matching.add("s.width = ? AND s.session = a.session", width)
@@ -143,8 +141,7 @@ def _described(context: ReadContext, query: SessionsQuery, page: Sequence[_Activ
 
 def _lost_events(tx: Transaction, realms: Sequence[str], sessions: Sequence[str]) -> dict[Row, int]:
     """The keys are a realm and a session. A session that sent no log events has no entry."""
-    where = WhereClause()
-    where.add("a.realm = ?", EACH_REALM)
+    where = WhereClause("a.realm = ?", EACH_REALM)
     where.any_of("a.id", [text_link(session) for session in sessions])
     where.add(
         any_row("session_activity p WHERE p.realm = ? AND p.session = a.session AND p.runs IS NOT NULL"), EACH_REALM

@@ -155,8 +155,8 @@ class _ToolCounter:
         return sorted(found, key=lambda tool: (-tool["calls"]["total"], tool["name"]))
 
     def _add_buckets(self, first: int, last: int) -> None:
-        where = WhereClause()
-        where.add("s.realm = ? AND s.width = ? AND s.start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first, last)
+        where = WhereClause("s.realm = ? AND s.width = ?", EACH_REALM, DAY_WIDTH)
+        where.add("s.start BETWEEN ? AND ?", first, last)
         table = "dimension_tool_buckets" if self._split or self._query.dimensions() else "tool_buckets"
         rows = self._rows(table, where, "s.bucket", "SUM(s.facts), SUM(s.total_ms)")
         for _, tool, outcome, bucket, calls, total_ms in rows:
@@ -169,13 +169,12 @@ class _ToolCounter:
                 sums.may_include_wait += calls
 
     def _add_facts(self, first: int, last: int) -> None:
-        where, sessions = WhereClause(), self._query.session
+        sessions = self._query.session
         # Reading a session's few units is quicker than the index of times.
         time = unindexed("s.start") if sessions else "s.start"
-        where.add(f"s.realm = ? AND {time} BETWEEN ? AND ? AND s.tool IS NOT NULL", EACH_REALM, first, last)
+        where = WhereClause(f"s.realm = ? AND {time} BETWEEN ? AND ? AND s.tool IS NOT NULL", EACH_REALM, first, last)
         if sessions:
-            active = WhereClause()
-            active.add("realm = ?", EACH_REALM)
+            active = WhereClause("realm = ?", EACH_REALM)
             active.any_of("session", sessions)
             where.add(f"s.unit IN (SELECT unit FROM session_activity WHERE {active})", *active.parameters)
         rows = self._rows("facts", where, "s.execution_ms, s.wait_ms", "COUNT(*)")

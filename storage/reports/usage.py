@@ -188,8 +188,7 @@ def grouped_rows(
     parts: dict[Key, list[Row]] = {}
     for source, ranges in ranges_by_source.items():
         wanted, wanted_parameters = tx.integers(("period", "width", "opens", "closes"), ranges)
-        where = WhereClause()
-        where.add("s.realm = ? AND s.start >= w.opens AND s.start <= w.closes", EACH_REALM)
+        where = WhereClause("s.realm = ? AND s.start >= w.opens AND s.start <= w.closes", EACH_REALM)
         if source != "facts":
             where.add("s.width = w.width")
         joined = where.select(selection, join_dimensions=bool(dimensions))
@@ -209,9 +208,8 @@ def _periods(tx: Transaction, realms: Sequence[str], selection: Selection, names
     if not (units := [name for name in names if name in PERIODS]):
         return [Period(selection.start, selection.end, {})]
     # Only days with data are cut into periods, so a stray record of 1970 costs one day.
-    where = WhereClause()
     first_day, last = selection.start // DAY * DAY, selection.end - 1
-    where.add("realm = ? AND width = ? AND start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first_day, last)
+    where = WhereClause("realm = ? AND width = ? AND start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first_day, last)
     where.any_of("session", selection.session)
     table = "session_sums" if selection.session else "sums"
     rows = tx.rows_of_each(realms, f"SELECT DISTINCT start FROM {table} WHERE {where}", where.parameters)
@@ -244,8 +242,8 @@ class Loss(NamedTuple):
 
 def losses(tx: Transaction, realms: Sequence[str], selection: Selection, dimensions: Sequence[str] = ()) -> list[Loss]:
     """A hole may concern any work of its session, so a hole is listed once for each of the session's groups."""
-    where, tables = WhereClause(), "holes h"
-    where.add("h.realm = ? AND h.first <= ? AND h.last >= ?", EACH_REALM, selection.end - 1, selection.start)
+    tables = "holes h"
+    where = WhereClause("h.realm = ? AND h.first <= ? AND h.last >= ?", EACH_REALM, selection.end - 1, selection.start)
     where.any_of("h.scope", [text_link(session) for session in selection.session])
     if selection.trace_id:
         where.add("s.realm = ? AND s.realm = h.realm AND s.session = h.session", EACH_REALM)

@@ -1,4 +1,4 @@
-"""Folds stored records again. A rebuild works in place where it can, so that reports stay complete meanwhile."""
+"""Counts stored records again. A rebuild works in place where it can, so that reports stay complete meanwhile."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def start_rebuild(tx: Transaction, realm: str, *, from_nothing: bool = False) -> None:
-    """Any updater goes on with a rebuild, so it survives an interruption."""
+    """Only note the start in the store. Any process then goes on with the rebuild, also after an interruption."""
     tx.run(
         "UPDATE realms SET epoch = epoch + 1, rebuild_time = ?, rebuild_digest = ?,"
         " rebuild_left = (SELECT COUNT(*) FROM records WHERE realm = ?) WHERE realm = ?",
@@ -90,6 +90,7 @@ def mark_for_repricing(tx: Transaction, realm: str, has_new_price: Callable[[str
         f"SELECT MIN(start), MAX(start) FROM sums WHERE {wanted} AND width = ?", [realm, *ids, DAY_WIDTH]
     )
     if first is not None:
+        # The first 16 bytes of `members` are one address, and one record is enough to have its unit folded again.
         rows = tx.rows(
             "SELECT substr(members, 1, 16) FROM units WHERE realm = ? AND unit IN"
             f" (SELECT unit FROM facts WHERE {wanted} AND start >= ? AND start <= ?)",

@@ -1,7 +1,7 @@
 """When each session was active, and which of its log events never came.
 
-A client numbers its log events, so a hole in the numbers is lost events. `session_activity` has each unit's share of a
-session. The tables `sessions` and `holes` follow from it, with work that does not grow with the session's length.
+A client numbers its log events, so a hole in the numbers is lost events. `session_activity` has a row for each
+session in each unit of records. `sessions` and `holes` follow from it, with work that does not grow with a session.
 """
 
 from collections import Counter
@@ -45,9 +45,9 @@ class SessionActivity(NamedTuple):
     first: int
     last: int
     # These three are None without log events.
-    sequence: int | None = None
+    sequence: int | None = None  # the hash of whatever numbered the events: the process, else the session
     last_number: int | None = None
-    runs: bytes | None = None
+    runs: bytes | None = None  # packed `EventRun`s
 
     def decoded_runs(self) -> list[EventRun]:
         return _decode_runs(self.runs) if self.runs else []

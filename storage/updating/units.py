@@ -1,4 +1,4 @@
-"""Gathers records into units and folds each. A unit is the records that must be read together, normally one turn.
+"""Gathers records into units and counts (folds) each. A unit is records that belong together, normally one turn.
 
 This module only reads the store. `changes` writes the result.
 """

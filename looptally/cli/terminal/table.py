@@ -46,7 +46,7 @@ def bar(of: Bar, room: int) -> str:
     """Draw in halves of a cell. A share above zero always shows."""
     share = sum(of.shares.values())
     whole, half = divmod(max(round(share * room * 2), 1) if share else 0, 2)
-    return "━" * whole + "╸" * half
+    return "━" * whole + ("╸" if half else "")
 
 
 def sized(filled: FilledColumn, *, short: bool = False, has_heading: bool = True) -> SizedColumn:

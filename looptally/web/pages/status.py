@@ -19,7 +19,7 @@ from storage.reports.records import Conflict
 _CONFLICTS_SHOWN = 10
 
 
-class Comparison(NamedTuple):
+class ComparedVariants(NamedTuple):
     """For each field, its value in each variant."""
 
     conflict: Conflict
@@ -59,13 +59,13 @@ def without_the_store(request: PageRequest, error: StoreError) -> Response:
     return request.render("store_away.html", diagnoses=[unreadable(request.http, error), *failures(request.http)])
 
 
-def _compared(conflict: Conflict) -> Comparison:
+def _compared(conflict: Conflict) -> ComparedVariants:
     records = [fields_of(variant["record"]) for variant in conflict["variants"]]
     names = dict.fromkeys(name for record in records for name in record)
     fields = {name: [record.get(name) for record in records] for name in names}
     differing = {name: values for name, values in fields.items() if values.count(values[0]) < len(values)}
     shared = {name: values[0] for name, values in fields.items() if name not in differing}
-    return Comparison(conflict, differing, shared)
+    return ComparedVariants(conflict, differing, shared)
 
 
 def first_run_page(request: PageRequest) -> Response:

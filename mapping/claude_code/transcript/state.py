@@ -69,7 +69,7 @@ class HookOrCompaction(NamedTuple):
     failed_hooks: int | None = None
 
 
-class Timeline(msgspec.Struct):
+class FileTimeline(msgspec.Struct):
     """The next request of each agent, and the recent turns. The main thread's agent is the empty string."""
 
     leads: dict[str, RequestLeadUp] = {}
@@ -267,7 +267,7 @@ class FileState(msgspec.Struct):
     threads: dict[int, Lineage] = {}  # the lineage of each recent line, by a checksum of the line's uuid
     tool_uses: dict[str, list[ToolUse]] = {}  # without a result yet; a gateway may give several uses one id
     responses: dict[str, Response] = {}  # the latest responses, which may get more lines
-    timeline: Timeline = msgspec.field(default_factory=Timeline)
+    timeline: FileTimeline = msgspec.field(default_factory=FileTimeline)
     user_lines: int = 0
     last_time: int = 0
     # In a subagent's file only.
