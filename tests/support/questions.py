@@ -24,6 +24,7 @@ def questions(team, report):
         {"session": session},
         {"trace_id": [loop["trace_id"] or "ab" * 16]},
         {"worked": True, "sort": "cost"},
+        {"waited": True, "by_step": True, "sort": "wait"},
         {"group_by": ["day,project"]},
         ragged,
         ragged | {"model": model},

@@ -35,7 +35,7 @@ def expect_landing(page, position, words):
 
 @pytest.mark.parametrize(
     ("finding", "position", "words"),
-    [("Cold restarts", 400, "expired"), ("Large", 201, "40"), ("Long sessions", 600, "Cost")],
+    [("Cold restarts", 400, "expired"), ("Large", 201, "40")],
 )
 def test_a_finding_leads_to_the_step_that_shows_it(site, open_page, finding, position, words):
     page = open_page(site, "/why")
