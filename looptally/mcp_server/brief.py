@@ -33,6 +33,7 @@ _AMOUNT = re.compile(r"\d+\.\d+")
 # The fields of these objects are clear without the object's name as a prefix.
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
+_LONG_PARTS = ("spans", "events", "calls", "tool_calls", "timeline")
 _LISTED = 5
 _CONTEXT_POINTS = 20
 _WINDOW_FIELDS = ("used_percent", "reported_time", "reset_time", "percent_an_hour", "percent_at_reset", "runs_out_time")
@@ -133,7 +134,7 @@ def _of_loop(loop: LoopDetail) -> Mapping[str, Any]:
     tools = sorted(loop["tool_calls"], key=lambda tool: (tool["outcome"] == "success", -(tool["duration_ms"] or 0)))
     return {
         "summary": " ".join(explanation(loop)),
-        **{name: value for name, value in loop.items() if name not in ("spans", "events", "calls", "tool_calls")},
+        **{name: value for name, value in loop.items() if name not in _LONG_PARTS},
         "failed_or_costliest_requests": [
             _only(call, *_CALL_FIELDS, "tokens", "cost")
             | {"cache_rebuild": call["cache_rebuild"] and call["cache_rebuild"]["reason"]}

@@ -21,13 +21,14 @@ from mapping.model.durations import MILLISECOND
 from storage.ledger import dimensions, measures
 from storage.ledger.calls import Call, join_calls
 from storage.ledger.dimensions import Dimensions
-from storage.ledger.evidence import Deduplicated, StoredRecord, address_of, deduplicate
+from storage.ledger.evidence import TRANSCRIPT, Deduplicated, StoredRecord, address_of, deduplicate
 from storage.ledger.loops import (
     FoldedLoop,
     LoopSummary,
     Work,
     find_askers,
     flag_possible_duplicates,
+    has_nameless_subagent,
     missing_subagents,
     summarise,
     tag,
@@ -117,7 +118,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     work.tools, unjoined = keep_best_source(work.tools)
     work.tools.sort(key=lambda tool: (tool.time, tool.id or ""))
     find_askers(work.calls, work.tools)
-    time_tools(work.tools)
+    time_tools(work.tools, work.calls)
     turn = TurnAnalysis(group.root.interval if group.root else None, group.members, work.calls, work.tools)
     context = dimensions.of_loop(group.members)
     own = Place(group.session or "", _loop_dimensions(group, work, context))
@@ -130,7 +131,7 @@ def _add_loop(ledger: Ledger, group: Group, work: Work) -> None:
     _describe_loop(loop_fact, summary)
     ledger.facts += facts
     ledger.placed_work.append(PlacedWork(work, places, own, group.members, turn.hooks))
-    ledger.loops.append(FoldedLoop(group, work.calls, work.tools, summary, _tags(work, facts, summary)))
+    ledger.loops.append(FoldedLoop(group, work.calls, work.tools, turn, summary, _tags(work, facts, summary)))
 
 
 def _loop_dimensions(group: Group, work: Work, context: Dimensions) -> Dimensions:
@@ -155,7 +156,7 @@ def _add_stray(ledger: Ledger, work: Work) -> None:
     work.tools = [tool for tool in work.tools if not _is_bare_acceptance(tool)]
     observations = [each for call in work.calls for each in call.observations]
     observations += [each for tool in work.tools for each in tool.observations]
-    time_tools(work.tools)
+    time_tools(work.tools, work.calls)
     places = _places(work, dimensions.of_loop(observations), "")
     ledger.facts += _work_facts(work, places)
     for place in places.values():
@@ -175,6 +176,8 @@ def _places(work: Work, context: Dimensions, loop_session: str) -> dict[Call | T
     places: dict[Call | ToolCall, Place] = {}
     for call in work.calls:
         session = call.fields.session or call.observations[0].fields.session
+        if call.sources == {TRANSCRIPT}:
+            session = loop_session or session  # a fork in mid-turn finishes a turn of the original session
         places[call] = Place(session or loop_session, dimensions.of_call(call, context))
     for tool in work.tools:
         if asker := tool.asked_by:
@@ -194,7 +197,7 @@ def _work_facts(work: Work, places: dict[Call | ToolCall, Place]) -> list[Fact]:
 def _loop_measures(group: Group, work: Work, turn: TurnAnalysis, unjoined: bool) -> Vector:
     vector = measures.one_fact()
     vector[AT["loops"]] = 1
-    vector[AT["gap_unjoined"]] = int(unjoined)
+    vector[AT["gap_unjoined"]] = int(unjoined or has_nameless_subagent(work))
     vector[AT["gap_subagent_missing"]] = missing_subagents(work)
     # Calls and tool calls count their own conflicts.
     if conflicted := {member for member in group.members if member.conflicted}:

@@ -59,6 +59,7 @@ class FoldedLoop:
     group: Group
     calls: list[Call]
     tools: list[ToolCall]
+    turn: TurnAnalysis
     summary: LoopSummary
     tags: set[str]  # what the list's filters match
 
@@ -113,6 +114,12 @@ def missing_subagents(work: Work) -> int:
     named = {tool.fields.launched_agent for tool in launches} - {None}
     unnamed = sum(tool.fields.launched_agent is None for tool in launches)
     return len(named - seen) + max(0, unnamed - len(seen - named))
+
+
+def has_nameless_subagent(work: Work) -> bool:
+    """The log events of older clients do not say which subagent made a request, or used a tool."""
+    nameless = (call for call in work.calls if call.sources == {EVENT} and not call.fields.agent_id)
+    return any((call.fields.query_source or "").startswith("agent.") for call in nameless)
 
 
 def _may_be_of_any_subagent(call: Call) -> bool:

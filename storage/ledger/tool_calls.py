@@ -4,10 +4,11 @@ A tool call's *parts* are its observations by type. Spans give a wrapper with a 
 it, log events give a decision and a result, and a transcript gives a result. Any of the parts may be missing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, QUESTION_TOOLS
-from mapping.filter.checks import OTHER
+from mapping.filter.checks import OTHER, version_numbers
 from mapping.model import record
 from mapping.model.durations import MILLISECOND
 from mapping.model.fields import Fields, fields_of
@@ -25,7 +26,8 @@ _BEST_FIRST = (
     record.TOOL_COMPLETED,
 )
 SHORTEST_WAIT = 500 * MILLISECOND  # nobody answers a prompt sooner, and the client's own clock is off by less
-_WAIT_TOLERANCE = 1.1  # by this factor, tool calls may outlast a wait and still be taken for that wait
+_WAIT_TOLERANCE = 1.1  # an estimate is tied to a tool call if it is at most this many times the proven wait
+_FIRST_THAT_MARKS_ESC = (2, 1, 358)
 
 
 class ToolCall:
@@ -90,6 +92,9 @@ class ToolCall:
         self._outcome = self._outcome or self._outcome_of_parts()
         return self._outcome
 
+    def cancel(self) -> None:
+        self._outcome = "cancelled"
+
     def _outcome_of_parts(self) -> str:
         said = {type: part.fields.outcome for type, part in self.parts.items()}
         decisions = (said.get(record.PERMISSION_WAIT), said.get(record.TOOL_DECISION), said.get(record.TOOL_RESULT))
@@ -112,25 +117,41 @@ class ToolCall:
 
     @property
     def execution_ms(self) -> int | None:
-        """None for a denied call, which never ran, though a transcript gives a time."""
+        """None for a denied call, though an older transcript may leave open whether the call ran."""
         return self.execution.ms if self.execution and self.outcome != "denied" else None
 
 
-def time_tools(in_order_of_time: Sequence[ToolCall]) -> None:
+def time_tools(in_order_of_time: Sequence[ToolCall], calls: Sequence[Call]) -> None:
     """Set each tool call's wait and execution: from its spans, else its events, else its transcript lines."""
-    free_since: dict[Call | None, int] = {}  # for each response, when its previous tool call ended
+    # For each response: when its previous tool call ended, and when the previous one that ran alone did.
+    free_since: dict[Call | None, int] = {}
+    unblocked_since: dict[Call | None, int] = {}
     for tool in in_order_of_time:
-        asker = tool.asked_by
-        earliest = free_since.get(asker, 0) if asker else 0
+        asker, is_denied = tool.asked_by, tool.outcome == "denied"
+        runs_alone = is_denied or tool.name in EDITING_TOOLS or tool.name in QUESTION_TOOLS
         if tool.parts.keys() - {record.TOOL_COMPLETED}:
-            _from_telemetry(tool, max(earliest, asker.time) if asker else None)
-        else:
-            _from_transcript(tool, earliest)
-        if tool.name in QUESTION_TOOLS and tool.execution:
-            # The whole run of a question is a wait for the answer.
+            _from_telemetry(tool, max(free_since.get(asker, 0), asker.time) if asker else None)
+        elif whole := _interval_of(tool.parts.get(record.TOOL_COMPLETED)):
+            earliest = (free_since if runs_alone else unblocked_since).get(asker, 0)
+            tool.execution = TimeRange(max(whole.start, earliest), whole.end)
+            tool.may_include_wait = tool.execution.length >= SHORTEST_WAIT
+        never_ran = tool.name in QUESTION_TOOLS or (is_denied and not _may_be_esc(tool, calls))
+        if never_ran and tool.execution and (tool.may_include_wait or tool.name in QUESTION_TOOLS):
+            # All the time of a question, or of a refusal that took a while, is a wait for the answer.
             tool.wait = TimeRange(min((tool.wait or tool.execution).start, tool.execution.start), tool.execution.end)
+        if never_ran:
             tool.execution, tool.may_include_wait = None, False
-        free_since[asker] = tool.time
+        if asker:
+            free_since[asker] = tool.time
+            if runs_alone:
+                unblocked_since[asker] = tool.time
+
+
+def _may_be_esc(denied: ToolCall, calls: Sequence[Call]) -> bool:
+    """Older transcripts call Esc during a run a denial. No request follows Esc, and an edit is too quick for Esc."""
+    if not denied.may_include_wait or denied.name in EDITING_TOOLS or (calls and calls[-1].time > denied.time):
+        return False
+    return version_numbers(denied.first_observation.record.version or "0.0.0") < _FIRST_THAT_MARKS_ESC
 
 
 def _from_telemetry(tool: ToolCall, could_start: int | None) -> None:
@@ -145,14 +166,6 @@ def _from_telemetry(tool: ToolCall, could_start: int | None) -> None:
         tool.wait = TimeRange(min(could_start, decision.time), decision.time)
 
 
-def _from_transcript(tool: ToolCall, earliest: int) -> None:
-    whole = _interval_of(tool.parts.get(record.TOOL_COMPLETED))
-    if whole and (tool.name in EDITING_TOOLS or tool.name in QUESTION_TOOLS):
-        # These tools never run in parallel, so each starts only when the previous tool call has ended.
-        whole = TimeRange(max(whole.start, earliest), whole.end)
-    tool.execution, tool.may_include_wait = whole, bool(whole and whole.length >= SHORTEST_WAIT)
-
-
 def _interval_of(part: StoredRecord | None) -> TimeRange | None:
     return part.interval if part else None
 
@@ -161,24 +174,43 @@ def was_asked(tool: ToolCall) -> bool:
     return (tool.decided_by or "").startswith("user")
 
 
-def share_out_wait(tools: Sequence[ToolCall], wait: int) -> int:
-    """Move a turn's total wait into the tool calls that must have waited. Return the wait that has no clear owner."""
-    slow = [tool for tool in tools if tool.may_include_wait and tool.name not in AGENT_TOOLS]
+def share_out_wait(slow: Sequence[ToolCall], wait: int) -> list[TimeRange]:
+    """Take a turn's total wait out of the runs of its slow tool calls. Return the waits that no single call owns."""
+    untied = []
     # An edit itself takes next to no time, so a slow edit has the first claim to the wait.
-    edits = [tool for tool in slow if tool.name in EDITING_TOOLS]
-    for group in (edits, [tool for tool in slow if tool.name not in EDITING_TOOLS]):
-        wholes = {tool: tool.execution for tool in group if tool.execution}
-        together = sum(whole.length for whole in wholes.values())
-        if wait < SHORTEST_WAIT or (len(wholes) > 1 and together > wait * _WAIT_TOLERANCE):
-            break
-        given = min(wait, together)
-        for tool, whole in wholes.items():
-            answered = whole.start + whole.length * given // together
-            tool.wait, tool.execution = TimeRange(whole.start, answered), TimeRange(answered, whole.end)
-            tool.may_include_wait = False
-        wait -= given
-    if wait < SHORTEST_WAIT:
-        for tool in tools:
-            tool.may_include_wait = False
-        return 0
-    return wait
+    for are_edits in (True, False):
+        stretches = list(_stretches([tool for tool in slow if (tool.name in EDITING_TOOLS) == are_edits]))
+        ran = max(sum(stretch.length for stretch, _ in stretches) - wait, 0)
+        # The fewest prompts that explain the wait are taken, so the longest stretch comes first.
+        for stretch, tools in sorted(stretches, key=lambda pair: -pair[0].length):
+            if wait < SHORTEST_WAIT:
+                break
+            # If there is room, the wait begins only once the response that asked for the tools has ended.
+            asked = tools[0].asked_by.time if tools[0].asked_by else 0
+            began = max(stretch.start, min(asked, stretch.end - wait))
+            waited = TimeRange(began, min(began + wait, stretch.end))
+            wait -= waited.length
+            is_proven = waited.length <= (stretch.length - ran) * _WAIT_TOLERANCE
+            if is_proven and len(tools) == 1 and tools[0].name not in AGENT_TOOLS:
+                tools[0].wait = waited
+            else:
+                untied.append(waited)
+            for tool in tools:
+                start, end = tool.execution or stretch
+                tool.execution = TimeRange(min(max(start, waited.end), end), end)
+    for tool in slow:
+        tool.may_include_wait = bool(untied) and not tool.wait
+    return untied
+
+
+def _stretches(tools: Sequence[ToolCall]) -> Iterator[tuple[TimeRange, list[ToolCall]]]:
+    """Yield each stretch of time in which some of the tool calls ran without a break, with those calls."""
+    waiting = sorted(((tool.execution, tool) for tool in tools if tool.execution), key=itemgetter(0), reverse=True)
+    while waiting:
+        (start, end), first = waiting.pop()
+        together = [first]
+        while waiting and waiting[-1][0].start < end:
+            run, tool = waiting.pop()
+            end = max(end, run.end)
+            together.append(tool)
+        yield TimeRange(start, end), together

@@ -2,6 +2,7 @@
 
 Time is partitioned, so parallel work is never added up. There are two results. `TimeSplit` is what spans alone
 measured, and needs a root span. `TurnTime` also uses events and transcripts, and exists for every turn with work.
+`TurnTime` is made from the intervals of the turn's requests and tool calls, and the unattributed intervals, alone.
 """
 
 from collections import defaultdict
@@ -9,15 +10,15 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Final, Literal, NamedTuple, get_args
 
-from mapping.claude_code.vocabulary import FINAL_STOP_REASONS, outcome_of_failure
+from mapping.claude_code.vocabulary import AGENT_TOOLS, FINAL_STOP_REASONS, QUESTION_TOOLS, outcome_of_failure
 from mapping.filter.checks import OTHER, version_numbers
 from mapping.model import record
 from mapping.model.durations import MILLISECOND, SECOND
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import TimeRange, covered, partition, time_of
+from storage.ledger.intervals import TimeRange, around, covered, partition, time_of
 from storage.ledger.links import SAME_MOMENT
-from storage.ledger.tool_calls import AUTOMATIC, ToolCall, share_out_wait
+from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, share_out_wait
 
 Basis = Literal["spans", "events", "transcript"]
 TurnOutcome = Literal["finished", "interrupted", "error", "limit", "stopped"]
@@ -70,7 +71,7 @@ def hook_runs(members: Iterable[StoredRecord]) -> list[HookRun]:
 
 
 class TurnAnalysis:
-    """The time and outcome of one turn. The analysis also gives the turn's wait to the tool calls that waited."""
+    """The time and outcome of one turn. The analysis also tells tool calls their wait, and that Esc stopped them."""
 
     def __init__(
         self, root: TimeRange | None, members: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall]
@@ -78,7 +79,7 @@ class TurnAnalysis:
         self.root = root
         self._members = [member for member in members if not member.conflicted]
         self._calls = [call for call in calls if call.trusted]
-        self._tools = tools
+        self._tools = [tool for tool in tools if not tool.is_lost]
         self._main_calls = [call for call in calls if call.is_main]
         self._main_tools = [tool for tool in tools if tool.asked_by is None or tool.asked_by.is_main]
         # A loop has several ends if its transcript shows the loop as several turns.
@@ -87,7 +88,18 @@ class TurnAnalysis:
         self._spans = _spans_by_type(self._members, tools)
         self.hooks = hook_runs(self._members)
         self.measured = self._measure(root) if root else None
-        self.time = self._split_time()
+        self.whole = root or self._estimated_interval()
+        self.unattributed = self._unattributed()
+        self.time = self._split_time(self.whole) if self.whole else None
+        # Telemetry shows Esc as a tool that fails just after its turn has ended.
+        for tool in self._main_tools:
+            if (
+                root
+                and tool.outcome == "failure"
+                and _ends_just_after(tool, root.end)
+                and self.outcome == "interrupted"
+            ):
+                tool.cancel()
 
     @property
     def compactions(self) -> int:
@@ -126,7 +138,7 @@ class TurnAnalysis:
     def _outcome_with_a_tool_wanted(self, last: Call, end: int) -> TurnOutcome | None:
         asked = [tool for tool in self._main_tools if tool.asked_by is last]
         # Esc ends the turn first, and the running tool just after.
-        if any(_was_interrupted(tool) or end < tool.time <= end + SAME_MOMENT for tool in asked):
+        if any(_was_interrupted(tool) or _ends_just_after(tool, end) for tool in asked):
             return "interrupted"
         # A client stops right after a response or a result. After a silence, a request or tool was cut off instead.
         others = (each for each in self._members if each.record.type != record.INTERACTION)
@@ -141,23 +153,25 @@ class TurnAnalysis:
         )
         return TimeSplit(wait, model, tool, other, after)
 
-    def _split_time(self) -> TurnTime | None:
-        root, spans = self.root, self._spans
-        whole = root or self._estimated_interval()
-        if whole is None:
-            return None
-        basis = self._basis()
-        unowned_wait = self._share_out_wait() if basis == "transcript" else None
-        waits = spans[record.PERMISSION_WAIT] + [tool.wait for tool in self._tools if tool.wait]
-        requests = spans[record.CHAT] + [call.interval for call in self._calls if call.interval and not call.span]
-        requests += [interval for each in self._compactions if (interval := each.interval)]
-        hooks = [run.interval for run in self.hooks]
-        executions = spans[record.EXECUTION] + [tool.execution for tool in self._tools if tool.execution]
-        wait, model, hook, tool, other = partition(whole, waits, requests, hooks, executions)
-        # A wait that no single tool call owns still lies within the time of the tools.
-        moved = min(unowned_wait or 0, tool)
-        wait, model, hook, tool, other = _in_ms(wait + moved, model, hook, tool - moved, other)
-        hides_wait = not root and unowned_wait is None and any(each.may_include_wait for each in self._tools)
+    def _unattributed(self) -> dict[str, list[TimeRange]]:
+        """Return each part's intervals that belong to no request or tool call, such as a span whose wrapper is lost."""
+        owned = {part.interval for tool in self._tools for part in tool.parts.values()} if self._spans else set()
+        return {
+            "permission_wait": [span for span in self._spans[record.PERMISSION_WAIT] if span not in owned],
+            "model": [interval for each in self._compactions if (interval := each.interval)],
+            "tool": [span for span in self._spans[record.EXECUTION] if span not in owned],
+            "hooks": [run.interval for run in self.hooks],
+        }
+
+    def _split_time(self, whole: TimeRange) -> TurnTime:
+        root, basis, unattributed = self.root, self._basis(), self.unattributed
+        untied = self._share_out_wait() if basis == "transcript" else None
+        unattributed["permission_wait"] += untied or []
+        waits = unattributed["permission_wait"] + [tool.wait for tool in self._tools if tool.wait]
+        requests = unattributed["model"] + [call.interval for call in self._calls if call.interval]
+        executions = unattributed["tool"] + [tool.execution for tool in self._tools if tool.execution]
+        wait, model, hook, tool, other = _in_ms(*partition(whole, waits, requests, unattributed["hooks"], executions))
+        hides_wait = not root and untied is None and any(each.may_include_wait for each in self._tools)
         # Records that an earlier release read from a transcript have no durations.
         has_durations = bool(root or requests or not self._calls)
         return TurnTime(
@@ -166,7 +180,7 @@ class TurnAnalysis:
             permission_wait=wait if wait or (has_durations and not hides_wait) else None,
             model=model if has_durations else None,
             tool=tool if has_durations or tool else None,
-            hooks=hook if hooks or self._would_show_hooks() else None,
+            hooks=hook if self.hooks or self._would_show_hooks() else None,
             other=other,
             tool_includes_wait=hides_wait,
         )
@@ -191,7 +205,7 @@ class TurnAnalysis:
         starts += [member.time for member in self._members if member.record.type in _OPENINGS]
         return TimeRange(min(starts + ends), max(ends))
 
-    def _share_out_wait(self) -> int | None:
+    def _share_out_wait(self) -> list[TimeRange] | None:
         """Give a transcript turn's wait to its tool calls. Return the rest, or None if the wait is not known.
 
         The client's own duration of a turn leaves out waits for a person, so the clock minus that duration is the wait.
@@ -201,8 +215,17 @@ class TurnAnalysis:
         whole = self._ends[0].interval
         if whole is None or (wait := whole.length - active_ms * MILLISECOND) < -SECOND:
             return None  # background agents kept the client's clock running
-        questions = covered([tool.wait for tool in self._tools if tool.wait], whole)
-        return share_out_wait(self._tools, wait - questions)
+        for tool in self._tools:
+            if wait < SHORTEST_WAIT and tool.outcome == "denied" and tool.name not in QUESTION_TOOLS:
+                tool.wait = None  # the client counted the refusal as work, so a hook or a classifier made it
+        of_subagents = [call for call in self._calls if call.fields.agent_id]
+        for tool in self._tools:
+            # The wait of a subagent whose work is known lies in that work, and not in the launch.
+            if tool.name in AGENT_TOOLS and (run := tool.execution):
+                nearby = around(of_subagents, run.end)
+                tool.may_include_wait &= not any(run.start < call.time <= run.end for call in nearby)
+        known = covered([tool.wait for tool in self._tools if tool.wait], whole)
+        return share_out_wait([tool for tool in self._tools if tool.may_include_wait], wait - known)
 
     def _would_show_hooks(self) -> bool:
         event = next((member.record for member in self._members if member.source == EVENT), None)
@@ -220,6 +243,10 @@ def _spans_by_type(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -
             asked_nobody = is_wait and (member in automatic or member.fields.decided_by in AUTOMATIC)
             spans[record.OTHER if asked_nobody else item.type].append(TimeRange(item.time, item.end))
     return spans
+
+
+def _ends_just_after(tool: ToolCall, end: int) -> bool:
+    return end < tool.time <= end + SAME_MOMENT
 
 
 def _was_interrupted(tool: ToolCall) -> bool:

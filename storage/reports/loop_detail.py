@@ -15,9 +15,9 @@ from storage.ledger import intervals, measures
 from storage.ledger import loops as ledger_loops
 from storage.ledger.calls import Call
 from storage.ledger.dimensions import agent_of
-from storage.ledger.evidence import SOURCE_NAMES, StoredRecord
+from storage.ledger.evidence import EVENT, SOURCE_NAMES, StoredRecord
 from storage.ledger.fold import Ledger, fold
-from storage.ledger.links import SpanRef, links_of, loop_id, ref_of, text_link
+from storage.ledger.links import SAME_MOMENT, SpanRef, links_of, loop_id, ref_of, text_link
 from storage.ledger.membership import SpanTree
 from storage.ledger.tool_calls import ToolCall
 from storage.prices.pricing import Pricing
@@ -39,6 +39,12 @@ class Interval(TypedDict):
     start_time: Timestamp
     end_time: Timestamp
     duration_ms: float
+
+
+class Timeline(Interval):
+    """The interval that `time` splits. `unattributed` has each part's intervals that belong to no call or tool call."""
+
+    unattributed: dict[str, list[Interval]]
 
 
 class Step(TypedDict):
@@ -109,7 +115,8 @@ class _LoopSteps:
         }
         items: list[_Item] = [*loop.calls, *self.tools]
         self._ids = _lasting_ids(items)
-        self._parents = {item: self._tool_above(item) for item in items}
+        by_time = _launchers_by_time(loop)
+        self._parents = {item: self._tool_above(item) or by_time.get(item) for item in items}
         self._launchers = self._find_launchers(items)
         self._agent_of_launcher = {tool: agent for agent, tool in self._launchers.items()}
         self._subagents: dict[_Item, str | None] = {}
@@ -146,8 +153,8 @@ class _LoopSteps:
             "mcp": tool.fields.mcp_server,
             "skill": tool.fields.skill,
             "decided_by": tool.decided_by,
-            "permission_wait": _interval(tool.wait),
-            "execution": _interval(tool.execution) if tool.execution_ms is not None else None,
+            "permission_wait": tool.wait and _interval(tool.wait),
+            "execution": tool.execution and _interval(tool.execution),
             "may_include_wait": tool.may_include_wait,
             "execution_ms": tool.execution_ms,
         }
@@ -224,6 +231,22 @@ class _LoopSteps:
         return self._subagents.get(item.asked_by) if item.asked_by else None
 
 
+def _launchers_by_time(loop: ledger_loops.FoldedLoop) -> dict[_Item, ToolCall]:
+    """Log events name no launcher. But the event that ends a subagent's run gives its start, when the launch began."""
+    launches = {tool: tool.execution.start for tool in loop.tools if tool.name in AGENT_TOOLS and tool.execution}
+    logged = [call for call in loop.calls if call.sources == {EVENT} and call.fields.agent_type]
+    found: dict[_Item, list[ToolCall]] = {}
+    for end in loop.group.members if logged else ():
+        if end.record.type == record.SUBAGENT_COMPLETED and (run := end.interval):
+            distances = {tool: far for tool, start in launches.items() if (far := abs(start - run.start)) < SAME_MOMENT}
+            for call in logged if distances else ():
+                agent = (call.fields.agent_id, call.fields.agent_type)
+                if agent == (end.fields.agent_id, end.fields.agent_type) and run.start <= call.time <= run.end:
+                    found.setdefault(call, []).append(min(distances, key=distances.__getitem__))
+    # Without agent ids, two runs of one type at one time cannot be told apart.
+    return {call: launchers[0] for call, launchers in found.items() if len(launchers) == 1}
+
+
 def _evidence(item: _Item) -> list[StoredRecord]:
     if item.observations or isinstance(item, Call) or item.asked_by is None:
         return item.observations
@@ -241,9 +264,7 @@ def _lasting_ids(items: list[_Item]) -> dict[_Item, str]:
     return {item: id for id, item in ids.items()}
 
 
-def _interval(interval: intervals.TimeRange | None) -> Interval | None:
-    if interval is None:
-        return None
+def _interval(interval: intervals.TimeRange) -> Interval:
     start, end = interval
     return {"start_time": rfc3339(start), "end_time": rfc3339(end), "duration_ms": milliseconds(end - start)}
 
@@ -271,6 +292,7 @@ class FoundLoop(NamedTuple):
 class LoopDetail(Loop):
     """`next_cursor` pages all five lists together. Spans and events are canonical records with an `id`."""
 
+    timeline: Timeline | None
     causes: list[Cause]
     costliest_results: list[CostlyResult]
     calls: list[ExplainedCall]
@@ -294,8 +316,10 @@ def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
     events = [stored for stored in loop.group.members if not stored.record.end]
     longest = max(len(loop.calls), len(steps.tools), len(spans), len(events))
     page = slice(start, start + query.limit)
+    unattributed = {part: list(map(_interval, found)) for part, found in loop.turn.unattributed.items() if found}
     return {
         **describe(context.tx, [(realm, loop.summary)])[0],
+        "timeline": loop.turn.whole and {**_interval(loop.turn.whole), "unattributed": unattributed},
         "causes": causes.of_loop(),
         "costliest_results": _costliest(tool_calls),
         "calls": [{**steps.call(call), **causes.of_call(call)} for call in loop.calls[page]],

@@ -138,15 +138,14 @@ def _names_tools(records):
 
 
 def _live_tools(truth, records):
-    """Telemetry leaves out a use with invalid input, and shows Esc as a failure."""
-    outcomes = OUTCOMES | {"interrupted": "failure"}
+    """Telemetry leaves out a use with invalid input."""
     uses = [use for use in truth["tool_uses"] if use["expect"] != "invalid"]
     if not _names_tools(records):
-        return tool_totals(outcomes[use["expect"]] for use in uses)
+        return tool_totals(OUTCOMES[use["expect"]] for use in uses)
     seen = {record.values.get("tool_use_id") for record in records}
     ended = {each.values.get("tool_use_id") for each in records if each.name in ("tool.execution", "tool_result")}
     return tool_totals(
-        outcomes[use["expect"]] if use["id"] in ended or outcomes[use["expect"]] == "denied" else "unknown"
+        OUTCOMES[use["expect"]] if use["id"] in ended or OUTCOMES[use["expect"]] == "denied" else "unknown"
         for use in uses
         if use["id"] in seen
     )

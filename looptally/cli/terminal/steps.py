@@ -74,9 +74,13 @@ def _tree(loop: LoopDetail, rows: list[OutlineRow]) -> list[TextLine]:
     branches, width = _branches(rows), screen.width()
     timeline = Column("Timeline", lambda row: " " * _LEAST_TIMELINE, 1, "text")
     columns = [
-        Column("Step", lambda row: [Text(branches[row.id], "soft"), _name(row)], kind="name"),
+        Column(
+            "Step",
+            lambda row: [Text(branches[row.id], "soft"), Text(row.name, "subagent" if row.subagent else "")],
+            kind="name",
+        ),
         timeline,
-        Column("Took", lambda row: Figure(row.took_ms, duration) if row.step else ""),
+        Column("Took", lambda row: "" if row.subagent else Figure(row.took_ms, duration)),
         Column("Input", lambda row: _tokens(row, "input"), 2),
         Column("Output", lambda row: _tokens(row, "output"), 3),
         Column("Cost", _cost),
@@ -96,22 +100,18 @@ class _Timeline:
         self._whole, self._size = whole, size
 
     def of(self, row: OutlineRow) -> TextLine:
-        if row.step is None:
-            return BLANK
         cells = [_EMPTY] * self._size
-        if extent := row.extent:
-            self._draw(cells, extent, _PENS["model" if row.call else "tool"])
-        else:
-            self._draw(cells, Extent(moment := unix_ms(row.step["time"]), moment), _MOMENT)
-        if row.tool and (wait := row.tool["permission_wait"]):
-            waiting = Extent(unix_ms(wait["start_time"]), unix_ms(wait["end_time"]))
-            is_most_of_it = wait["duration_ms"] > (row.took_ms or 0) / 2
-            self._draw(cells, waiting, _PENS["permission_wait"], at_least=1 if is_most_of_it else 0)
+        if row.step:
+            moment = unix_ms(row.step["time"])
+            self._draw(cells, row.extent or Extent(moment, moment), _PENS["other"] if row.extent else _MOMENT)
+        # Where stretches share a cell, the longest shows.
+        for part, start, end in sorted(row.stretches, key=lambda stretch: stretch.end - stretch.start):
+            self._draw(cells, Extent(start, end), _PENS[part])
         return [Styled(pen.text * len(list(run)), pen.style) for pen, run in groupby(cells)]
 
-    def _draw(self, cells: list[Styled], extent: Extent, pen: Styled, at_least: int = 1) -> None:
+    def _draw(self, cells: list[Styled], extent: Extent, pen: Styled) -> None:
         first = min(self._cell(extent.start), self._size - 1)
-        past = max(self._cell(extent.end), first + at_least)
+        past = max(self._cell(extent.end), first + 1)
         cells[first:past] = [pen] * (past - first)
 
     def _cell(self, time: float) -> int:
@@ -131,12 +131,6 @@ def _branches(rows: Sequence[OutlineRow]) -> dict[str, str]:
     return branches
 
 
-def _name(row: OutlineRow) -> Text:
-    if row.subagent:
-        return Text(wording.subagent_name(row.subagent), "subagent")
-    return Text(wording.request_name(row.call) if row.call else wording.tool_name(row.tool) if row.tool else "")
-
-
 def _tokens(row: OutlineRow, kind: Literal["input", "output"]) -> Cell:
     """A tool call has no tokens, which is not the same as an unknown count."""
     spender = row.totals or row.call
@@ -149,7 +143,7 @@ def _cost(row: OutlineRow) -> Cell:
 
 def _outcome(row: OutlineRow) -> Cell:
     if row.step is None:
-        return Text("subagent", "subagent")
+        return Text("subagent", "subagent") if row.subagent else ""
     outcome, error, details = row.step["outcome"], row.step["error_type"], _details(row)
     if outcome == "success":
         return Text(", ".join(details), "soft")

@@ -7,13 +7,13 @@ from starlette.responses import Response
 
 from looptally.display.figures import number
 from looptally.display.loops import explanation
-from looptally.display.outline import Extent, OutlineRow, extent_of, rows_of, unix_ms
+from looptally.display.outline import OutlineRow, extent_of, rows_of, unix_ms
 from looptally.readers.loops import whole_loop
 from looptally.web.pages import charts, selection
 from looptally.web.pages.charts import Piece
 from looptally.web.pages.request import SELECTION, PageRequest, Titles
 from mapping.model.keys import OUTCOME
-from storage.reports.loop_detail import CallDetail, LoopDetail, Step, ToolCallDetail
+from storage.reports.loop_detail import CallDetail, LoopDetail, Step
 from storage.reports.records import Event, Span
 
 _INPUT_KINDS = {"cache_read": "Read from cache", "cache_write": "Written to cache", "uncached_input": "Uncached"}
@@ -103,26 +103,18 @@ class Waterfall:
     def _position(self, time: str) -> float:
         return min(max((unix_ms(time) - self._start) / self._length, 0), 1)
 
-    def _piece(self, colour: str, start: str, end: str) -> Piece:
-        return Piece(colour, self._position(start), self._position(end) - self._position(start))
+    def _piece(self, colour: str, start: float, end: float) -> Piece:
+        return Piece(colour, (start - self._start) / self._length, (end - start) / self._length)
 
     def _lane(self, row: OutlineRow, closes: int) -> Lane:
+        pieces = [self._piece(*stretch) for stretch in row.stretches]
         if not (step := row.step):
-            return Lane(row, [], None, [], False, closes)
-        pieces = self._tool_pieces(row.tool, row.extent) if row.tool else self._whole(row.extent, "model")
+            return Lane(row, pieces, None, [], False, closes)
+        if row.tool and step["start_time"] and (extent := row.extent):
+            pieces.insert(0, self._piece("other", *extent))
         retries = sorted(set(self._retries[step["span_id"]])) if row.call and step["span_id"] else []
         is_late = self._end is not None and unix_ms(step["time"]) > self._end + 1
         return Lane(row, pieces, None if step["start_time"] else self._position(step["time"]), retries, is_late, closes)
-
-    def _whole(self, extent: Extent | None, colour: str) -> list[Piece]:
-        if extent is None:
-            return []
-        return [Piece(colour, (extent.start - self._start) / self._length, (extent.end - extent.start) / self._length)]
-
-    def _tool_pieces(self, tool: ToolCallDetail, extent: Extent | None) -> list[Piece]:
-        parts = (("permission_wait", tool["permission_wait"]), ("tool", tool["execution"]))
-        segments = [self._piece(colour, part["start_time"], part["end_time"]) for colour, part in parts if part]
-        return [*self._whole(extent if tool["start_time"] else None, "other"), *segments]
 
     def _ticks(self) -> list[tuple[float, str]]:
         wanted = self._length / _MOST_TICKS

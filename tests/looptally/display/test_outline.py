@@ -73,7 +73,7 @@ def test_agents_that_name_each_other_as_launcher_lose_no_row(pipeline):
         ([], "This turn took 1.0 s, with no request or tool call."),
         (
             [chat(2, (0, 500)), chat(3, (500, 900)), chat(4, (950, 9000))],
-            "950 ms of 1.0 s (95%) went to waiting for the model; the longest of 2 requests took 500 ms.",
+            "950 ms of 1.0 s (95%) went to waiting for the model; the longest of 3 requests took 500 ms.",
         ),
         (
             [*executed(10, (0, 600)), *executed(20, (600, 700), tool_name="Read")],

@@ -7,7 +7,7 @@ USUAL = (turns.basic, turns.retry, turns.subagent, canaries.contentoff, at_the_t
 WITH_OWN_SINK = (delivery.busy, delivery.busyatexit, delivery.shortoutage, delivery.latesink)
 _OTHERS = (
     *(turns.fail400, turns.fail500, turns.streamcut, turns.slowstream, turns.background, turns.burst),
-    *(turns.intervals, turns.resume, turns.deferred, turns.automode),
+    *(turns.intervals, turns.resume, turns.deferred, turns.automode, turns.subsubagent),
     *(at_the_terminal.aborted, at_the_terminal.sigkill, at_the_terminal.sighup),
     *(canaries.contentprompts, canaries.contenton, canaries.detailed),
     *(configuration.basicgzip, configuration.eventsonly, configuration.traceparent, configuration.unsampled),

@@ -82,6 +82,16 @@ def subagent(machine):
     )
 
 
+def subsubagent(machine):
+    """A subagent that launches a subagent."""
+    one_turn(
+        machine,
+        [use(agent("outer")), Reply("Done.")],
+        outer=[use(read(_a_file(machine))), use(agent("inner", kind="Explore")), Reply("Outer done.")],
+        inner=[use(bash("sleep 2; echo inner")), Reply("Inner done.")],
+    )
+
+
 def background(machine):
     """A background subagent that outlives the turn that started it."""
     one_turn(
