@@ -200,6 +200,8 @@ def share_out_wait(slow: Sequence[ToolCall], wait: int) -> list[TimeRange]:
                 tool.execution = TimeRange(min(max(start, waited.end), end), end)
     for tool in slow:
         tool.may_include_wait = bool(untied) and not tool.wait
+        if tool.outcome == "denied":
+            tool.execution = None  # the client gives no duration for a turn that Esc stopped during a run
     return untied
 
 

@@ -65,7 +65,7 @@ def test_the_headline_names_only_a_call_that_must_have_waited(tmp_path, response
 )
 def test_a_last_refusal_is_a_wait_only_if_the_client_tells_it_from_esc(pipeline, version, spent_on):
     pipeline.import_history(Capture(f"{version}-interactive-protobuf").folder)
-    refused = pipeline.items("loops", outcome="denied")[-1]
+    refused = pipeline.items("loops", outcome="denied")[0]
     assert what_dominated(pipeline.loop(refused["id"])).endswith(spent_on)
 
 
