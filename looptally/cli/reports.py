@@ -234,7 +234,7 @@ def tools(source: Source, output: str, **given: Any) -> None:
         # Tool names come from a closed list, so one page holds them all.
         answer = reader.ask(TOOLS, query)
     listed = answer["items"]
-    emit(output, answer, tools_csv(listed), lambda: lines_of(tools_sections(listed, tool_rows(listed), query)))
+    emit(output, answer, tools_csv(listed), lambda: lines_of(tools_sections(answer, tool_rows(listed), query)))
 
 
 @command(source_options, ZONE, OUTPUT)

@@ -190,7 +190,7 @@ def _welcome(reader: LocalReader) -> list[TextLine]:
             findings = reader.ask(reports.ADVICE, Selection(since=since))["findings"]
             spent = cost(usage["totals"]) if usage["totals"]["cost"]["usd"] else "an unknown amount"
             work = f"{counted(usage['loops'], 'turn')} and {counted(requests, 'request')}"
-            summary = Section(f"{period} cost {spent}, in {work}.", finding_list(findings[:1]))
+            summary = Section(f"{period} cost {spent}, in {work}.", finding_list(findings[:1], usage["totals"]))
             return lines_of([summary, Section("", [Note(f"`{next_command}` says more. {_UNDO}")])])
     return paragraph(f"There is nothing to count yet. Work in Claude Code, then run `looptally why`. {_UNDO}")
 

@@ -1,10 +1,10 @@
 """The layout of `why`: the bill by cause, and the findings that say what to change."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from looptally.display.figures import compact, dollars, duration, percent
+from looptally.display.figures import ESTIMATE, compact, dollars, duration, percent
 from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
     Bar,
@@ -22,11 +22,12 @@ from looptally.display.sections import (
     hint,
 )
 from looptally.display.text import counted
-from looptally.display.totals import cost
+from looptally.display.totals import cost, legend
 from looptally.reports.advice.report import Finding
 from storage.reports.causes import Cause, CausePart, Causes
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.parameters import Selection
+from storage.reports.totals import Totals
 
 
 class CauseWords(NamedTuple):
@@ -75,9 +76,9 @@ FINDING_TITLES: Final = {
     "failing_hook": "Failing hooks",
     "retries": "Retries",
 }
-_ROUGH_NOTE = "* is rough: older transcripts lack the full output of a response."
 _OVERLAP_NOTE = "Findings overlap, so do not add them up."
-NOTHING_TO_CHANGE: Final = "Nothing to change: no pattern here is large enough to act on."
+_NOTHING_TO_CHANGE = "Nothing to change: no pattern here is large enough to act on."
+_NOTHING_TO_JUDGE = "No finding, but unpriced requests cannot be judged."
 _PARTS_NAMED = 5
 _NOTABLE_RESULT = 0.02  # of its turn's cost
 _PART_NAMES = {
@@ -105,13 +106,10 @@ def causes_csv(causes: Sequence[Cause]) -> Table:
 def why_sections(why: Causes, findings: Sequence[Finding], query: Selection, listed: int | None) -> list[Section]:
     if not why["totals"]["requests"]:
         return [nothing_found("requests", query)]
-    if why["totals"]["cost"]["usd"] is None:
-        opening = Section(
-            "", [Note("No price is known for these requests; `looptally usage` says how to give one.", "")]
-        )
-    else:
-        opening = Section(f"Why it cost {cost(why['totals'])}", cause_table(why["causes"]), "causes", scope(query))
-    parts = finding_list(findings[:listed])
+    spent = cost(why["totals"])
+    title = f"Why it cost {spent}" if spent.is_known else "The cost is not known"
+    opening = Section(title, [*cause_table(why), *legend([why["totals"]])], "causes", scope(query))
+    parts = finding_list(findings[:listed], why["totals"])
     if len(findings[:listed]) > 1:
         parts.append(Note(_OVERLAP_NOTE))
     if listed and findings[listed:]:
@@ -119,32 +117,46 @@ def why_sections(why: Causes, findings: Sequence[Finding], query: Selection, lis
     return [opening, Section("What to change", parts, "findings")]
 
 
-def cause_table(causes: Sequence[Cause], *, with_details: bool = True) -> list[Part]:
-    """The table of causes, the largest first, and the note on its marks."""
-    if not causes:
-        return []
+def cause_table(of: Mapping[str, Any], *, with_details: bool = True) -> list[Part]:
+    """The table of the `causes` of anything that has them and `totals`. It says which requests it leaves out."""
+    causes, totals, spent = of["causes"], of["totals"], cost(of["totals"])
+    notes: list[Part] = []
+    if unpriced := totals["gaps"].get("unpriced"):
+        left_out = f"{unpriced:,} of {counted(totals['requests'], 'request')}"
+        notes.append(Note(f"Unpriced, and so left out: {left_out}. `looptally status` says what to do.", "warn"))
+    if not causes or not spent.is_known:
+        return notes
     whole, most = sum(float(cause["usd"]) for cause in causes) or 1, float(causes[0]["usd"]) or 1
+
+    def share(cause: Cause) -> Figure:
+        return Figure(float(cause["usd"]) / whole if cost_of(cause, spent).is_known else None, percent, tone="soft")
+
     columns = [
         Column("Cause", lambda cause: Text(cause_name(cause), f"cause-{cause['cause']}"), kind="text"),
-        Column("Cost", lambda cause: Figure(cause["usd"], dollars), is_main=True),
-        Column("Share", lambda cause: Figure(float(cause["usd"]) / whole, percent, tone="soft")),
+        Column("Cost", lambda cause: cost_of(cause, spent), is_main=True),
+        Column("Share", share),
         Column("", lambda cause: Bar({f"cause-{cause['cause']}": float(cause["usd"]) / most}), 2, "bar"),
     ]
     if with_details:
-        columns.append(Column("", lambda cause: Text(_detail(cause), "soft"), 1, "list"))
-    table = Table(columns, causes, has_headings=False)
-    return [table, Note(_ROUGH_NOTE)] if any(cause["rough"] for cause in causes) else [table]
+        columns.append(Column("", lambda cause: Text(_detail(cause, cost_of(cause, spent)), "soft"), 1, "list"))
+    return [Table(columns, causes, has_headings=False), *notes]
 
 
 def cause_name(cause: Cause) -> str:
-    return CAUSES[cause["cause"]].name + ("*" if cause["rough"] else "")
+    return CAUSES[cause["cause"]].name
 
 
-def _detail(cause: Cause) -> str:
-    parts = cause["parts"]
-    named = [f"{_part_name(cause, part)} {dollars(part['usd'])}" for part in parts]
-    if len(rest := parts[_PARTS_NAMED:]) > 1:
-        named[_PARTS_NAMED:] = [f"{len(rest)} more {dollars(sum(Decimal(part['usd']) for part in rest))}"]
+def cost_of(cause: Cause, spent: Figure) -> Figure:
+    """The amount of a `rough` cause may be too high, so it is no lower bound."""
+    return Figure(cause["usd"], dollars, ESTIMATE) if cause["rough"] else spent.part(cause["usd"])
+
+
+def _detail(cause: Cause, whole: Figure) -> str:
+    """The cause's own amount has the mark, so its parts do not repeat it."""
+    amounts = [(_part_name(cause, part), Decimal(part["usd"])) for part in cause["parts"]]
+    if len(rest := amounts[_PARTS_NAMED:]) > 1:
+        amounts[_PARTS_NAMED:] = [(f"{len(rest)} more", sum((usd for _, usd in rest), Decimal()))]
+    named = [f"{name} {whole.part(usd).written(whole.mark)}" for name, usd in amounts]
     return ", ".join(named) or CAUSES[cause["cause"]].meaning
 
 
@@ -156,36 +168,40 @@ def _part_name(cause: Cause, part: CausePart) -> str:
     return _PART_NAMES.get(part["key"], part["key"].replace("mcp:", "MCP · ", 1).replace("skill:", "Skill · ", 1))
 
 
-def finding_list(findings: Sequence[Finding]) -> list[Part]:
-    return [Items(list(map(_finding, findings))) if findings else Note(NOTHING_TO_CHANGE)]
+def finding_list(findings: Sequence[Finding], totals: Totals) -> list[Part]:
+    if findings:
+        return [Items([_finding(finding, totals) for finding in findings])]
+    return [Note(_NOTHING_TO_JUDGE if "unpriced" in totals["gaps"] else _NOTHING_TO_CHANGE)]
 
 
-def _finding(finding: Finding) -> Item:
+def _finding(finding: Finding, totals: Totals) -> Item:
     loops, setting = finding["loops"], finding["setting"]
     shown = setting["name"] if setting and finding["kind"] == "cache_lifetime" else finding["kind"]
     row = {"row": [shown], "step": finding["tools"] or ["request"]}
     return Item(
         FINDING_TITLES[finding["kind"]],
         [Note(finding["summary"], ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
-        aside=_amount(finding),
+        aside=_amount(finding, totals),
         command=f"looptally show {loops[0][:8]}" if loops else "",
         links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id, filters=row)) for id in loops],
     )
 
 
-def _amount(finding: Finding) -> str:
+def _amount(finding: Finding, totals: Totals) -> str:
     if finding["saving_usd"] is not None:
         return f"would save ~{dollars(finding['saving_usd'])}"
     if finding["usd"] is not None:
-        return f"cost {dollars(finding['usd'])}"
-    return f"took {duration(finding['ms'])}" if finding["ms"] is not None else ""
+        return f"cost {cost(totals).part(finding['usd'])}"
+    mark = ESTIMATE if "history_only" in totals["gaps"] else ""
+    return f"took {Figure(finding['ms'], duration, mark)}" if finding["ms"] is not None else ""
 
 
 def costly_results(loop: LoopDetail) -> dict[str, str]:
     """Describe the results that matter beside the turn's cost, by the ids of their tool calls."""
-    least = _NOTABLE_RESULT * float(loop["totals"]["cost"]["usd"] or 0)
+    spent = cost(loop["totals"])
+    least = _NOTABLE_RESULT * float(spent.amount or 0)
     return {
-        of["tool_call_id"]: f"{name_of('tool', of['name'])} {dollars(of['usd'])} (~{compact(of['tokens'])} tokens)"
+        of["tool_call_id"]: f"{name_of('tool', of['name'])} {spent.part(of['usd'])} (~{compact(of['tokens'])} tokens)"
         for of in loop["costliest_results"]
         if float(of["usd"]) >= least
     }

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from looptally.display.causes import CAUSES
-from looptally.display.figures import compact, dollars, duration, fine_percent, percent
+from looptally.display.figures import ESTIMATE, compact, dollars, duration, fine_percent, percent
 from looptally.display.names import nothing_found, scope
 from looptally.display.sections import Column, Facts, Figure, Note, Section, Table, Text, field, hint
 from looptally.display.text import counted
-from looptally.display.totals import cost
+from looptally.display.totals import cost, took, waited
+from looptally.display.wording import gap_phrase
 from mapping.filter.checks import version_numbers
 from storage.reports.comparison import LEAST_SESSIONS, ComparedMeasure, CompareQuery, Comparison, Side
 from storage.reports.parameters import ParameterError, Selection, UsageQuery, selection_of
@@ -19,17 +20,23 @@ from storage.reports.usage import Usage
 class MeasureWords(NamedTuple):
     title: str
     format: Callable[[Any], str]
+    mark: Callable[[Side], str] = lambda side: ""
+
+
+def _mark_of_ratio(side: Side) -> str:
+    """What is missing may move a ratio either way, so the ratio is no lower bound."""
+    return ESTIMATE if cost(side["totals"]).mark else ""
 
 
 _MEASURES = {
-    "usd_per_turn": MeasureWords("Cost a turn", dollars),
-    "usd_per_request": MeasureWords("Cost a request", dollars),
+    "usd_per_turn": MeasureWords("Cost a turn", dollars, lambda side: cost(side["totals"]).mark),
+    "usd_per_request": MeasureWords("Cost a request", dollars, _mark_of_ratio),
     "context_tokens": MeasureWords("Context a request", lambda tokens: compact(round(tokens))),
     "start_tokens": MeasureWords("Starting context", lambda tokens: compact(round(tokens))),
     "cache_read_ratio": MeasureWords("Read from cache", fine_percent),
-    "rebuild_share": MeasureWords("Rebuilds' share of cost", fine_percent),
-    "ms_per_turn": MeasureWords("Time a turn", duration),
-    "wait_ms_per_turn": MeasureWords("Permission wait a turn", duration),
+    "rebuild_share": MeasureWords("Rebuilds' share of cost", fine_percent, _mark_of_ratio),
+    "ms_per_turn": MeasureWords("Time a turn", duration, lambda side: took(side).mark),
+    "wait_ms_per_turn": MeasureWords("Permission wait a turn", duration, lambda side: waited(side).mark),
     "first_token_ms": MeasureWords("Time to first token", duration),
     "tool_failure_rate": MeasureWords("Failed tool calls", fine_percent),
     "request_failure_rate": MeasureWords("Failed requests", fine_percent),
@@ -41,7 +48,7 @@ _FACTORS = {
     "price_per_token": "Price a token: model, cache and output",
 }
 _WARNINGS = {"model_mix": "models", "project_mix": "projects", "client_version": "client versions"}
-_VERDICTS = {"noise": "within noise", "too_few": "too few sessions"}
+_VERDICTS = {"noise": "within noise", "too_few": "too few sessions", "unknown": "too much unknown"}
 _NOISE_NOTE = f"An arrow marks a change beyond chance, and needs {LEAST_SESSIONS} sessions on each side."
 
 
@@ -85,25 +92,32 @@ def comparison_sections(comparison: Comparison, query: CompareQuery) -> list[Sec
         if not side["totals"]["requests"]:
             return [nothing_found("requests", selections[0])._replace(id="measures")]
     change = sum((Decimal(factor["usd"]) for factor in comparison["factors"]), Decimal())
+    a, b = cost(comparison["a"]["totals"]), cost(comparison["b"]["totals"])
+    mark = ESTIMATE if a.mark or b.mark else ""
     factors = [
         Column("Factor", lambda factor: _FACTORS[factor["name"]], kind="text"),
-        Column("Change", lambda factor: Figure(factor["usd"], _signed)),
+        Column("Change", lambda factor: Figure(factor["usd"], _signed, mark)),
     ]
     causes = [
         Column("Cause", lambda cause: Text(CAUSES[cause["cause"]].name, f"cause-{cause['cause']}"), kind="text"),
-        Column("A", lambda cause: Figure(cause["a_usd"], dollars), 1),
-        Column("B", lambda cause: Figure(cause["b_usd"], dollars), 1),
-        Column("Change", lambda cause: Figure(Decimal(cause["b_usd"]) - Decimal(cause["a_usd"]), _signed)),
+        Column("A", lambda cause: a.part(cause["a_usd"]), 1),
+        Column("B", lambda cause: b.part(cause["b_usd"]), 1),
+        Column("Change", lambda cause: Figure(Decimal(cause["b_usd"]) - Decimal(cause["a_usd"]), _signed, mark)),
     ]
-    title = f"Why B cost {dollars(abs(change))} {'less' if change < 0 else 'more'}"
+    title = f"Why B cost {Figure(abs(change), dollars, mark)} {'less' if change < 0 else 'more'}"
     tables = [Table(factors, comparison["factors"]), Table(causes, comparison["causes"])]
-    is_priced = comparison["a"]["totals"]["cost"]["usd"] and comparison["b"]["totals"]["cost"]["usd"]
+    # Where one side has many unpriced requests, the bills differ for that reason.
+    is_priced = a.is_known and b.is_known and comparison["measures"][0]["verdict"] != "unknown"
     return [_measures_section(comparison, query), Section(title, tables if is_priced else [], "factors")]
 
 
 def _measures_section(comparison: Comparison, query: CompareQuery, *more: Note) -> Section:
-    def value_on(side: str) -> Column:
-        return Column(side.upper(), lambda each: Figure(each[side], _MEASURES[each["name"]].format))
+    def value_on(side: Literal["a", "b"]) -> Column:
+        def value(measure: ComparedMeasure) -> Figure:
+            words = _MEASURES[measure["name"]]
+            return Figure(measure[side], words.format, words.mark(comparison[side]))
+
+        return Column(side.upper(), value)
 
     def verdict(measure: ComparedMeasure) -> Text:
         return Text(arrow(measure), "accent") if arrow(measure) else Text(_VERDICTS[measure["verdict"]], "soft")
@@ -120,6 +134,8 @@ def _measures_section(comparison: Comparison, query: CompareQuery, *more: Note) 
 
 def _side(side: Side, selections: Sequence[Selection]) -> str:
     work = f"{counted(side['turns'], 'turn')} of {counted(side['sessions'], 'session')}"
+    if unpriced := side["totals"]["gaps"].get("unpriced"):
+        work += f", with {gap_phrase('unpriced', unpriced)}"
     return f"{cost(side['totals'])} for {work}: {' and '.join(map(scope, selections))}"
 
 

@@ -1,12 +1,31 @@
 """How amounts are written: money, counts, durations, shares and sizes. Unknown is a dash, never a zero."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Final
 
 DASH: Final = "\N{EN DASH}"
+# A figure has at most one of these marks.
 ESTIMATE: Final = "~"
+AT_LEAST: Final = "≥"
+IN_DOUBT: Final = "?"
 EXACT: Final = "="
-BOUND_SIGNS: Final = {"observed": "", "lower": "≥", "unknown": "?"}
+_GAPS_OF_TRANSCRIPTS = ("history_only", "usage_partial")
+
+
+def holes(gaps: Mapping[str, int]) -> dict[str, int]:
+    """Leave out the small gaps that all transcripts have, so that the others stand out."""
+    usual = _GAPS_OF_TRANSCRIPTS if "history_only" in gaps else ()
+    return {gap: count for gap, count in gaps.items() if gap not in usual}
+
+
+def mark_of(bound: object, gaps: Mapping[str, int], *, is_estimate: bool = False) -> str:
+    """Return the gravest mark that applies. The small gaps of transcripts only make a figure an estimate."""
+    if bound == "unknown":
+        return IN_DOUBT
+    if holes(gaps) or (bound == "lower" and not gaps):
+        return AT_LEAST
+    return ESTIMATE if is_estimate or gaps else ""
 
 
 def dollars(usd: str | Decimal | float | None) -> str:

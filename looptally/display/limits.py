@@ -119,7 +119,7 @@ def _costliest(loops: Sequence[Loop], clock: Clock, name_loop: Callable[[Loop], 
 
 def _window_use(hit: LimitHit, clock: Clock, name_loop: Callable[[Loop], str]) -> Section:
     used = hit["used_by"]
-    parts = [*cause_table(used["causes"]), *_costliest(used["loops"], clock, name_loop)]
+    parts = [*cause_table(used), *_costliest(used["loops"], clock, name_loop)]
     spent = f"{cost(used['totals'])} from {clock.minute(used['start_time'])} to {clock.minute(hit['time'])}"
     return Section("What led to the latest hit", parts or [Note("No request was seen.")], "limit-use", spent)
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 from looptally.display import totals, wording
 from looptally.display.causes import CAUSES, REBUILD_REASONS, cause_table, costly_results
 from looptally.display.clock import Clock
-from looptally.display.figures import DASH, compact, dollars, duration, number, percent
+from looptally.display.figures import DASH, compact, duration, number, percent
 from looptally.display.names import grouping, note_on_filters, nothing_found, scope, telling_length
 from looptally.display.outline import OutlineRow, what_dominated
 from looptally.display.sections import Cell, Column, Facts, Figure, Note, Section, Table, Text, field, hint
@@ -55,7 +55,7 @@ def loops_sections(loops: Sequence[Loop], query: LoopsQuery, *, has_more: bool, 
     if not loops:
         return [Section("", [Note(f"No turn did any work.{hidden}", "")]) if idle else nothing_found("turns", query)]
     more = " There are more: --limit lists them." if has_more else ""
-    has_estimated_times = any(totals.took(loop).is_estimate for loop in loops)
+    has_estimated_times = any(totals.took(loop).mark for loop in loops)
     notes = totals.legend([loop["totals"] for loop in loops], has_estimated_times=has_estimated_times)
     notes.append(hint(f"{note_on_filters(query)} `looptally show ID` opens one.{more}{hidden}"))
     return [Section(_SUBJECTS[query.sort], [Table(loop_columns(loops, query), loops), *notes], scope=scope(query))]
@@ -128,7 +128,7 @@ def loop_sections(loop: LoopDetail, clock: Clock) -> list[Section]:
         ("Cost", totals.cost(loop["totals"])),
         ("Sources", ", ".join(f"{source}s" for source in loop["sources"])),
     ]
-    causes = cause_table(loop["causes"], with_details=False)
+    causes = cause_table(loop, with_details=False)
     if results := list(costly_results(loop).values())[:_RESULTS_NAMED]:
         causes.append(Note(f"Costliest results, later turns included: {', '.join(results)}."))
     kind = f" ({command})" if (command := wording.command_name(loop)) else ""
@@ -154,7 +154,7 @@ def _of_money(loop: LoopDetail) -> str:
         return ""
     rebuilds = [cause for cause in loop["causes"] if cause["cause"] == "cache_rebuild"]
     cause = next((each for each in rebuilds if Decimal(each["usd"]) >= whole * _NOTABLE_REBUILD), loop["causes"][0])
-    part, of = dollars(cause["usd"]), dollars(whole)
+    part, of = (str(totals.cost(loop["totals"]).part(usd)) for usd in (cause["usd"], whole))
     amount = f"All of {of}" if part == of else f"{part} of {of}"
     return f"{amount} {CAUSES[cause['cause']].paid_for}{_detail(loop, cause)}."
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from looptally.display.figures import BOUND_SIGNS, DASH, ESTIMATE, EXACT, number
+from looptally.display.figures import AT_LEAST, DASH, EXACT, number
 
 
 class PageLink(NamedTuple):
@@ -33,22 +33,26 @@ class Figure(NamedTuple):
 
     amount: float | str | Decimal | None
     format: Callable[[Any], str] = number
-    bound: str = "observed"  # a key of BOUND_SIGNS
-    is_estimate: bool = False
+    mark: str = ""  # one of the marks in `figures`, or none for an exact amount
     short_format: Callable[[Any], str] | None = None
     tone: str = ""
     link: PageLink | None = None
 
     @property
-    def signs(self) -> str:
-        return "" if self.amount is None else BOUND_SIGNS[self.bound] + (ESTIMATE if self.is_estimate else "")
+    def is_known(self) -> bool:
+        """To say "at least zero" is to say nothing."""
+        return self.amount is not None and (self.mark != AT_LEAST or float(self.amount) != 0)
+
+    def part(self, amount: float | str | Decimal | None) -> "Figure":
+        """A part is as certain as its whole."""
+        return self._replace(amount=None if self.amount is None else amount)
 
     def written(self, usual: str = "", *, short: bool = False) -> str:
-        """Leave out the `usual` signs, which the heading above the figure has. An exact figure then has its own."""
-        if self.amount is None:
+        """Leave out the `usual` mark, which the heading above the figure has. An exact figure then has its own."""
+        if not self.is_known:
             return DASH
         format = self.short_format if short and self.short_format else self.format
-        return ("" if (signs := self.signs) == usual else signs or EXACT) + format(self.amount)
+        return ("" if self.mark == usual else self.mark or EXACT) + format(self.amount)
 
     def __str__(self) -> str:
         return self.written()
@@ -63,15 +67,15 @@ class Bar(NamedTuple):
 Cell = str | Text | list[Text] | Figure | Bar
 
 
-def usual_signs(cells: Iterable[Cell]) -> str:
-    """Return the signs that three in four known figures have, so that a heading can say them once."""
-    known = Counter(cell.signs for cell in cells if isinstance(cell, Figure) and cell.amount is not None)
+def usual_mark(cells: Iterable[Cell]) -> str:
+    """Return the mark that three in four known figures have, so that a heading can say it once."""
+    known = Counter(cell.mark for cell in cells if isinstance(cell, Figure) and cell.is_known)
     commonest, count = known.most_common(1)[0] if known else ("", 0)
     return commonest if count >= max(known.total() * 3 / 4, 2) else ""
 
 
 def texts_of(cell: Cell, usual: str = "", *, short: bool = False) -> list[Text]:
-    """Write a cell out, under a heading with the `usual` signs. A bar has no text."""
+    """Write a cell out, under a heading with the `usual` mark. A bar has no text."""
     if isinstance(cell, Figure):
         return [Text(cell.written(usual, short=short), cell.tone, cell.link)]
     if isinstance(cell, Bar):
@@ -114,7 +118,7 @@ class SummaryRow(NamedTuple):
 class FilledColumn(NamedTuple):
     column: Column
     cells: list[Cell]
-    usual: str = ""  # the signs in its heading
+    usual: str = ""  # the mark in its heading
 
     @property
     def is_empty(self) -> bool:
@@ -133,7 +137,7 @@ class Table(NamedTuple):
         filled = []
         for position, column in enumerate(self.columns):
             cells = [_cell(column, row, is_first=position == 0) for row in rows]
-            filled.append(FilledColumn(column, cells, usual_signs(cells)))
+            filled.append(FilledColumn(column, cells, usual_mark(cells) if self.has_headings else ""))
         return [each for each in filled if each.column.is_main or not each.is_empty]
 
 
@@ -157,7 +161,7 @@ class Note(NamedTuple):
 
 
 def hint(text: str) -> Note:
-    """A note that pages leave out: they have controls in place of options, and explain the signs in their footer."""
+    """A note that pages leave out: they have controls in place of options, and explain the marks in their footer."""
     return Note(text, "hint")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from looptally.display.figures import compact, dollars, duration, percent
+from looptally.display.figures import AT_LEAST, ESTIMATE, compact, duration, percent
 from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
     Bar,
@@ -16,13 +16,13 @@ from looptally.display.sections import (
     Table,
     Text,
     field,
-    hint,
 )
 from looptally.display.text import counted
+from looptally.display.totals import cost, legend, took
 from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery
-from storage.reports.tools import ListedTool, Tool
+from storage.reports.tools import ListedTool, Tool, Tools
 
 _FIELDS = (
     field("tool", "name"),
@@ -81,10 +81,11 @@ def tools_csv(tools: Sequence[ListedTool]) -> Table:
     return Table(_FIELDS, tools)
 
 
-def tools_sections(tools: Sequence[ListedTool], rows: Sequence[ToolRow], query: ToolsQuery) -> list[Section]:
-    if not tools:
+def tools_sections(answer: Tools, rows: Sequence[ToolRow], query: ToolsQuery) -> list[Section]:
+    if not (tools := answer["items"]):
         return [nothing_found("tool calls", query)]
-    notes = [Note(_COST_NOTE), hint("Times without spans are estimates.")]
+    mark = ESTIMATE if "history_only" in answer["totals"]["gaps"] else ""
+    notes = [Note(_COST_NOTE), *legend([answer["totals"]], has_estimated_times=bool(mark))]
     if unsplit := sum(tool["may_include_wait"] for tool in tools):
         notes.append(
             Note(f"The run time of {counted(unsplit, 'tool call')} from transcripts may include a wait for permission.")
@@ -92,17 +93,17 @@ def tools_sections(tools: Sequence[ListedTool], rows: Sequence[ToolRow], query: 
     if any(tool["name"] == MCP_OTHER and not tool["servers"] for tool in tools):
         notes.append(Note("No name is stored for these MCP tools. `--keep mcp` gives each server a row."))
     if answering := sum(_waited(row) for row in rows if row.name in QUESTION_TOOLS):
-        notes.append(Note(f"Questions and plans waited {duration(answering)} for your answer. No rule can skip those."))
-    sections = [Section("Tool calls", [_calls(rows), *notes], "calls", scope(query))]
+        waited = Figure(answering, duration, mark)
+        notes.append(Note(f"Questions and plans waited {waited} for your answer. No rule can skip those."))
+    sections = [Section("Tool calls", [_calls(rows, cost(answer["totals"]), mark), *notes], "calls", scope(query))]
     prompting = [row for row in rows if _waited(row) and row.name not in QUESTION_TOOLS]
     if prompting := sorted(prompting, key=_waited, reverse=True):
-        sections.append(
-            Section("Permission prompts that cost the most waiting", [_waits(prompting), Note(_WAITS_NOTE)], "waits")
-        )
+        waits = _waits(prompting, mark or took(answer).mark)
+        sections.append(Section("Permission prompts that cost the most waiting", [waits, Note(_WAITS_NOTE)], "waits"))
     return sections
 
 
-def _calls(rows: Sequence[ToolRow]) -> Table:
+def _calls(rows: Sequence[ToolRow], spent: Figure, time_mark: str) -> Table:
     most = max(row.tool["calls"]["total"] for row in rows)
 
     def bar(row: ToolRow) -> Bar:
@@ -122,28 +123,29 @@ def _calls(rows: Sequence[ToolRow]) -> Table:
         Column("Failure rate", rate, 3),
         _outcome("Failed", "failure", 0),
         *(column for column in rare if any(dict(row.tool["calls"])[column.key] for row in rows)),
-        _time("Run p50", "execution_ms", "p50", 0),
-        _time("Run p95", "execution_ms", "p95", 2),
-        _time("Run total", "execution_ms", "total", 3),
-        Column("Tokens added", lambda row: Figure(row.tool["result_tokens"], compact), 4),
-        Column("Cost", lambda row: Figure(row.tool["usd"], dollars)),
+        _time("Run p50", "execution_ms", "p50", 0, time_mark),
+        _time("Run p95", "execution_ms", "p95", 2, time_mark),
+        _time("Run total", "execution_ms", "total", 3, time_mark),
+        Column("Tokens added", lambda row: Figure(row.tool["result_tokens"], compact, ESTIMATE), 4),
+        Column("Cost", lambda row: spent.part(row.tool["usd"])),
     ]
     return Table(columns, rows)
 
 
-def _waits(rows: Sequence[ToolRow]) -> Table:
+def _waits(rows: Sequence[ToolRow], time_mark: str) -> Table:
     columns = [
         Column("Tool", lambda row: Text(row.name, link=row.link(waited="true", sort="wait")), kind="name"),
-        _time("Waited", "permission_wait_ms", "total", 0)._replace(is_main=True),
+        _time("Waited", "permission_wait_ms", "total", 0, time_mark)._replace(is_main=True),
         Column("", lambda row: Bar({"permission_wait": _waited(row) / _waited(rows[0])}), 3, "bar"),
         Column("Prompts", lambda row: Figure(row.tool["permission_wait_ms"]["count"])),
-        _time("p50", "permission_wait_ms", "p50", 1),
-        _time("p95", "permission_wait_ms", "p95", 2),
+        _time("p50", "permission_wait_ms", "p50", 1, time_mark),
+        _time("p95", "permission_wait_ms", "p95", 2, time_mark),
     ]
     if not (rest := [row.tool["permission_wait_ms"] for row in rows[_WAITS_LISTED:]]):
         return Table(columns, rows)
     total, count = sum(each["total"] or 0 for each in rest), sum(each["count"] for each in rest)
     waits: Any = {"permission_wait_ms": {"total": total, "count": count, "p50": None, "p95": None}}
+    waits["may_include_wait"] = sum(row.tool["may_include_wait"] for row in rows[_WAITS_LISTED:])
     others = SummaryRow(Text(f"{len(rest)} more", "soft"), ToolRow("", waits, None))
     return Table(columns, [*rows[:_WAITS_LISTED], others])
 
@@ -160,8 +162,12 @@ def _outcome(title: str, outcome: str, drop_order: int) -> Column:
     return Column(title, count, drop_order, key=outcome)
 
 
-def _time(title: str, time: str, measure: str, drop_order: int) -> Column:
-    return Column(title, lambda row: Figure(row.tool[time][measure], duration), drop_order)
+def _time(title: str, time: str, measure: str, drop_order: int, mark: str) -> Column:
+    def figure(row: Any) -> Figure:
+        is_short = (time, measure) == ("permission_wait_ms", "total") and row.tool["may_include_wait"]
+        return Figure(row.tool[time][measure], duration, AT_LEAST if is_short else mark)
+
+    return Column(title, figure, drop_order)
 
 
 def _waited(row: ToolRow) -> int:

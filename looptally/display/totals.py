@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Final, cast
 
-from looptally.display.figures import BOUND_SIGNS, ESTIMATE, EXACT, compact, dollars, duration
-from looptally.display.sections import Bar, Column, Figure, Note, Section, field, hint, usual_signs
+from looptally.display.figures import AT_LEAST, ESTIMATE, EXACT, IN_DOUBT, compact, dollars, duration, holes, mark_of
+from looptally.display.sections import Bar, Column, Figure, Note, Section, field, hint, usual_mark
 from looptally.display.text import counted
-from looptally.display.wording import GAP_PHRASES
+from looptally.display.wording import GAPS, gap_phrase
 from storage.ledger.measures import OUTCOMES, TIME_PARTS, TOKENS
 from storage.ledger.turns import TURN_PARTS
 from storage.reports.totals import Cost, Figures, TimeOfLoops, Tokens, Totals, tool_counts
@@ -28,52 +28,53 @@ TIME_PART_NAMES: Final = {
 }
 _ORIGINS = {"events": "log events", "transcript": "the transcript"}
 _PRICE_FORM = '"input": N, "output": N, "cache_read": N, "cache_write_5m": N, "cache_write_1h": N'
-_SIGN_MEANINGS = {"lower": "at least", "unknown": "may lack something, or count it twice"}
+_MEANINGS = {AT_LEAST: "at least", IN_DOUBT: "may lack something, or count it twice"}
 # A request's other gaps are about other requests, and take nothing from its own cost.
-_GAPS_IN_USAGE = {"usage_partial", "usage_missing", "retry_usage_unknown"}
+_GAPS_IN_USAGE = ("usage_partial", "usage_missing", "retry_usage_unknown", "history_only")
 
 
 def cost(totals: Totals) -> Figure:
-    return _money(totals["cost"], totals["bound"])
+    return _money(totals["cost"], totals["bound"], totals["gaps"])
 
 
 def cost_of_call(call: CallDetail) -> Figure:
-    return _money(call["cost"], "observed" if _GAPS_IN_USAGE.isdisjoint(call["gaps"]) else "lower")
+    return _money(call["cost"], "observed", {gap: 1 for gap in _GAPS_IN_USAGE if gap in call["gaps"]})
 
 
-def _money(cost: Cost, bound: str) -> Figure:
-    return Figure(cost["usd"], dollars, bound, is_estimate=cost["basis"] != "vendor_reported")
+def _money(cost: Cost, bound: str, gaps: Mapping[str, int]) -> Figure:
+    return Figure(cost["usd"], dollars, mark_of(bound, gaps, is_estimate=cost["basis"] != "vendor_reported"))
 
 
 def tokens(totals: Totals, *kinds: str) -> Figure:
     """The sum of some kinds of token, for a place where no cost beside the sum carries the bound."""
     counts = cast(Mapping[str, int | None], totals["tokens"])
-    return Figure(_sum_of_known(counts[kind] for kind in kinds), compact, totals["bound"])
+    # A transcript that lacks a response's final count has only a small part of its output.
+    is_short = kinds == ("output",) and "usage_partial" in totals["gaps"]
+    mark = AT_LEAST if is_short else mark_of(totals["bound"], totals["gaps"])
+    return Figure(_sum_of_known(counts[kind] for kind in kinds), compact, mark)
 
 
 def known_parts(time: Time | TimeOfLoops) -> dict[str, int]:
     return {part: ms for part, ms in cast(dict[str, int | None], time["parts"]).items() if ms is not None}
 
 
-def took(loop: Loop) -> Figure:
-    time = loop["time"]
-    return Figure(time["total_ms"], duration, is_estimate=time["basis"] != "spans") if time else Figure(None)
-
-
-def waited(loop: Loop) -> Figure:
-    if not (time := loop["time"]):
+def time_figure(time: Mapping[str, Any] | None, part: str | None = None) -> Figure:
+    """All the time of one turn or of several, or one part of that time."""
+    if not time:
         return Figure(None)
-    bound = "lower" if time["tool_includes_wait"] else "observed"
-    return took(loop)._replace(amount=loop.get("step_wait_ms", time["parts"]["permission_wait"]), bound=bound)
+    mark = ESTIMATE if time.get("estimated_loops") or time.get("basis") in _ORIGINS else ""
+    if part == "permission_wait" and (time.get("wait_unknown_loops") or time.get("tool_includes_wait")):
+        mark = AT_LEAST
+    return Figure(time["parts"][part] if part else time["total_ms"], duration, mark)
 
 
-def time_spent(of: Figures, part: str | None = None) -> Figure:
-    """All the time of some loops, or one part of that time."""
-    if not (time := of["time"]):
-        return Figure(None)
-    bound = "lower" if part == "permission_wait" and time["wait_unknown_loops"] else "observed"
-    ms = known_parts(time).get(part) if part else time["total_ms"]
-    return Figure(ms, duration, bound, is_estimate=time["estimated_loops"] > 0)
+def took(of: Mapping[str, Any]) -> Figure:
+    return time_figure(of["time"])
+
+
+def waited(of: Mapping[str, Any]) -> Figure:
+    whole = time_figure(of["time"], "permission_wait")
+    return whole.part(of["step_wait_ms"]) if "step_wait_ms" in of else whole
 
 
 def token_column(kind: str, title: str = "", drop_order: int = 0) -> Column:
@@ -91,7 +92,7 @@ def cost_bars(rows: Iterable[Any], drop_order: int) -> Column:
     return Column("", lambda row: Bar({"model": usd(row) / most}), drop_order, "bar")
 
 
-# These columns suit any row that has `totals`. The signs of the cost hold for the counts beside it.
+# These columns suit any row that has `totals`. The mark of the cost holds for the counts beside it.
 COST: Final = Column("Cost", lambda row: cost(row["totals"]), key="cost_usd", is_main=True)
 REQUESTS: Final = Column("Requests", lambda row: Figure(row["totals"]["requests"]), 4, key="requests")
 TOOL_CALLS: Final = Column("Tool calls", lambda row: Figure(row["totals"]["tools"]["total"]), 5, key="tool_calls")
@@ -144,12 +145,6 @@ def gaps_among(items: Iterable[Loop | Figures]) -> Counter[str]:
     return sum((Counter(item["totals"]["gaps"]) for item in items), Counter())
 
 
-def usual_gaps(items: Sequence[Loop | Figures]) -> set[str]:
-    """Return the gaps that most rows of a list have, which are said once below the list."""
-    rows = Counter(gap for item in items for gap in item["totals"]["gaps"])
-    return {gap for gap, count in rows.items() if count > max(len(items) / 2, 1)}
-
-
 def note_on_loop(time: Time) -> str:
     notes = [f"Times are estimated from {_ORIGINS[time['basis']]}."] if time["basis"] in _ORIGINS else []
     if time["tool_includes_wait"]:
@@ -169,20 +164,21 @@ def note_on_loops(time: TimeOfLoops) -> str:
 
 
 def legend(shown: Sequence[Totals], *, has_estimated_times: bool = False) -> list[Note]:
-    """Explain the signs of these totals, and the gaps behind the signs, in one note."""
-    whole, costs = added_up(shown), [cost(totals) for totals in shown if totals["cost"]["usd"]]
-    estimates = ["costs from list prices"] if any(each.is_estimate for each in costs) else []
+    """Explain the marks of these totals. The holes have a line of their own."""
+    whole, costs = added_up(shown), [cost(totals) for totals in shown]
+    estimates = ["costs from list prices"] if whole["cost"]["basis"] in ("estimated", "mixed") else []
     if has_estimated_times:
         estimates.append("times without spans")
-    notes = [f"{ESTIMATE} estimated: {', '.join(estimates)}."] if estimates else []
-    if gaps := Counter(whole["gaps"]).most_common():
-        bounds = {each.bound for each in costs}
-        signs = [f"{BOUND_SIGNS[bound]} {text}" for bound, text in _SIGN_MEANINGS.items() if bound in bounds]
-        reasons = "; ".join(f"{GAP_PHRASES.get(gap, gap)} ({count:,})" for gap, count in gaps)
-        notes.append(f"{', '.join(signs) or 'Incomplete'}: {reasons}.")
-    if usual_signs(costs) and not all(each.signs for each in costs):
-        notes.append(f"{EXACT} exact.")
-    return [hint(" ".join(notes))] if notes else []
+    usual = [f"Estimated ({ESTIMATE}): {', '.join(estimates)}."] if estimates else []
+    if "history_only" in whole["gaps"]:
+        usual.append(GAPS["history_only"].explanation)
+    if usual_mark(costs) and not all(each.mark for each in costs):
+        usual.append(f"{EXACT} exact.")
+    notes = [hint(" ".join(usual))] if usual else []
+    if gaps := sum((Counter(holes(totals["gaps"])) for totals in shown), Counter[str]()).most_common():
+        marks = [f"{mark} {text}" for mark, text in _MEANINGS.items() if any(each.mark == mark for each in costs)]
+        notes.append(hint(f"{', '.join(marks)}: {', '.join(gap_phrase(gap, count) for gap, count in gaps)}."))
+    return notes
 
 
 def unpriced(requests: Mapping[str | None, int]) -> list[Section]:

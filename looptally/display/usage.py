@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from looptally.display import totals
 from looptally.display.clock import period_name, qualifier
-from looptally.display.figures import duration, number, percent
+from looptally.display.figures import AT_LEAST, duration, number, percent
 from looptally.display.names import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
 from looptally.display.sections import (
     Column,
@@ -122,7 +122,7 @@ def usage_sections(usage: Usage, query: UsageQuery, groups: Groups) -> list[Sect
         rows.insert(0 if groups.hides_earliest else len(rows), rest := SummaryRow(label, _summed(groups.rest)))
         shown.append(rest.row["totals"])
         notes.append(hint("--limit lists more."))
-    has_estimated_times = _counts_loops(query) and totals.time_spent(usage).is_estimate
+    has_estimated_times = _counts_loops(query) and bool(totals.took(usage).mark)
     notes += totals.legend(shown, has_estimated_times=has_estimated_times)
     if any(group["key"].get("model") == OTHER for group in groups.shown):
         notes.append(Note("Other models have no public name. `--keep model` keeps theirs."))
@@ -143,7 +143,7 @@ def _usage_columns(query: UsageQuery, groups: Groups) -> list[Column]:
         token_column("input", "All input", 8),
         Column("From cache", lambda row: Figure(row["cache_read_ratio"], percent), 11),
         token_column("output", "Output", 3),
-        Column("Time", lambda row: totals.time_spent(row) if counts_loops else "", 7),
+        Column("Time", lambda row: totals.took(row) if counts_loops else "", 7),
         COST,
     ]
     # A page has a chart in place of the bars.
@@ -171,7 +171,7 @@ def _counter(title: str, name: str, drop_order: int = 0, format: Callable[[Any],
 
     def figure(row: ActivityFigures) -> Figure:
         counters: Mapping[str, Any] = row
-        return Figure(counters[name], format, "lower" if row["uncounted_sessions"] else "observed")
+        return Figure(counters[name], format, AT_LEAST if row["uncounted_sessions"] else "")
 
     return Column(title, figure, drop_order, key=name)
 

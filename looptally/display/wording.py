@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from looptally.display.names import name_of
 from looptally.display.text import counted
@@ -43,44 +43,29 @@ COST_BASES: Final = {
     "mixed": "partly estimated",
     None: "",
 }
-GAP_NAMES: Final = {
-    "conflict": "conflict",
-    "usage_missing": "usage missing",
-    "usage_partial": "usage partial",
-    "retry_usage_unknown": "retried",
-    "unjoined": "unjoined",
-    "root_missing": "no root span",
-    "unpriced": "unpriced",
-    "history_only": "transcript only",
-    "subagent_missing": "subagent missing",
-    "uncounted": "uncounted",
-    "events_lost": "events lost",
-}
-GAP_EXPLANATIONS: Final = {
-    "conflict": "Two different records came under one key, so both are left out.",
-    "usage_missing": "A request did not report all of its token counts.",
-    "usage_partial": "No final usage was recorded for a response, so it may have used more.",
-    "retry_usage_unknown": "A request was retried, and the earlier attempts reported no usage.",
-    "unjoined": "Some records share no id, so they could not be matched to each other or to their subagent.",
-    "root_missing": "The turn's own span has not come: it is still running, or the client was killed.",
-    "unpriced": "No price is known for the model. Give one to serve, import or rebuild with --prices.",
-    "history_only": "Known from a transcript alone, and transcripts omit the client's side requests.",
-    "subagent_missing": "A subagent was launched, and none of its requests was seen.",
-    "uncounted": "Counting failed on some records. `looptally status` says what to do.",
-    "events_lost": "Some of the client's exports never arrived, so requests may be missing.",
-}
-GAP_PHRASES: Final = {
-    "conflict": "conflicting records left out",
-    "usage_missing": "requests without token counts",
-    "usage_partial": "responses without final usage",
-    "retry_usage_unknown": "retried requests",
-    "unjoined": "records that could not be matched",
-    "root_missing": "turns whose own span has not come",
-    "unpriced": "requests without a price",
-    "history_only": "requests from transcripts, which omit side requests",
-    "subagent_missing": "subagents whose work is missing",
-    "uncounted": "records that could not be counted",
-    "events_lost": "events that never arrived",
+
+
+class GapWords(NamedTuple):
+    name: str
+    noun: str  # what the gap's count counts
+    lacking: str  # the words after that noun
+    explanation: str
+
+
+GAPS: Final = {
+    "conflict": GapWords("conflict", "record", "in conflict", "Two records differ under one key, so neither counts."),
+    "usage_missing": GapWords("tokens missing", "request", "without token counts", "A request lacks token counts."),
+    "usage_partial": GapWords("cut short", "request", "without a final count", "A response may have been longer."),
+    "retry_usage_unknown": GapWords("retried", "request", "retried", "Earlier attempts reported no token counts."),
+    "unjoined": GapWords("unmatched", "record", "unmatched", "No id ties records to each other or to their subagent."),
+    "root_missing": GapWords("no end", "turn", "with no end seen", "A turn still runs, or its client was killed."),
+    "unpriced": GapWords("unpriced", "request", "unpriced", "No price is known for the model. Give one with --prices."),
+    "history_only": GapWords(
+        "transcript only", "request", "from transcripts", "Transcripts miss a little of the work, so costs run low."
+    ),
+    "subagent_missing": GapWords("subagent missing", "subagent", "missing", "None of a subagent's requests was seen."),
+    "uncounted": GapWords("uncounted", "record", "uncounted", "Counting failed. `looptally status` says what to do."),
+    "events_lost": GapWords("events lost", "event", "lost", "Some exports never arrived, so requests may be missing."),
 }
 DROPS: Final[dict[str, str]] = {
     Drop.UNLISTED_ATTRIBUTE: "An attribute that is not on the allowlist. Every client sends many.",
@@ -101,6 +86,10 @@ DROPS: Final[dict[str, str]] = {
     Drop.INVALID_POINT: "A metric point with no usable value. The sender was told.",
 }
 _ORDINARY_SOURCES = ("repl_main_thread", "sdk", "agent", "_")
+
+
+def gap_phrase(gap: str, count: int) -> str:
+    return f"{counted(count, GAPS[gap].noun)} {GAPS[gap].lacking}"
 
 
 def damage(what: str, count: int) -> str:

@@ -10,7 +10,7 @@ from looptally.display.causes import cause_table, finding_list
 from looptally.display.files import to_markdown
 from looptally.display.sections import Facts, Note, Section
 from looptally.display.text import counted
-from looptally.display.totals import TIME_PART_NAMES, cost, known_parts
+from looptally.display.totals import TIME_PART_NAMES, cost, known_parts, legend, time_figure
 from looptally.measuring.summary import Failure, Hole, Summary
 
 _FINDINGS = 3
@@ -22,10 +22,6 @@ _HOLES: Final[dict[Hole, str]] = {
     "refused_exports": "An export was refused, as when the temporary folder is full or it came from another user.",
     "lost_events": "An event of a client never arrived.",
     "unreadable_transcripts": "A transcript could not be read.",
-}
-_GAPS: Final = wording.GAP_EXPLANATIONS | {
-    "root_missing": "A turn's own span never came.",
-    "unpriced": "No price is known for the model. Give one with --prices.",
 }
 _ENDINGS: Final = wording.TURN_OUTCOMES | {"unknown": "with no end seen"}
 _NO_CLIENT = "No session was seen. A client in a container or on another machine cannot reach this receiver."
@@ -49,14 +45,15 @@ def summary_sections(summary: Summary) -> list[Section]:
     elif totals["cost"]["usd"] is None:
         heading = "Claude Code's cost is not known"
     else:
-        heading = f"Claude Code cost {cost(totals)}"
+        spent = cost(totals)._replace(mark=figures.AT_LEAST) if summary["missing"] else cost(totals)
+        heading = f"Claude Code cost {spent}"
     findings = summary["findings"][:_FINDINGS]
     return [
         Section(heading, [Facts([(name, text) for name, text in _facts(summary).items() if text])]),
-        Section("Why", cause_table(summary["causes"])),
+        Section("Why", cause_table(summary)),
         Section("What failed", [Note(_failure(each), "bad") for each in summary["failures"]]),
-        Section("What to change", finding_list(findings) if findings else []),
-        Section("", list(map(Note, _notes(summary)))),
+        Section("What to change", finding_list(findings, totals) if findings else []),
+        Section("", _notes(summary)),
     ]
 
 
@@ -79,14 +76,11 @@ def _facts(summary: Summary) -> dict[str, str]:
     }
     time = summary["time"]
     parts = sorted(known_parts(time).items(), key=lambda part: -part[1]) if time else []
-    estimate = figures.ESTIMATE if time and time["estimated_loops"] else ""
     return ending | {
         "Work": ", ".join(counted(count, noun) for noun, count in counts.items()),
         "Tokens": ", ".join(f"{figures.compact(count)} {kind}" for kind, count in kinds.items() if count),
         "Models": ", ".join(f"{each['model'] or 'unknown'} {cost(each['totals'])}" for each in summary["models"]),
-        "Time": ", ".join(
-            f"{TIME_PART_NAMES[part].lower()} {estimate}{figures.duration(ms)}" for part, ms in parts if ms
-        ),
+        "Time": ", ".join(f"{TIME_PART_NAMES[part].lower()} {time_figure(time, part)}" for part, ms in parts if ms),
         "Failed": "" if summary["failures"] else "nothing",
     }
 
@@ -102,13 +96,11 @@ def _failure(failure: Failure) -> str:
     )
 
 
-def _notes(summary: Summary) -> list[str]:
+def _notes(summary: Summary) -> list[Note]:
     if not summary["sessions"] and not summary["totals"]["requests"]:
-        return [_NO_CLIENT]
-    totals = summary["totals"]
-    reasons = [(_HOLES[hole], count) for hole, count in summary["missing"].items()]
-    reasons += [(_GAPS[gap], count) for gap, count in totals["gaps"].items() if gap != "events_lost"]  # in `missing`
-    notes = [f"May be incomplete ({count:,}\N{MULTIPLICATION SIGN}): {text}" for text, count in reasons]
-    if totals["cost"]["basis"] in ("estimated", "mixed"):
-        notes.append(f"A cost with {figures.ESTIMATE} is estimated from prices, wholly or in part.")
-    return notes
+        return [Note(_NO_CLIENT)]
+    notes = [
+        Note(f"May be incomplete ({count:,}\N{MULTIPLICATION SIGN}): {_HOLES[hole]}")
+        for hole, count in summary["missing"].items()
+    ]
+    return [*notes, *legend([summary["totals"]])]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime, time
 
 from looptally import config
-from looptally.display.figures import BOUND_SIGNS, ESTIMATE
+from looptally.display.figures import AT_LEAST, mark_of
 from looptally.statusline import client_input, line, memory, receiver
 from looptally.statusline.client_input import ClientInput, at
 from looptally.statusline.memory import Memory, digest
@@ -86,12 +86,12 @@ def _costs(seen: ClientInput, known: Memory, answer: object) -> line.ShownCosts:
         return costs
     own = known.own_today_usd or 0
     if at(answer, "totals") is None:
-        return costs._replace(today=known.others_today_usd + own, today_prefix=BOUND_SIGNS["lower"])
+        return costs._replace(today=known.others_today_usd + own, today_prefix=AT_LEAST)
     stored = _usd(answer, "session_totals") or 0
     # The client's figure is ahead of the store's, but the client does not know the operator's own prices.
     own = stored if at(answer, "session_totals", "cost", "basis") == "estimated" else max(own, stored)
-    prefix = BOUND_SIGNS.get(str(at(answer, "totals", "bound")), "")
-    prefix += ESTIMATE if at(answer, "totals", "cost", "basis") in ("estimated", "mixed") else ""
+    gaps, is_estimate = at(answer, "totals", "gaps"), at(answer, "totals", "cost", "basis") in ("estimated", "mixed")
+    prefix = mark_of(at(answer, "totals", "bound"), gaps if isinstance(gaps, dict) else {}, is_estimate=is_estimate)
     return costs._replace(today=known.others_today_usd + own, today_prefix=prefix)
 
 

@@ -35,7 +35,7 @@ from storage.reports.parameters import (
 )
 from storage.reports.report import ReadContext, Report
 from storage.reports.time_ranges import periods_over
-from storage.reports.totals import Totals, totals_of, usd
+from storage.reports.totals import TimeOfLoops, Totals, figures_of, usd
 from storage.reports.usage import Key, grouped_rows, histograms_in, whole_sums
 
 LEAST_SESSIONS: Final = 5
@@ -43,6 +43,7 @@ _MOST_TESTED = 400  # sessions of one side
 _MOST_VALUES = 64
 _CRITICAL_Z = 1.96  # the 5% level, two-sided
 _NOTABLE_SHIFT = 0.2  # the share of requests that would have to move for two mixes to match
+_MOST_UNKNOWN = 0.5
 _MIXES = {"model": "model_mix", "project": "project_mix", "client_version": "client_version"}
 
 
@@ -104,6 +105,7 @@ def days_to_period_before(query: Selection) -> int:
 
 class Side(TypedDict):
     totals: Totals
+    time: TimeOfLoops | None
     sessions: int
     turns: int
 
@@ -122,7 +124,7 @@ class ComparedCause(TypedDict):
     b_usd: str
 
 
-Verdict = Literal["higher", "lower", "noise", "too_few"]
+Verdict = Literal["higher", "lower", "noise", "too_few", "unknown"]
 
 
 class ComparedMeasure(TypedDict):
@@ -151,29 +153,31 @@ class Ratio(NamedTuple):
     amount: str
     per: str
     unit: float = 1
+    unknown: "Ratio | None" = None  # the share of the work for which the amount is not known
 
     def of(self, sums: Sums) -> float | None:
         return sums[self.amount] / sums[self.per] / self.unit if sums[self.per] else None
 
 
+_UNPRICED, _WAIT_UNKNOWN = Ratio("gap_unpriced", "requests"), Ratio("wait_unknown_loops", "timed_loops")
 _RATIOS = {
-    "usd_per_turn": Ratio("turn_cost", "turn_cost_count", 1e9),
-    "usd_per_request": Ratio("cost", "priced_requests", 1e9),
+    "usd_per_turn": Ratio("turn_cost", "turn_cost_count", 1e9, _UNPRICED),
+    "usd_per_request": Ratio("cost", "priced_requests", 1e9, _UNPRICED),
     "context_tokens": Ratio("input_tokens", "input_known"),
     "start_tokens": Ratio("start_tokens", "starts"),
     "cache_read_ratio": Ratio("cache_read_tokens", "input_tokens"),
-    "rebuild_share": Ratio("cache_rebuild", "cost"),
+    "rebuild_share": Ratio("cache_rebuild", "cost", unknown=_UNPRICED),
     "ms_per_turn": Ratio("total_ms", "timed_loops"),
-    "wait_ms_per_turn": Ratio("turn_permission_wait_ms", "wait_known_loops"),
+    "wait_ms_per_turn": Ratio("turn_permission_wait_ms", "wait_known_loops", unknown=_WAIT_UNKNOWN),
     "first_token_ms": Ratio("first_token_ms", "first_token_ms_count"),
     "tool_failure_rate": Ratio("tool_failure", "finished_tools"),
-    "request_failure_rate": Ratio("failed_requests", "requests"),
+    "request_failure_rate": Ratio("known_failures", "outcome_known_requests"),
 }
 
 
 _SUMS = {
     **{name: name for name in ("requests", "failed_requests", "cost", "gap_history_only", "tool_failure")},
-    **{name: name for name in ("input_tokens", "input_known", "cache_read_tokens")},
+    **{name: name for name in ("input_tokens", "input_known", "cache_read_tokens", "gap_unpriced")},
     **{name: name for name in ("timed_loops", "wait_unknown_loops", "turn_permission_wait_ms")},
     "priced_requests": "cost_reported + cost_estimated",
     "finished_tools": "tool_success + tool_failure",
@@ -205,8 +209,9 @@ class _SideSums:
                 self.by_session[session or ""].update(sums)
             if with_causes:
                 self._add_causes(context, selection, tested)
-        totals = totals_of(total(whole_sums(context.tx, realms, selection) for selection in selections))
-        self.summary = Side(totals=totals, sessions=len(sessions), turns=self.whole["turn_cost_count"])
+        whole = figures_of(total(whole_sums(context.tx, realms, selection) for selection in selections))
+        turns = self.whole["turn_cost_count"]
+        self.summary = Side(totals=whole["totals"], time=whole["time"], sessions=len(sessions), turns=turns)
 
     def _add_causes(self, context: ReadContext, selection: Selection, tested: Selection) -> None:
         for packed in packed_by_day(context, selection, "causes").values():
@@ -244,6 +249,9 @@ def _grouped(context: ReadContext, selection: Selection, names: Sequence[str]) -
         # A histogram is rounded, so it serves only a selection that has some of a turn's requests and not the others.
         if has_whole_turns:
             sums["turn_cost"] = sums["cost"]
+        # A failure in a transcript names no model, so a filter on requests would pick only the successes.
+        if has_whole_turns or not sums["gap_history_only"]:
+            sums["known_failures"], sums["outcome_known_requests"] = sums["failed_requests"], sums["requests"]
         if sums["turn_permission_wait_ms"] or sums["wait_unknown_loops"] < sums["timed_loops"]:
             sums["wait_known_loops"] = sums["timed_loops"]
     return groups
@@ -284,6 +292,10 @@ def _factors(a: Sums, b: Sums) -> list[Factor]:
 
 def _verdict(ratio: Ratio, a: _SideSums, b: _SideSums) -> Verdict:
     """A score test of two ratios, clustered by session, since the turns of a session resemble each other."""
+    if ratio.unknown:
+        less, more = sorted(ratio.unknown.of(side.whole) or 0 for side in (a, b))
+        if more > _MOST_UNKNOWN or more - less > _NOTABLE_SHIFT:
+            return "unknown"
     sessions_a, sessions_b = ({id: s for id, s in side.by_session.items() if s[ratio.per]} for side in (a, b))
     n_a, n_b = len(sessions_a), len(sessions_b)
     if min(n_a, n_b) < LEAST_SESSIONS:

@@ -18,7 +18,8 @@ from storage.reports.causes import costs_of
 from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import ToolsQuery
 from storage.reports.report import ReadContext, Report
-from storage.reports.totals import ToolCounts, tool_counts, usd
+from storage.reports.totals import TimeOfLoops, ToolCounts, Totals, figures_of, tool_counts, usd
+from storage.reports.usage import whole_sums
 from storage.updating.rollups import DAY_WIDTH, WAIT, cover
 
 # Up to this many calls, every time is read and the percentiles are exact.
@@ -59,7 +60,11 @@ class ListedTool(Tool):
 
 
 class Tools(TypedDict):
+    """`totals` and `time` are of the whole selection, and say how certain the tools' figures are."""
+
     items: list[ListedTool]
+    totals: Totals
+    time: TimeOfLoops | None
     next_cursor: str | None
     pending: int
 
@@ -106,7 +111,14 @@ def tools(context: ReadContext, query: ToolsQuery) -> Tools:
                 whole = _tool_cost(costs, [part_of(tool, each["name"]) for each in named])
                 item["result_tokens"], item["usd"] = whole["result_tokens"], whole["usd"]
     page, next_cursor = cursors.page_of(items, query)
-    return {"items": page, "next_cursor": next_cursor, "pending": context.pending}
+    figures = figures_of(whole_sums(context.tx, context.realms, replace(query, **any_server)))
+    return {
+        "items": page,
+        "totals": figures["totals"],
+        "time": figures["time"],
+        "next_cursor": next_cursor,
+        "pending": context.pending,
+    }
 
 
 def _tool_cost(costs: Costs, parts: list[str]) -> ToolCost:

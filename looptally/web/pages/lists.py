@@ -10,7 +10,7 @@ from looptally.claude_code.catalog.sessions import search_titles
 from looptally.display.names import name_of, note_on_filters, picking_requests
 from looptally.display.outline import unix_ms
 from looptally.display.tools import ToolRow, tool_rows, tools_sections
-from looptally.display.wording import GAP_NAMES, TURN_OUTCOMES, is_idle
+from looptally.display.wording import GAPS, TURN_OUTCOMES, is_idle
 from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.request import SELECTION, PageRequest, Titles
@@ -22,7 +22,7 @@ _SORTS = {"": "Newest first", "cost": "Costliest first", "duration": "Slowest fi
 _OUTCOMES = {"": "Any outcome", "failure": "With a failure", "denied": "With a denial", "cancelled": "Cancelled"}
 _ENDINGS = {"": "Any ending"} | {outcome: words.capitalize() for outcome, words in TURN_OUTCOMES.items()}
 _WAITS = {"": "Any wait", "true": "Waited for permission"}
-_GAPS = {"": "Any gaps"} | {gap: name.capitalize() for gap, name in GAP_NAMES.items()}
+_GAPS = {"": "Any gaps"} | {gap: words.name.capitalize() for gap, words in GAPS.items()}
 _SESSION_ORDER = Menu("sort", "Order", {"": "Latest first", "cost": "Costliest first"})
 
 
@@ -109,6 +109,6 @@ def tools_page(request: PageRequest) -> Response:
     return request.render(
         "tools.html",
         filters=FilterBar(request, Menu("sort", "Order", {value: each.name for value, each in _TOOL_ORDERS.items()})),
-        sections=tools_sections(found["items"], rows, asked) if rows else [],
+        sections=tools_sections(found, rows, asked) if rows else [],
         pending=found["pending"],
     )

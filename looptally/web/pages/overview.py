@@ -12,7 +12,7 @@ from looptally.display.figures import percent
 from looptally.display.limits import limits_sections
 from looptally.display.names import note_on_filters
 from looptally.display.sections import Figure
-from looptally.display.totals import cost, time_spent, tokens
+from looptally.display.totals import cost, tokens, waited
 from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar
 from looptally.web.pages.groups import COST, chart_of, groups_of
@@ -98,13 +98,12 @@ def _tiles(usage: Usage, changes: dict[str, str], *, counts_loops: bool) -> list
         Tile("Read from cache", Figure(usage["cache_read_ratio"], percent), change("cache_read_ratio")),
     ]
     if counts_loops:
-        waited = time_spent(usage, "permission_wait")
         tiles.append(Tile("Turns", Figure(usage["loops"])))
-        tiles.append(Tile("Waiting on permission", waited, change("wait_ms_per_turn", " a turn")))
+        tiles.append(Tile("Waiting on permission", waited(usage), change("wait_ms_per_turn", " a turn")))
     else:
         tiles.append(Tile("Requests", Figure(usage["totals"]["requests"])))
     spent = Tile("Cost", cost(usage["totals"]), change("usd_per_turn", " a turn"))
-    return [spent, *(each for each in tiles if each.figure.amount is not None)]
+    return [spent, *(each for each in tiles if each.figure.is_known)]
 
 
 def limits_page(request: PageRequest) -> Response:

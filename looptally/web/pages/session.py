@@ -78,9 +78,7 @@ def _rest(request: PageRequest, session: Session, loops: Sequence[Loop], *, idle
         link = request.to("/loops", **own, kind="command", worked="false", idle="1")
         rows.append(RestRow(counted(idle, "idle command"), None, link))
     if (outside := _usd(session["totals"]) - sum(_usd(loop["totals"]) for loop in loops)) > 0:
-        rows.append(
-            RestRow("Requests outside any turn, such as compaction", cost(session["totals"])._replace(amount=outside))
-        )
+        rows.append(RestRow("Requests outside any turn, such as compaction", cost(session["totals"]).part(outside)))
     return rows
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from looptally.claude_code.variables import connection_advice
+from looptally.display.figures import AT_LEAST
 from looptally.display.sections import Figure
 from looptally.display.status import arrivals, engine_and_size, has_realms, refused_exports, warnings
 from looptally.display.wording import fields_of
@@ -41,7 +42,7 @@ def page(request: PageRequest) -> Response:
         status=status,
         realms=offered,
         names_realms=has_realms(status) or not request.state.receiver.access.is_open,
-        refused=Figure(refused if refused or not has_more else None, bound="lower" if has_more else "observed"),
+        refused=Figure(refused, mark=AT_LEAST if has_more else ""),
         store=engine_and_size(status),
         warnings=warnings(status, request.clock),
         arrivals=arrivals(status, request.clock),

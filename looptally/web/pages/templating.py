@@ -34,11 +34,12 @@ def _environment() -> Environment:
         auto_reload=False,
     )
     formats = (figures.dollars, figures.number, figures.compact, figures.duration, figures.percent, counted)
-    with_certainty = (totals.cost, totals.cost_of_call, totals.tokens, totals.took, totals.waited, totals.time_spent)
-    environment.filters |= {each.__name__: each for each in (*formats, *with_certainty, sections.usual_signs)}
+    with_certainty = (totals.cost, totals.cost_of_call, totals.tokens, totals.took, totals.waited)
+    environment.filters |= {each.__name__: each for each in (*formats, *with_certainty, sections.usual_mark)}
     environment.filters |= {"at": _at, "plain": _plain}
     environment.tests |= {"a": lambda value, kind: type(value).__name__ == kind}
     functions = (
+        figures.holes,
         laid_end_to_end,
         mishaps,
         names.grouping,

@@ -18,27 +18,29 @@ def terminal(table):
 def test_a_figure_brings_its_certainty_to_every_renderer():
     rows = [
         ("exact", Figure("0", dollars)),
-        ("estimate", Figure("1.505", dollars, is_estimate=True)),
-        ("bound", Figure("2", dollars, "lower")),
-        ("unknown", Figure(None, dollars, "lower", is_estimate=True)),
+        ("estimate", Figure("1.505", dollars, "~")),
+        ("bound", Figure("2", dollars, "≥")),
+        ("unknown", Figure(None, dollars, "≥")),
+        ("nothing", Figure("0", dollars, "≥")),
     ]
     table = Table(COLUMNS, rows)
 
-    assert [cost for _, cost in terminal(table)[1:]] == ["$0.00", "~$1.50", "≥$2.00", DASH]
+    assert [cost for _, cost in terminal(table)[1:]] == ["$0.00", "~$1.50", "≥$2.00", DASH, DASH]
     assert to_markdown([Section("", [table])]).splitlines()[2:] == [
         r"| exact | \$0.00 |",
         r"| estimate | \~\$1.50 |",
         r"| bound | ≥\$2.00 |",
         f"| unknown | {DASH} |",
+        f"| nothing | {DASH} |",
     ]
-    assert to_csv(table) == "name,usd\nexact,0\nestimate,1.505\nbound,2\nunknown,\n"
+    assert to_csv(table) == "name,usd\nexact,0\nestimate,1.505\nbound,2\nunknown,\nnothing,0\n"
 
 
 @pytest.mark.parametrize(
     ("bounded", "heading", "first", "last"), [(3, ["≥"], "$1.00", "=$1.00"), (2, [], "≥$1.00", "$1.00")]
 )
 def test_signs_that_three_in_four_figures_have_stand_in_the_heading(bounded, heading, first, last):
-    lines = terminal(Table(COLUMNS, [("a", Figure(1, dollars, "lower"))] * bounded + [("b", Figure(1, dollars))]))
+    lines = terminal(Table(COLUMNS, [("a", Figure(1, dollars, "≥"))] * bounded + [("b", Figure(1, dollars))]))
 
     assert (lines[0][2:], lines[1][1], lines[-1][1]) == (heading, first, last)
 

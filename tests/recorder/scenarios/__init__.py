@@ -11,7 +11,7 @@ _OTHERS = (
     *(at_the_terminal.aborted, at_the_terminal.sigkill, at_the_terminal.sighup),
     *(canaries.contentprompts, canaries.contenton, canaries.detailed),
     *(configuration.basicgzip, configuration.eventsonly, configuration.traceparent, configuration.unsampled),
-    *(configuration.minimalenv, configuration.nested),
+    *(configuration.minimalenv, configuration.nested, configuration.unpriced),
     causes.causes,
 )
 SCENARIOS = {scenario.__name__: scenario for scenario in (*USUAL, *_OTHERS, *WITH_OWN_SINK)}

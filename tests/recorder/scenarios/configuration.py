@@ -60,5 +60,12 @@ def nested(machine):
     machine.prompts_typed += 2
 
 
+def unpriced(machine):
+    """A model that no price list has makes three of four requests."""
+    steps = [Reply("Looking.", [bash(f"echo {number}")], model="claude-opus-9-9") for number in range(3)]
+    machine.api.scripts["main"] = [*steps, Reply("Done.", model="claude-haiku-4-5")]
+    machine.turn("go [[main]]", "--model", "claude-opus-9-9")
+
+
 def _telemetry(machine):
     return {name: value for name, value in machine.env.items() if "OTEL_" in name or "TELEMETRY" in name}

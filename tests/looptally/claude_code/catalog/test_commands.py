@@ -38,7 +38,7 @@ def test_the_listing_has_stored_totals_beside_text_that_is_never_stored(looptall
     }
     rows = csv.DictReader(looptally("sessions", "--db", db, "--format", "csv").out.splitlines())
     assert [(row["id"], row["output_tokens"]) for row in rows] == [(TWO, ""), (ONE, "250")]
-    assert "≥~$" in looptally("sessions", "--db", db).out
+    assert "~$" in looptally("sessions", "--db", db).out
     stored = b"".join(path.read_bytes() for path in db.parent.iterdir())
     assert ONE.encode() in stored
     assert b"CANARY" not in stored

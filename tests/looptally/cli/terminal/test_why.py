@@ -22,9 +22,9 @@ def cold_restart(claude, db, pipeline):
 def test_why_looks_at_the_last_week_and_fits_a_screen(cold_restart, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     shown = looptally("why").out
-    assert row(shown, "Starting context")[1:3] == ["$0.540", "54%"]
-    assert row(shown, "Cache rebuilds")[1:3] == ["$0.460", "46%"]
-    assert "1. Cold restarts: cost $0.460" in shown
+    assert row(shown, "Starting context")[1:3] == ["~$0.540", "54%"]
+    assert row(shown, "Cache rebuilds")[1:3] == ["~$0.460", "46%"]
+    assert "1. Cold restarts: cost ~$0.460" in shown
     assert max(map(len, shown.splitlines())) <= 80
     example = shown.split("looptally show ")[1].split()[0]
     assert looptally("show", example, "--format", "json").json()["calls"][0]["cache_rebuild"]["tokens"] == 400_000
@@ -63,7 +63,7 @@ def test_after_an_empty_week_a_table_covers_all_time(claude, db, pipeline):
 
 
 def test_show_opens_with_what_the_money_went_to(cold_restart):
-    assert looptally("show").out.startswith("$0.460 of $0.500 rebuilt the cache, which had expired after 9h 44m.")
+    assert looptally("show").out.startswith("~$0.460 of ~$0.500 rebuilt the cache, which had expired after 9h 44m.")
 
 
 def test_show_lists_the_top_steps_of_a_long_turn(claude, db, pipeline):

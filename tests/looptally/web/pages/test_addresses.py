@@ -108,7 +108,7 @@ def test_an_unchanged_page_is_not_made_again(site):
 
 
 def test_every_gap_and_drop_has_words():
-    assert set(wording.GAP_NAMES) == set(GAPS)
+    assert set(wording.GAPS) == set(GAPS)
     assert set(wording.DROPS) == set(Drop)
 
 

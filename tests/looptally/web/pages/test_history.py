@@ -27,9 +27,9 @@ def site(tmp_path_factory):
 @pytest.mark.parametrize("path", ["/loops", "/sessions", "/usage?group_by=session"])
 def test_signs_and_gaps_that_all_rows_share_stand_once(site, open_page, path):
     page = open_page(site, path)
-    expect(page.locator("thead")).to_contain_text("Cost ≥~")
+    expect(page.locator("thead")).to_contain_text("Cost ~")
     assert not {"≥", "~"} & set(page.locator("tbody").inner_text())
-    expect(page.locator(".badge", has_text="transcript only")).to_have_count(1)
+    expect(page.get_by_text("Transcripts miss a little")).to_have_count(1)
 
 
 def test_an_unanswered_prompt_is_not_said_to_have_made_no_request(site, open_page):

@@ -5,8 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from looptally.display.figures import holes
 from looptally.display.names import name_of
-from looptally.display.wording import GAP_EXPLANATIONS
+from looptally.display.wording import GAPS
 from tests.looptally.web.pages.turns import cells, tiles
 from tests.support.captures import BASIC, Capture
 from tests.support.pipeline import Pipeline
@@ -81,15 +82,17 @@ def test_figures_equal_the_apis(site, open_page):
             assert cost == DASH
             continue
         mark = assert_equal(cost, totals["cost"]["usd"])
-        assert ("≥" in mark, "~" in mark) == (totals["bound"] == "lower", totals["cost"]["basis"] != "vendor_reported")
+        assert mark == (
+            "≥$" if holes(totals["gaps"]) else "$" if totals["cost"]["basis"] == "vendor_reported" else "~$"
+        )
         for text, kind in zip(
             [*counts, output], ("uncached_input", "cache_write", "cache_read", "input", "output"), strict=True
         ):
             assert_equal(text, totals["tokens"][kind])
     page.goto("/?since=all")
-    assert assert_equal(tiles(page)["Cost"], usage["totals"]["cost"]["usd"]) == "≥~$"
+    assert assert_equal(tiles(page)["Cost"], usage["totals"]["cost"]["usd"]) == "≥$"
     assert int(tiles(page)["Turns"]) == usage["loops"]
-    expect(page.locator("#gaps dd")).to_have_text([GAP_EXPLANATIONS[gap] for gap in usage["totals"]["gaps"]])
+    expect(page.locator("#gaps dd")).to_have_text([GAPS[gap].explanation for gap in holes(usage["totals"]["gaps"])])
     page.goto("/tools")
     assert [(row[0], int(row[1]), int(row[4])) for row in cells(page, "#calls")] == [
         (name_of("tool", tool["name"]), tool["calls"]["total"], tool["calls"]["failure"])
@@ -113,7 +116,7 @@ def test_subagents_fold_under_their_launchers_with_their_own_spend(open_loop):
 def test_retries_and_work_after_the_end_are_marked(open_loop):
     page = open_loop(recording("retry"))
     expect(page.locator("a.line", has_text="3 attempts").locator(".retry")).to_have_count(2)
-    expect(page.locator("#gaps")).to_contain_text(GAP_EXPLANATIONS["retry_usage_unknown"])
+    expect(page.locator("#gaps")).to_contain_text(GAPS["retry_usage_unknown"].explanation)
     page = open_loop(recording("background"))
     expect(page.locator("a.line", has_text="after the end").first).to_be_visible()
     expect(page.locator(".grid .after")).to_have_count(1)
@@ -144,4 +147,4 @@ def test_each_step_of_every_loop_has_one_row_and_a_panel(site):
 def test_the_overview_says_how_much_of_its_time_is_estimated(site, open_page):
     page = open_page(site)
     assert tiles(page)["Waiting on permission"].startswith("≥")
-    expect(page.locator("#time")).to_contain_text(re.compile(r"The times of \d+ of \d+ loops are estimated"))
+    expect(page.locator("#time")).to_contain_text(re.compile(r"The times of \d+ of \d+ turns are estimated"))
