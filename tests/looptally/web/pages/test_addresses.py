@@ -112,7 +112,9 @@ def test_every_gap_and_drop_has_words():
     assert set(wording.DROPS) == set(Drop)
 
 
-def test_a_project_that_is_called_unknown_is_told_from_the_stand_in(server):
+def test_a_project_that_is_called_unknown_is_told_from_the_stand_in(start_server):
+    server = start_server("--keep", "project")
     send(server, waiting_turn(), "Unknown")
-    send(server, plain_turn(DAY_MS))
-    assert re.findall("<div>(.?Unknown.?)</div>", visit(server, "/usage?group_by=project")) == ["“Unknown”", "Unknown"]
+    send(server, plain_turn(DAY_MS, session="another"))
+    table = visit(server, "/usage?group_by=project").partition("<tbody>")[2]
+    assert re.findall(">(.?Unknown.?)<", table) == ["“Unknown”", "Unknown"]
