@@ -42,7 +42,7 @@ class Interval(TypedDict):
 
 
 class Timeline(Interval):
-    """The interval that `time` splits. `unattributed` has each part's intervals that belong to no call or tool call."""
+    """The interval that `time` splits. `unattributed` has the intervals of no request or tool call, by part."""
 
     unattributed: dict[str, list[Interval]]
 
