@@ -16,7 +16,7 @@ from mapping.model.durations import SECOND
 from mapping.model.record import Batch
 from receiver.background import FailureLog
 from storage.delivery import Delivery
-from storage.errors import StoreError, WorkerAwayError
+from storage.errors import DataRejectedError, StoreError, WorkerAwayError
 
 _RECORDS_A_GROUP = 2000
 # The longest that a group waits in all, and for its next export.
@@ -90,9 +90,8 @@ class CommitQueue:
         self._small, self._large = _Lane(), _Lane()
         self._gathering = Gathering()
         self._unanswered: set[Future[Batch]] = set()
-        self._refusals: Counter[tuple[str, str]] = Counter()
-        self._unstored: Counter[tuple[str, str]] = Counter()  # also the refusals of a commit that is under way
-        self._refusals_lock = threading.Lock()
+        self._refusals: Counter[tuple[str, str]] = Counter()  # until they are stored
+        self._refusals_lock, self._committing_refusals = threading.Lock(), threading.Lock()
         self.failures = FailureLog("%s; senders are told to retry", "the store is writable again")
         self._threads = [
             threading.Thread(target=self._run, args=[lane], name="commits", daemon=True)
@@ -104,11 +103,6 @@ class CommitQueue:
     @property
     def depth(self) -> int:
         return len(self._unanswered)
-
-    @property
-    def failure(self) -> str | None:
-        """Why the last commit failed."""
-        return self.failures.reason
 
     def submit(self, prepare: Callable[[], Delivery], *, is_large: bool = False) -> Future[Batch]:
         """The future holds the batch once it is durable, or a StoreError, or a fault that is this export's own."""
@@ -124,17 +118,16 @@ class CommitQueue:
         """The count is written with the next commit, so that a flood of refusals costs no writes."""
         with self._refusals_lock:
             self._refusals[realm, reason] += 1
-            self._unstored[realm, reason] += 1
 
     def unstored_refusals(self) -> Counter[tuple[str, str]]:
         """Return the counts that the store lacks so far, by realm and reason."""
         with self._refusals_lock:
-            return +self._unstored
+            return +self._refusals
 
     def flush_refusals(self) -> None:
         # While commits fail, a reader would only wait for one more to fail.
-        if self._refusals and not self.failure:
-            self._commit([])
+        if self._refusals and not self.failures.reason:
+            self._commit_with_refusals([])
 
     def close(self) -> None:
         """Commit what is queued, then stop."""
@@ -159,17 +152,19 @@ class CommitQueue:
                     records += 1 + len(delivery.batch.records) + len(delivery.batch.points)
                     wait = self._gathering.seconds_to_wait(len(group)) if lane is self._small else 0
                 del job  # frees the request's body before the commit
-            if group or (lane is self._small and (self._refusals or self.failure)):
+            if lane is self._small and (self._refusals or self.failures.reason):
+                self._commit_with_refusals(group)
+            elif group:
                 self._commit(group)
+
+    def _commit_with_refusals(self, group: list[_Prepared]) -> None:
+        with self._committing_refusals:
+            for (realm, why), count in self.unstored_refusals().items():
+                group.append(_Prepared(Delivery(realm, Batch(), refusals=Counter({why: count})), None))
+            self._commit(group)
 
     def _commit(self, group: list[_Prepared]) -> None:
         """In a cluster, each worker has a transaction of its own, so that a hung worker holds no lock on another."""
-        with self._refusals_lock:
-            refusals, self._refusals = self._refusals, Counter()
-        group = group + [
-            _Prepared(Delivery(realm, Batch(), refusals=Counter({why: n})), None)
-            for (realm, why), n in refusals.items()
-        ]
         by_node: dict[int, list[_Prepared]] = {}
         try:
             for member in group:
@@ -201,11 +196,11 @@ class CommitQueue:
                 future.set_result(delivery.batch)
             else:
                 with self._refusals_lock:
-                    self._unstored -= Counter({(delivery.realm, why): n for why, n in delivery.refusals.items()})
+                    self._refusals -= Counter({(delivery.realm, why): n for why, n in delivery.refusals.items()})
         return sum(len(delivery.batch.records) for delivery, _ in group)
 
     def _fail(self, group: list[_Prepared], error: Exception) -> None:
-        if not isinstance(error, StoreError) and len(group) > 1:
+        if len(group) > 1 and (isinstance(error, DataRejectedError) or not isinstance(error, StoreError)):
             # The fault lies in one of the exports, and must not cost the others.
             for member in group:
                 self._on_commit(self._commit_together([member]) or 0)
@@ -215,13 +210,11 @@ class CommitQueue:
             self.failures.failed(error)
         for delivery, future in group:
             if future is None:
-                with self._refusals_lock:
-                    self._refusals.update({(delivery.realm, why): n for why, n in delivery.refusals.items()})
-            elif isinstance(error, StoreError):
+                continue
+            # An upload keeps its bookmark, and so loses nothing.
+            if isinstance(error, StoreError) and not delivery.is_import:
                 self._refused_since.setdefault(delivery.realm, self._clock())
-                future.set_exception(StoreError(str(error)))
-            else:
-                future.set_exception(error)
+            future.set_exception(StoreError(str(error)) if isinstance(error, StoreError) else error)
 
 
 def _prepare(job: _Job) -> Delivery | None:

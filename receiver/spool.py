@@ -24,7 +24,7 @@ from mapping.model.record import Batch, Drop
 from mapping.reimport import read_batch
 from receiver.background import BackgroundThread, FailureLog
 from storage.delivery import Delivery
-from storage.errors import StoreError, WorkerAwayError
+from storage.errors import DataRejectedError, StoreError, WorkerAwayError
 from storage.store import BaseStore, StoreWriter
 
 # Deleted rows leave no bytes behind, and the file shrinks. AUTOINCREMENT keeps a deleted row's id from being reused.
@@ -81,17 +81,14 @@ class Spool:
     def close(self) -> None:
         self._connection.close()
 
-    def records(self) -> int:
+    def records(self) -> dict[str, int]:
+        """Return how many records and counter points wait, by realm."""
         with self._using():
-            return int(self._connection.execute("SELECT TOTAL(size) FROM exports").get)
+            return dict(self._connection.execute("SELECT realm, SUM(size) FROM exports GROUP BY realm"))
 
     def file_size(self) -> int:
         with self._using():
             return self._path.stat().st_size
-
-    def realms(self) -> list[str]:
-        with self._using():
-            return [str(realm) for (realm,) in self._connection.execute("SELECT DISTINCT realm FROM exports")]
 
     def add(self, deliveries: Sequence[Delivery]) -> None:
         """Return once the deliveries are durable."""
@@ -99,22 +96,35 @@ class Spool:
         with self._using(), self._connection:
             self._connection.executemany("INSERT INTO exports VALUES (NULL, ?, ?, ?, ?)", rows)
 
-    def replay(self, realm: str, store: StoreWriter) -> int:
-        """Move the realm's oldest exports to the store, in one transaction. Return 0 if there were none."""
-        rows: list[Any] = []
-        records = 0
-        with self._using(), closing(self._connection.cursor()) as cursor:
-            for row in cursor.execute(
-                "SELECT id, size, details, body FROM exports WHERE realm = ? ORDER BY id", [realm]
-            ):
-                rows.append(row)
-                if (records := records + 1 + row[1]) >= _RECORDS_A_REPLAY:
-                    break
-        if rows:
-            store.write([_from_row(realm, details, body) for _, _, details, body in rows])
+    def replay(self, realm: str, store: StoreWriter) -> Iterator[int]:
+        """Move the realm's exports to the store, and yield the number of records of each transaction.
+
+        An export that the store rejects stays. Its error is raised last, so that the export holds up no other.
+        """
+        after, room, rejection = 0, _RECORDS_A_REPLAY, None
+        while rows := self._oldest(realm, after, room):
+            try:
+                store.write([_from_row(realm, details, body) for _, _, details, body in rows])
+            except DataRejectedError as error:
+                if len(rows) == 1:
+                    after, rejection = rows[0][0], error
+                room = 1
+                continue
             with self._using():
-                self._connection.execute("DELETE FROM exports WHERE realm = ? AND id <= ?", [realm, rows[-1][0]])
-        return records
+                self._connection.executemany("DELETE FROM exports WHERE id = ?", [row[:1] for row in rows])
+            room = min(2 * room, _RECORDS_A_REPLAY)
+            yield sum(size for _, size, _, _ in rows)
+        if rejection:
+            raise rejection
+
+    def _oldest(self, realm: str, after: int, room: int) -> list[Any]:
+        rows: list[Any] = []
+        select = "SELECT id, size, details, body FROM exports WHERE realm = ? AND id > ? ORDER BY id"
+        with self._using(), closing(self._connection.execute(select, [realm, after])) as cursor:
+            while room > 0 and (row := cursor.fetchone()):
+                rows.append(row)
+                room -= 1 + row[1]
+        return rows
 
     @contextmanager
     def _using(self) -> Iterator[None]:
@@ -183,15 +193,15 @@ class SpoolingWriter(BackgroundThread):
             self.spool.add(deliveries)
             return
         # The mark goes into the spool, past its limit, so that a kill cannot hide the loss.
-        unmarked = {delivery.realm for delivery in deliveries if delivery.signal} - self._marked_realms
+        unmarked = {each.realm for each in deliveries if each.signal and not each.is_import} - self._marked_realms
         self.spool.add([Delivery(realm, Batch(), lost_since=time.time_ns() - _EXPORT_PERIOD) for realm in unmarked])
         self._marked_realms |= unmarked
         raise (StoreError if self.is_away else WorkerAwayError)(f"{self.failures.reason}, and the spool is full")
 
     def note_failure(self, error: Exception) -> None:
         self.failures.failed(error)
-        # A cluster refuses an absent worker's realms at once, and still takes the others.
-        if isinstance(error, StoreError) and not isinstance(error, WorkerAwayError):
+        # An absent worker's realms and rejected rows are refused at once, and the store still takes the rest.
+        if isinstance(error, StoreError) and not isinstance(error, WorkerAwayError | DataRejectedError):
             self.is_away = True
 
     def _run(self) -> None:
@@ -200,7 +210,7 @@ class SpoolingWriter(BackgroundThread):
                 if self.is_away:
                     self._store.write([])
                     self.is_away = False
-                emptied = [self._replay(realm) for realm in self.spool.realms()]
+                emptied = [self._replay(realm) for realm in self.spool.records()]
                 if all(emptied) and not self.is_away:
                     self.failures.worked()
             except Exception as error:
@@ -209,11 +219,12 @@ class SpoolingWriter(BackgroundThread):
     def _replay(self, realm: str) -> bool:
         """Return whether the realm has nothing left. A realm that fails holds up no other."""
         try:
-            while not self._closing.is_set() and not self.is_away:
-                if not (records := self.spool.replay(realm, self._store)):
-                    return True
+            for records in self.spool.replay(realm, self._store):
                 self._marked_realms.discard(realm)
                 self._on_commit(records)
+                if self._closing.is_set() or self.is_away:
+                    return False
         except Exception as error:
             self.failures.failed(error)
-        return False
+            return False
+        return True

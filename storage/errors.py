@@ -15,6 +15,10 @@ class WorkerAwayError(StoreError):
     """A worker of a cluster does not answer. The realms on the others can still be used."""
 
 
+class DataRejectedError(StoreError):
+    """The server works, but does not take one of the rows."""
+
+
 class DamageError(StoreError):
     """Something in the store cannot be read. `Store.repair` sets the damaged part aside."""
 

@@ -27,7 +27,7 @@ from storage.records.ingest_counts import EXPECTED, add_ingest_counts, ingest_co
 from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, advance_epoch, epochs_of, every_realm, reachable_realms
 from storage.records.tombstones import Erased, KeptName, add_erasure, erasure_of, session_key, tombstones_among
-from storage.records.writing import DeliveryWriter, PackedDeliveries
+from storage.records.writing import DeliveryWriter, PackedDeliveries, leave_out_erased
 from storage.reports.report import A, ForwardStatus, Q, ReadContext, Report, ServerInfo
 from storage.reports.status import DamageCount, UnpricedCount, damage, left_to_rebuild, unpriced_models
 from storage.updating.old_ids import rewrite_old_ids
@@ -211,10 +211,9 @@ class StoreReader(BaseStore):
         except StoreError:
             return self.backlog(realms, wanted)
 
-    def revisions(self, realms: Sequence[str] | None = None) -> dict[str, int]:
+    def revisions(self, realms: Sequence[str]) -> dict[str, int]:
         """Return, for each realm, a number that grows whenever its ledger changes."""
-        chosen = self.realms() if realms is None else realms
-        return self._read(partial(epochs_of, realms=chosen), chosen)
+        return self._read(partial(epochs_of, realms=realms), realms)
 
     def size(self) -> int:
         return self.database.size()
@@ -277,6 +276,10 @@ class StoreWriter(BaseStore):
         known = self._read(lambda tx: records.load(tx, realm, packed.live_addresses()), [realm])
         new_history = self._retry_after_repair(partial(self._deliveries.write, packed))
         return new_history + len(packed.live_addresses() - {each.address for each in known})
+
+    def leave_out_erased(self, delivery: Delivery) -> None:
+        with self.database.writing([delivery.realm]) as tx:
+            leave_out_erased(tx, {delivery.realm}, [delivery])
 
     def remember_erasure(self, realm: str, erasure: Erasure) -> None:
         """Keep records out from now on, and delete none."""

@@ -17,14 +17,14 @@ from looptally.cli.command import command, flag, option, several
 from looptally.cli.options import DB, PERSON_KEY_FILE, ZONE, announced_range, realms, zone_of
 from looptally.cli.people import digest_for
 from looptally.cli.source import WHERE_TO_FIND, import_what_is_new, only_session, open_store
-from looptally.display.text import counted, one_line
+from looptally.display.text import counted, one_line, warn
 from mapping.filter.checks import opaque_id
 from mapping.filter.names import person_digest
 from mapping.model import keys
 from mapping.model.durations import DAY, SECOND
 from mapping.model.errors import UserError
 from receiver.spool import Spool, spool_file
-from storage.errors import StoreError
+from storage.errors import DataRejectedError, StoreError
 from storage.reports.time_ranges import age_in_seconds, moment
 from storage.store import Erased, KeptName, Store, StoreUpkeep
 
@@ -137,9 +137,11 @@ def _empty_spool(store: Store) -> None:
     """Store what a receiver on this machine has left waiting, so that the erasure finds those records too."""
     if (path := spool_file(config.data_folder(), store)).exists():
         with closing(Spool(path)) as spool:
-            for realm in spool.realms():
-                while spool.replay(realm, store):
-                    pass
+            for realm in spool.records():
+                try:
+                    list(spool.replay(realm, store))
+                except DataRejectedError as error:
+                    warn(f"an export stays in {path} and is not erased, since {error}")
 
 
 def _label(given: str) -> KeptName:

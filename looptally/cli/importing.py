@@ -2,8 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from looptally.cli.options import CLAUDE_DIR_HELP, DB, INGEST_TOKEN, KEPT_NAMES,
 from looptally.cli.people import kept_names
 from looptally.cli.source import store_for_import, tell_unpriced
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
-from looptally.config import LOCAL_INGEST_TOKEN, claude_folder, local_token, store_location
+from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, counted, one_line
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
@@ -23,7 +23,7 @@ from mapping.model.record import Drop
 from receiver.access import REALM
 from receiver.files.importer import FileFault, FileImport, FileReport
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportOptions, ImportReport, to_be_read
+from receiver.transcripts.importer import ImportReport
 from receiver.transcripts.parallel import import_all
 from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
@@ -87,23 +87,15 @@ def import_(
         origins = map(click.get_current_context().get_parameter_source, ("db", "realm", "prices"))
         if click.ParameterSource.COMMANDLINE in origins:
             raise UserError("with --url, the server has the store and the prices, and the token decides the realm")
-        opener, realm = partial(_uploading, url, token), DEFAULT_REALM
+        # Loaded late, since the HTTP client is slow to load.
+        from looptally.cli.upload import Upload
+
+        opener, realm = partial(Upload, url, token, store_location(db)), DEFAULT_REALM
     if not files:
         for folder in [claude_folder(each) for each in claude_dir] or [claude_folder(None)]:
             _import_transcripts(opener, folder, realm, kept, wanted, is_upload=bool(url))
     elif not _import_files(opener, files, realm, kept, wanted, is_upload=bool(url)):
         sys.exit(1)
-
-
-@contextmanager
-def _uploading(url: str, token: str | None) -> Iterator[Store]:
-    # Loaded late, since the HTTP client is slow to load.
-    from looptally.cli.upload import Upload
-
-    with Upload(url, token or local_token(LOCAL_INGEST_TOKEN, url)) as upload:
-        yield upload
-    for reason, count in sorted(upload.dropped_by_server.items()):
-        print(f"Left out by the server, as {one_line(reason)}: {count:,}")
 
 
 def _import_transcripts(
@@ -120,15 +112,12 @@ def _import_transcripts(
         print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
         return
     with opener() as store:
-        by_realm, report = assign_realms(store, transcripts, chosen_realm, complain), ImportReport()
+        by_realm = assign_realms(store, transcripts, chosen_realm, complain)
         finish_rebuild(store)
         for realm, own in by_realm.items():
             if realm != (chosen_realm or DEFAULT_REALM):
                 print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
-            options = ImportOptions(realm, keep, wanted.start, wanted.end)
-            changed = to_be_read(store, options, own)
-            with progress_bar(sum(transcript.size for transcript in changed)) as advance:
-                report.add(import_all(store, options, changed, advance))
+        report = import_all(store, by_realm, keep, progress_bar, wanted.start, wanted.end)
         store.catch_up(list(by_realm), seconds=60)
         _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until), is_upload=is_upload)
         if report.records_added and not keep.kinds:

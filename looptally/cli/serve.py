@@ -16,7 +16,7 @@ from looptally.cli.command import command, flag, option
 from looptally.cli.options import CLAUDE_DIR, DB, KEPT_NAMES, PATH, PRICES, port
 from looptally.cli.people import kept_names
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
-from looptally.server.settings import CacheWriteKey, Forwarding, Settings
+from looptally.server.settings import CacheWriteKey, Settings
 from mapping.model.errors import UserError
 from receiver.access import Access, entries_in_file
 from storage.reports.time_ranges import age_in_seconds
@@ -82,7 +82,6 @@ def serve(**options: Any) -> None:
     given = SimpleNamespace(**options)
     if given.forward_header and not given.forward:
         raise UserError("--forward-header needs --forward URL")
-    headers = _headers(given.forward_header)
     settings = Settings(
         db=store_location(given.db),
         host=given.host.strip("[]"),
@@ -103,7 +102,9 @@ def serve(**options: Any) -> None:
         no_auth=given.no_auth,
         tls_cert=given.tls_cert,
         tls_key=given.tls_key,
-        forwarding=Forwarding(given.forward, headers, given.forward_cache_write_key) if given.forward else None,
+        forward_url=given.forward,
+        forward_headers=_headers(given.forward_header),
+        cache_write_key=given.forward_cache_write_key,
         json_logs=given.log_format == "json",
     )
     running.serve(settings)

@@ -4,18 +4,20 @@ import gzip
 import time
 from collections import Counter
 from hashlib import sha256
+from pathlib import Path
 
 import msgspec
 
-from looptally.config import data_folder
+from looptally.config import LOCAL_INGEST_TOKEN, data_folder, local_token
+from looptally.display.text import one_line
 from looptally.http_client import Reply
 from looptally.readers.remote import RemoteReader
 from mapping.canonical import batch_to_json
 from mapping.lenient_json import try_decode
 from mapping.model.errors import UserError
-from mapping.model.record import Batch
+from mapping.model.record import Batch, Erasure
 from receiver.otlp.ingest import UploadReply
-from storage.delivery import Delivery
+from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
 from storage.store import PackedDeliveries, Store
 
 _HEADERS = {"content-type": "application/json", "content-encoding": "gzip"}
@@ -25,26 +27,35 @@ _TRIES = 10
 class Upload(Store):
     """A store to the importers. Each server and token has bookmarks of its own, since the token decides the realm."""
 
-    def __init__(self, address: str, token: str | None) -> None:
+    def __init__(self, address: str, token: str | None, own_store: str) -> None:
+        token = token or local_token(LOCAL_INGEST_TOKEN, address)
         self._server = RemoteReader(address, token)
-        self.dropped_by_server: Counter[str] = Counter()
+        self._dropped: Counter[str] = Counter()
         name = sha256(f"{self._server.location} {token}".encode()).hexdigest()[:16]
         super().__init__(str(data_folder() / "uploads" / f"{name}.db"))
         # The other processes of a parallel import would open a plain store.
         self.location_for_writers = None
+        # What was forgotten on this machine must not leave the machine.
+        if Path(own_store).expanduser().exists():
+            with Store(own_store, only_reading=True) as own:
+                for realm in (NO_REALM, *own.realms()):
+                    self.remember_erasure(DEFAULT_REALM, Erasure(own.erasure_of(realm).tombstones))
 
     def close(self) -> None:
         self._server.close()
         super().close()
+        for reason, count in sorted(self._dropped.items()):
+            print(f"Left out by the server, as {one_line(reason)}: {count:,}")
 
     def write_import(self, packed: PackedDeliveries) -> int:
         """Return how many records were sent. A bookmark moves only once the server has the records before it."""
         [delivery] = packed.deliveries
+        self.leave_out_erased(delivery)
         reply = self._send(delivery.batch)
         answer = try_decode(msgspec.json.Decoder(UploadReply).decode, reply.body)
         if reply.status != 200 or answer is None:
             raise self._server.refusal(reply, "an ingest token", "LOOPTALLY_CLIENT_TOKEN")
-        self.dropped_by_server.update(answer.dropped)
+        self._dropped.update(answer.dropped)
         self.write([Delivery(delivery.realm, Batch(), files=delivery.files)])
         return len(delivery.batch.records)
 

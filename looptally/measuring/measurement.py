@@ -27,7 +27,7 @@ from receiver.access import Access
 from receiver.commits import CommitQueue
 from receiver.import_writer import ImportWriter
 from receiver.limits import Refusal
-from receiver.otlp.http import OtlpHttp
+from receiver.otlp.http import UVICORN_OPTIONS, OtlpHttp
 from receiver.otlp.ingest import Receiver
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportOptions, TranscriptImport
@@ -56,15 +56,8 @@ class RefusalCount:
 def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
     """Run a receiver on a free port, and yield its endpoint. Afterwards, all that was acknowledged is in the store."""
     with socket.create_server(("127.0.0.1", 0)) as listener, closing(CommitQueue(store.write, lambda _: None)) as queue:
-        config = uvicorn.Config(
-            OtlpHttp(Receiver(queue, keep, Access(), refusals)),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,  # or a header could name another user's socket as the client
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
+        app = OtlpHttp(Receiver(queue, keep, Access(), refusals))
+        config = uvicorn.Config(app, timeout_graceful_shutdown=_DRAIN_SECONDS, **UVICORN_OPTIONS)
         server, endpoint = uvicorn.Server(config), local_address(listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=([listener],), name="receiver")
         thread.start()

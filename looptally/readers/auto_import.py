@@ -1,8 +1,7 @@
 """Imports new transcripts before a report, so that the store that `setup` made is current with no receiver running."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 from looptally import config
@@ -11,13 +10,10 @@ from looptally.display.text import counted, warn
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.selection import assign_realms, unread
+from receiver.transcripts.selection import Progress, assign_realms, unread
 from storage.store import Store
 
 FOLDERS_KEY = "import-first"
-
-# A progress display takes the number of bytes to read, and yields a function that advances the display.
-Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
 
 
 def followed_folders() -> list[Path]:
@@ -41,22 +37,18 @@ def catch_up(store: Store, location: str, progress: Progress = lambda _: nullcon
 def import_new(store: Store, folder: Path, keep: Keep, progress: Progress) -> int:
     """Return how many transcripts were new or had grown."""
     transcripts, unreadable = find_transcripts(folder)
+    by_realm = assign_realms(store, transcripts, config.setting("history-realm"))
     files_read = 0
-    for realm, own in assign_realms(store, transcripts, config.setting("history-realm")).items():
-        if new := list(unread(own, store.file_stamps(realm), keep)):
-            # Loaded late, since mostly there is nothing to read.
-            from receiver.transcripts.importer import ImportOptions, newest_first
-            from receiver.transcripts.parallel import import_all
+    if any(any(unread(own, store.file_stamps(realm), keep)) for realm, own in by_realm.items()):
+        # Loaded late, since mostly there is nothing to read.
+        from receiver.transcripts.parallel import import_all
 
-            with progress(sum(transcript.size for transcript in new)) as advance:
-                report = import_all(store, ImportOptions(realm, keep), newest_first(new), advance)
-            store.catch_up([realm])
-            files_read += len(new)
-            unreadable += report.unreadable_files
-            for damage in report.damage:
-                warn(f"skipped {damage}")
-        elif store.left_to_rebuild():
-            store.catch_up([realm])
+        report = import_all(store, by_realm, keep, progress)
+        files_read, unreadable = report.files_read, unreadable + report.unreadable_files
+        for damage in report.damage:
+            warn(f"skipped {damage}")
+    if files_read or store.left_to_rebuild():
+        store.catch_up(list(by_realm))
     if unreadable:
         warn(f"{counted(unreadable, 'item')} under {folder} could not be read, so this may be short")
     return files_read

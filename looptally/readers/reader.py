@@ -30,6 +30,7 @@ class LocalReader:
         store: StoreReader,
         readable: Sequence[str] | None = None,
         forwarding: Callable[[], ForwardStatus] | None = None,
+        spooled: Callable[[Sequence[str] | None], int] = lambda realms: 0,
         *,
         kept_labels: Sequence[str] = (),
         waits_once: bool = False,
@@ -40,13 +41,16 @@ class LocalReader:
         When a page refreshes itself, only a single loop is brought up to date, and only what is overdue is pending.
         """
         self._store, self._readable, self._forwarding, self._waits_once = store, readable, forwarding, waits_once
-        self._kept_labels, self._is_refresh = kept_labels, is_refresh
+        self._spooled, self._kept_labels, self._is_refresh = spooled, kept_labels, is_refresh
         self._pending: dict[tuple[tuple[str, ...], Wanted], int] = {}
         self.location = store.location
 
     def ask(self, report: Report[Q, A], query: Q) -> A:
-        realms = tuple(realm for realm in self.realms() if not query.realm or realm in query.realm)
-        pending, sees_all = self._catch_up(report, query, realms), self._readable is None
+        # A record leaves the spool only once it is stored, so the spool is read first. Its realm may be a new one.
+        asked = [realm for realm in query.realm if self._readable is None or realm in self._readable]
+        spooled = self._spooled(asked if query.realm else self._readable)
+        realms = tuple(realm for realm in self.realms() if not query.realm or realm in asked)
+        pending, sees_all = spooled + self._catch_up(report, query, realms), self._readable is None
         # With a misspelt key, an empty answer would read as a job that has not begun.
         if unknown := {label.partition("=")[0] for label in getattr(query, "label", ())} - set(self._kept_labels):
             stored = self._store.ask(LABELS, Query(), self.realms(), pending, sees_all=sees_all, forwarding=None)

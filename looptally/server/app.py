@@ -36,7 +36,7 @@ async def readyz(request: Request) -> Response:
             await asyncio.to_thread(state.store.realms)
     except StoreError:
         return PlainTextResponse("the store cannot be read\n", 503)
-    if state.commits.failure:
+    if state.commits.failures.reason:
         return PlainTextResponse("the store cannot be written\n", 503)
     return PlainTextResponse("ok\n")
 

@@ -80,14 +80,15 @@ class Metrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """A figure that cannot be read just now is left out, never shown as zero."""
         spooling = self._spooling
-        is_failing = self._commits.failure or (spooling and spooling.is_away)
+        is_failing = self._commits.failures.reason or (spooling and spooling.is_away)
         gauges: list[tuple[str, str, float | None]] = [
             ("queue_depth", "Exports that wait for their commit", self._commits.depth),
             ("store_writable", "0 while commits to the store fail", int(not is_failing)),
         ]
         if spooling:
             with suppress(StoreError):
-                gauges.append(("spool_records", "Records and counter points in the spool", spooling.spool.records()))
+                records = sum(spooling.spool.records().values())
+                gauges.append(("spool_records", "Records and counter points in the spool", records))
                 gauges.append(("spool_bytes", "Size of the spool", spooling.spool.file_size()))
         with suppress(StoreError):
             lag = self._store.backlog()

@@ -27,6 +27,7 @@ from looptally.web.state import AppState
 from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
 from receiver.otlp.grpc import add_services, create_server, is_worth_logging
+from receiver.otlp.http import UVICORN_OPTIONS
 from receiver.otlp.ingest import Receiver
 from receiver.spool import Spool, SpoolingWriter, spool_file
 from receiver.transcripts.importer import TranscriptFollower
@@ -51,14 +52,10 @@ def serve(settings: Settings) -> None:
         config = uvicorn.Config(
             create_app(state),
             http=guarded_protocol(max_connections, state.receiver.count_refusal),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
             server_header=False,
-            proxy_headers=False,
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS + 1,
+            **UVICORN_OPTIONS,
         )
         server = HttpServer(
             config, tls, state.receiver.count_refusal, max_handshakes=max_connections // 8, stopping=state.stopping
@@ -73,11 +70,11 @@ def _open_state(settings: Settings, opened: ExitStack) -> AppState:
     store = opened.enter_context(Store(settings.db, may_be_away=True))
     spool = _open_spool(settings, store, opened)
     forwarding, failures, rejections = None, {}, {}
-    if target := settings.forwarding:
+    if settings.forward_url:
         # Loaded late, since the HTTP client and the official OTLP classes cost memory.
         from looptally.forwarding.forwarder import Forwarder
 
-        forwarder = Forwarder(store, target.url, target.headers, target.cache_write_key)
+        forwarder = Forwarder(store, settings.forward_url, settings.forward_headers, settings.cache_write_key)
         forwarding = opened.enter_context(closing(forwarder)).status
         failures["forwarding_failing"], rejections = forwarder.failures, forwarder.rejections
     updater = opened.enter_context(closing(BackgroundUpdater(store)))

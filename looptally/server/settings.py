@@ -15,13 +15,6 @@ CacheWriteKey = Literal["cache_creation", "cache_write"]
 
 
 @dataclass(frozen=True, repr=False)
-class Forwarding:
-    url: str
-    headers: dict[str, str]
-    cache_write_key: CacheWriteKey
-
-
-@dataclass(frozen=True, repr=False)
 class Settings:
     db: str
     host: str = "127.0.0.1"
@@ -38,7 +31,9 @@ class Settings:
     no_auth: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    forwarding: Forwarding | None = None
+    forward_url: str | None = None
+    forward_headers: dict[str, str] = field(default_factory=dict)
+    cache_write_key: CacheWriteKey = "cache_creation"
     json_logs: bool = False
     is_demo: bool = False
 

@@ -91,8 +91,5 @@ class AccessMiddleware:
             query = request.scope["query_string"]
             wanted = request.scope["raw_path"] + (b"?" + query if query else b"")
             return RedirectResponse(f"/sign-in?next={quote(wanted, safe='')}", 303)
-        if is_export(request.scope, _NOT_FOR_EXPORTS):
-            self._state.receiver.count_refusal(refusal)
-        else:
-            self._state.receiver.count_refused_reader(refusal)
+        self._state.receiver.count_refusal(refusal, of_reader=not is_export(request.scope, _NOT_FOR_EXPORTS))
         return refusal_response(request.headers, refusal)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 from starlette.requests import Request
 
@@ -30,7 +29,9 @@ _FAILURES = {
         "Spans are not forwarded.", "They wait in the store, and are sent once the cause is gone."
     ),
 }
-_SPOOLING = warning("Records wait in the spool{}, and totals lack them.", "They are stored once the cause is gone.")
+_SPOOLING = warning(
+    "Records wait in the spool ({:,}), and totals lack them.", "They are stored once the cause is gone."
+)
 _UNREADABLE = problem("The store cannot be read.", "This page comes back by itself once the cause is gone.")
 _REJECTED = problem(
     "The destination of `--forward` rejected spans: {}.",
@@ -88,14 +89,12 @@ def failures(request: Request) -> Iterator[Diagnosis]:
 
 
 def spooled(request: Request) -> Iterator[Diagnosis]:
-    """The spool holds the records of every realm, so only a reader of every realm sees their number."""
-    spooling, sees_all = state_of(request).spooling, request.state.readable is None
-    with suppress(StoreError):
-        if spooling and (records := spooling.spool.records()):
-            health = _SPOOLING._replace(cause=_SPOOLING.cause.format(f" ({records:,})" if sees_all else ""))
-            if reason := spooling.failures.reason:
-                health = _with_detail(health, reason if sees_all else None)
-            yield health.diagnosis("spooling", count=records if sees_all else None, since=spooling.failures.since)
+    state, readable = state_of(request), request.state.readable
+    if state.spooling and (records := state.spooled(readable)):
+        log, health = state.spooling.failures, _SPOOLING._replace(cause=_SPOOLING.cause.format(records))
+        if log.reason:
+            health = _with_detail(health, log.reason if readable is None else None)
+        yield health.diagnosis("spooling", count=records, since=log.since)
 
 
 def unreadable(request: Request, error: StoreError) -> Diagnosis:

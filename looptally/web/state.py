@@ -1,7 +1,8 @@
 """What the routes need from the running server."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from receiver.background import FailureLog
 from receiver.commits import CommitQueue
 from receiver.otlp.ingest import Receiver
 from receiver.spool import SpoolingWriter
+from storage.errors import StoreError
 from storage.reports.report import ForwardStatus, Rejections
 from storage.store import Store
 
@@ -31,6 +33,13 @@ class AppState:
     rejections: Mapping[str, Rejections] = field(default_factory=dict)  # of forwarded spans, by reason
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def spooled(self, realms: Sequence[str] | None) -> int:
+        """Return how many records wait in the spool for these realms, or for all."""
+        with suppress(StoreError):
+            waiting = self.spooling.spool.records() if self.spooling else {}
+            return sum(records for realm, records in waiting.items() if realms is None or realm in realms)
+        return 0
+
 
 def state_of(request: Request) -> AppState:
     state: AppState = request.app.state.shared
@@ -40,8 +49,12 @@ def state_of(request: Request) -> AppState:
 def reader_for(request: Request, *, waits_once: bool = False) -> LocalReader:
     """`AccessMiddleware` has put the readable realms on the request. An open route has none, and fails here."""
     state = state_of(request)
-    is_refresh = waits_once and "x-revision" in request.headers
-    readable, labels = request.state.readable, state.receiver.keep.labels
     return LocalReader(
-        state.store, readable, state.forwarding, kept_labels=labels, waits_once=waits_once, is_refresh=is_refresh
+        state.store,
+        request.state.readable,
+        state.forwarding,
+        state.spooled,
+        kept_labels=state.receiver.keep.labels,
+        waits_once=waits_once,
+        is_refresh=waits_once and "x-revision" in request.headers,
     )

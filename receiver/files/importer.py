@@ -1,6 +1,6 @@
 """Imports files of records: our own export, and OTLP/JSON as the OpenTelemetry Collector writes it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -78,7 +78,7 @@ class FileImport:
         self._moved = {} if realm else store.moved_realms()
         self._horizons: dict[str, int] = {}
         self._realm, self._keep, self._since, self._until = realm, keep, since, until
-        self._waiting: dict[str, Batch] = {}
+        self._waiting: defaultdict[str, Batch] = defaultdict(Batch)
         self._waiting_items = 0
 
     def read(self, name: str, file: BinaryIO, advance: Callable[[int], object] = lambda size: None) -> None:
@@ -157,13 +157,11 @@ class FileImport:
         if self._waiting_items >= self._writer.records_a_commit:
             self._commit()
         self._waiting_items += 1
-        if realm not in self._waiting:
-            self._waiting[realm] = Batch()
         return self._waiting[realm]
 
     def _commit(self) -> None:
         waiting, report = self._waiting, self.report
-        self._waiting, self._waiting_items = {}, 0
+        self._waiting, self._waiting_items = defaultdict(Batch), 0
         for realm, batch in waiting.items():
             # No signal is named: a file says nothing about what arrives from clients now.
             report.records_added += self._writer.write(Delivery(realm, batch))

@@ -1,6 +1,7 @@
 """OTLP/HTTP, as a bare ASGI application: an export needs none of a framework's work."""
 
 import io
+from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -20,6 +21,14 @@ _ENCODINGS = {each.content_type: each for each in (JSON, PROTOBUF)}
 # The queue's budget stands for work too, and a compressed byte is several times the work.
 _COMPRESSED_WEIGHT = 8
 _EXTRA_HEADERS = {401: {"www-authenticate": "Bearer"}, 405: {"allow": "POST"}, 503: {"retry-after": "1"}}
+# With `proxy_headers`, a header could name another user's socket as the client.
+UVICORN_OPTIONS: dict[str, Any] = {
+    "ws": "none",
+    "lifespan": "off",
+    "log_config": None,
+    "access_log": False,
+    "proxy_headers": False,
+}
 
 
 def is_export(scope: Scope, other_routes: tuple[str, ...]) -> bool:

@@ -111,12 +111,8 @@ class Receiver:
         # Raised out here, since the first error's traceback holds the inflated body.
         raise RefusedError(refusal)
 
-    def count_refusal(self, refusal: Refusal, realm: str = NO_REALM) -> None:
-        self._commits.count_refusal(realm, refusal.reason)
-        self.observer.refused(refusal)
-
-    def count_refused_reader(self, refusal: Refusal) -> None:
-        self._commits.count_refusal(NO_REALM, refusal.reason + OF_A_READER)
+    def count_refusal(self, refusal: Refusal, realm: str = NO_REALM, *, of_reader: bool = False) -> None:
+        self._commits.count_refusal(realm, refusal.reason + (OF_A_READER if of_reader else ""))
         self.observer.refused(refusal)
 
 

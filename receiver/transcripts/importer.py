@@ -63,13 +63,9 @@ class ImportOptions(NamedTuple):
 
 
 def to_be_read(store: StoreWriter, options: ImportOptions, transcripts: Iterable[Transcript]) -> list[Transcript]:
+    """The newest come first, so that today's figures are there long before a first import ends."""
     in_range = (transcript for transcript in transcripts if transcript.modified >= options.since)
-    return newest_first(unread(in_range, store.file_stamps(options.realm), options.keep))
-
-
-def newest_first(transcripts: Iterable[Transcript]) -> list[Transcript]:
-    """In this order, today's figures are there long before a first import ends."""
-    return sorted(transcripts, key=last_activity, reverse=True)
+    return sorted(unread(in_range, store.file_stamps(options.realm), options.keep), key=last_activity, reverse=True)
 
 
 class TranscriptImport:
@@ -86,7 +82,7 @@ class TranscriptImport:
         transcripts: Iterable[Transcript],
         advance: Callable[[int], object] = lambda size: None,
         stopping: Callable[[], bool] = lambda: False,
-    ) -> None:
+    ) -> ImportReport:
         """The last records are left unfolded, since a turn that is still running would be folded at every line."""
         for transcript in transcripts:
             stored = self._store.file_state(self._options.realm, file_id(transcript))
@@ -96,7 +92,7 @@ class TranscriptImport:
                     advance(chunk.bytes_read)
                     if stopping():
                         self._commit()
-                        return
+                        return self.report
             except FileNotFoundError:
                 pass  # Claude Code deletes old transcripts
             except OSError:
@@ -104,6 +100,7 @@ class TranscriptImport:
             else:
                 self.report.files_read += 1
         self._commit()
+        return self.report
 
     def _add(self, chunk: Chunk) -> None:
         delivery, records = self._delivery, chunk.batch.records
@@ -142,14 +139,12 @@ class TranscriptFollower(BackgroundThread):
 
     def _run(self) -> None:
         imported: list[Transcript] = []
-        is_first_look = True
+        if not find_transcripts(self._claude_folder).transcripts:
+            log.warning("no transcripts are in %s yet; --claude-dir names another folder", self._claude_folder)
         while not self._closing.is_set():
             started = time.thread_time()
             transcripts, unreadable_folders = find_transcripts(self._claude_folder)
             pause = (time.thread_time() - started) / _IDLE_SHARE
-            if is_first_look and not transcripts:
-                log.warning("no transcripts are in %s yet; --claude-dir names another folder", self._claude_folder)
-            is_first_look = False
             try:
                 if transcripts != imported and self._import(transcripts):
                     imported = transcripts
@@ -165,9 +160,9 @@ class TranscriptFollower(BackgroundThread):
         unreadable_files = 0
         for realm, own in assign_realms(self._store, transcripts, self._realm, log.info).items():
             options = ImportOptions(realm, self._keep)
-            job = TranscriptImport(self._store, options)
-            job.run(to_be_read(self._store, options, own), stopping=self._closing.is_set)
-            for damage in job.report.damage:
+            changed = to_be_read(self._store, options, own)
+            report = TranscriptImport(self._store, options).run(changed, stopping=self._closing.is_set)
+            for damage in report.damage:
                 log.warning("skipped %s", damage)
-            unreadable_files += job.report.unreadable_files
+            unreadable_files += report.unreadable_files
         return not unreadable_files

@@ -7,18 +7,20 @@ import multiprocessing
 import os
 import signal
 import sysconfig
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.import_writer import is_beside_a_receiver
 from receiver.transcripts.discovery import Transcript
-from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport
+from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport, to_be_read
+from receiver.transcripts.selection import Progress
 from receiver.tuning import collect_garbage_rarely
-from storage.store import Store, StoreWriter
+from storage.store import Store
 
 # Start a process only for each 32 MiB: its start costs as much time as reading 16 MiB.
 _BYTES_A_PROCESS = 32 * 2**20
@@ -33,21 +35,21 @@ _START_FOLDER = sysconfig.get_path("stdlib")
 
 
 def import_all(
-    store: Store, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
+    store: Store, by_realm: Mapping[str, list[Transcript]], keep: Keep, progress: Progress, *period: int
 ) -> ImportReport:
-    """Raises UserError. Nothing is lost by an error or an interruption: the next import reads the rest."""
-    processes = min(os.cpu_count() or 1, _MOST_PROCESSES, sum(each.size for each in transcripts) // _BYTES_A_PROCESS)
-    if processes > 1 and store.location_for_writers and not is_beside_a_receiver(store):
-        return import_together(store, options, transcripts, advance, processes)
-    return _import_alone(store, options, transcripts, advance)
-
-
-def _import_alone(
-    store: StoreWriter, options: ImportOptions, transcripts: Sequence[Transcript], advance: Callable[[int], object]
-) -> ImportReport:
-    job = TranscriptImport(store, options)
-    job.run(transcripts, advance)
-    return job.report
+    """`period` is a start and an end. After a UserError or an interruption, the next import reads the rest."""
+    report = ImportReport()
+    for realm, own in by_realm.items():
+        options = ImportOptions(realm, keep, *period)
+        unread = to_be_read(store, options, own)
+        size = sum(transcript.size for transcript in unread)
+        processes = min(os.cpu_count() or 1, _MOST_PROCESSES, size // _BYTES_A_PROCESS)
+        with progress(size) as advance:
+            if processes > 1 and store.location_for_writers and not is_beside_a_receiver(store):
+                report.add(import_together(store, options, unread, advance, processes))
+            else:
+                report.add(TranscriptImport(store, options).run(unread, advance))
+    return report
 
 
 def import_together(
@@ -63,7 +65,7 @@ def import_together(
         with chdir(_START_FOLDER):  # the first lock starts a process that cleans up
             work = _SharedWork(transcripts)
     except OSError:  # such as a read-only /dev/shm, where locks live
-        return _import_alone(store, options, transcripts, advance)
+        return TranscriptImport(store, options).run(transcripts, advance)
     shown = 0
 
     def show_progress(own_bytes: int = 0) -> None:
@@ -85,7 +87,8 @@ def import_together(
             to_parent.close()
             pipes.append(from_worker)
             workers.append(worker)
-        report = work.do(store, options, show_progress, stopping=lambda: any(worker.exitcode for worker in workers))
+        job = TranscriptImport(store, options, work.write_lock)
+        report = job.run(work.untaken(), show_progress, stopping=lambda: any(worker.exitcode for worker in workers))
         while pipes:
             for pipe in wait(pipes, _PROGRESS_SECONDS):
                 report.add(_report_from(pipes.pop(pipes.index(pipe))))
@@ -105,20 +108,13 @@ class _SharedWork:
         self._taken, self._bytes_read = _spawning.Value("q"), _spawning.Value("q")
         self._writing = _spawning.Lock()
 
-    def do(
-        self, store: StoreWriter, options: ImportOptions, advance: Callable[[int], object], stopping: Callable[[], bool]
-    ) -> ImportReport:
-        job = TranscriptImport(store, options, self._write_lock)
-        job.run(self._untaken(), advance, stopping)
-        return job.report
-
     def advance(self, size: int) -> int:
         """Return how many bytes all the processes have read."""
         with self._bytes_read.get_lock():
             self._bytes_read.value += size
             return int(self._bytes_read.value)
 
-    def _untaken(self) -> Iterator[Transcript]:
+    def untaken(self) -> Iterator[Transcript]:
         while True:
             with self._taken.get_lock():
                 number = self._taken.value
@@ -128,7 +124,7 @@ class _SharedWork:
             yield self._transcripts[number]
 
     @contextmanager
-    def _write_lock(self) -> Iterator[None]:
+    def write_lock(self) -> Iterator[None]:
         """The lock only spares wasted folds, and the store is safe without it. So a killed holder blocks nobody."""
         is_locked = self._writing.acquire(timeout=_LOCK_WAIT_SECONDS)
         try:
@@ -148,7 +144,8 @@ def _work(folder: Path, location: str, options: ImportOptions, work: _SharedWork
     outcome: ImportReport | str
     try:
         with Store(location) as store:
-            outcome = work.do(store, options, work.advance, stopping=lambda: not parent.is_alive())
+            job = TranscriptImport(store, options, work.write_lock)
+            outcome = job.run(work.untaken(), work.advance, stopping=lambda: not parent.is_alive())
     except UserError as error:
         outcome = str(error)
     if parent.is_alive():

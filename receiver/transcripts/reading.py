@@ -146,13 +146,10 @@ def _first_directory(file: BinaryIO) -> object:
 
 
 def _sidecar(transcript: Transcript) -> Sidecar:
-    if not transcript.has_sidecar:
-        return Sidecar()
-    try:
-        with transcript.sidecar.open("rb") as file:
+    if transcript.has_sidecar:
+        with suppress(OSError), transcript.sidecar.open("rb") as file:
             return decode_document(_decode_sidecar, file.read(_MAX_SIDECAR_BYTES)) or Sidecar()
-    except OSError:
-        return Sidecar()
+    return Sidecar()
 
 
 def lines(file: BinaryIO, limit: int) -> Iterator[tuple[bytes | None, int, bool]]:

@@ -9,6 +9,9 @@ from storage.ledger.evidence import address_of
 from storage.records import reading as records
 from storage.records.realms import reachable_realms
 
+_POSITION = "COALESCE((SELECT epoch FROM cursors WHERE realm = ? AND reader = ?), 0)"
+_UNREAD = f"FROM arrivals WHERE realm = ? AND epoch > {_POSITION}"
+
 
 class SpanBatch(NamedTuple):
     realm: str
@@ -36,26 +39,22 @@ class Outbox:
 
     def waiting(self) -> dict[str, Waiting]:
         """Return the realms that have something to pass on, and can be read."""
-        position = "COALESCE((SELECT epoch FROM cursors WHERE realm = ? AND reader = ?), 0)"
-        unread = f"FROM arrivals WHERE realm = ? AND epoch > {position}"
         realms, parameters = reachable_realms(self._database), [EACH_REALM, EACH_REALM, self._reader]
         with self._database.reading(realms) as tx:
-            rows = tx.rows_of_each(realms, f"SELECT SUM(size), MIN(folded_at) {unread}", parameters)
+            rows = tx.rows_of_each(realms, f"SELECT SUM(size), MIN(folded_at) {_UNREAD}", parameters)
         return {realm: Waiting(spans, since) for realm, spans, since in rows if spans}
 
     def next_batch(self, realm: str, room: int) -> SpanBatch | None:
         """Take whole updates, and at least one, until `room` spans are reached. Erased spans are left out."""
         with self._database.reading([realm]) as tx:
-            position = tx.rows("SELECT epoch FROM cursors WHERE realm = ? AND reader = ?", [realm, self._reader])
-            after = last = position[0][0] if position else 0
-            unread = "FROM arrivals WHERE realm = ? AND epoch > ?"
-            for epoch, size in tx.rows(f"SELECT epoch, size {unread} ORDER BY epoch LIMIT ?", [realm, after, room]):
-                if last > after and size > room:
+            own, last = [realm, realm, self._reader], 0
+            for epoch, size in tx.rows(f"SELECT epoch, size {_UNREAD} ORDER BY epoch LIMIT ?", [*own, room]):
+                if last and size > room:
                     break
                 last, room = epoch, room - size
-            if last == after:
+            if not last:
                 return None
-            packed = b"".join(refs for (refs,) in tx.rows(f"SELECT refs {unread} AND epoch <= ?", [realm, after, last]))
+            packed = b"".join(refs for (refs,) in tx.rows(f"SELECT refs {_UNREAD} AND epoch <= ?", [*own, last]))
             stored = records.load(tx, realm, set(records.unpack_addresses(packed)))
         return SpanBatch(realm, last, [each.record for each in sorted(stored, key=address_of) if not each.hidden])
 

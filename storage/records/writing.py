@@ -63,7 +63,7 @@ class DeliveryWriter:
                 if self._generation != self._database.generation:
                     self.clear_caches()
                 add_realms(tx, realms - self._stored_realms)
-                if _leave_out_erased(tx, realms, deliveries):
+                if leave_out_erased(tx, realms, deliveries):
                     rows.pack()
                 shapes = sorted((*key, body) for key, body in rows.shapes.items() if key not in self._stored_shapes)
                 added = rows.write(tx, shapes)
@@ -82,7 +82,7 @@ class DeliveryWriter:
         self._generation, self._stored_shapes, self._stored_realms = self._database.generation, set(), set()
 
 
-def _leave_out_erased(tx: Transaction, realms: set[str], deliveries: Sequence[Delivery]) -> bool:
+def leave_out_erased(tx: Transaction, realms: set[str], deliveries: Sequence[Delivery]) -> bool:
     """Return whether anything was left out. In the writing transaction, nothing can slip past a running erasure."""
     erasures = {realm: ErasureFilter.of(tx, realm) for realm in realms}
     has_changed = False

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -28,7 +29,7 @@ from storage.reports.parameters import (
 )
 
 # Older loops change too, as in an import, and are no news.
-_WINDOW = "24h"
+_WINDOW, _WINDOW_SECONDS = "24h", 24 * 3600
 # The client sends its signals apart, each every five seconds, so a cost may follow its turn's end.
 _HOLD_SECONDS = 6
 _LEAST_PAUSE_SECONDS = 1
@@ -54,7 +55,9 @@ class Endings:
     def __init__(self, reader: Reader, query: LoopsQuery, clock: Callable[[], float] = time.monotonic) -> None:
         self._reader, self._query, self._clock = reader, query, clock
         self._cursor: str | None = None
-        self._told: dict[str, State] = {}
+        # In two generations. What was told a whole window ago cannot come again, so the older one is then dropped.
+        self._told: ChainMap[str, State] = ChainMap()
+        self._generation_began = clock()
         self._untold: dict[str, Loop] = {}
         self._held_since: dict[str, float] = {}
 
@@ -69,6 +72,8 @@ class Endings:
     def look(self) -> list[Loop]:
         self._read_page(wait=1 if self._untold else _WAIT_SECONDS)
         fresh, now = sorted(self._untold.values(), key=lambda loop: loop["last_seen"]), self._clock()
+        if now - self._generation_began > _WINDOW_SECONDS:
+            self._told, self._generation_began = ChainMap({}, self._told.maps[0]), now
         self._held_since = held = {loop["id"]: self._held_since.get(loop["id"], now) for loop in fresh}
         return self._tell([loop for loop in fresh if _has_final_cost(loop) or now - held[loop["id"]] >= _HOLD_SECONDS])
 
@@ -82,7 +87,7 @@ class Endings:
             return True
         for id in page["removed"]:
             if id in self._told and (later := self._later_id(id)):
-                self._told[later] = self._told.pop(id)
+                self._told[later] = self._told[id]
             self._untold.pop(id, None)
         loops = self._untold | {loop["id"]: loop for loop in page["items"]}
         self._untold = {id: loop for id, loop in loops.items() if self._is_news(loop)}

@@ -20,7 +20,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from mapping.model.errors import UserError
 from storage.engines.protocol import Row
-from storage.errors import StoreAwayError, StoreError
+from storage.errors import DataRejectedError, StoreAwayError, StoreError
 
 # For statements that take milliseconds on a healthy server. Others may take long, while the server answers probes.
 QUICK_SECONDS = 5.0
@@ -226,6 +226,7 @@ _ADVICE: dict[type[Exception], str] = {
     errors.InsufficientPrivilege: "denies this user access; make the user the owner of the database",
     errors.DuplicateTable: "has a schema named looptally that is not a looptally store; choose another database",
 }
+_ABOUT_A_ROW = ("22", "23", "54", "P0")  # the SQLSTATE classes of a bad value, a constraint, a size limit and a trigger
 # A refused connection comes with no error code.
 _ADVICE_BY_TEXT = {
     r"authentication failed|no password supplied|role .* does not exist": "refused the user name or password",
@@ -255,7 +256,8 @@ def parse_url(url: str) -> tuple[dict[str, Any], str]:
 
 def store_error(location: str, error: psycopg.Error) -> StoreError:
     advice = _advice(error)
-    return (StoreAwayError if advice in (_AWAY, _SILENT) else StoreError)(f"the store {location} {advice}")
+    kind = DataRejectedError if (error.sqlstate or "").startswith(_ABOUT_A_ROW) else StoreError
+    return (StoreAwayError if advice in (_AWAY, _SILENT) else kind)(f"the store {location} {advice}")
 
 
 def _advice(error: psycopg.Error) -> str:

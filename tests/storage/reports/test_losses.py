@@ -1,6 +1,8 @@
 """A total with a known hole says so."""
 
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import pytest
@@ -93,8 +95,8 @@ def test_a_recorded_outage_leaves_a_lower_bound(pipeline):
     assert lost(pipeline.totals()) > 0
 
 
-@pytest.mark.parametrize(("seconds", "outages"), [(5, 0), (70, 1)])
-def test_an_outage_that_outlasts_the_senders_marks_its_time_for_good(pipeline, seconds, outages):
+@pytest.mark.parametrize(("seconds", "is_upload", "outages"), [(5, False, 0), (70, False, 1), (70, True, 0)])
+def test_an_outage_that_outlasts_the_senders_marks_its_time_for_good(pipeline, seconds, is_upload, outages):
     pipeline.events(*turn(0, -400 * DAY, "before"), *turn(0, -200 * DAY, "during"))
     now = int(otlp.at(-200 * DAY))
 
@@ -104,13 +106,32 @@ def test_an_outage_that_outlasts_the_senders_marks_its_time_for_good(pipeline, s
         pipeline.store.write(deliveries)
 
     with closing(CommitQueue(write, lambda _: None, clock=lambda: now)) as queue:
-        assert queue.submit(lambda: Delivery(DEFAULT_REALM, Batch())).exception()
+        assert queue.submit(lambda: Delivery(DEFAULT_REALM, Batch(), is_import=is_upload)).exception()
         now += seconds * 10**9
         queue.submit(lambda: Delivery(DEFAULT_REALM, Batch())).result()
     pipeline.rebuild(from_nothing=True)
     assert list(lost_by(pipeline, "day").values()) == [0, outages]
     assert lost_by(pipeline, "model") == {"claude-opus-5": outages}
     assert [lost(loop["totals"]) for loop in pipeline.items("loops")] == [outages, 0]
+
+
+def test_flushing_waits_for_the_refusals_of_a_commit_under_way():
+    began, may_end, stored = threading.Event(), threading.Event(), []
+
+    def write(deliveries):
+        began.set()
+        may_end.wait(30)
+        stored.extend(each.refusals for each in deliveries if each.refusals)
+
+    with closing(CommitQueue(write, lambda _: None)) as queue, ThreadPoolExecutor() as pool:
+        queue.count_refusal(DEFAULT_REALM, "no_token")
+        queue.submit(lambda: Delivery(DEFAULT_REALM, Batch()))
+        assert began.wait(30)
+        flushing = pool.submit(queue.flush_refusals)
+        returned_early = wait([flushing], timeout=0.2).done
+        may_end.set()
+    assert not returned_early
+    assert stored == [{"no_token": 1}]
 
 
 @pytest.mark.parametrize("has_file", [True, False])

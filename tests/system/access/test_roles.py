@@ -28,7 +28,7 @@ def test_the_routes_are_those_of_the_whole_application():
 def test_a_route_takes_a_read_token_and_nothing_else(plain, method, path):
     address = path.format(id="0" * 16)
     assert plain.request(method, address).status == (
-        404 if "{id}" in path else 422 if path.endswith("/context") else 200
+        404 if "{id}" in path else 422 if path.endswith(("/context", "/v1/compare")) else 200
     )
     for token, status, reason in REFUSED_READERS:
         with plain.counting("refusals", **{reason: 1}):

@@ -105,7 +105,7 @@ def test_an_export_that_cannot_be_written_does_not_fail_those_committed_with_it(
         assert before.result().records and after.result().records
         with pytest.raises(AttributeError):
             bad.result()
-        assert writer.failure is None
+        assert writer.failures.reason is None
     assert pipeline.totals()["requests"] == 2 * turns.CALLS
 
 
@@ -140,4 +140,4 @@ def test_a_worker_that_is_away_fails_only_its_own_realms():
         all_queued.set()
         assert red.result().records and green.result().records
         assert isinstance(blue.exception(), StoreError)
-        assert (written, writer.failure) == ([["red", "green"]], None)
+        assert (written, writer.failures.reason) == ([["red", "green"]], None)

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,15 +14,16 @@ from mapping.model import keys
 from receiver.otlp.ingest import Export, to_delivery
 from receiver.spool import Spool, SpoolingWriter, spool_file
 from storage.errors import StoreError
-from tests.support.captures import BASIC
+from tests.support.captures import BASIC, CAPTURES
 from tests.support.commands import looptally
 from tests.support.load import CALLS_A_TURN, Load, turn
 from tests.support.pipeline import Pipeline
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, query
 from tests.support.server import PROTOBUF, Server, eventually
 
 # Set it to 60 for an outage of a full minute.
 OUTAGE_SECONDS = float(os.environ.get("TESTED_OUTAGE_SECONDS", "0"))
+KINDS_OF_CAPTURE = ("basic-protobuf", "interactive-protobuf", "subagent-protobuf", "contenton-protobuf")
 
 
 def export(receiver, number):
@@ -84,6 +86,38 @@ def test_a_full_spool_refuses_and_the_mark_outlives_a_kill(postgres, postgres_ur
     totals = receiver.totals()
     assert (totals["requests"], totals["gaps"]["events_lost"]) == (CALLS_A_TURN * taken, 1)
     assert receiver.metrics()["looptally_spool_bytes"] < 2**20
+
+
+def test_an_export_that_is_always_rejected_holds_up_no_other_and_is_pending(postgres_url, start_server):
+    with Pipeline(postgres_url) as team, closing(Spool(spool_file(data_folder(), team.store))) as spool:
+        odd = delivery(2)
+        odd.batch.versions = {"9.9.9"}
+        query(postgres_url, "ALTER TABLE looptally.tallies ADD CONSTRAINT picky CHECK (name <> '9.9.9')")
+        spool.add([delivery(1), odd, delivery(3), delivery(4)])
+        size = len(odd.batch.records)
+
+        assert "stays in" in looptally("forget", "--session", "turn-4", "--db", postgres_url, "--yes").err
+        assert (team.totals()["requests"], spool.records()) == (2 * CALLS_A_TURN, {"default": size})
+
+        receiver = start_server(db=postgres_url, env={"XDG_DATA_HOME": str(data_folder().parent)})
+        spool.add([delivery(5)])
+        eventually(lambda: spool.records() == {"default": size})
+        for route, pending in (("usage", size), ("changes", size), ("usage?realm=other", 0)):
+            assert receiver.request("GET", f"/api/v1/{route}").json()["pending"] == pending
+
+        query(postgres_url, "ALTER TABLE looptally.tallies DROP CONSTRAINT picky")
+        assert receiver.totals()["requests"] == 4 * CALLS_A_TURN
+
+
+@pytest.mark.parametrize("capture", [each for each in CAPTURES if each.name.endswith(KINDS_OF_CAPTURE)], ids=str)
+def test_what_leaves_the_spool_is_what_went_in(capture, tmp_path):
+    """A record that changed on the way would conflict with its copy from a commit of unknown outcome."""
+    keep, replayed = Keep.parse(["project,agent,skill,mcp,model"], []), []
+    sent = [to_delivery(Export("default", each.signal, each.body), keep) for each in capture.exports()]
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        spool.add(sent)
+        list(spool.replay("default", SimpleNamespace(write=replayed.extend)))
+    assert [each.batch for each in replayed] == [each.batch for each in sent]
 
 
 def test_a_first_start_and_a_wrong_password_still_fail(postgres, postgres_url, start_server, tmp_path):
@@ -156,5 +190,5 @@ def test_erasure_reaches_this_machines_spool(postgres_url, command, left):
             assert not any(body[-40:] in each.read_bytes() for each in path.parent.iterdir())
             # Another receiver's spool may hold the same records.
             spool.add([labelled])
-            spool.replay("default", team.store)
+            list(spool.replay("default", team.store))
         assert team.totals()["requests"] == left * CALLS_A_TURN

@@ -74,6 +74,15 @@ def test_content_is_filtered_before_it_is_sent(team, monkeypatch):
     assert b"CANARY" not in b"".join(sent)
 
 
+def test_a_session_that_was_forgotten_here_is_not_sent(team):
+    looptally("import", "--claude-dir", BASIC.folder)
+    [transcript] = BASIC.folder.glob("projects/*/*.jsonl")
+    looptally("forget", "--session", transcript.stem, "--yes")
+    other = Capture("2.1.358-subagent-protobuf")
+    assert "pruned or forgotten" in upload(team, "--claude-dir", BASIC.folder, "--claude-dir", other.folder).out
+    assert team.totals()["tokens"] == other.expected("history")["tokens"]
+
+
 def test_a_store_moves_by_export_and_a_second_upload_adds_no_copies(team, pipeline, tmp_path):
     pipeline.replay(BASIC)
     looptally("export", "--db", pipeline.store.location, tmp_path / "laptop.jsonl")

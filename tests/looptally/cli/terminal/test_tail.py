@@ -113,6 +113,16 @@ def test_a_ledger_that_is_made_anew_tells_nothing_twice(pipeline, watch):
     assert watch.look() + watch.look(after=10) == ["2"]
 
 
+def test_what_was_told_is_remembered_for_a_day_and_not_for_ever(pipeline, watch):
+    """Only the watch's clock moves, so the turn stays in the feed's window, and shows when it has been forgotten."""
+    pipeline.spans(*turn(1))
+    assert watch.start(1) == ["1"]
+    for told_again in ([], ["1"]):
+        watch.look(after=25 * 3600)
+        pipeline.rebuild(from_nothing=True)
+        assert watch.look() + watch.look(after=10) == told_again
+
+
 @contextmanager
 def tailing(folder, *options):
     out, err = folder / "out", folder / "err"
