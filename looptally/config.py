@@ -22,6 +22,7 @@ Value = str | list[str]  # as it would be typed, so that an option's own checks 
 HTTP_PORT, GRPC_PORT = 4318, 4317
 # The keys of the tokens that `setup` makes for this machine's receiver.
 LOCAL_READ_TOKEN, LOCAL_INGEST_TOKEN = "local-token", "local-client-token"
+FOLDERS_KEY = "import-first"
 TURN_WARNING = "turn-warning"  # the cost in USD past which the status line marks a turn
 
 
@@ -106,3 +107,8 @@ def local_token(key: str, url: str) -> str | None:
 
 def claude_folder(chosen: Path | None) -> Path:
     return (chosen or Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")).expanduser()
+
+
+def followed_folders() -> list[Path]:
+    folders = read().get(FOLDERS_KEY, [])
+    return [Path(folder) for folder in ([folders] if isinstance(folders, str) else folders) if folder]

@@ -14,9 +14,8 @@ from looptally.cli.options import CLAUDE_DIR, DB, READ_TOKEN
 from looptally.cli.source import open_store
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.screen import Styled, TextLine, paragraph
-from looptally.config import claude_folder, store_location
+from looptally.config import FOLDERS_KEY, claude_folder, store_location
 from looptally.display.text import one_line
-from looptally.readers.auto_import import FOLDERS_KEY
 from looptally.reports.diagnoses import Health, problem
 from looptally.reports.status import explain_damage
 from looptally.urls import parse_url

@@ -8,17 +8,15 @@ from looptally import config
 from looptally.cli.command import command, confirm, flag, option, switch
 from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
-from looptally.cli.source import store_for_import
+from looptally.cli.source import import_new, store_for_import
 from looptally.cli.terminal.output import lines_of
-from looptally.cli.terminal.progress import progress_bar
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, write
-from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
+from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, followed_folders, store_location
 from looptally.display import figures
 from looptally.display.causes import finding_list
 from looptally.display.sections import Note, Section
 from looptally.display.text import counted, one_line, safe_location, warn
 from looptally.display.totals import cost
-from looptally.readers.auto_import import followed_folders, import_new
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from looptally.statusline.command import run as print_status_line
@@ -139,7 +137,7 @@ def _history_text(choices: "Choices") -> str:
 def _import(choices: "Choices") -> str:
     prices = config.setting("prices")
     with store_for_import(choices.db, read_price_file(Path(prices)) if prices else None, choices.keep) as store:
-        files_read = import_new(store, choices.claude_folder, choices.keep, progress_bar)
+        files_read = import_new(store, choices.claude_folder, choices.keep)
     return f"Imported {counted(files_read, 'transcript')}." if files_read else "Nothing new."
 
 

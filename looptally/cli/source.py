@@ -1,10 +1,12 @@
 """Where a command gets its answers: the store that `--db` names, or the server at `--url`."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -14,11 +16,12 @@ from looptally.cli.command import option, several
 from looptally.cli.options import DB, READ_TOKEN, query_of, realms
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import store_location
-from looptally.display.text import complain, counted, one_line
-from looptally.readers.auto_import import catch_up
+from looptally.display.text import complain, counted, one_line, warn
 from looptally.readers.reader import LocalReader, Reader
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
+from receiver.transcripts.discovery import find_transcripts
+from receiver.transcripts.selection import assign_realms, unread
 from storage.prices.lists import PriceList
 from storage.reports.parameters import UsageQuery
 from storage.reports.report import Q
@@ -37,8 +40,40 @@ def open_store(db: str | None, realms: Sequence[str] = (), *, only_reading: bool
 
 
 def import_what_is_new(store: Store, db: str | None) -> None:
-    """Import new transcripts, if this is the store that `setup` made."""
-    catch_up(store, store_location(db), progress_bar)
+    """Import new transcripts, if this is the store that `setup` made. A failure only warns: old totals still help."""
+    folders = config.followed_folders()
+    if not folders or _real(store_location(db)) != _real(str(config.read().get("db") or config.default_store())):
+        return
+    try:
+        keep = Keep.parse([config.setting("keep") or ""], [])
+        for folder in folders:
+            import_new(store, folder, keep)
+    except UserError as error:
+        warn(f"new transcripts were not imported, so this may be out of date: {error}")
+
+
+def import_new(store: Store, folder: Path, keep: Keep) -> int:
+    """Return how many transcripts were new or had grown."""
+    transcripts, unreadable = find_transcripts(folder)
+    by_realm = assign_realms(store, transcripts, config.setting("history-realm"))
+    files_read = 0
+    if any(any(unread(own, store.file_stamps(realm), keep)) for realm, own in by_realm.items()):
+        # Loaded late, since mostly there is nothing to read.
+        from receiver.transcripts.parallel import import_all
+
+        report = import_all(store, by_realm, keep, progress_bar)
+        files_read, unreadable = report.files_read, unreadable + report.unreadable_files
+        for damage in report.damage:
+            warn(f"skipped {damage}")
+    if files_read or store.left_to_rebuild():
+        store.catch_up(list(by_realm))
+    if unreadable:
+        warn(f"{counted(unreadable, 'item')} under {folder} could not be read, so this may be short")
+    return files_read
+
+
+def _real(location: str) -> str:
+    return os.path.realpath(Path(location).expanduser())
 
 
 START_OF_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f-]{0,26})?")

@@ -16,10 +16,9 @@ from looptally.claude_code.hazards import credential_leak, hazards
 from looptally.claude_code.settings import Configuration, is_events_only, wants_code_mode
 from looptally.claude_code.shells import quote_program
 from looptally.claude_code.variables import REDIRECTS, checked_endpoint, same_endpoint, shown
-from looptally.config import GRPC_PORT, HTTP_PORT, local_address, receiver_address
+from looptally.config import FOLDERS_KEY, GRPC_PORT, HTTP_PORT, followed_folders, local_address, receiver_address
 from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
-from looptally.readers.auto_import import FOLDERS_KEY, followed_folders
 from looptally.setup import settings_file
 from looptally.setup.ports import has_own_receiver
 from looptally.setup.services import Service, local_service, own_command

@@ -8,7 +8,7 @@ import os
 import signal
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import chdir, contextmanager
+from contextlib import AbstractContextManager, chdir, contextmanager
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from mapping.model.errors import UserError
 from receiver.import_writer import is_beside_a_receiver
 from receiver.transcripts.discovery import Transcript
 from receiver.transcripts.importer import ImportOptions, ImportReport, TranscriptImport, to_be_read
-from receiver.transcripts.selection import Progress
 from receiver.tuning import collect_garbage_rarely
 from storage.store import Store
 
@@ -32,6 +31,8 @@ _PROGRESS_SECONDS = 0.2
 _spawning = multiprocessing.get_context("spawn")
 # A spawned Python first imports from the folder in which it starts. PYTHONSAFEPATH is no cure, since pipx passes -E.
 _START_FOLDER = sysconfig.get_path("stdlib")
+# A progress display takes the number of bytes to read, and yields a function that advances the display.
+Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
 
 
 def import_all(

@@ -6,7 +6,6 @@ Every report asks here first, so this module loads little.
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from mapping.filter.names import Keep
@@ -17,8 +16,6 @@ from storage.hashing import hash64
 from storage.store import Store, StoreWriter
 
 _SESSIONS_LOOKED_UP = 200
-# A progress display takes the number of bytes to read, and yields a function that advances the display.
-Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
 
 
 def file_id(transcript: Transcript) -> int:
