@@ -9,7 +9,6 @@ from typing_extensions import TypedDict
 from looptally.reports.diagnoses import TELEMETRY, Diagnosis, current_first, losses, missing_signals
 from mapping.canonical import rfc3339
 from mapping.filter.checks import OTHER, version_numbers
-from storage.ledger.measures import HISTORY_ONLY, LIVE_ONLY, REQUESTS
 from storage.reports.parameters import Query
 from storage.reports.report import ForwardStatus, ReadContext, Report, Timestamp
 from storage.reports.status import (
@@ -114,7 +113,7 @@ def status(context: ReadContext, query: Query) -> Status:
     for each in sorted(each for each in facts.ingest_counts if each.kind == "signal"):
         signals[each.realm].append(each)
     last_seen = {realm: {each.name: each.last for each in own} for realm, own in signals.items()}
-    live_realms = {realm for realm, own in facts.ledger_counts.items() if own[REQUESTS] > own[HISTORY_ONLY]}
+    live_realms = {realm for realm, own in facts.ledger_counts.items() if own["requests"] > own["gap_history_only"]}
     return {
         "version": own_version(),
         "store": {"engine": server.engine, "size_bytes": server.size() if server.size else None},
@@ -138,9 +137,9 @@ def status(context: ReadContext, query: Query) -> Status:
         "duplicate_records": counts["span.duplicate"] + counts["event.duplicate"],
         "conflicting_keys": counts["span.conflicting_keys"] + counts["event.conflicting_keys"],
         "calls": {
-            "live_only": counts[LIVE_ONLY],
-            "history_only": counts[HISTORY_ONLY],
-            "both": counts[REQUESTS] - counts[LIVE_ONLY] - counts[HISTORY_ONLY],
+            "live_only": counts["live_only"],
+            "history_only": counts["gap_history_only"],
+            "both": counts["requests"] - counts["live_only"] - counts["gap_history_only"],
         },
         "unpriced_models": [explain_unpriced(each) for each in unpriced_models(tx, realms)],
         "damage": [explain_damage(each) for each in damage(tx, realms)],

@@ -1,7 +1,7 @@
 """What the store needs from an engine. All SQL outside the engines and their migrations runs on both."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Final, Protocol
 
@@ -39,7 +39,7 @@ class Database(Protocol):
     """Thread-safe. Every method raises StoreError, and nothing else, when the engine fails.
 
     A transaction may name the realms that it touches, and otherwise counts as touching all. In a cluster, it raises
-    WorkerAwayError if the worker of one of its realms does not answer.
+    WorkerAwayError if the worker of one of its realms does not answer. A method with a body is optional.
     """
 
     engine: str
@@ -59,23 +59,29 @@ class Database(Protocol):
 
     def node_of(self, realm: str) -> int:
         """Realms with the same number lie on one server, so their writes succeed or fail together."""
+        return 0
 
     def reaches(self, realm: str) -> bool:
         """Return False while the realm's worker is known not to answer."""
+        return True
 
     def distribute(self) -> int:
         """Spread an empty store over a cluster's workers, and return their number. Raises UserError if it cannot."""
 
     def folding(self, realm: str) -> AbstractContextManager[bool]:
         """Yield False if another process is known to be updating the realm's ledger. This lock only saves work."""
+        return nullcontext(True)
 
     def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         """Return the tables that were damaged, each with the number of rows that are known to be lost."""
+        return {}
 
     def copy_damaged_file(self) -> None:
         """Copy the store page by page, damage included. Raises DamageError if that fails."""
+        return
 
-    def damaged_copies(self) -> list[Path]: ...
+    def damaged_copies(self) -> list[Path]:
+        return []
 
     def size(self) -> int: ...
 

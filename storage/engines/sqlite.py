@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ import apsw
 import msgspec
 
 from mapping.model.errors import UserError
-from storage.engines.protocol import Row, Transaction, for_realm
+from storage.engines.protocol import Database, Row, Transaction, for_realm
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
 from storage.errors import DamageError, StoreError, newer_store
 
@@ -39,7 +39,7 @@ _ADVICE: dict[type[Exception], str] = {
 }
 
 
-class SqliteDatabase:
+class SqliteDatabase(Database):
     engine = "sqlite"
     generation = 0
 
@@ -83,15 +83,6 @@ class SqliteDatabase:
 
     def distribute(self) -> int:
         raise UserError("only a PostgreSQL store can be distributed; give --db the URL of a Citus coordinator")
-
-    def node_of(self, realm: str) -> int:
-        return 0
-
-    def reaches(self, realm: str) -> bool:
-        return True
-
-    def folding(self, realm: str) -> AbstractContextManager[bool]:
-        return nullcontext(True)
 
     def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
         with self._reader() as reader, self._only_writer():

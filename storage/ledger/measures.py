@@ -148,25 +148,16 @@ def of_tool_call(tool: ToolCall, outcome: str | None) -> list[int]:
     return vector
 
 
-# The names of the counts that `status` shows of all requests ever stored.
-REQUESTS: Final = "requests"
-UNCOUNTED: Final = "uncounted.records"
-LIVE_ONLY: Final = "requests.live_only"
-HISTORY_ONLY: Final = "requests.history_only"
-# The model follows each prefix. No price list has the model; `implied` requests are priced by the client's rate.
-UNPRICED_PREFIX: Final = "unpriced "
-IMPLIED_PREFIX: Final = "implied "
-_PLAIN = ((REQUESTS, AT["requests"]), (LIVE_ONLY, AT["live_only"]), (HISTORY_ONLY, AT["gap_history_only"]))
-_BY_MODEL = ((UNPRICED_PREFIX, AT["gap_unpriced"]), (IMPLIED_PREFIX, AT["cost_implied"]))
+# `status` shows these measures of all requests ever stored, so the table `ledger_counts` has their sums by model.
+_COUNTED_BY_MODEL = ("requests", "live_only", "gap_history_only", "gap_unpriced", "cost_implied")
+UNCOUNTED: Final = "uncounted.records"  # the name under which `ledger_counts` has the records on which counting failed
 
 
-def request_counts(facts: Iterable[Fact]) -> Counter[str]:
-    counts: Counter[str] = Counter()
+def request_counts(facts: Iterable[Fact]) -> Counter[tuple[str, str]]:
+    """The keys are a measure and a model, which is empty if unknown."""
+    counts: Counter[tuple[str, str]] = Counter()
     for fact in facts:
-        for name, at in _PLAIN:
-            if amount := fact.measures[at]:
-                counts[name] += amount
-        for prefix, at in _BY_MODEL:
-            if amount := fact.measures[at]:
-                counts[prefix + dict(fact.dimensions).get("model", "")] += amount
+        if fact.measures[AT["requests"]]:
+            model = dict(fact.dimensions).get("model", "")
+            counts.update((name, model) for name in _COUNTED_BY_MODEL if fact.measures[AT[name]])
     return counts

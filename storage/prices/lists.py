@@ -17,7 +17,7 @@ from mapping.filter.names import chosen_name
 from mapping.model.errors import UserError
 from storage.files import read_text
 from storage.hashing import hash64
-from storage.prices.tables import KINDS, PricePeriod, PriceTable, Rates, Tier, flat_rate, scaled
+from storage.prices.tables import FROM_A_FILE, KINDS, PricePeriod, PriceTable, Rates, Tier, flat_rate, scaled
 
 PriceList = Mapping[str, PriceTable]
 _Price = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
@@ -56,7 +56,7 @@ def read_price_file(path: Path) -> PriceList:
 
 def _table_of(entry: _ModelPrices) -> PriceTable:
     web_search = None if entry.web_search is None else round(entry.web_search * 10**6)
-    version = f"file {hash64(msgspec.json.encode(entry)) & 0xFFFFFFFF:08x}"
+    version = f"{FROM_A_FILE} {hash64(msgspec.json.encode(entry)) & 0xFFFFFFFF:08x}"
     return PriceTable(
         version, [PricePeriod(0, entry.rates(), entry.fast.rates() if entry.fast else None)], web_search, entry.regional
     )

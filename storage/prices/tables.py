@@ -18,6 +18,7 @@ class Tier(NamedTuple):
 
 Rates = dict[str, list[Tier]]  # by kind of token; no tiers if its price is not known
 KINDS = ("input", "cache_read", "cache_write_5m", "cache_write_1h", "output")
+FROM_A_FILE = "file"  # how the version of the operator's own prices begins
 WEB_SEARCH_NANODOLLARS = 10**7
 _REGIONAL_PREMIUM = 1.1
 _FIRST_WITH_REGIONAL_PREMIUM = (4, 5)
@@ -103,7 +104,7 @@ def _premium(table: PriceTable, model: str, usage: Fields) -> float | None:
         return 1
     if table.regional is not None:
         return table.regional
-    if table.version.startswith("file") and not usage.region:
+    if table.version.startswith(FROM_A_FILE) and not usage.region:
         return 1  # an operator on such an endpoint lists what it costs there
     identity = model_identity(model)
     if identity is None or usage.region not in (None, "us"):

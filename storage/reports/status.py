@@ -1,13 +1,13 @@
 """What a store knows of its own state: what arrived, what is damaged, and what the ledger lacks."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from storage.delivery import NO_REALM, OF_A_READER
 from storage.engines.protocol import EACH_REALM, Transaction
 from storage.engines.schema import LEDGER_TABLES
-from storage.ledger.measures import IMPLIED_PREFIX, UNCOUNTED, UNPRICED_PREFIX
+from storage.ledger.measures import UNCOUNTED
 from storage.records.ingest_counts import IngestCount as IngestCount
 from storage.records.ingest_counts import ingest_counts_of
 from storage.updating.rebuilding import left_of_rebuilds
@@ -66,7 +66,7 @@ def _ledger_counts_by_realm(tx: Transaction, realms: Sequence[str]) -> dict[str,
     counts = {realm: Counter[str]() for realm in realms}
     select = "SELECT name, count FROM ledger_counts WHERE realm = ?"
     for realm, name, count in tx.rows_of_each(realms, select, [EACH_REALM]):
-        counts[realm][name] = count
+        counts[realm][name] += count
     return counts
 
 
@@ -86,12 +86,11 @@ def damage(tx: Transaction, realms: Sequence[str]) -> list[DamageCount]:
 
 def unpriced_models(tx: Transaction, realms: Sequence[str]) -> list[UnpricedCount]:
     """Return the models that no price list has, the one with most requests first."""
-    counts = ledger_counts(tx, realms)
-    prefixes = (UNPRICED_PREFIX, IMPLIED_PREFIX)
-    found = []
-    for model in {name.removeprefix(prefix) for name in counts for prefix in prefixes if name.startswith(prefix)}:
-        estimated = counts[IMPLIED_PREFIX + model]
-        found.append(UnpricedCount(model or None, counts[UNPRICED_PREFIX + model] + estimated, estimated))
+    select = "SELECT name, model, count FROM ledger_counts WHERE realm = ? AND name IN ('gap_unpriced', 'cost_implied')"
+    by_model: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for _, name, model, count in tx.rows_of_each(realms, select, [EACH_REALM]):
+        by_model[model][name] += count
+    found = [UnpricedCount(model or None, own.total(), own["cost_implied"]) for model, own in by_model.items()]
     return sorted(found, key=lambda each: (-each.requests, each.model or ""))
 
 

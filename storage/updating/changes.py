@@ -42,7 +42,7 @@ _UNIT_TABLES: Final = {
     "conflicts": ("realm", "unit", "n", "time", "digest", "refs"),
 }
 _encode = msgspec.msgpack.Encoder().encode
-_decode_counts = msgspec.msgpack.Decoder(dict[str, int]).decode
+_decode_counts = msgspec.msgpack.Decoder(dict[tuple[str, str], int]).decode
 
 
 class LedgerChange:
@@ -65,7 +65,7 @@ class LedgerChange:
         self._erased = list(map(address_of, loader.erased))
         self._newly_hidden: list[Address] = []
         self._newly_shown: list[Address] = []
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[tuple[str, str]] = Counter()  # by name and model
         self._former_unit = {member: stored for stored in loader.replaced.values() for member in stored.members}
         self._lent_ids: set[int] = set()
         old_loops = select_by_keys(tx, "loops", realm, ("unit",), self._replaced, "id, summary, epoch")
@@ -103,7 +103,8 @@ class LedgerChange:
         hidden, outranked = {member for member in members if member.hidden}, set(evidence.outranked)
         self._newly_hidden += map(address_of, outranked - hidden)
         self._newly_shown += map(address_of, hidden - outranked)
-        counts = {**evidence.counts, **request_counts(unit.folded.ledger.facts)}
+        counts = {(name, ""): count for name, count in evidence.counts.items()}
+        counts.update(request_counts(unit.folded.ledger.facts))
         self._counts.update(counts)
         addresses = list(map(address_of, members))
         first, _ = min(addresses)
@@ -176,9 +177,9 @@ class LedgerChange:
         self._rollups.apply(tx)
         self.threads.apply(tx)
         self._sessions.apply(tx, self.epoch)
-        counts = [(realm, name, count) for name, count in self._counts.items() if count]
-        upsert(tx, "ledger_counts", ("realm", "name"), counts, summed=("count",))
-        if any(count < 0 for _, _, count in counts):
+        counts = [(realm, *key, count) for key, count in self._counts.items() if count]
+        upsert(tx, "ledger_counts", ("realm", "name", "model"), counts, summed=("count",))
+        if any(count < 0 for count in self._counts.values()):
             # A row may hold a model's name, which must not outlive its records.
             tx.run("DELETE FROM ledger_counts WHERE realm = ? AND count = 0", [realm])
         delete_by_keys(tx, "records", realm, ("time", "digest"), sorted(self._erased))

@@ -15,8 +15,10 @@ CREATE INDEX units_by_age ON units (realm, first, unit);
 -- The hashes by which a new record finds the units that it belongs with.
 CREATE TABLE links (realm $text, link $int, unit $int, PRIMARY KEY (realm, link, unit)) $by_key;
 
--- Counts of requests, duplicates and conflicts over all time.
-CREATE TABLE ledger_counts (realm $text, name $text, count $int NOT NULL, PRIMARY KEY (realm, name)) $hot;
+-- Counts of requests, duplicates and conflicts over all time. Only the counts of requests have a `model`.
+CREATE TABLE ledger_counts (
+    realm $text, name $text, model $text, count $int NOT NULL, PRIMARY KEY (realm, name, model)
+) $hot;
 
 -- Records that have one source key and differ.
 CREATE TABLE conflicts (

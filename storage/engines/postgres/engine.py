@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,7 +16,7 @@ from storage.engines.postgres import citus
 from storage.engines.postgres.citus import Workers
 from storage.engines.postgres.pool import Use, WatchedConnection, WatchedPools, parse_url, store_error
 from storage.engines.postgres.statements import Statements
-from storage.engines.protocol import Transaction
+from storage.engines.protocol import Database, Transaction
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
 from storage.errors import StoreAwayError, newer_store
 from storage.hashing import hash64
@@ -50,7 +50,9 @@ _HOLD_LOCK = f"{_BEGIN}; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _TABLES = "FROM pg_class c WHERE c.relnamespace = to_regnamespace('looptally') AND c.relkind = 'r'"
 
 
-class PostgresDatabase:
+class PostgresDatabase(Database):
+    """It repairs no pages and copies no files, since those are for the server's administrator."""
+
     engine = "postgres"
 
     def __init__(self, url: str, *, may_be_away: bool = False) -> None:
@@ -103,16 +105,6 @@ class PostgresDatabase:
             finally:
                 # What was done under the lock stands, even if the lock was lost meanwhile.
                 _roll_back(connection)
-
-    def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
-        """The server's pages are for its administrator to restore."""
-        return {}
-
-    def copy_damaged_file(self) -> None:
-        """The server's files are for its administrator to copy."""
-
-    def damaged_copies(self) -> list[Path]:
-        return []
 
     def size(self) -> int:
         if not self._workers:

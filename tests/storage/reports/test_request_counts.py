@@ -1,4 +1,4 @@
-"""`status` has its counts of requests from the census."""
+"""`status` has its counts of requests from the table `ledger_counts`."""
 
 from tests.support import otlp
 from tests.support.pipeline import Pipeline
@@ -18,4 +18,4 @@ def test_an_unpriced_model_is_counted_over_realms_and_leaves_with_its_records(lo
         pipeline.store.forget("erased")
         assert unpriced() == [("own-kept", 1)]
         with pipeline.store.database.reading() as tx:
-            assert tx.rows("SELECT name FROM ledger_counts WHERE name LIKE '%own-%'") == [("unpriced own-kept",)]
+            assert tx.rows("SELECT DISTINCT model FROM ledger_counts WHERE model <> ''") == [("own-kept",)]
