@@ -1,4 +1,4 @@
-"""The fold: derives the requests, tool calls and loops of one unit, which is a set of linked records.
+"""The fold: derives the requests, tool calls and loops (turns) of one unit, which is a set of linked records.
 
 1. `evidence` removes duplicates and finds conflicts.
 2. `calls` joins the observations of each request, and `tool_joining` those of each tool call.
@@ -11,7 +11,6 @@ again, and a rebuild gives the same figures.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
 from typing import NamedTuple
@@ -42,7 +41,6 @@ from storage.ledger.turns import TURN_PARTS, HookRun, TurnAnalysis, hook_runs
 # Sets the cost of each call that can be priced.
 Pricer = Callable[[Sequence[Call]], None]
 _BETWEEN_TURNS = (record.HOOK_COMPLETED, record.COMPACTION)
-_GAP_SLOTS = [(gap, AT[f"gap_{gap}"]) for gap in GAPS]
 
 
 class Place(NamedTuple):
@@ -223,20 +221,15 @@ def _loop_measures(group: Group, work: Work, turn: TurnAnalysis, unjoined: bool)
 
 def _tags(work: Work, facts: list[Fact], summary: LoopSummary) -> set[str]:
     """Return every name and value by which a filter finds the loop."""
-    tags = set[str]().union(*map(_dimension_tags, {fact.dimensions for fact in facts}))
-    pairs = [("outcome", call.outcome) for call in work.calls if call.trusted]
+    pairs = [pair for own in {fact.dimensions for fact in facts} for pair in own]
+    pairs += [("outcome", call.outcome) for call in work.calls if call.trusted]
     for tool, outcome in {(fact.tool, fact.outcome) for fact in facts}:
         if tool and outcome:
             pairs += (("outcome", outcome), ("tool", f"{tool} {outcome}"))
-    pairs += [("gap", gap) for gap, slot in _GAP_SLOTS if summary.measures[slot]]
+    pairs += [("gap", gap) for gap in GAPS if summary.measures[AT[f"gap_{gap}"]]]
     pairs += [("kind", summary.kind), ("turn_outcome", summary.outcome or "unknown")]
     if summary.time and summary.time.permission_wait:
         pairs.append(("waited", "yes"))
     if work.calls or work.tools:
         pairs.append(("work", "yes"))
-    return tags.union(starmap(tag, set(pairs)))
-
-
-@lru_cache(maxsize=1024)
-def _dimension_tags(pairs: Dimensions) -> frozenset[str]:
-    return frozenset(starmap(tag, pairs))
+    return set(starmap(tag, set(pairs)))

@@ -1,4 +1,4 @@
-"""A loop: how its requests and tool calls relate to each other, and the summary that is stored for lists."""
+"""A loop is one turn of the agent. This module relates its requests to its tool calls, and summarises the loop."""
 
 from bisect import bisect_right
 from collections import Counter

@@ -93,12 +93,8 @@ class TurnAnalysis:
         self.time = self._split_time(self.whole) if self.whole else None
         # Telemetry shows Esc as a tool that fails just after its turn has ended.
         for tool in self._main_tools:
-            if (
-                root
-                and tool.outcome == "failure"
-                and _ends_just_after(tool, root.end)
-                and self.outcome == "interrupted"
-            ):
+            failed_late = root and tool.outcome == "failure" and _ends_just_after(tool, root.end)
+            if failed_late and self.outcome == "interrupted":
                 tool.cancel()
 
     @property

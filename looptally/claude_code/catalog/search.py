@@ -21,14 +21,14 @@ _COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
 _WINDOW_BYTES = 64 * 2**10
 
 
-class _Note(msgspec.Struct):
+class _MetadataLine(msgspec.Struct):
     type: Any = None
     aiTitle: Any = None
     customTitle: Any = None
     relocatedCwd: Any = None
 
 
-_decode_note = msgspec.json.Decoder(_Note).decode
+_decode_note = msgspec.json.Decoder(_MetadataLine).decode
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Search:
     def read_notes(self, file: BinaryIO) -> None:
         """A title or a move may be noted once, anywhere in the file. The last note of each kind stands."""
         for data in lines_holding(file, (b'-title"', b'"relocated"')):
-            note = decode_document(_decode_note, data) or _Note()
+            note = decode_document(_decode_note, data) or _MetadataLine()
             if note.type == "custom-title" and isinstance(note.customTitle, str):
                 self._chosen_title = first_line(note.customTitle)
             elif note.type == "ai-title" and isinstance(note.aiTitle, str):

@@ -91,11 +91,11 @@ def _tree(loop: LoopDetail, rows: list[OutlineRow]) -> list[TextLine]:
     for each in kept:
         if each.column is timeline:
             each.size = min(each.size - table.excess(kept, width), _MOST_TIMELINE)
-            each.cells = list(map(_Timeline(extent_of(loop, rows), each.size).of, rows))
+            each.cells = list(map(_TimelineBars(extent_of(loop, rows), each.size).of, rows))
     return [*table.headings(kept), *table.rows(kept)]
 
 
-class _Timeline:
+class _TimelineBars:
     def __init__(self, whole: Extent, size: int) -> None:
         self._whole, self._size = whole, size
 
