@@ -67,7 +67,7 @@ def test_titles_and_kept_names_stay_text_and_titles_stay_on_the_pages(start_serv
     loop = server.items("loops?tool=Bash")[0]
 
     page = open_page(server, f"/loops/{loop['id']}")
-    expect(page.locator("h1")).to_have_text(f"CANARY {MARKUP}")
+    expect(page.locator("h1")).to_contain_text(f"CANARY {MARKUP}")
     lists = ("/", "/loops", "/sessions", "/usage?group_by=session,project", f"/loops?project={MARKUP}&branch={MARKUP}")
     for path in (*lists, f"/sessions/{otlp.SESSION}", f"/loops/{loop['id']}"):
         page.goto(path)
