@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from looptally.display.wording import GAP_EXPLANATIONS
+from looptally.display.wording import GAPS
 from tests.looptally.web.pages.turns import cells
 from tests.support.captures import Capture
 from tests.support.pipeline import Pipeline
@@ -86,7 +86,7 @@ def test_subagents_that_the_logs_do_not_name_stay_apart_and_show_the_gap(open_tu
     groups = page.locator("a.line:has-text('Agent') + details .spend").all_inner_texts()
     assert [int(text.split()[0]) for text in groups] == [served.count(name) for name in ("solo", "left", "right")]
     assert not any("tool call" in text for text in groups)
-    expect(page.locator("#gaps")).to_contain_text(GAP_EXPLANATIONS["unjoined"])
+    expect(page.locator("#gaps")).to_contain_text(GAPS["unjoined"].explanation)
 
 
 def test_questions_are_not_ranked_among_permission_prompts(site, open_page):
