@@ -137,13 +137,13 @@ def test_the_page_outlives_its_store(start_server, postgres, open_page):
     url = postgres.create_database()
     server = start_server(*TOKENS, db=url)
     postgres.drop_database(url)
-    assert export(server, INGEST["red"]) == 200
+    assert export(server, INGEST["red"]) == export(server, INGEST["blue"]) == 200
     name = url.rpartition("/")[2].partition("?")[0]
-    for token, is_told_where in ((READ_ALL, True), (READ_RED, False)):
+    for token, records, is_told_where in ((READ_ALL, 2, True), (READ_RED, 1, False)):
         page = open_page(server, "/status", extra_http_headers=bearer(token), expected_errors=["503"])
         # In time, the ledger's own failure is listed between them.
         expect(page.locator("#diagnoses b")).to_contain_text(["cannot be read", "wait in the spool"])
-        assert ("wait in the spool (" in page.content()) == is_told_where
+        assert f"wait in the spool ({records})" in page.content()
         assert (name in page.content()) == is_told_where
 
 
