@@ -377,7 +377,8 @@ def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: OneLoop) -> t
     """A loop that the ledger does not know yet may be in any session."""
     scopes = []
     for realm, _, units in _linked_units(tx, realms, query.id):
-        scopes += select_by_keys(tx, "loops", realm, ("unit",), list(zip(units)), "scope")
+        if units:
+            scopes += select_by_keys(tx, "loops", realm, ("unit",), list(zip(units)), "scope")
     return tuple(scope for (scope,) in scopes) or None
 
 

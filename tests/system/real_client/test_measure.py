@@ -86,7 +86,7 @@ def test_a_client_that_is_ended_during_a_tool_call_is_counted(machine, ending, b
     summary = summary_equal_to_the_ledger(machine, requests=4)
     assert measure.returncode == summary["exit_code"] == 128 + signal.Signals[ending]
     assert summary["totals"]["bound"] == bound
-    assert ("turn", None, "unknown", 1) in failures(summary)
+    assert ("turn", None, "interrupted" if ending == "SIGTERM" else "unknown", 1) in failures(summary)
 
 
 def test_a_client_that_claude_starts_is_counted_from_its_transcript(machine):
