@@ -17,7 +17,7 @@ from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import DAY
 from storage.engines.protocol import EACH_REALM, Row, Transaction
 from storage.ledger.counts import HISTOGRAMS, Histogram, percentile, rounded
-from storage.ledger.dimensions import LABEL_PREFIX
+from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.ledger.links import text_link
 from storage.ledger.measures import AT, GAPS, MEASURES, OUTCOMES, Vector, total
 from storage.records.ingest_counts import outages_of
@@ -69,9 +69,13 @@ def usage(context: ReadContext, query: UsageQuery) -> Usage:
     sums = _with_losses(context.tx, context.realms, query, names, {key: sums[key] for key in shown})
     return {
         **figures_of(whole),
-        **_typical(whole, list(chain.from_iterable(histograms.values()))),
+        **_typical(whole, list(chain.from_iterable(histograms.values())), [*query.dimensions()]),
         "groups": [
-            {"key": dict(zip(names, key, strict=True)), **figures_of(sums[key]), **_typical(sums[key], histograms[key])}
+            {
+                "key": dict(zip(names, key, strict=True)),
+                **figures_of(sums[key]),
+                **_typical(sums[key], histograms[key], [*names, *query.dimensions()]),
+            }
             for key in shown
         ],
         "pending": context.pending,
@@ -97,7 +101,7 @@ def histograms_in(table: str) -> str:
     return ", ".join(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)
 
 
-def _typical(measures: Vector, packed_histograms: Sequence[Row]) -> Typical:
+def _typical(measures: Vector, packed_histograms: Sequence[Row], split_by: Sequence[str]) -> Typical:
     """Each row has one packed histogram for each of `HISTOGRAMS`."""
     medians = {}
     for at, name in enumerate(HISTOGRAMS):
@@ -105,13 +109,15 @@ def _typical(measures: Vector, packed_histograms: Sequence[Row]) -> Typical:
         # The values that came from single facts are not rounded yet.
         medians[name] = None if median is None else rounded(median)
     cost, requests = medians["turn_cost"], measures[AT["requests"]]
+    # A failure in a transcript names no model, so a split by requests finds only the successes.
+    knows_failures = requests and (WITHIN_LOOPS.isdisjoint(split_by) or not measures[AT["gap_history_only"]])
     return {
         "medians": {
             "turn_usd": None if cost is None else usd(cost),
             "turn_ms": medians["turn_ms"],
             "first_token_ms": medians["first_token_ms"],
         },
-        "failure_rate": round(measures[AT["failed_requests"]] / requests, 6) if requests else None,
+        "failure_rate": round(measures[AT["failed_requests"]] / requests, 6) if knows_failures else None,
     }
 
 

@@ -63,6 +63,8 @@ def test_an_unpriced_rebuild_is_not_free(site, open_page):
 
 def test_a_model_from_transcripts_has_no_failure_rate(site, open_page):
     assert site.get("usage?session=failed")["totals"]["failed_requests"] == 1
+    by_model = site.get("usage?session=failed&group_by=model")
+    assert (by_model["failure_rate"], {each["failure_rate"] for each in by_model["groups"]}) == (0.5, {None})
     sides = f"by=model&a={SONNET}&b={transcripts.MODEL}"
     rate = site.get(f"compare?{sides}")["measures"][-1]
     assert (rate["name"], rate["a"], rate["b"]) == ("request_failure_rate", None, None)
