@@ -10,7 +10,7 @@ from mapping.canonical import rfc3339, to_json
 from mapping.claude_code.vocabulary import AGENT_TOOLS
 from mapping.model import record
 from storage.delivery import DEFAULT_REALM
-from storage.engines.protocol import EACH_REALM, Transaction, select_by_keys
+from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger import intervals, measures
 from storage.ledger import loops as ledger_loops
 from storage.ledger.calls import Call
@@ -375,11 +375,10 @@ def _linked_units(tx: Transaction, realms: Sequence[str], id: str) -> Iterator[t
 
 def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: OneLoop) -> tuple[int, ...] | None:
     """A loop that the ledger does not know yet may be in any session."""
-    scopes = []
-    for realm, _, units in _linked_units(tx, realms, query.id):
-        if units:
-            scopes += select_by_keys(tx, "loops", realm, ("unit",), list(zip(units)), "scope")
-    return tuple(scope for (scope,) in scopes) or None
+    units = {(unit,) for _, _, units in _linked_units(tx, realms, query.id) for unit in units}
+    chosen, parameters = tx.integers(("unit",), list(units))
+    select = f"SELECT scope FROM loops WHERE realm = ? AND unit IN {chosen}"
+    return tuple({scope for _, scope in tx.rows_of_each(realms, select, [EACH_REALM, *parameters])}) or None
 
 
 def find_loop(context: ReadContext, id: str) -> FoundLoop:
