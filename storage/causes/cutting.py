@@ -43,7 +43,7 @@ def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
     unnamed: dict[str | None, list[Call]] = {}
     for call in work.calls:
         fields, source = call.fields, call.fields.query_source
-        is_of_subagent = (source or "").startswith("agent")
+        is_of_subagent = (source or "").startswith("agent.")
         may_be_in_a_thread = call.is_main or is_of_subagent or source is None
         if not may_be_in_a_thread or not fields.input or fields.part_of:
             continue
@@ -116,7 +116,7 @@ def fixed_costs_of(call: Call, *, is_in_a_thread: bool) -> Iterator[tuple[CauseK
         if call.fee:
             yield CauseKey("unattributed"), Amount(1, call.fee)
     elif call.cost is not None:
-        is_side = call.fields.input and not source.startswith("agent")
+        is_side = call.fields.input and not source.startswith("agent.")
         yield CauseKey("side_requests", source) if is_side else CauseKey("unattributed"), Amount(1, call.cost)
 
 

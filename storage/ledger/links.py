@@ -107,7 +107,7 @@ def has_input(fields: Fields) -> bool:
 
 
 def is_main_thread(fields: Fields) -> bool:
-    return fields.agent_id is None and not (fields.query_source or "").startswith("agent")
+    return fields.agent_id is None and not (fields.query_source or "").startswith("agent.")
 
 
 def prompt_names(member: StoredRecord) -> tuple[str, ...]:

@@ -227,7 +227,7 @@ class _LoopSteps:
         if above and above.name in AGENT_TOOLS:
             return self._agent_of_launcher.get(above) or self._ids[above]
         if isinstance(item, Call):
-            return agent_of(item) if (item.fields.query_source or "").startswith("agent") else None
+            return agent_of(item) if (item.fields.query_source or "").startswith("agent.") else None
         return self._subagents.get(item.asked_by) if item.asked_by else None
 
 

@@ -168,13 +168,14 @@ def test_a_sessions_context_is_drawn_by_origin(claude, pipeline):
     ]
 
 
-def test_a_fee_and_a_side_request_stand_apart(pipeline):
+@pytest.mark.parametrize("source", ["generate_session_title", "agent_classifier"])
+def test_a_fee_and_a_side_request_stand_apart(pipeline, source):
     main = otlp.chat(2, query_source_safe="repl_main_thread", cost_usd=0.5)
-    title = otlp.chat(3, query_source_safe="generate_session_title", cost_usd=0.01)
+    side = otlp.chat(3, query_source_safe=source, cost_usd=0.01)
     uncounted = otlp.chat(4, cost_usd=0.02, **dict.fromkeys(otlp.USAGE))
-    pipeline.spans(otlp.interaction(), main, title, uncounted)
+    pipeline.spans(otlp.interaction(), main, side, uncounted)
     found = paid(pipeline.get("causes"))
-    assert (found["side_requests generate_session_title"], found["unattributed"]) == (Decimal("0.01"), Decimal("0.02"))
+    assert (found[f"side_requests {source}"], found["unattributed"]) == (Decimal("0.01"), Decimal("0.02"))
     assert sum(found.values()) == Decimal("0.53")
 
 
