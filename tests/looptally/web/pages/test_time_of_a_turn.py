@@ -59,8 +59,8 @@ def rows(page):
 def test_a_wait_that_no_call_owns_has_its_own_row_and_blames_no_tool(open_turn):
     page = open_turn("session=untied")
     expect(page.locator("#time")).to_contain_text("went to waiting for permission; 2h 00m of that cannot be tied")
-    expect(page.locator("#time .parts")).to_contain_text("Permission wait2h 06m")
-    expect(page.locator("#time .parts")).to_contain_text("Tools5.0 s")
+    expect(page.locator("#time .parts")).to_contain_text("Permission wait~2h 06m")
+    expect(page.locator("#time .parts")).to_contain_text("Tools~5.0 s")
     times = {label[0]: time for label, time in rows(page)}
     assert times == {"Wait,": "2h 00m", "haiku-4-5": "1.0 s", "Edit": "6m 00s", "Bash": "4.0 s", "WebFetch": "5.0 s"}
     expect(page.locator(".unattributed rect.permission_wait")).to_be_visible()
