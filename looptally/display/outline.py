@@ -22,9 +22,9 @@ _SPENT = {
     "other": "neither requests nor tools",
 }
 _UNATTRIBUTED = {
-    "permission_wait": "Wait, call unknown",
+    "permission_wait": "Wait, tool unknown",
     "model": "Compaction",
-    "tool": "Tool, call unknown",
+    "tool": "Unknown tool call",
     "hooks": "Hooks",
 }
 
@@ -191,9 +191,8 @@ def _spent_on(loop: LoopDetail, within: Stretch, part_ms: int) -> str:
     ms, row = max(shares, key=lambda share: share[0])
     longest = duration(ms)
     if not row.step:
-        return (
-            f"{_SPENT[part]}; {longest} of that {'was compaction' if part == 'model' else 'cannot be tied to a call'}"
-        )
+        what = "was compaction" if part == "model" else "cannot be tied to a tool call"
+        return f"{_SPENT[part]}; {longest} of that {what}"
     if row.call:
         return _SPENT[part] + (f"; the longest of {len(shares):,} requests took {longest}" if len(shares) > 1 else "")
     spent = "waiting for a person" if row.name in QUESTION_TOOLS else _SPENT[part]

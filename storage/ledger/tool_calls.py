@@ -26,7 +26,7 @@ _BEST_FIRST = (
     record.TOOL_COMPLETED,
 )
 SHORTEST_WAIT = 500 * MILLISECOND  # nobody answers a prompt sooner, and the client's own clock is off by less
-_WAIT_TOLERANCE = 1.1  # an estimate is tied to a tool call if it is at most this many times the proven wait
+_WAIT_TOLERANCE = 2  # an estimate is tied to a tool call if it is at most this many times the proven wait
 _FIRST_THAT_MARKS_ESC = (2, 1, 358)
 
 
@@ -197,7 +197,8 @@ def share_out_wait(slow: Sequence[ToolCall], wait: int) -> list[TimeRange]:
                 untied.append(waited)
             for tool in tools:
                 start, end = tool.execution or stretch
-                tool.execution = TimeRange(min(max(start, waited.end), end), end)
+                # A run that the wait takes whole is too short to know, which is not the same as zero.
+                tool.execution = TimeRange(max(start, waited.end), end) if waited.end < end else None
     for tool in slow:
         tool.may_include_wait = bool(untied) and not tool.wait
         if tool.outcome == "denied":

@@ -46,8 +46,8 @@ def test_a_turns_split_agrees_with_its_rows(tmp_path_factory, responses, has_dur
     ("responses", "ending"),
     [
         ([[Use("Bash", HOUR, 2000)], [Use("Bash", 0, 60_000)]], "waiting for permission to use Bash."),
-        ([[Use("Bash", HOUR, 2000)], [Use("WebFetch", 0, HOUR // 2)]], "1h 00m of that cannot be tied to a call."),
-        ([[Use("Agent", HOUR, 2000)]], "1h 00m of that cannot be tied to a call."),
+        ([[Use("Bash", HOUR, 2000)], [Use("WebFetch", 0, HOUR * 3 // 4)]], "of that cannot be tied to a tool call."),
+        ([[Use("Agent", HOUR, 2000)]], "1h 00m of that cannot be tied to a tool call."),
         ([[Use("Edit", HOUR, 10), Use("Bash", 0, 2000)]], "waiting for permission to use Edit."),
         ([[Use("AskUserQuestion", HOUR, 0)]], "waiting for a person (AskUserQuestion)."),
     ],
