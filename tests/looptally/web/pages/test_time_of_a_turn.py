@@ -92,7 +92,7 @@ def test_subagents_that_the_logs_do_not_name_stay_apart_and_show_the_gap(open_tu
 def test_questions_are_not_ranked_among_permission_prompts(site, open_page):
     page = open_page(site, "/tools?since=all")
     assert {row[0] for row in cells(page, "#waits")} == {"Edit", "Bash"}
-    expect(page.locator("#calls")).to_contain_text("Questions and plans waited 1h 01m")
+    expect(page.locator("#calls")).to_contain_text("Questions and plans waited ~1h 01m")
 
 
 def test_a_session_that_was_forked_in_mid_turn_has_the_requests_of_its_turn(site, open_page):
