@@ -99,7 +99,7 @@ class Spool:
     def replay(self, realm: str, store: StoreWriter) -> Iterator[int]:
         """Move the realm's exports to the store, and yield the number of records of each transaction.
 
-        An export that the store rejects stays. Its error is raised last, so that the export holds up no other.
+        A damaged or rejected export stays. Its error is raised last, so that the export holds up no other.
         """
         after, room, rejection = 0, _RECORDS_A_REPLAY, None
         while rows := self._oldest(realm, after, room):
@@ -146,8 +146,12 @@ def _to_row(delivery: Delivery) -> tuple[str, int, bytes, bytes]:
 
 def _from_row(realm: str, encoded_details: bytes, body: bytes) -> Delivery:
     """The records take an import's way in, so they are checked again, and what was erased meanwhile stays out."""
-    details = msgspec.json.decode(encoded_details, type=_Details)
-    batch = read_batch(msgspec.json.decode(zlib.decompress(body)), _KeepAll())
+    try:
+        details = msgspec.json.decode(encoded_details, type=_Details)
+        documents = msgspec.json.decode(zlib.decompress(body))
+    except (msgspec.DecodeError, zlib.error, TypeError, UnicodeError):
+        raise DataRejectedError("an export in the spool is damaged") from None
+    batch = read_batch(documents, _KeepAll())
     batch.dropped.update(details.dropped)
     batch.versions, batch.content_switches = details.versions, details.content_switches
     refusals = Counter(details.refusals)

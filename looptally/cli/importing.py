@@ -90,7 +90,7 @@ def import_(
         # Loaded late, since the HTTP client is slow to load.
         from looptally.cli.upload import Upload
 
-        opener, realm = partial(Upload, url, token, store_location(db)), DEFAULT_REALM
+        opener, realm = partial(Upload, url, token, store_location(db), sends_files=bool(files)), DEFAULT_REALM
     if not files:
         for folder in [claude_folder(each) for each in claude_dir] or [claude_folder(None)]:
             _import_transcripts(opener, folder, realm, kept, wanted, is_upload=bool(url))

@@ -27,19 +27,20 @@ _TRIES = 10
 class Upload(Store):
     """A store to the importers. Each server and token has bookmarks of its own, since the token decides the realm."""
 
-    def __init__(self, address: str, token: str | None, own_store: str) -> None:
+    def __init__(self, address: str, token: str | None, own_store: str, *, sends_files: bool) -> None:
         token = token or local_token(LOCAL_INGEST_TOKEN, address)
         self._server = RemoteReader(address, token)
         self._dropped: Counter[str] = Counter()
-        name = sha256(f"{self._server.location} {token}".encode()).hexdigest()[:16]
+        name = sha256(f"{self._server.location} {token} {sends_files}".encode()).hexdigest()[:16]
         super().__init__(str(data_folder() / "uploads" / f"{name}.db"))
         # The other processes of a parallel import would open a plain store.
         self.location_for_writers = None
-        # What was forgotten on this machine must not leave the machine.
+        # What was erased here must not leave the machine. An export keeps whole the turns that cross a horizon.
         if Path(own_store).expanduser().exists():
             with Store(own_store, only_reading=True) as own:
                 for realm in (NO_REALM, *own.realms()):
-                    self.remember_erasure(DEFAULT_REALM, Erasure(own.erasure_of(realm).tombstones))
+                    erasure = own.erasure_of(realm)
+                    self.remember_erasure(DEFAULT_REALM, Erasure(erasure.tombstones) if sends_files else erasure)
 
     def close(self) -> None:
         self._server.close()

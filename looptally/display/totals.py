@@ -169,7 +169,7 @@ def legend(shown: Sequence[Totals], *, has_estimated_times: bool = False) -> lis
     estimates = ["costs from list prices"] if whole["cost"]["basis"] in ("estimated", "mixed") else []
     if has_estimated_times:
         estimates.append("times without spans")
-    usual = [f"Estimated ({ESTIMATE}): {', '.join(estimates)}."] if estimates else []
+    usual = [f"{ESTIMATE} estimated: {', '.join(estimates)}."] if estimates else []
     if "history_only" in whole["gaps"]:
         usual.append(GAPS["history_only"].explanation)
     if usual_mark(costs) and not all(each.mark for each in costs):

@@ -35,7 +35,7 @@ class Finding(TypedDict):
 
 
 class Advice(TypedDict):
-    """Findings with a saving come first, and those with no action last. Within that, the largest share comes first."""
+    """The largest saving comes first. Findings with no saving follow by their share, and those with no action last."""
 
     findings: list[Finding]
     pending: int
@@ -56,7 +56,7 @@ def advice(context: ReadContext, query: Selection) -> Advice:
 
     observed = Observations(context, query)
     drafts = [draft for rule in RULES for draft in merged(rule(observed)) if share(draft) >= _LEAST_SHARE]
-    drafts.sort(key=lambda draft: (not draft.saving, not draft.action, -share(draft), draft.summary))
+    drafts.sort(key=lambda draft: (-_middle_saving(draft), not draft.action, -share(draft), draft.summary))
     return {"findings": [_finding(draft, observed) for draft in drafts], "pending": context.pending}
 
 
@@ -73,7 +73,7 @@ def _finding(draft: Draft, observed: Observations) -> Finding:
         "usd": None if draft.nanodollars is None else usd(draft.nanodollars),
         "ms": draft.ms,
         "setting": draft.setting,
-        "saving_usd": usd((low + high) // 2) if saving else None,
+        "saving_usd": usd(_middle_saving(draft)) if saving else None,
         "saving_low_usd": usd(low) if saving else None,
         "saving_high_usd": usd(high) if saving else None,
         "loops": [hex_id(loop) for loop in observed.examples(draft)],
@@ -83,6 +83,10 @@ def _finding(draft: Draft, observed: Observations) -> Finding:
 
 def _range_of(saving: Saving) -> list[int]:
     return sorted((saving.amount.nanodollars, saving.amount.nanodollars + saving.amount.upside))
+
+
+def _middle_saving(draft: Draft) -> int:
+    return sum(_range_of(draft.saving)) // 2 if draft.saving else 0
 
 
 def _rough_dollars(nanodollars: int) -> str:

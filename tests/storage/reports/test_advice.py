@@ -349,6 +349,15 @@ def test_a_tool_that_fails_again_and_again(claude, findings, failures, is_found)
     assert amounts(findings("retries")) == [cost] * is_found
 
 
+def test_savings_are_ranked_by_the_middle_of_their_range(claude, pipeline):
+    paused_turns(Conversation(claude, start=20_000).turn(output=0).prompt(120_000), 2 * HOUR, 5)
+    Conversation(claude, "other", start=600_000, ttl="1h", agent="a1").turn(output=0)
+    pipeline.import_history(claude)
+    wide, narrow = (each for each in pipeline.get("advice")["findings"] if each["saving_usd"])
+    low, high = saving_range(wide)
+    assert low < Decimal(narrow["saving_usd"]) == dollars(600_000, "0.75") < (low + high) / 2
+
+
 def test_savings_come_first_and_findings_with_no_action_last(claude, pipeline):
     long_session(claude, 140_000)
     Conversation(claude, "waiting", start=900_000).prompt().tool(takes=2 * HOUR).answer()

@@ -120,6 +120,19 @@ def test_what_leaves_the_spool_is_what_went_in(capture, tmp_path):
     assert [each.batch for each in replayed] == [each.batch for each in sent]
 
 
+@pytest.mark.parametrize("damage", ["body = x'00ff'", "body = NULL", "details = x'7b'"])
+def test_a_damaged_export_stays_and_holds_up_no_other(tmp_path, damage):
+    sent, replayed = [delivery(number) for number in (1, 2, 3)], []
+    with closing(Spool(tmp_path / "spool.db")) as spool:
+        spool.add(sent)
+        with closing(sqlite3.connect(tmp_path / "spool.db")) as connection, connection:
+            connection.execute(f"UPDATE exports SET {damage} WHERE id = 2")
+        with pytest.raises(StoreError, match="is damaged"):
+            list(spool.replay("default", SimpleNamespace(write=replayed.extend)))
+        assert spool.records() == {"default": len(sent[1].batch.records)}
+    assert [each.batch for each in replayed] == [sent[0].batch, sent[2].batch]
+
+
 def test_a_first_start_and_a_wrong_password_still_fail(postgres, postgres_url, start_server, tmp_path):
     with postgres.stopped():
         assert "cannot be reached" in Server(tmp_path, db=postgres_url).refusal_to_start()

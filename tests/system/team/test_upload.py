@@ -10,6 +10,7 @@ from looptally.readers.remote import RemoteReader
 from mapping.canonical import to_json
 from tests.support.captures import BASIC, Capture
 from tests.support.commands import looptally
+from tests.support.conversations import DAY, Conversation
 from tests.support.records import chat
 from tests.support.server import JSON
 
@@ -81,6 +82,18 @@ def test_a_session_that_was_forgotten_here_is_not_sent(team):
     other = Capture("2.1.358-subagent-protobuf")
     assert "pruned or forgotten" in upload(team, "--claude-dir", BASIC.folder, "--claude-dir", other.folder).out
     assert team.totals()["tokens"] == other.expected("history")["tokens"]
+
+
+def test_history_that_was_pruned_here_is_not_sent_unless_its_file_is_named(team, claude, tmp_path):
+    Conversation(claude, "old").turn()
+    Conversation(claude, "recent", ms=10 * DAY).turn()
+    looptally("import")
+    looptally("export", tmp_path / "archive.jsonl")
+    looptally("prune", "--older-than", "2026-06-02", "--yes")
+    assert "pruned or forgotten" in upload(team).out
+    assert team.totals()["requests"] == 1
+    upload(team, tmp_path / "archive.jsonl")
+    assert team.totals()["requests"] == 2
 
 
 def test_a_store_moves_by_export_and_a_second_upload_adds_no_copies(team, pipeline, tmp_path):

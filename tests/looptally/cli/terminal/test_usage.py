@@ -90,7 +90,7 @@ def test_unknown_is_a_dash_and_a_doubtful_figure_is_marked(db, pipeline):
     assert "~$0.0045" in row(table, "claude-sonnet-4-6")
     assert "≥$2.50" in row(table, "claude-opus-4-5")
     assert row(table, "claude-haiku-4-5")[1:] == ["1", "0", *"\N{EN DASH}" * 7]
-    assert "Estimated (~): costs from list prices" in table
+    assert "~ estimated: costs from list prices" in table
     assert "≥ at least: 1 request retried, 1 request without token counts." in table
     unknown = sheet("usage", "--group-by", "model", "--model", "claude-haiku-4-5")[0]
     assert (unknown["input_tokens"], unknown["cost_usd"], unknown["loops"]) == ("", "", "")
