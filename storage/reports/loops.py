@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import DAY, MILLISECOND
+from mapping.model.durations import MILLISECOND
 from storage.engines.protocol import EACH_REALM, Transaction, unindexed
 from storage.ledger.links import loop_id, text_link
 from storage.ledger.loops import LoopSummary, tag
@@ -24,7 +24,6 @@ from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_rati
 from storage.reports.usage import Loss, losses, with_lost_events
 
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
-_LONGEST_TURN = 7 * DAY  # how far back `by_step` looks for a turn's start
 # The lost events that may be a loop's, by the same rule as in `_lost_in`.
 _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
@@ -137,8 +136,8 @@ def has_wanted_state(query: LoopFilters, loop: Loop) -> bool:
 def conditions(query: LoopFilters, first_seen: str) -> WhereClause:
     where = WhereClause("realm = ?", EACH_REALM)
     if query.since or query.until:
-        earliest = query.start - _LONGEST_TURN if query.by_step else query.start
-        where.add(f"{first_seen} >= ? AND {first_seen} <= ?", earliest, query.end - 1)
+        reaches_range = unindexed("last_seen") if query.by_step else first_seen
+        where.add(f"{reaches_range} >= ? AND {first_seen} <= ?", query.start, query.end - 1)
     where.any_of("scope", [text_link(session) for session in query.session])
     where.any_of("trace_id", query.trace_id)
     if query.state == ["running"]:

@@ -46,6 +46,13 @@ def test_by_step_one_step_must_meet_every_filter(store, filters, by_loop, by_ste
     assert (sessions(), sessions(by_step=True)) == (by_loop, by_step)
 
 
+def test_by_step_finds_a_turn_however_long_ago_it_began(pipeline):
+    late = 30 * 24 * HOUR
+    pipeline.spans(interaction(ms=(0, late + 1000)), chat(), tool(10, (late, late + 100), tool_name="Write"))
+    assert len(pipeline.items("loops", since="2026-06-27", tool="Write", by_step=True)) == 1
+    assert pipeline.items("loops", since="2026-06-28", tool="Write", by_step=True) == []
+
+
 def test_by_step_loops_are_sorted_by_the_wait_of_the_matching_calls(pipeline):
     for number, waits in enumerate([{"Edit": 50, "Bash": 2}, {"Bash": 9}, {"Bash": 5}, {"Edit": 70}], 1):
         pipeline.spans(*turn_that_waits(number, **waits))
