@@ -36,7 +36,7 @@ def test_a_rebuild_mends_a_damaged_ledger(any_db):
 
     said = looptally("rebuild", "--db", any_db)
 
-    assert "1 loop, 8 requests, cost $0.050 ($0.100 before)" in said.out
+    assert "1 turn, 8 requests, cost $0.050 ($0.100 before)" in said.out
     assert answers(any_db) == whole
 
 
