@@ -16,6 +16,7 @@ _EXAMPLES = {
     "activity": "since=month&group_by=week",
     "causes": "since=7d",
     "advice": "since=7d",
+    "compare": "since=7d",
     "context": "session=SESSION_ID",
     "sessions": "since=yesterday&limit=20",
     "tools": "since=7d",

@@ -79,7 +79,7 @@ def test_it_ends_with_last_weeks_cost_and_its_top_finding(set_up, claude):
 
     # Ten times 160,000 tokens at Haiku's $1.25 a million; nine of them could have been read at $0.10.
     assert ending.startswith("~$2.00, in 10 turns and 10 requests.")
-    assert "Cold restarts: cost $1.66" in ending
+    assert "Cold restarts: cost ~$1.66" in ending
 
 
 @pytest.mark.parametrize("typed", ["n\n", ""], ids=["no", "no input"])
