@@ -6,6 +6,7 @@ This module writes HTTP to a socket itself, since loading a client library takes
 import json
 import os
 import socket
+import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from mapping.model.durations import SECOND
 from receiver.peers import is_another_users_port
 
 _CUMULATIVE = 2
+_HOLD_SECONDS = 5
 
 
 class Replies(NamedTuple):
@@ -52,6 +54,10 @@ def consult(seen: ClientInput, midnight: str, limits_time: float | None, timeout
         # A time-out only shows a busy machine, except on Windows, which takes seconds to refuse a connection.
         return Replies(is_down=isinstance(error, ConnectionRefusedError) or os.name == "nt")
     answer, *receipts = (_answer(connection, deadline) for connection in connections)
+    if time.monotonic() >= deadline and sys.platform == "linux":
+        _hold_open(connections)
+    for connection in connections:
+        connection.close()
     return Replies(False, answer, receipts == [{}])
 
 
@@ -95,7 +101,7 @@ def _send(request: bytes, host: bytes, port: int, timeout: float) -> socket.sock
 
 def _answer(connection: socket.socket, deadline: float) -> object:
     reply = b""
-    with connection, suppress(OSError):
+    with suppress(OSError):
         while len(reply) < MAX_BYTES:
             # With no time left, a socket still gives what has already come.
             connection.settimeout(max(deadline - time.monotonic(), 0))
@@ -104,3 +110,16 @@ def _answer(connection: socket.socket, deadline: float) -> object:
                 return decoded(body) if head.split(b" ")[1:2] == [b"200"] else None
             reply += more
     return None
+
+
+def _hold_open(connections: list[socket.socket]) -> None:
+    """Leave a child process to wait for late replies. A closed socket has no owner, so the receiver would refuse it."""
+    with suppress(OSError):
+        if os.fork() == 0:
+            try:
+                os.closerange(0, 3)  # the client reads the line until its pipes close
+                deadline = time.monotonic() + _HOLD_SECONDS
+                for connection in connections:
+                    _answer(connection, deadline)
+            finally:
+                os._exit(0)

@@ -115,7 +115,7 @@ class _LoopSteps:
         }
         items: list[_Item] = [*loop.calls, *self.tools]
         self._ids = _lasting_ids(items)
-        by_time = _launchers_by_time(loop)
+        by_time = _launchers_by_time(loop, self.tools)
         self._parents = {item: self._tool_above(item) or by_time.get(item) for item in items}
         self._launchers = self._find_launchers(items)
         self._agent_of_launcher = {tool: agent for agent, tool in self._launchers.items()}
@@ -231,9 +231,9 @@ class _LoopSteps:
         return self._subagents.get(item.asked_by) if item.asked_by else None
 
 
-def _launchers_by_time(loop: ledger_loops.FoldedLoop) -> dict[_Item, ToolCall]:
+def _launchers_by_time(loop: ledger_loops.FoldedLoop, tools: list[ToolCall]) -> dict[_Item, ToolCall]:
     """Log events name no launcher. But the event that ends a subagent's run gives its start, when the launch began."""
-    launches = {tool: tool.execution.start for tool in loop.tools if tool.name in AGENT_TOOLS and tool.execution}
+    launches = {tool: tool.execution.start for tool in tools if tool.name in AGENT_TOOLS and tool.execution}
     logged = [call for call in loop.calls if call.sources == {EVENT} and call.fields.agent_type]
     found: dict[_Item, list[ToolCall]] = {}
     for end in loop.group.members if logged else ():

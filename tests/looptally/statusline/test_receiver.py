@@ -1,7 +1,11 @@
 """The status line and a real receiver."""
 
 import json
+import os
+import signal
 import socket
+import subprocess
+import sys
 import time
 from datetime import datetime, timedelta
 
@@ -11,6 +15,7 @@ from looptally.statusline import command
 from tests.looptally.statusline.inputs import cache, limits, status
 from tests.support import otlp
 from tests.support.plans import HOUR, turn
+from tests.support.server import COMMAND, eventually
 
 READ, INGEST = "read-token-0123456789", "ingest-token-0123456789"
 
@@ -135,3 +140,16 @@ def test_a_receiver_that_never_answers_is_given_up(draw, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("LOOPTALLY_HTTP_PORT", str(silent.getsockname()[1]))
         assert draw(status(2), timeout=0.2) == ["session $2.00"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a receiver who its sender is")
+def test_the_limits_reach_a_receiver_that_answers_after_the_line_was_drawn(start_server):
+    server = start_server()
+    given = json.dumps(status(2, "a", rate_limits=limits()))
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        env = os.environ | {"LOOPTALLY_ENDPOINT": server.url}
+        subprocess.run([*COMMAND, "statusline"], input=given, env=env, text=True, capture_output=True, check=True)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert eventually(lambda: used(server))["five_hour"] == 42
