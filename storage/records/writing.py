@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mapping.claude_code import plan_limits
 from mapping.model.durations import MINUTE, SECOND
-from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, TURN_ENDED, Drop, Point
+from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction, upsert
 from storage.errors import StoreError
@@ -190,10 +190,13 @@ class PackedDeliveries:
 
 
 def _may_end_a_turn(arrived: list[StoredRecord]) -> bool:
-    """No event marks a turn's end, so an answer or error that nothing followed stands for the end."""
+    """No event marks a turn's end, so an answer or error that nothing followed stands for the end.
+
+    A transcript's end of a turn does not count, since every reading of a running turn gives one.
+    """
     latest = max(each.time for each in arrived)
     return any(
-        each.record.type in (INTERACTION, TURN_ENDED, SUBAGENT_COMPLETED)
+        each.record.type in (INTERACTION, SUBAGENT_COMPLETED)
         or each.fields.hook_event == "Stop"
         or (each.record.type in (ASSISTANT_RESPONSE, API_ERROR) and each.time == latest)
         for each in arrived

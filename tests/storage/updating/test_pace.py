@@ -59,6 +59,12 @@ def test_without_spans_a_turn_is_due_soon_after_an_answer_or_error_that_nothing_
     assert pipeline.store.backlog() == left
 
 
+def test_reading_a_running_turns_transcript_does_not_make_it_due_soon(store):
+    deliver(store, [replace(step(1, "runs"), type=record.TURN_ENDED)])
+    fold_what_is_due_in(store, 6)
+    assert store.backlog() == 1
+
+
 def test_a_step_takes_a_sessions_batches_together(store):
     for number in range(1, 5):
         deliver(store, [step(number, "a"), step(10 + number, "b")])
