@@ -74,6 +74,8 @@ def prune(older_than: str, tz: str | None, db: str | None, realm: Sequence[str],
                 f"the clock is {(now - known) // DAY:,} days past all that the store knows, so nothing was removed;"
                 f" if it is right, give the date: --older-than {local:%Y-%m-%d}"
             )
+        # Otherwise nothing old might be found here, and the next report would import it.
+        import_what_is_new(store, db)
         _erase(store, partial(store.prune, before, realm), subject, dry_run=dry_run, yes=yes)
         if not dry_run and now - known <= _DOUBTFUL_GAP:
             store.advance_trusted_time(now)

@@ -1,11 +1,14 @@
 """Reports on the store that the settings file names import what is new first. No other store does."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from looptally import config
 from receiver.transcripts import importer
 from storage.errors import StoreError
 from storage.store import Store
+from tests.support import otlp
 from tests.support.commands import looptally
 from tests.support.transcripts import TranscriptFile, response, user
 
@@ -45,6 +48,13 @@ def test_a_session_that_was_missed_is_exported(transcript, claude):
 def test_a_session_that_was_missed_can_be_forgotten(transcript, claude):
     TranscriptFile(claude, session="missed", cwd="/code/blog").add(user(), response(2))
     looptally("forget", "--session", "missed", "--yes")
+    assert requests_by_project() == {"shop": 1}
+
+
+def test_what_was_missed_is_pruned_too(transcript, claude):
+    TranscriptFile(claude, session="missed", cwd="/code/blog").at(-400 * 86_400_000).add(user(), response(2))
+    a_month_before = datetime.fromtimestamp(otlp.START / 1e9, UTC).date() - timedelta(days=30)
+    looptally("prune", "--older-than", a_month_before.isoformat(), "--yes")
     assert requests_by_project() == {"shop": 1}
 
 
