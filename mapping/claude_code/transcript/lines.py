@@ -127,7 +127,7 @@ _INJECTED = (
     "<local-command-",
     "<bash-stdout>",
     "<bash-stderr>",
-    "<system-reminder>",
+    "<system-reminder",
     "<ide_",
     "<user-prompt-submit-hook>",
     INTERRUPTION,
@@ -135,7 +135,7 @@ _INJECTED = (
     "This session is being continued from a previous conversation",
 )
 # The client may put these in front of a prompt, in the same string.
-_LEADING_CONTEXT = re.compile(r"(?:<(system-reminder|ide_\w+|user-prompt-submit-hook)>.*?</\1>\s*)*", re.DOTALL)
+_LEADING_CONTEXT = re.compile(r"(?:<(system-reminder|ide_\w+|user-prompt-submit-hook)\b.*?</\1>\s*)*", re.DOTALL)
 _BARE_COMMAND = re.compile(r"/[a-z][\w:-]*(\s|$)")
 
 
@@ -198,7 +198,7 @@ def opening(line: Line, last_prompt_id: str | None = None) -> Opening | None:
     if line.isMeta is True:
         # A chat message or a timer's prompt is hidden like a skill's text, but has a sender or a new prompt id.
         is_new = line.origin is not None or checks.opaque_id(line.promptId) not in (None, last_prompt_id)
-        opens = line.promptSource == "system" or (is_new and _own_texts(texts(line)))
+        opens = _sender(line.origin, line.promptSource) == "client" or (is_new and _own_texts(texts(line)))
         return Opening("unknown", "") if opens else None
     return _classify(line.message.content, line.origin, line.promptSource)
 
@@ -209,24 +209,28 @@ def _own_texts(all_texts: list[str]) -> list[str]:
     return [text for text in stripped if text and not text.startswith(_INJECTED)]
 
 
-def _classify(content: str | list[ContentBlock | str] | None, origin: Any, prompt_source: Any) -> Opening | None:
-    if not content:
-        return None
-    if not isinstance(content, str) and any(
-        isinstance(part, ContentBlock) and part.type == "tool_result" for part in content
-    ):
-        return None
-    all_texts = _texts(content)
-    own_texts = _own_texts(all_texts)
+def _sender(origin: Any, prompt_source: Any) -> Literal["person", "client"] | None:
+    """Return who sent a line, if the line says so. Old clients never do."""
     author = origin.get("kind") if isinstance(origin, dict) else None
-    marked_human = author == "human" or prompt_source in ("typed", "queued")
-    if any(all_texts) and not own_texts and not marked_human:
+    if author == "human" or prompt_source in ("typed", "queued"):
+        return "person"
+    return "client" if author is not None or prompt_source == "system" else None
+
+
+def _classify(content: str | list[ContentBlock | str] | None, origin: Any, prompt_source: Any) -> Opening | None:
+    kinds = [part.type for part in content if isinstance(part, ContentBlock)] if isinstance(content, list) else []
+    if not content or "tool_result" in kinds:
         return None
-    text = next(iter(own_texts or all_texts), "")
+    all_texts, sender = _texts(content), _sender(origin, prompt_source)
+    own_texts = _own_texts(all_texts)
+    has_file = "image" in kinds or "document" in kinds
+    if any(all_texts) and not (own_texts or has_file or sender):
+        return None
+    text = next(iter(own_texts if has_file else own_texts or all_texts), "")
     if text.startswith(_COMMANDS):
         return Opening("command", text)
-    if marked_human:
+    if sender == "person":
         return Opening("prompt", text)
-    if author is not None or prompt_source == "system" or text.startswith(_NOTICES):
+    if sender == "client" or text.startswith(_NOTICES):
         return Opening("unknown", text)
     return Opening("command" if prompt_source is None and _BARE_COMMAND.match(text) else "prompt", text)
