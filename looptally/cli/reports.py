@@ -233,8 +233,7 @@ def tools(source: Source, output: str, **given: Any) -> None:
         query = source.selection(ToolsQuery, reader, **given)
         # Tool names come from a closed list, so one page holds them all.
         answer = reader.ask(TOOLS, query)
-    listed = answer["items"]
-    emit(output, answer, tools_csv(listed), lambda: lines_of(tools_sections(answer, tool_rows(listed), query)))
+    emit(output, answer, tools_csv(answer), lambda: lines_of(tools_sections(answer, tool_rows(answer["items"]), query)))
 
 
 @command(source_options, ZONE, OUTPUT)
@@ -326,7 +325,7 @@ def why(source: Source, whole: bool, versus: str | None, output: str, **given: A
                 break
         return drawn
 
-    emit(output, {**causes, "findings": findings}, causes_csv(causes["causes"]), lines)
+    emit(output, {**causes, "findings": findings}, causes_csv(causes), lines)
 
 
 def _compare(source: Source, versus: str, output: str, given: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ from looptally.display.sections import (
     hint,
 )
 from looptally.display.text import counted
-from looptally.display.totals import cost, legend
+from looptally.display.totals import bound_of_whole, cost, legend
 from looptally.reports.advice.report import Finding
 from storage.reports.causes import Cause, CausePart, Causes
 from storage.reports.loop_detail import LoopDetail
@@ -95,12 +95,13 @@ _PART_NAMES = {
 }
 
 
-def causes_csv(causes: Sequence[Cause]) -> Table:
+def causes_csv(why: Causes) -> Table:
     """A cause has a row for each of its parts, or else one row."""
     rows: list[object] = []
-    for cause in causes:
+    for cause in why["causes"]:
         rows += [{"cause": cause["cause"], **part} for part in cause["parts"]] or [cause]
-    return Table([field("cause"), field("part", "key"), field("usd"), field("requests")], rows)
+    fields = [field("cause"), field("part", "key"), field("usd"), field("requests")]
+    return Table([*fields, bound_of_whole(why["totals"])], rows)
 
 
 def why_sections(why: Causes, findings: Sequence[Finding], query: Selection, listed: int | None) -> list[Section]:

@@ -18,7 +18,7 @@ from looptally.display.sections import (
     field,
 )
 from looptally.display.text import counted
-from looptally.display.totals import cost, legend, took
+from looptally.display.totals import bound_of_whole, cost, legend, took
 from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery
@@ -77,8 +77,8 @@ def _of_skill(skill: Tool) -> ToolRow:
     return ToolRow(f"Skill · {name}", skill, {"tool": "Skill", "skill": name})
 
 
-def tools_csv(tools: Sequence[ListedTool]) -> Table:
-    return Table(_FIELDS, tools)
+def tools_csv(answer: Tools) -> Table:
+    return Table([*_FIELDS, bound_of_whole(answer["totals"])], answer["items"])
 
 
 def tools_sections(answer: Tools, rows: Sequence[ToolRow], query: ToolsQuery) -> list[Section]:

@@ -92,6 +92,11 @@ def cost_bars(rows: Iterable[Any], drop_order: int) -> Column:
     return Column("", lambda row: Bar({"model": usd(row) / most}), drop_order, "bar")
 
 
+def bound_of_whole(totals: Totals) -> Column:
+    """A column for CSV, for rows that are parts of these totals and have no bound of their own."""
+    return Column("", lambda row: totals["bound"], key="bound")
+
+
 # These columns suit any row that has `totals`. The mark of the cost holds for the counts beside it.
 COST: Final = Column("Cost", lambda row: cost(row["totals"]), key="cost_usd", is_main=True)
 REQUESTS: Final = Column("Requests", lambda row: Figure(row["totals"]["requests"]), 4, key="requests")

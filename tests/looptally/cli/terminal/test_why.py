@@ -5,6 +5,7 @@ import pytest
 
 from tests.looptally.cli.terminal.reading import prose, row, sheet
 from tests.support import otlp
+from tests.support.captures import Capture
 from tests.support.commands import looptally
 from tests.support.conversations import DAY, HOUR, MINUTE, Conversation
 
@@ -46,6 +47,13 @@ def test_why_leaves_out_findings_until_it_fits_the_height(claude, db, pipeline, 
     short = shown(tall.count("\n"))
     assert short.count("looptally show") == tall.count("looptally show") - 1 > 0
     assert short.count("\n") < tall.count("\n")
+
+
+@pytest.mark.parametrize("command", ["why", "tools"])
+@pytest.mark.parametrize(("name", "bound"), [("basic-protobuf", "observed"), ("sigkill-protobuf", "lower")])
+def test_csv_says_whether_its_parts_may_be_short(db, pipeline, command, name, bound):
+    pipeline.replay(Capture(f"2.1.358-{name}"))
+    assert {line["bound"] for line in sheet(command, "--since", "all")} == {bound}
 
 
 def test_why_answers_programs_too(cold_restart):
