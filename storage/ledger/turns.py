@@ -28,6 +28,7 @@ _HOOK_TYPES = (record.HOOK, record.HOOK_COMPLETED, record.HOOK_RAN)
 _COMPACTION_TYPES = (record.COMPACTION, record.COMPACTED)
 _OPENINGS = (record.USER_PROMPT, record.PROMPT_SUBMITTED)
 _FIRST_WITH_HOOK_EVENTS = (2, 1, 267)
+_FIRST_THAT_TIMES_PROMPT_HOOKS = (2, 1, 90)
 
 
 class TimeSplit(NamedTuple):
@@ -211,6 +212,10 @@ class TurnAnalysis:
         whole = self._ends[0].interval
         if whole is None or (wait := whole.length - active_ms * MILLISECOND) < -SECOND:
             return None  # background agents kept the client's clock running
+        is_older = version_numbers(self._ends[0].record.version or "0.0.0") < _FIRST_THAT_TIMES_PROMPT_HOOKS
+        first = self._calls[0].interval if self._calls else None
+        if is_older and first and SHORTEST_WAIT <= wait <= first.length:
+            return None  # the client's clock starts after the prompt's hooks, which may explain all of the difference
         for tool in self._tools:
             if wait < SHORTEST_WAIT and tool.outcome == "denied" and tool.name not in QUESTION_TOOLS:
                 tool.wait = None  # the client counted the refusal as work, so a hook or a classifier made it

@@ -20,9 +20,9 @@ class Use(NamedTuple):
     is_denied: bool = False
 
 
-def write_turn(claude_folder, responses, *, has_duration=True, session=otlp.SESSION):
+def write_turn(claude_folder, responses, *, has_duration=True, session=otlp.SESSION, **common):
     """Each response is a list of uses, which wait and run one after another. A last response ends the turn."""
-    file, numbers, now = TranscriptFile(claude_folder, session).add(user()), count(), 0
+    file, numbers, now = TranscriptFile(claude_folder, session, **common).add(user()), count(), 0
     for request, uses in enumerate(responses):
         numbered = [(f"{next(numbers)}", use) for use in uses]
         asked = [tool_use(number, use.name) for number, use in numbered]

@@ -43,6 +43,15 @@ def test_a_turns_split_agrees_with_its_rows(tmp_path_factory, responses, has_dur
 
 
 @pytest.mark.parametrize(
+    ("version", "left_out", "wait"), [("2.1.49", 800, None), ("2.1.49", 4000, 4000), ("2.1.280", 800, 800)]
+)
+def test_an_older_clients_slow_prompt_hook_is_no_wait(tmp_path, version, left_out, wait):
+    """The first response comes after a second, so a hook before it may have taken 800 ms, but not 4 s."""
+    loop = turn_of(tmp_path, [[Use("Bash", left_out, 2000)]], version=version)
+    assert (loop["time"]["parts"]["permission_wait"], loop["time"]["tool_includes_wait"]) == (wait, wait is None)
+
+
+@pytest.mark.parametrize(
     ("responses", "ending"),
     [
         ([[Use("Bash", HOUR, 2000)], [Use("Bash", 0, 60_000)]], "waiting for permission to use Bash."),
