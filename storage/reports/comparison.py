@@ -34,7 +34,7 @@ from storage.reports.parameters import (
     single,
 )
 from storage.reports.report import ReadContext, Report
-from storage.reports.time_ranges import periods_over
+from storage.reports.time_ranges import moment, normalised, periods_over
 from storage.reports.totals import TimeOfLoops, Totals, figures_of, usd
 from storage.reports.usage import Key, grouped_rows, histograms_in, whole_sums
 
@@ -44,6 +44,7 @@ _MOST_VALUES = 64
 _CRITICAL_Z = 1.96  # the 5% level, two-sided
 _NOTABLE_SHIFT = 0.2  # the share of requests that would have to move for two mixes to match
 _MOST_UNKNOWN = 0.5
+_PERIODS_BEFORE = {"week": "last-week", "month": "last-month", "year": "last-year"}
 _MIXES = {"model": "model_mix", "project": "project_mix", "client_version": "client_version"}
 
 
@@ -100,6 +101,9 @@ def days_to_period_before(query: Selection) -> int:
     length = min(query.end, query.now) - query.start
     # An hour's grace, for the day on which the clocks go back.
     days = max(1, math.ceil((length - 61 * MINUTE) / DAY))
+    # The first days of a week are held against those of the week before, and not against its weekend.
+    if before := _PERIODS_BEFORE.get(normalised(query.since or "")):
+        days = max(days, round((query.start - moment(before, query.zone, query.now)) / DAY))
     return days if length > 0 and query.start >= days * DAY else 0
 
 

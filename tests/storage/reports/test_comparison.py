@@ -1,10 +1,12 @@
 """Two sides, against arithmetic on turns whose costs are known."""
 
 import random
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
 
+from storage.reports.comparison import CompareQuery
 from tests.support import otlp
 from tests.support.conversations import DAY, HOUR, Conversation
 from tests.support.pipeline import Pipeline
@@ -39,6 +41,25 @@ def test_every_way_to_name_the_sides(location, sides, warnings):
     assert measures(answer)["ms_per_turn"] == (2000, 2000, "noise")
     assert measures(answer)["tool_failure_rate"] == (None, None, "too_few")
     assert answer["warnings"] == warnings
+
+
+@pytest.mark.parametrize(
+    ("since", "today", "before"),
+    [
+        ("week", "2026-05-27", ("2026-05-18", "2026-05-20")),  # Monday to Wednesday
+        ("month", "2026-05-03", ("2026-04-01", "2026-04-03")),
+        ("month", "2026-03-30", ("2026-01-30", "2026-02-28")),  # February is too short
+        ("year", "2026-02-01", ("2025-01-01", "2025-02-01")),
+        ("last-7-days", "2026-05-27", ("2026-05-14", "2026-05-20")),
+        ("today", "2026-05-25", ("2026-05-24", "2026-05-24")),
+    ],
+)
+def test_the_period_before_has_the_same_days(since, today, before):
+    def at(day, hour):
+        return int(datetime.fromisoformat(f"{day}T{hour}:00Z").timestamp()) * 10**9
+
+    [a], _ = CompareQuery(since=since, now=at(today, "09")).sides
+    assert (a.start, a.end) == (at(before[0], "00"), at(before[1], "09"))
 
 
 def test_each_factor_takes_its_share(pipeline):
