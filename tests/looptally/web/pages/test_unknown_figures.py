@@ -53,6 +53,12 @@ def test_a_split_by_cause_says_which_requests_it_leaves_out(site, open_page, pat
     expect(page.locator("main")).not_to_contain_text("Nothing to change")
 
 
+def test_a_phone_shows_the_verdicts_of_a_comparison(site, open_page):
+    page = open_page(site, "/why?versus=session=waits,failed", viewport={"width": 390, "height": 740})
+    assert cells(page, "#measures")[0][-1] == "too few sessions"
+    assert page.locator("#measures .scroller").evaluate("each => each.scrollWidth <= each.clientWidth")
+
+
 def test_an_unpriced_rebuild_is_not_free(site, open_page):
     page = open_page(site, "/why?session=rebuilt")
     assert [row[1:3] for row in cells(page, "#causes") if row[0] == "Cache rebuilds"] == [[DASH, DASH]]
