@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Final, NamedTuple
 
-from looptally.display.figures import ESTIMATE, compact, dollars, duration, percent
+from looptally.display.figures import ESTIMATE, compact, duration, percent
 from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
     Bar,
@@ -23,7 +23,8 @@ from looptally.display.sections import (
 )
 from looptally.display.text import counted
 from looptally.display.totals import bound_of_whole, cost, legend
-from looptally.reports.advice.report import Finding
+from looptally.reports.advice.report import ASSUMPTION, Finding, rough_dollars
+from storage.causes.context import ROUGH_CAUSES
 from storage.reports.causes import Cause, CausePart, Causes
 from storage.reports.loop_detail import LoopDetail
 from storage.reports.parameters import Selection
@@ -111,8 +112,6 @@ def why_sections(why: Causes, findings: Sequence[Finding], query: Selection, lis
     title = f"Why it cost {spent}" if spent.is_known else "The cost is not known"
     opening = Section(title, [*cause_table(why), *legend([why["totals"]])], "causes", scope(query))
     parts = finding_list(findings[:listed], why["totals"])
-    if len(findings[:listed]) > 1:
-        parts.append(Note(_OVERLAP_NOTE))
     if listed and findings[listed:]:
         parts.append(hint(f"--all shows {counted(len(findings) - listed, 'smaller finding')}."))
     return [opening, Section("What to change", parts, "findings")]
@@ -129,17 +128,20 @@ def cause_table(of: Mapping[str, Any], *, with_details: bool = True) -> list[Par
         return notes
     whole, most = sum(float(cause["usd"]) for cause in causes) or 1, float(causes[0]["usd"]) or 1
 
+    def amount(cause: Cause) -> Figure:
+        return cost_of(cause["cause"], cause["usd"], totals)
+
     def share(cause: Cause) -> Figure:
-        return Figure(float(cause["usd"]) / whole if cost_of(cause, spent).is_known else None, percent, tone="soft")
+        return Figure(float(cause["usd"]) / whole if amount(cause).is_known else None, percent, tone="soft")
 
     columns = [
         Column("Cause", lambda cause: Text(cause_name(cause), f"cause-{cause['cause']}"), kind="text"),
-        Column("Cost", lambda cause: cost_of(cause, spent), is_main=True),
+        Column("Cost", amount, is_main=True),
         Column("Share", share),
         Column("", lambda cause: Bar({f"cause-{cause['cause']}": float(cause["usd"]) / most}), 2, "bar"),
     ]
     if with_details:
-        columns.append(Column("", lambda cause: Text(_detail(cause, cost_of(cause, spent)), "soft"), 1, "list"))
+        columns.append(Column("", lambda cause: Text(_detail(cause, amount(cause)), "soft"), 1, "list"))
     return [Table(columns, causes, has_headings=False), *notes]
 
 
@@ -147,9 +149,10 @@ def cause_name(cause: Cause) -> str:
     return CAUSES[cause["cause"]].name
 
 
-def cost_of(cause: Cause, spent: Figure) -> Figure:
-    """The amount of a `rough` cause may be too high, so it is no lower bound."""
-    return Figure(cause["usd"], dollars, ESTIMATE) if cause["rough"] else spent.part(cause["usd"])
+def cost_of(cause: str, usd: str | None, totals: Totals) -> Figure:
+    """Where outputs are only partly known, some causes may be too high, and so are no lower bound."""
+    part = cost(totals).part(usd)
+    return part._replace(mark=ESTIMATE) if cause in ROUGH_CAUSES and "usage_partial" in totals["gaps"] else part
 
 
 def _detail(cause: Cause, whole: Figure) -> str:
@@ -170,18 +173,22 @@ def _part_name(cause: Cause, part: CausePart) -> str:
 
 
 def finding_list(findings: Sequence[Finding], totals: Totals) -> list[Part]:
-    if findings:
-        return [Items([_finding(finding, totals) for finding in findings])]
-    return [Note(_NOTHING_TO_JUDGE if "unpriced" in totals["gaps"] else _NOTHING_TO_CHANGE)]
+    """What holds for several findings is said once, below them."""
+    if not findings:
+        return [Note(_NOTHING_TO_JUDGE if "unpriced" in totals["gaps"] else _NOTHING_TO_CHANGE)]
+    notes = [ASSUMPTION] if any(finding["saving_usd"] for finding in findings) else []
+    notes += [_OVERLAP_NOTE] if len(findings) > 1 else []
+    return [Items([_finding(finding, totals) for finding in findings]), *([Note(" ".join(notes))] if notes else [])]
 
 
 def _finding(finding: Finding, totals: Totals) -> Item:
     loops, setting = finding["loops"], finding["setting"]
     shown = setting["name"] if setting and finding["kind"] == "cache_lifetime" else finding["kind"]
     row = {"row": [shown], "step": finding["tools"] or ["request"]}
+    summary = finding["summary"].removesuffix(f" {ASSUMPTION}")
     return Item(
         FINDING_TITLES[finding["kind"]],
-        [Note(finding["summary"], ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
+        [Note(summary, ""), *([Note(f"→ {finding['action']}", "good")] if finding["action"] else [])],
         aside=_amount(finding, totals),
         command=f"looptally show {loops[0][:8]}" if loops else "",
         links=[Text(f"Turn {id[:8]}", link=PageLink("loops", id, filters=row)) for id in loops],
@@ -190,19 +197,22 @@ def _finding(finding: Finding, totals: Totals) -> Item:
 
 def _amount(finding: Finding, totals: Totals) -> str:
     if finding["saving_usd"] is not None:
-        return f"would save ~{dollars(finding['saving_usd'])}"
+        return f"would save ~{rough_dollars(int(Decimal(finding['saving_usd']) * 10**9))}"
     if finding["usd"] is not None:
-        return f"cost {cost(totals).part(finding['usd'])}"
+        cause = "tool_results" if finding["kind"] == "large_result" else ""
+        return f"cost {cost_of(cause, finding['usd'], totals)}"
     mark = ESTIMATE if "history_only" in totals["gaps"] else ""
     return f"took {Figure(finding['ms'], duration, mark)}" if finding["ms"] is not None else ""
 
 
 def costly_results(loop: LoopDetail) -> dict[str, str]:
     """Describe the results that matter beside the turn's cost, by the ids of their tool calls."""
-    spent = cost(loop["totals"])
-    least = _NOTABLE_RESULT * float(spent.amount or 0)
+    least = _NOTABLE_RESULT * float(cost(loop["totals"]).amount or 0)
     return {
-        of["tool_call_id"]: f"{name_of('tool', of['name'])} {spent.part(of['usd'])} (~{compact(of['tokens'])} tokens)"
+        of["tool_call_id"]: (
+            f"{name_of('tool', of['name'])} {cost_of('tool_results', of['usd'], loop['totals'])}"
+            f" (~{compact(of['tokens'])} tokens)"
+        )
         for of in loop["costliest_results"]
         if float(of["usd"]) >= least
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from looptally.display.causes import CAUSES
+from looptally.display.causes import CAUSES, cost_of
 from looptally.display.figures import ESTIMATE, compact, dollars, duration, fine_percent, percent
 from looptally.display.names import nothing_found, scope
 from looptally.display.sections import Column, Facts, Figure, Note, Section, Table, Text, field, hint
@@ -100,8 +100,8 @@ def comparison_sections(comparison: Comparison, query: CompareQuery) -> list[Sec
     ]
     causes = [
         Column("Cause", lambda cause: Text(CAUSES[cause["cause"]].name, f"cause-{cause['cause']}"), kind="text"),
-        Column("A", lambda cause: a.part(cause["a_usd"]), 1),
-        Column("B", lambda cause: b.part(cause["b_usd"]), 1),
+        Column("A", lambda cause: cost_of(cause["cause"], cause["a_usd"], comparison["a"]["totals"]), 1),
+        Column("B", lambda cause: cost_of(cause["cause"], cause["b_usd"], comparison["b"]["totals"]), 1),
         Column("Change", lambda cause: Figure(Decimal(cause["b_usd"]) - Decimal(cause["a_usd"]), _signed, mark)),
     ]
     title = f"Why B cost {Figure(abs(change), dollars, mark)} {'less' if change < 0 else 'more'}"

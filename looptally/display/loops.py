@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any, Final
 
 from looptally.display import totals, wording
-from looptally.display.causes import CAUSES, REBUILD_REASONS, cause_table, costly_results
+from looptally.display.causes import CAUSES, REBUILD_REASONS, cause_table, cost_of, costly_results
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH, compact, duration, number, percent
 from looptally.display.names import grouping, note_on_filters, nothing_found, scope, telling_length
@@ -154,7 +154,7 @@ def _of_money(loop: LoopDetail) -> str:
         return ""
     rebuilds = [cause for cause in loop["causes"] if cause["cause"] == "cache_rebuild"]
     cause = next((each for each in rebuilds if Decimal(each["usd"]) >= whole * _NOTABLE_REBUILD), loop["causes"][0])
-    part, of = (str(totals.cost(loop["totals"]).part(usd)) for usd in (cause["usd"], whole))
+    part, of = str(cost_of(cause["cause"], cause["usd"], loop["totals"])), str(totals.cost(loop["totals"]).part(whole))
     amount = f"All of {of}" if part == of else f"{part} of {of}"
     return f"{amount} {CAUSES[cause['cause']].paid_for}{_detail(loop, cause)}."
 

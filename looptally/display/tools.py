@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from looptally.display.causes import cost_of
 from looptally.display.figures import AT_LEAST, ESTIMATE, compact, duration, percent
 from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
@@ -18,11 +19,12 @@ from looptally.display.sections import (
     field,
 )
 from looptally.display.text import counted
-from looptally.display.totals import bound_of_whole, cost, legend, took
+from looptally.display.totals import bound_of_whole, legend, took
 from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery
 from storage.reports.tools import ListedTool, Tool, Tools
+from storage.reports.totals import Totals
 
 _FIELDS = (
     field("tool", "name"),
@@ -95,15 +97,16 @@ def tools_sections(answer: Tools, rows: Sequence[ToolRow], query: ToolsQuery) ->
     if answering := sum(_waited(row) for row in rows if row.name in QUESTION_TOOLS):
         waited = Figure(answering, duration, mark)
         notes.append(Note(f"Questions and plans waited {waited} for your answer. No rule can skip those."))
-    sections = [Section("Tool calls", [_calls(rows, cost(answer["totals"]), mark), *notes], "calls", scope(query))]
+    sections = [Section("Tool calls", [_calls(rows, answer["totals"], mark), *notes], "calls", scope(query))]
     prompting = [row for row in rows if _waited(row) and row.name not in QUESTION_TOOLS]
     if prompting := sorted(prompting, key=_waited, reverse=True):
         waits = _waits(prompting, mark or took(answer).mark)
-        sections.append(Section("Permission prompts that cost the most waiting", [waits, Note(_WAITS_NOTE)], "waits"))
+        note = Note(f"{_WAITS_NOTE} A wait that a transcript ties to no tool is in no row." if mark else _WAITS_NOTE)
+        sections.append(Section("Permission prompts that cost the most waiting", [waits, note], "waits"))
     return sections
 
 
-def _calls(rows: Sequence[ToolRow], spent: Figure, time_mark: str) -> Table:
+def _calls(rows: Sequence[ToolRow], totals: Totals, time_mark: str) -> Table:
     most = max(row.tool["calls"]["total"] for row in rows)
 
     def bar(row: ToolRow) -> Bar:
@@ -127,7 +130,7 @@ def _calls(rows: Sequence[ToolRow], spent: Figure, time_mark: str) -> Table:
         _time("Run p95", "execution_ms", "p95", 2, time_mark),
         _time("Run total", "execution_ms", "total", 3, time_mark),
         Column("Tokens added", lambda row: Figure(row.tool["result_tokens"], compact, ESTIMATE), 4),
-        Column("Cost", lambda row: spent.part(row.tool["usd"])),
+        Column("Cost", lambda row: cost_of("tool_results", row.tool["usd"], totals)),
     ]
     return Table(columns, rows)
 

@@ -32,7 +32,7 @@ IndicatorKind = Literal[
     "start_size",  # no subject; the size of a thread's first request
     "rebuild",  # the trigger, or else `idle` or `idle_in_turn`
     "long",  # no subject; a request with a long context
-    "large",  # the tool whose result was large
+    "large",  # the tool whose result was large, in a main thread
     "accepted",  # the tool that waited for permission
     "refused",  # the tool
     "failing",  # the tool
@@ -71,6 +71,10 @@ class Indicators(Counts[Indicator, Amount]):
                 self[Indicator("rebuild", trigger, role)] += Amount(1, rebuild.nanodollars, tokens=rebuild.tokens)
         if step.size >= LONG_CONTEXT_TOKENS:
             self[Indicator("long")] += Amount(1, split.carrying, tokens=step.size)
+        if role == "main":  # a subagent is where a large result belongs
+            self._add_large_results(split)
+
+    def _add_large_results(self, split: CostSplit) -> None:
         for tool, paid in split.large.items():
             self[Indicator("large", tool)].nanodollars += paid
         for entered in split.entered:

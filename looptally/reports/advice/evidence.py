@@ -58,6 +58,7 @@ class Draft:
     ms: int | None = None
     setting: Setting | None = None
     saving: Saving | None = None
+    remark: str = ""  # follows the summary once, however many drafts are joined
 
     def weight_of(self, amount: Amount) -> int:
         if self.kind in ("start_context", "large_result"):

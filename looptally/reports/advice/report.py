@@ -1,5 +1,7 @@
 """Runs the rules, leaves out what is too small to matter, and ranks the rest."""
 
+from typing import Final
+
 from typing_extensions import TypedDict
 
 from looptally.reports.advice.evidence import Draft, Kind, Observations, Saving, Setting, merged
@@ -15,7 +17,7 @@ from storage.reports.usage import whole_sums
 _LEAST_NANODOLLARS = 250_000_000
 _LEAST_MS = 10_000
 _LEAST_SHARE = 0.005
-_ASSUMPTION = "The replay is at API prices, and assumes that the same work gets done."
+ASSUMPTION: Final = "Savings come from a replay at API prices, which assumes that the same work gets done."
 
 
 class Finding(TypedDict):
@@ -62,10 +64,10 @@ def advice(context: ReadContext, query: Selection) -> Advice:
 
 def _finding(draft: Draft, observed: Observations) -> Finding:
     low, high = _range_of(draft.saving) if draft.saving else (0, 0)
-    summary = draft.summary
+    summary = f"{draft.summary} {draft.remark}".strip()
     if saving := draft.saving:
-        amounts = " to ".join(dict.fromkeys(map(_rough_dollars, (low, high))))
-        summary = f"{saving.change}: about {amounts} less{saving.price}. {summary} {_ASSUMPTION}"
+        amounts = " to ".join(dict.fromkeys(map(rough_dollars, (low, high))))
+        summary = f"{saving.change}: about {amounts} less{saving.price}. {summary} {ASSUMPTION}"
     return {
         "kind": draft.kind,
         "summary": summary,
@@ -89,7 +91,7 @@ def _middle_saving(draft: Draft) -> int:
     return sum(_range_of(draft.saving)) // 2 if draft.saving else 0
 
 
-def _rough_dollars(nanodollars: int) -> str:
+def rough_dollars(nanodollars: int) -> str:
     dollars = rounded(nanodollars) / 1e9
     return f"${dollars:,.0f}" if dollars >= 10 else f"${dollars:.2f}"
 

@@ -17,6 +17,7 @@ from storage.causes.context import LARGE_RESULT_TOKENS
 from storage.causes.indicators import (
     FAILURES_IN_A_ROW,
     LONG_CONTEXT_TOKENS,
+    LONGEST_WAIT_MINUTES,
     Indicator,
     Indicators,
 )
@@ -86,10 +87,10 @@ def cache_lifetime(observed: Observations) -> Iterator[Draft]:
         replay = observed.indicators[indicator]
         if lifetime == "5m" and replay.count >= _LEAST_REBUILDS_SPARED:
             other, saving = "1h", Saving(replay, f"Cache {who} for an hour", ", dearer writes included")
-            summary = f"They cache for five minutes, and {times(replay.count)} one went on cold within the hour."
+            summary = f"Their five-minute cache expired {times(replay.count)} in a pause of an hour or less."
         elif lifetime == "1h" and replay.tokens >= _LEAST_TOKENS_WRITTEN:
             other, saving = "5m", Saving(replay, f"Cache {who} for five minutes", ", more rebuilds included")
-            summary = f"They pay the dearer writes of an hour's cache, which {counted(replay.count, 'request')} needed."
+            summary = f"They pay extra for an hour's cache, and only {counted(replay.count, 'request')} needed it."
         else:
             continue
         setting = Setting(name=_SETTINGS[role], value=other)
@@ -252,7 +253,7 @@ def large_result(observed: Observations) -> Iterator[Draft]:
         if results.count and key.subject not in _WANTED_WHOLE:
             name = {MCP_OTHER: "MCP tools", OTHER: "other tools"}.get(key.subject, key.subject)
             summary = (
-                f"The context carried {counted(results.count, 'large result')} of {name},"
+                f"Main conversations carried {counted(results.count, 'large result')} of {name},"
                 f" with {about(results.tokens / results.count)} on average."
             )
             action = "Have a subagent read large files and long output, so that only its answer stays."
@@ -288,6 +289,7 @@ def permission_wait(observed: Observations) -> Iterator[Draft]:
             summary = f"Claude waited for permission for {what}, and {share} prompts were accepted."
             action = "Add those that you trust to permissions.allow, with /permissions. Every match runs unasked."
             draft = Draft("permission_wait", summary, action, list(accepted), ms=waits.ms)
+            draft.remark = f"A wait counts for at most {LONGEST_WAIT_MINUTES} minutes."
             if what == _EDITS:
                 draft.setting = Setting(name="permissions.defaultMode", value="acceptEdits")
                 draft.action = _set(draft.setting, "It also lets rm, mv, cp and sed run unasked in the working folder.")

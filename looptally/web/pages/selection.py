@@ -29,7 +29,7 @@ _MEASURES: dict[str, list[Callable[[Any], float]]] = {
     "cache_broken": [lambda step: _part(step, "cache_rebuild", "reason") not in (0, "idle")],
     "start_context": [lambda step: any(each["cause"] == "start" for each in step.get("causes", ()))],
     "long_context": [lambda step: _part(step, "tokens", "input")],
-    "large_result": [lambda step: _part(step, "result", "tokens")],
+    "large_result": [lambda step: not step["subagent_id"] and _part(step, "result", "tokens")],
     "permission_wait": [lambda step: _part(step, "permission_wait", "duration_ms")],
     "retries": [lambda step: step["outcome"] == "failure", lambda step: (step.get("attempts") or 1) - 1],
 }

@@ -266,6 +266,14 @@ def test_a_large_result_costs_its_writing_and_all_its_readings(claude, findings,
     assert ["1 large result of Read, with 8,000 tokens" in each["summary"] for each in found] == [True] * is_found
 
 
+def test_a_subagent_is_not_advised_for_what_a_subagent_read(claude, findings):
+    Conversation(claude).turn()
+    subagent = Conversation(claude, agent="a1b2c3d", ms=100).switch("claude-opus-4-5").prompt().tool("Read", 50_000)
+    for _ in range(20):
+        subagent.tool("Grep", 10)
+    assert findings("large_result") == []
+
+
 def test_large_results_of_mcp_tools_get_a_cap(claude, findings):
     conversation = Conversation(claude).switch("claude-opus-4-5").prompt().tool("mcp__wiki__page", 20_000).answer()
     paused_turns(conversation, 1000, 20)
@@ -295,7 +303,9 @@ def test_prompts_that_are_nearly_always_accepted(pipeline, findings, accepted, r
 
 def test_a_night_at_a_prompt_counts_as_ten_minutes(pipeline, findings):
     prompts(pipeline, 5, 0, wait=9 * HOUR)
-    assert [each["ms"] for each in findings("permission_wait")] == [5 * 10 * MINUTE]
+    (finding,) = findings("permission_wait")
+    assert finding["ms"] == 5 * 10 * MINUTE
+    assert finding["summary"].endswith("A wait counts for at most 10 minutes.")
 
 
 @pytest.mark.parametrize(("each_ms", "is_found"), [(1000, True), (900, False)])

@@ -31,6 +31,27 @@ def test_why_looks_at_the_last_week_and_fits_a_screen(cold_restart, monkeypatch)
     assert looptally("show", example, "--format", "json").json()["calls"][0]["cache_rebuild"]["tokens"] == 400_000
 
 
+def test_tool_results_have_one_mark_in_every_report(claude, db, pipeline):
+    """An unpriced request makes the bill a lower bound, but an output that is only partly known inflates results."""
+    conversation = Conversation(claude).switch("claude-opus-4-5").prompt().tool("Read", 90_000)
+    conversation.answer(stop_reason=None).turn().switch("claude-opus-9-9").turn()
+    pipeline.import_history(claude)
+    why = looptally("why", "--since", "all", "--all").out
+    assert "Why it cost ≥$" in why
+    assert row(why, "Tool results")[1].startswith("~$")
+    assert "Large results: cost ~$" in why
+    assert row(looptally("tools").out, "Read")[-1].startswith("~$")
+
+
+def test_several_savings_name_their_assumption_once(claude, db, pipeline):
+    conversation = Conversation(claude).switch("claude-opus-4-5").turn().turn(400_000)
+    for _ in range(5):
+        conversation.pause(20 * MINUTE).turn()
+    pipeline.import_history(claude)
+    shown = prose(looptally("why", "--since", "all", "--all").out)
+    assert shown.count("would save") > shown.count("the same work gets done") == 1
+
+
 def test_why_leaves_out_findings_until_it_fits_the_height(claude, db, pipeline, monkeypatch):
     conversation = Conversation(claude, start=400_000).prompt().tool("Read", 90_000).answer()
     for _ in range(30):
