@@ -162,10 +162,14 @@ class TranscriptMapper:
     def _conversation(self, line: Line, lineage: Lineage, time: int) -> bool:
         if line.type == "user":
             self.state.user_lines += 1
-            for block in blocks(line):
-                # A side question (/btw) has no tools, so any result in its file is a copy of the conversation's.
-                if block.type == "tool_result" and not self._is_side_question:
-                    self._tool_result(line, block, lineage, time)
+            if self._is_side_question:
+                # A side question (/btw) has one answer and no tools, so all before it is a copy of the conversation.
+                # The ledger knows a copy by its id, unless the id is a gateway's.
+                self._messages = {key: each for key, each in self._messages.items() if checks.is_global_id(key)}
+            else:
+                for block in blocks(line):
+                    if block.type == "tool_result":
+                        self._tool_result(line, block, lineage, time)
         elif line.message is None or is_synthetic(line):
             return True
         elif not self._response(line, line.message, lineage, time):

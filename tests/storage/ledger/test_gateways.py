@@ -74,8 +74,9 @@ def test_lines_that_nothing_tells_apart_make_the_bound_unknown(claude, imported)
 
 @pytest.mark.parametrize("original", [otlp.SESSION, "the-session-before-a-fork"])
 @pytest.mark.parametrize("copied_at", [0, 60_000])
-def test_the_copies_that_side_questions_make_count_for_nothing(claude, imported, copied_at, original):
-    conversation = [user(), response(1, tool_use(1), stop="tool_use"), result(1), response(2)]
+@pytest.mark.parametrize("ids", [("msg_1", "msg_2"), ("chatcmpl-1", "chatcmpl-2"), ("relay", "relay")], ids="-".join)
+def test_the_copies_that_side_questions_make_count_for_nothing(claude, imported, copied_at, original, ids):
+    conversation = [user(), response(1, tool_use(1), stop="tool_use", id=ids[0]), result(1), response(2, id=ids[1])]
     for number in (3, 4, 5):
         copies = [line | {"requestId": f"req_{number}{at}"} for at, line in enumerate(conversation)]
         subagent_file(claude, f"aside_question-00000{number}").at(copied_at).add(*copies, user(), response(number))
