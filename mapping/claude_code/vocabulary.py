@@ -16,6 +16,7 @@ MESSAGE_TOOL, WORKFLOW_TOOL = "SendMessage", "Workflow"
 # These tools only wait for a person's answer.
 QUESTION_TOOLS: Final = frozenset({"AskUserQuestion", "ExitPlanMode"})
 FINAL_STOP_REASONS: Final = ("end_turn", "stop_sequence", "refusal")
+ACTIVE_TIME: Final = "claude_code.active_time.total"
 _BUILT_IN_AGENTS = "Explore Plan general-purpose claude statusline-setup claude-code-guide fork workflow-subagent"
 
 _built_in_tool = one_of(

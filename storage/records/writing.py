@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mapping.claude_code import plan_limits
+from mapping.claude_code.vocabulary import ACTIVE_TIME
 from mapping.model.durations import MINUTE, SECOND
 from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, Drop, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
@@ -28,6 +29,8 @@ LONGEST_DELAY = MINUTE
 # The client sends spans and log events apart, each every five seconds, so a turn's last events may follow its end.
 _DELAY_AFTER_END = 6 * SECOND
 NO_SESSION = 0
+# In a dirty batch, an address with this digest is the time at which a counter says that a turn ended.
+COUNTED_END = 0
 _RECORDS_A_BATCH = 1024
 _UNITS_A_BATCH = 32
 _MAX_CACHED_SHAPES = 100_000
@@ -113,6 +116,7 @@ class PackedDeliveries:
         self._repeatable: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
         self._series: dict[tuple[str, int], SeriesRow] = {}
         self._points: dict[tuple[str, int, int, int], float] = {}
+        self._counted_ends: defaultdict[tuple[str, str], list[Address]] = defaultdict(list)  # by realm and session
         self._ingest_counts: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
         for delivery in self.deliveries:
@@ -143,6 +147,8 @@ class PackedDeliveries:
                 self._series[realm, series.id] = known.merged(series)
             key = (realm, series.id, point.time, point.start)
             self._points[key] = max(point.value, self._points.get(key, 0.0))
+            if point.name == ACTIVE_TIME and ("type", "cli") in point.attributes:
+                self._counted_ends[realm, series.session].append((point.start, COUNTED_END))
 
     def _add_ingest_counts(self, delivery: Delivery) -> None:
         realm, batch, counts = delivery.realm, delivery.batch, self._ingest_counts
@@ -167,6 +173,8 @@ class PackedDeliveries:
         tx.insert("series", ("realm", *SeriesRow._fields), series, MERGING_SERIES)
         points = [(*key, value) for key, value in sorted(self._points.items())]
         tx.insert("points", POINT_COLUMNS, points, KEEPING_LARGER_VALUE)
+        for (realm, session), ends in self._counted_ends.items():
+            add_dirty_batches(tx, realm, [DirtyBatch(ends, text_link(session), time.time_ns() + _DELAY_AFTER_END)])
         upsert(tx, "files", ("realm", "id"), sorted(self._files.values()), replaced=FileProgress._fields[1:])
         add_ingest_counts(tx, self._ingest_counts, time.time_ns())
         return added

@@ -10,7 +10,6 @@ from typing import Final, NamedTuple
 import msgspec
 from typing_extensions import TypedDict
 
-from mapping.model.durations import SECOND
 from storage.engines.protocol import EACH_REALM, unindexed
 from storage.ledger.time_extents import ABANDONED_AFTER, ROOT_SPAN_DELAY, ROOTLESS
 from storage.records.realms import epochs_of
@@ -20,9 +19,8 @@ from storage.reports.parameters import ChangesQuery, CursorExpiredError
 from storage.reports.report import ReadContext, Report
 
 _LAST_ID: Final = 2**63 - 1
-# The ages at which a loop with no root span may change without a new record. The first and the last decide its state.
-# The others wait for the counter that ends a headless turn, which the client sends as it exits or within a minute.
-_QUIET_PERIODS = (ROOT_SPAN_DELAY, ROOT_SPAN_DELAY + 5 * SECOND, ROOT_SPAN_DELAY + 70 * SECOND, ABANDONED_AFTER)
+# The ages at which the state of a loop with no root span changes without a new record.
+_QUIET_PERIODS = (ROOT_SPAN_DELAY, ABANDONED_AFTER)
 # This looks a realm's number up in a JSON object, so that one statement serves all realms.
 # With a bare CAST, SQLite would search the index by the epoch alone.
 _OF_REALM = "CAST(jsonb(CAST(? AS TEXT)) ->> CAST(? AS TEXT) AS BIGINT) + 0"

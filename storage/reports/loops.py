@@ -8,7 +8,7 @@ import msgspec
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from mapping.filter.checks import MAX_TIME
+from mapping.claude_code.vocabulary import ACTIVE_TIME
 from mapping.model.durations import MILLISECOND
 from storage.engines.protocol import EACH_REALM, Transaction, unindexed
 from storage.ledger.links import loop_id, text_link
@@ -28,6 +28,11 @@ _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "
 _HOLES_OF_LOOP = (
     "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
+)
+# The points of one counter and type of a session, from a time on.
+_POINTS = (
+    "FROM series s CROSS JOIN points p WHERE s.realm = ? AND s.session = ? AND s.name = ?"
+    " AND instr(s.attributes, ?) > 0 AND p.realm = ? AND p.series = s.id AND p.start >= ?"
 )
 _Position = tuple[int, int]  # in a sorted list: the value that is sorted by, and the loop's id
 decode_summary = msgspec.msgpack.Decoder(LoopSummary).decode
@@ -190,20 +195,33 @@ def describe(tx: Transaction, in_realms: Sequence[tuple[str, LoopSummary]]) -> l
     return [_described(tx, realm, summary, _lost_in(realm, summary, found)) for realm, summary in in_realms]
 
 
-def _headless_turn_ended(tx: Transaction, realm: str, summary: LoopSummary) -> bool:
-    """No event ends a turn, but a headless client counts its active time only then.
+def _headless_end(tx: Transaction, realm: str, summary: LoopSummary) -> int | None:
+    """No event ends a turn, but a headless client counts its active time only then. Return when it sent that counter.
 
-    The counter may overtake the turn's last events and spans, so a point is proof only after their delay.
+    The counter may overtake the turn's spans, so it is proof only after their delay.
     """
-    if ("surface", "sdk") not in summary.context or "event" not in summary.sources:
-        return False
-    select = (
-        "SELECT 1 FROM series s CROSS JOIN points p WHERE s.realm = ? AND s.session = ?"
-        " AND instr(s.name, 'active_time') > 0 AND instr(s.attributes, '\"cli\"') > 0"
-        " AND p.realm = ? AND p.series = s.id AND p.start BETWEEN ? AND ? AND p.time <= ? LIMIT 1"
+    is_headless = ("surface", "sdk") in summary.context and "event" in summary.sources
+    if not is_headless or time.time_ns() - summary.last_seen < ROOT_SPAN_DELAY:
+        return None
+    counter = (realm, summary.session, ACTIVE_TIME, '"type":"cli"', realm)
+    times = (summary.first_seen, summary.last_seen + ROOT_SPAN_DELAY)
+    [(sent,)] = tx.rows(f"SELECT MIN(p.time) {_POINTS} AND p.start <= ?", [*counter, *times])
+    return cast(int | None, sent)
+
+
+def _has_counted_tokens(tx: Transaction, realm: str, summary: LoopSummary, until: int) -> bool:
+    """The last events leave no hole when they are late or lost, but the client's token counter then shows more."""
+    times = (summary.first_seen, until)
+    counted = tx.rows(
+        f"SELECT MAX(p.value) {_POINTS} AND p.time <= ? GROUP BY p.series, p.start",
+        [realm, summary.session, "claude_code.token.usage", '"type":"output"', realm, *times],
     )
-    times = (summary.first_seen, min(summary.last_seen + ROOT_SPAN_DELAY, MAX_TIME), time.time_ns() - ROOT_SPAN_DELAY)
-    return bool(tx.rows(select, [realm, summary.session, realm, *times]))
+    stored = tx.rows(
+        "SELECT summary FROM loops WHERE realm = ? AND scope = ? AND extent_end >= ? AND extent_start <= ?",
+        [realm, text_link(summary.session or ""), *times],
+    )
+    arrived = sum(decode_summary(packed).measures[AT["output_tokens"]] for (packed,) in stored)
+    return bool(arrived >= sum(tokens for (tokens,) in counted))
 
 
 def _lost_in(realm: str, summary: LoopSummary, found: Sequence[Loss]) -> int:
@@ -220,14 +238,15 @@ def _lost_in(realm: str, summary: LoopSummary, found: Sequence[Loss]) -> int:
 
 def _described(tx: Transaction, realm: str, summary: LoopSummary, lost_events: int) -> Loop:
     interval, split = summary.interval, summary.measured
-    has_end = bool(interval) or _headless_turn_ended(tx, realm, summary)
+    counted_end = None if interval else _headless_end(tx, realm, summary)
+    has_all = _has_counted_tokens(tx, realm, summary, counted_end) if counted_end else summary.sources == ["transcript"]
     return {
         "id": hex_id(loop_id(realm, summary.link)),
         "realm": realm,
         "kind": summary.kind,
         "command": summary.command,
-        "state": "ended" if has_end else _inferred_state(tx, realm, summary),
-        "complete": summary.settled and (has_end or summary.sources == ["transcript"]) and not lost_events,
+        "state": "ended" if interval or counted_end else _inferred_state(tx, realm, summary),
+        "complete": summary.settled and (bool(interval) or has_all) and not lost_events,
         "outcome": summary.outcome,
         "session_id": summary.session,
         "prompt_line_id": summary.prompt_line,

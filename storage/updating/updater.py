@@ -19,10 +19,11 @@ from storage.engines.protocol import EACH_REALM, Database, Transaction, delete_b
 from storage.engines.schema import LEDGER_VERSION
 from storage.errors import newer_store
 from storage.ledger.evidence import StoredRecord
+from storage.ledger.time_extents import ROOT_SPAN_DELAY, ROOTLESS
 from storage.prices.pricing import Pricing, model_key
 from storage.records import reading as records
 from storage.records.realms import advance_epoch, reachable_realms
-from storage.records.writing import LONGEST_DELAY, NO_SESSION
+from storage.records.writing import COUNTED_END, LONGEST_DELAY, NO_SESSION
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
 from storage.updating.rollups import DAY_WIDTH
 
@@ -78,6 +79,7 @@ class _OldestSessions:
     def __init__(self, realm: str, room: int, fresh: records.FreshRecords, wanted: Wanted) -> None:
         self._realm, self._room, self._fresh, self._wanted = realm, room, fresh, wanted
         self._taken: list[tuple[int]] = []
+        self._counted_ends: list[tuple[int, int]] = []  # a session's hash and a time
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
         is_wanted, parameters = self._wanted.condition(tx)
@@ -93,13 +95,22 @@ class _OldestSessions:
                 break
             self._taken.append((batch,))
         if self._taken:
-            batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "refs")
-            addresses = records.unpack_addresses(b"".join(refs for (refs,) in batches))
-            loader.add_new_records(self._fresh.load(tx, self._realm, list(dict.fromkeys(addresses))))
+            batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "scope, refs")
+            listed = [(scope, address) for scope, refs in batches for address in records.unpack_addresses(refs)]
+            self._counted_ends = [(scope, at) for scope, (at, digest) in listed if digest == COUNTED_END]
+            addresses = dict.fromkeys(address for _, address in listed)
+            loader.add_new_records(self._fresh.load(tx, self._realm, list(addresses)))
         return bool(self._taken)
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
         delete_by_keys(tx, "marks", self._realm, ("id",), self._taken)
+        # A counter changes no row of the loop that it ends, so the feed of changes must be told.
+        for scope, at in self._counted_ends:
+            tx.run(
+                "UPDATE loops SET epoch = ? WHERE realm = ? AND scope = ? AND state = ?"
+                " AND extent_end >= ? AND extent_start <= ?",
+                [change.epoch, self._realm, scope, ROOTLESS, at - ROOT_SPAN_DELAY, at],
+            )
 
 
 class LedgerUpdater:

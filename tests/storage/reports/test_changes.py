@@ -115,11 +115,22 @@ def test_turns_without_a_root_come_again_when_they_have_been_quiet(store):
     end = now_ms()
     store.spans(*(otlp.chat(n, (end - 1, end), trace=f"{n:032x}", session=f"s{n}") for n in (2, 3, 4)))
     follower, counts = Follower(), []
-    for quiet in (0, 9 * SECOND, 11 * SECOND, 16 * SECOND, 79 * SECOND, 81 * SECOND, 29 * MINUTE, 31 * MINUTE, DAY):
+    for quiet in (0, 9 * SECOND, 11 * SECOND, 29 * MINUTE, 31 * MINUTE, DAY):
         follower.given["now"] = int(otlp.at(end)) + quiet
         follower.follow(store.get)
         counts.append(len(follower.changed))
-    assert counts == [3, 0, 3, 3, 0, 3, 0, 3, 0]
+    assert counts == [3, 0, 3, 0, 3, 0]
+
+
+def test_a_counter_that_comes_late_completes_each_job_in_the_feed(store):
+    follower, sessions = Follower(complete=True), ("s1", "s2")
+    for session in sessions:
+        job = {"session": session, "prompt.id": f"p-{session}"}
+        request = otlp.event("api_request", 1, 200, query_source="sdk", request_id=f"req_{session}", **job)
+        store.events(otlp.event("user_prompt", 0, **job), request)
+    assert follower.follow(store.get) == {}
+    store.counters(*(otlp.counter("active_time.total", 1.0, (300, 400), session=each, type="cli") for each in sessions))
+    assert len(follower.follow(store.get)) == 2
 
 
 def test_filters_apply(store):

@@ -123,6 +123,22 @@ def test_without_spans_only_a_headless_clients_active_time_ends_a_turn(pipeline,
     assert only_loop(pipeline, "state", "complete") == ("ended" if has_ended else "running", has_ended)
 
 
+@pytest.mark.parametrize("temporality", [1, 2], ids=["delta", "cumulative"])
+def test_without_spans_the_counters_may_overtake_the_last_events(pipeline, temporality):
+    turn = {"prompt.id": "p1", "query_source": "sdk"}
+    first, last = (event("api_request", n, n * 100, request_id=f"req_{n}", **turn, **USAGE) for n in (1, 2))
+    output = USAGE["output_tokens"]
+    points = [(output, (100, 150)), (output, (200, 400)) if temporality == 1 else (2 * output, (100, 400))]
+    pipeline.events(event("user_prompt", 0, **turn), first)
+    pipeline.counters(
+        counter("active_time.total", 1.0, (300, 400), type="cli"),
+        *(counter("token.usage", *point, temporality=temporality, type="output") for point in points),
+    )
+    assert only_loop(pipeline, "state", "complete") == ("ended", False)
+    pipeline.events(last)
+    assert only_loop(pipeline, "state", "complete") == ("ended", True)
+
+
 def test_state_and_complete_filter_across_pages(pipeline):
     now = ms_ago(60_000)
     for number in range(1, 10):
