@@ -106,7 +106,11 @@ class TurnAnalysis:
     @property
     def seems_answered(self) -> bool:
         """A guess for a turn that no span shows, since events give no stop reason."""
-        return self._no_tool_followed() and not any(call.span for call in self._calls)
+        if not self._no_tool_followed() or any(call.span for call in self._calls):
+            return False
+        # A hook that defers a tool to a later process is the only sign that the tool was wanted.
+        last = self._main_calls[-1].interval
+        return not any(last and run.event == "PreToolUse" and run.interval.end > last.start for run in self.hooks)
 
     def _no_tool_followed(self) -> bool:
         last = self._main_calls[-1] if self._main_calls else None

@@ -25,18 +25,30 @@ def only_loop(pipeline, *fields):
     return tuple(loop[field] for field in fields)
 
 
+def completed_loops_never_grow(pipeline, exports):
+    promised = {}
+    for export in exports:
+        pipeline.send_recorded(export)
+        promised = {loop["id"]: work(loop) for loop in pipeline.items("loops", complete=True)} | promised
+    return {id: work(pipeline.loop(id)) for id in promised} == promised
+
+
 @pytest.mark.parametrize("first", [None, "traces", "logs"], ids=lambda signal: f"{signal or 'none'}-first")
 @pytest.mark.parametrize("capture", CAPTURES, ids=str)
 def test_a_loop_that_is_complete_after_any_prefix_of_a_capture_never_grows(tmp_path, capture, first):
     exports = sorted(capture.exports(), key=lambda export: export.signal != first)
     with Pipeline(tmp_path / "store.db") as pipeline:
-        promised = {}
-        for export in exports:
-            pipeline.send_recorded(export)
-            promised = {loop["id"]: work(loop) for loop in pipeline.items("loops", complete=True)} | promised
-        assert {id: work(pipeline.loop(id)) for id in promised} == promised
+        assert completed_loops_never_grow(pipeline, exports)
         incomplete = pipeline.items("loops", complete=False, worked=True)
         assert len(incomplete) == capture.name.startswith(LEFT_INCOMPLETE)
+
+
+@pytest.mark.parametrize("first", [None, "metrics"], ids=lambda signal: f"{signal or 'none'}-first")
+@pytest.mark.parametrize("scenario", ["deferred", "intervals", "nested", "resume", "slowstream"])
+def test_nor_does_a_complete_loop_grow_without_spans(pipeline, scenario, first):
+    exports = [export for export in Capture(f"2.1.358-{scenario}-protobuf").exports() if export.signal != "traces"]
+    assert completed_loops_never_grow(pipeline, sorted(exports, key=lambda export: export.signal != first))
+    assert pipeline.items("loops", complete=True)
 
 
 def test_a_loop_has_the_ids_of_its_traceparent(pipeline):

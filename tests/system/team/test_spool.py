@@ -14,7 +14,7 @@ from mapping.model import keys
 from receiver.otlp.ingest import Export, to_delivery
 from receiver.spool import Spool, SpoolingWriter, spool_file
 from storage.errors import StoreError
-from tests.support.captures import BASIC, CAPTURES
+from tests.support.captures import BASIC, CAPTURES, Capture
 from tests.support.commands import looptally
 from tests.support.load import CALLS_A_TURN, Load, turn
 from tests.support.pipeline import Pipeline
@@ -68,6 +68,17 @@ def test_a_hung_database_holds_up_no_export_for_good(postgres, postgres_url, sta
         assert receiver.request("GET", "/readyz").status == 200
     receiver.wait_for_empty_spool()
     assert receiver.totals()["requests"] == 39 * CALLS_A_TURN
+
+
+def test_grpc_exports_are_spooled_too_since_the_client_never_resends_them(postgres, postgres_url, start_server):
+    capture, receiver = Capture("2.1.358-basic-grpc"), start_server(db=postgres_url)
+    with postgres.stopped():
+        receiver.replay(capture)
+        receiver.kill()
+    receiver.start()
+    receiver.wait_for_empty_spool()
+    assert receiver.totals()["tokens"] == capture.expected("live")["tokens"]
+    assert [loop["complete"] for loop in receiver.items("loops")] == [True]
 
 
 def test_a_full_spool_refuses_and_the_mark_outlives_a_kill(postgres, postgres_url, start_server):
