@@ -8,6 +8,7 @@ import msgspec
 
 from mapping.claude_code.vocabulary import AGENT_TOOLS, FINAL_STOP_REASONS, MESSAGE_TOOL, WORKFLOW_TOOL
 from mapping.model import record
+from mapping.model.durations import SECOND
 from storage.ledger.calls import Call, may_be_one
 from storage.ledger.dimensions import Dimensions
 from storage.ledger.evidence import EVENT, SOURCE_NAMES, SPAN, TRANSCRIPT, StoredRecord
@@ -16,6 +17,8 @@ from storage.ledger.measures import AT, Vector
 from storage.ledger.membership import Group
 from storage.ledger.tool_calls import ToolCall
 from storage.ledger.turns import TimeSplit, TurnAnalysis, TurnOutcome, TurnTime
+
+_EXPORT_PERIOD = 5 * SECOND
 
 
 class LoopSummary(msgspec.Struct, array_like=True):
@@ -129,8 +132,14 @@ def _may_be_of_any_subagent(call: Call) -> bool:
     return has_no_id and (source is None or "agent" in source)
 
 
+def _lacks_first_spans(group: Group, work: Work) -> bool:
+    """Spans have no numbers, so only a late first request shows that an earlier export is missing."""
+    starts = [_start_of(call) for call in work.calls if call.trusted]
+    return bool(group.root and starts and min(starts) > group.root.record.time + _EXPORT_PERIOD)
+
+
 def _has_open_work(group: Group, work: Work, outcome: TurnOutcome | None) -> bool:
-    """Whether a tool call or a subagent has not ended, or the events lag behind the spans."""
+    """Whether a tool call or a subagent has not ended, or an export seems to be missing."""
     last_calls = {call.fields.agent_id: call for call in work.calls if call.is_main or call.fields.agent_id}
     last_main = last_calls.pop(None, None)
     # A stop abandons the last response's tools. If none of them began, a hook may have deferred one to a later process.
@@ -143,6 +152,8 @@ def _has_open_work(group: Group, work: Work, outcome: TurnOutcome | None) -> boo
         if last_main and EVENT not in last_main.sources:
             return True  # older clients give the cost only in events
         ended = sum(member.record.type == record.SUBAGENT_COMPLETED for member in group.members)
+    elif _lacks_first_spans(group, work):
+        return True
     else:
         ended = sum(call.fields.stop_reason in FINAL_STOP_REASONS for call in last_calls.values())
     launches = sum(tool.name in (*AGENT_TOOLS, MESSAGE_TOOL) and tool.outcome == "success" for tool in work.tools)

@@ -51,6 +51,12 @@ def test_nor_does_a_complete_loop_grow_without_spans(pipeline, scenario, first):
     assert pipeline.items("loops", complete=True)
 
 
+@pytest.mark.parametrize("name", ["2.1.100-basic-grpc", "2.1.267-slowstream-protobuf", "2.1.358-burst-protobuf"])
+def test_nor_when_the_last_spans_come_before_all_else(pipeline, name):
+    assert completed_loops_never_grow(pipeline, Capture(name).exports()[::-1])
+    assert pipeline.items("loops", complete=True)
+
+
 def test_a_loop_has_the_ids_of_its_traceparent(pipeline):
     pipeline.replay(Capture("2.1.358-traceparent-protobuf"))
     assert only_loop(pipeline, "trace_id", "parent_span_id") == (GIVEN_TRACE, GIVEN_PARENT)
