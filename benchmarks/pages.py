@@ -50,7 +50,8 @@ def long_loop(server: Server) -> None:
     report(f"a loop of {LONG_LOOP_SPANS:,} spans, served", median_ms(server, [path] * ROUNDS), "ms")
     with sync_playwright() as playwright:
         env = {"PATH": os.environ["PATH"], "HOME": str(server.folder)}
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), env=env).new_page()
+        chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        page = playwright.chromium.launch(executable_path=chromium, env=env).new_page()
         report("the same, loaded in a browser", _median_ms(lambda _: page.goto(server.url + path)), "ms")
         rows = page.locator("a.line").evaluate_all("rows => rows.map(row => row.dataset.row)")
         assert len(rows) == 2 * steps

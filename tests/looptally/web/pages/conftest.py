@@ -12,7 +12,8 @@ PATIENCE_MS = 30_000
 # Playwright keeps an event loop running in the main thread, so it must not outlive the module.
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    chromium = shutil.which("chromium")
+    # The headless shell opens a page for a third of the whole browser's CPU.
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     assert chromium, "these tests need chromium on the PATH; `make test` installs it"
     expect.set_options(timeout=PATIENCE_MS)
     env = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("browser"))}
