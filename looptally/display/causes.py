@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any, Final, NamedTuple
 
 from looptally.display.figures import ESTIMATE, compact, duration, percent
-from looptally.display.names import name_of, nothing_found, scope
+from looptally.display.names import nothing_found, scope
 from looptally.display.sections import (
     Bar,
     Column,
@@ -23,6 +23,7 @@ from looptally.display.sections import (
 )
 from looptally.display.text import counted
 from looptally.display.totals import bound_of_whole, cost, legend
+from looptally.display.wording import tool_name
 from looptally.reports.advice.report import ASSUMPTION, Finding, rough_dollars
 from storage.causes.context import ROUGH_CAUSES
 from storage.reports.causes import Cause, CausePart, Causes
@@ -208,9 +209,10 @@ def _amount(finding: Finding, totals: Totals) -> str:
 def costly_results(loop: LoopDetail) -> dict[str, str]:
     """Describe the results that matter beside the turn's cost, by the ids of their tool calls."""
     least = _NOTABLE_RESULT * float(cost(loop["totals"]).amount or 0)
+    names = {tool["id"]: tool_name(tool) for tool in loop["tool_calls"]}
     return {
         of["tool_call_id"]: (
-            f"{name_of('tool', of['name'])} {cost_of('tool_results', of['usd'], loop['totals'])}"
+            f"{names[of['tool_call_id']]} {cost_of('tool_results', of['usd'], loop['totals'])}"
             f" (~{compact(of['tokens'])} tokens)"
         )
         for of in loop["costliest_results"]

@@ -104,7 +104,8 @@ class Waterfall:
         return min(max((unix_ms(time) - self._start) / self._length, 0), 1)
 
     def _piece(self, colour: str, start: float, end: float) -> Piece:
-        return Piece(colour, (start - self._start) / self._length, (end - start) / self._length)
+        # A browser draws nothing for a width that rounds to zero.
+        return Piece(colour, (start - self._start) / self._length, max((end - start) / self._length, 0.0001))
 
     def _lane(self, row: OutlineRow, closes: int) -> Lane:
         pieces = [self._piece(*stretch) for stretch in row.stretches]

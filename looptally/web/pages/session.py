@@ -7,7 +7,7 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from looptally.display.causes import CAUSES, REBUILD_REASONS
-from looptally.display.figures import dollars, number
+from looptally.display.figures import number
 from looptally.display.sections import Column, Figure, PageLink, Section, Table, Text
 from looptally.display.text import counted
 from looptally.display.totals import added_up, cost
@@ -53,7 +53,7 @@ def page(request: PageRequest) -> Response:
         session=session,
         other_realms=[each["realm"] for each in in_other_realms],
         context=_context_chart(request, points),
-        rebuilds=_rebuilds(request, points),
+        rebuilds=_rebuilds(request, points, cost(session["totals"])),
         **causes_and_findings(request, session=[id], realm=[session["realm"]]),
         loops=loops[:PAGE_SIZE],
         rest=_rest(request, session, loops, idle=len(everything) - len(loops)),
@@ -104,10 +104,10 @@ def _link(point: ContextPoint) -> PageLink | None:
     return PageLink("loops", point["loop_id"], filters=row) if point["loop_id"] else None
 
 
-def _rebuilds(request: PageRequest, points: Sequence[ContextPoint]) -> Section:
+def _rebuilds(request: PageRequest, points: Sequence[ContextPoint], spent: Figure) -> Section:
     columns = [
         Column("When", lambda point: Text(request.clock.minute(point["time"]), link=_link(point)), kind="text"),
-        Column("Extra cost", lambda point: Figure(point["cache_rebuild_usd"], dollars), is_main=True),
+        Column("Extra cost", lambda point: spent.part(point["cache_rebuild_usd"]), is_main=True),
         Column("Reason", lambda point: REBUILD_REASONS[point["cache_rebuild"]], kind="text"),
         Column("Request", lambda point: Figure(point["request"])),
     ]

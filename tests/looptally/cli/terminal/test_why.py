@@ -3,6 +3,7 @@ from decimal import Decimal
 
 import pytest
 
+from mapping.filter.names import Keep
 from tests.looptally.cli.terminal.reading import prose, row, sheet
 from tests.support import otlp
 from tests.support.captures import Capture
@@ -124,3 +125,10 @@ def test_a_turn_names_only_results_that_matter_beside_its_cost(claude, db, pipel
     Conversation(claude, start=400_000).prompt().tool("Bash", tokens).answer()
     pipeline.import_history(claude)
     assert ("Costliest results" in looptally("show", pipeline.items("loops")[0]["id"]).out) == is_named
+
+
+def test_a_costly_result_has_the_name_of_its_row(claude, db, pipeline):
+    Conversation(claude).prompt().tool("mcp__wiki__page", 50_000).answer()
+    pipeline.keep = Keep.parse(["mcp"], [])
+    pipeline.import_history(claude)
+    assert "included: MCP · wiki ~$" in prose(looptally("show", pipeline.items("loops")[0]["id"]).out)

@@ -16,7 +16,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("landing")
     conversation = Conversation(folder / "claude", start=400_000).prompt()
     for number in range(1, 301):
-        conversation.tool("Read", 40_000 if number == 101 else 10, takes=2 * HOUR if number == 200 else 1000)
+        conversation.tool("Read", 40_000 if number == 101 else 10, takes=9 * HOUR if number == 200 else 1000)
     conversation.answer()
     with Pipeline(folder / "store.db") as pipeline:
         pipeline.import_history(folder / "claude")
@@ -45,11 +45,18 @@ def test_a_finding_leads_to_the_step_that_shows_it(site, open_page, finding, pos
     expect(page.locator(".panel.chosen")).to_have_count(0)
 
 
+def test_the_shortest_step_of_a_long_turn_is_drawn(site, open_page):
+    page = open_page(site, "/why")
+    page.locator("#findings li", has_text="Cold restarts").get_by_role("link").click()
+    expect(page.locator("a.line rect")).not_to_have_count(0)
+    expect(page.locator('a.line rect[width="0.00%"]')).to_have_count(0)
+
+
 def test_a_rebuild_is_listed_and_all_of_its_dot_leads_to_its_request(site, open_page):
     page = open_page(site, f"/sessions/{otlp.SESSION}", viewport={"width": 390, "height": 740})
     # The context held 400,000 tokens, 199 responses of 100, 198 results of 10 and the large one. Writing costs $1.15
     # a million more than reading.
-    assert [row[1:] for row in cells(page, "#rebuilds")] == [["$0.531", "expired", "201"]]
+    assert [row[1:] for row in cells(page, "#rebuilds")] == [["~$0.531", "expired", "201"]]
     page.locator("#rebuilds a").click()
     expect_landing(page, 400, "expired")
     page.go_back()
