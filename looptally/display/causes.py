@@ -22,7 +22,7 @@ from looptally.display.sections import (
     hint,
 )
 from looptally.display.text import counted
-from looptally.display.totals import bound_of_whole, cost, legend
+from looptally.display.totals import bound_of_whole, cost, cost_by_size, legend
 from looptally.display.wording import tool_name
 from looptally.reports.advice.report import ASSUMPTION, Finding, rough_dollars
 from storage.causes.context import ROUGH_CAUSES
@@ -151,9 +151,7 @@ def cause_name(cause: Cause) -> str:
 
 
 def cost_of(cause: str, usd: str | None, totals: Totals) -> Figure:
-    """Where outputs are only partly known, some causes may be too high, and so are no lower bound."""
-    part = cost(totals).part(usd)
-    return part._replace(mark=ESTIMATE) if cause in ROUGH_CAUSES and "usage_partial" in totals["gaps"] else part
+    return cost_by_size(usd, totals) if cause in ROUGH_CAUSES else cost(totals).part(usd)
 
 
 def _detail(cause: Cause, whole: Figure) -> str:
@@ -200,8 +198,8 @@ def _amount(finding: Finding, totals: Totals) -> str:
     if finding["saving_usd"] is not None:
         return f"would save ~{rough_dollars(int(Decimal(finding['saving_usd']) * 10**9))}"
     if finding["usd"] is not None:
-        cause = "tool_results" if finding["kind"] == "large_result" else ""
-        return f"cost {cost_of(cause, finding['usd'], totals)}"
+        usd = finding["usd"]
+        return f"cost {cost_by_size(usd, totals) if finding['kind'] == 'large_result' else cost(totals).part(usd)}"
     mark = ESTIMATE if "history_only" in totals["gaps"] else ""
     return f"took {Figure(finding['ms'], duration, mark)}" if finding["ms"] is not None else ""
 
@@ -212,8 +210,7 @@ def costly_results(loop: LoopDetail) -> dict[str, str]:
     names = {tool["id"]: tool_name(tool) for tool in loop["tool_calls"]}
     return {
         of["tool_call_id"]: (
-            f"{names[of['tool_call_id']]} {cost_of('tool_results', of['usd'], loop['totals'])}"
-            f" (~{compact(of['tokens'])} tokens)"
+            f"{names[of['tool_call_id']]} {cost_by_size(of['usd'], loop['totals'])} (~{compact(of['tokens'])} tokens)"
         )
         for of in loop["costliest_results"]
         if float(of["usd"]) >= least

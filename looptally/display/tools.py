@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from looptally.display.causes import cost_of
 from looptally.display.figures import AT_LEAST, ESTIMATE, compact, duration, percent
 from looptally.display.names import name_of, nothing_found, scope
 from looptally.display.sections import (
@@ -19,7 +18,7 @@ from looptally.display.sections import (
     field,
 )
 from looptally.display.text import counted
-from looptally.display.totals import bound_of_whole, legend, took
+from looptally.display.totals import bound_of_whole, cost_by_size, legend, took
 from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery
@@ -130,7 +129,7 @@ def _calls(rows: Sequence[ToolRow], totals: Totals, time_mark: str) -> Table:
         _time("Run p95", "execution_ms", "p95", 2, time_mark),
         _time("Run total", "execution_ms", "total", 3, time_mark),
         Column("Tokens added", lambda row: Figure(row.tool["result_tokens"], compact, ESTIMATE), 4),
-        Column("Cost", lambda row: cost_of("tool_results", row.tool["usd"], totals)),
+        Column("Cost", lambda row: cost_by_size(row.tool["usd"], totals)),
     ]
     return Table(columns, rows)
 

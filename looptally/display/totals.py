@@ -37,6 +37,12 @@ def cost(totals: Totals) -> Figure:
     return _money(totals["cost"], totals["bound"], totals["gaps"])
 
 
+def cost_by_size(usd: str | None, totals: Totals) -> Figure:
+    """A share of the cost that goes by sizes in the context. It may be too high where outputs are only partly known."""
+    part = cost(totals).part(usd)
+    return part._replace(mark=ESTIMATE) if "usage_partial" in totals["gaps"] else part
+
+
 def cost_of_call(call: CallDetail) -> Figure:
     return _money(call["cost"], "observed", {gap: 1 for gap in _GAPS_IN_USAGE if gap in call["gaps"]})
 
