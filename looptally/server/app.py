@@ -9,7 +9,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from looptally.reports.status import own_version
 from looptally.web import api
 from looptally.web.access import AccessMiddleware
 from looptally.web.api import problem_response
@@ -48,22 +47,14 @@ def metrics(request: Request) -> Response:
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        return self.openapi_schema or api.describe_fields(super().openapi())
+        return api.openapi_document()
 
 
 def create_app(state: AppState) -> AccessMiddleware:
-    app = _App(
-        title="looptally",
-        summary="What each Claude Code turn cost, where its time went and what failed",
-        version=own_version(),
-        # FastAPI's own reference pages load scripts from other hosts.
-        docs_url=None,
-        redoc_url=None,
-        redirect_slashes=False,
-    )
-    app.include_router(api.router())
-    for router in (_probes, pages.router):
-        app.include_router(router, include_in_schema=False)
+    # FastAPI's own reference pages load scripts from other hosts.
+    app = _App(docs_url=None, redoc_url=None, redirect_slashes=False)
+    for router in (api.router(), _probes, pages.router):
+        app.include_router(router)
     app.mount("/static", pages.STATIC_FILES)
     app.state.shared = state
     for kind in (RequestValidationError, ParameterError, NotFoundError, CursorExpiredError, StoreError):

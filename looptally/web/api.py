@@ -3,7 +3,7 @@
 import time
 import tomllib
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -12,6 +12,7 @@ import fastapi
 import msgspec
 from fastapi import APIRouter, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
+from fastapi.openapi.utils import get_openapi
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -20,6 +21,7 @@ from typing_extensions import TypedDict
 
 from looptally.reports import registry as reports
 from looptally.reports.otlp import LOOP_OTLP
+from looptally.reports.status import own_version
 from looptally.web.health import server_status, spooled
 from looptally.web.queries import model_of, only_value, parameter_error
 from looptally.web.state import reader_for, state_of
@@ -75,14 +77,15 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 _READ_TOKEN = HTTPBearer(scheme_name="read_token", description="Where the server has tokens", auto_error=False)
 
 
-def router() -> APIRouter:
+def router(*, with_schemas: bool = False) -> APIRouter:
+    """Only the OpenAPI document needs the schemas of the answers, which would take a seventh of a server's start."""
     routes = APIRouter(prefix="/api/v1", dependencies=[Security(_READ_TOKEN)], responses=_ERRORS)
     for report in (*reports.REPORTS.values(), LOOP_OTLP):
-        _add_route(routes, report)
+        _add_route(routes, report, with_schemas)
     return routes
 
 
-def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
+def _add_route(routes: APIRouter, report: reports.Report[Any, Any], with_schema: bool) -> None:
     Given: Any = Annotated[model_of(report.query, "id"), fastapi.Query()]
     Id: Any = Annotated[str, fastapi.Path(description=LoopLookup.parameters()["id"].metadata["help"])]
 
@@ -111,7 +114,7 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any]) -> None:
         name=report.name,
         operation_id=report.name,
         description=report.help,
-        response_model=report.answer,
+        response_model=report.answer if with_schema else None,
         response_description="The answer",
         responses={status: {"description": meaning, "model": Problem} for status, meaning in errors.items()},
     )
@@ -134,8 +137,15 @@ async def _wait_for_change(request: Request, query: ChangesQuery) -> ChangesQuer
     return query
 
 
-def describe_fields(document: dict[str, Any]) -> dict[str, Any]:
-    """Add to the OpenAPI document what `fields.toml` says of each field of an answer."""
+@cache
+def openapi_document() -> dict[str, Any]:
+    """FastAPI writes the document, and `fields.toml` adds what each field of an answer means."""
+    document = get_openapi(
+        title="looptally",
+        summary="What each Claude Code turn cost, where its time went and what failed",
+        version=own_version(),
+        routes=router(with_schemas=True).routes,
+    )
     tables = tomllib.loads(Path(__file__).with_name("fields.toml").read_text(encoding="utf-8"))
     for name, schema in document["components"]["schemas"].items():
         meanings = dict(tables["*"])
