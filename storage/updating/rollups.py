@@ -184,7 +184,8 @@ def cover(start: int, end: int, widths: Sequence[int]) -> Iterator[tuple[int, in
         yield 0, start, end
         return
     size = widths[-1] * MINUTE
-    first, last = -(-start // size) * size, end // size * size
+    # A range with no end has all of its last block, and so no ragged edge there.
+    first, last = -(-start // size) * size, end if end > MAX_TIME else end // size * size
     if first >= last:
         yield from cover(start, end, widths[:-1])
         return
