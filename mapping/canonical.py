@@ -23,7 +23,7 @@ PROFILE_KEY = "agent_harness.normalization.profile"
 def rfc3339(nanoseconds: int) -> str:
     seconds, fraction = divmod(nanoseconds, SECOND)
     digits = f"{fraction:09}".removesuffix("000").removesuffix("000")
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{digits}Z"
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", f".{digits}Z")
 
 
 def record_name(item: SafeRecord) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any, ClassVar, Final, Self, TypeVar
 
@@ -100,11 +100,11 @@ class Histogram(Counts[int, int]):
     key_type, value_type = int, int
 
 
-def percentile(histogram: Mapping[int, int], percent: int) -> int | None:
+def percentile(counted_values: Collection[tuple[int, int]], percent: int) -> int | None:
     """By nearest rank, so the median of an even number of values is the lower of the two in the middle."""
-    rank = math.ceil(sum(histogram.values()) * percent / 100)
-    for value in sorted(histogram) if rank else ():
-        rank -= histogram[value]
+    rank = math.ceil(sum([count for _, count in counted_values]) * percent / 100)
+    for value, count in sorted(counted_values) if rank else ():
+        rank -= count
         if rank <= 0:
             return value
     return None

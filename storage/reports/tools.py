@@ -82,8 +82,8 @@ class _Durations:
         return {
             "count": self._histogram.total(),
             "total": self._total_ms if self._histogram else None,
-            "p50": percentile(self._histogram, 50),
-            "p95": percentile(self._histogram, 95),
+            "p50": percentile(self._histogram.items(), 50),
+            "p95": percentile(self._histogram.items(), 95),
         }
 
 

@@ -105,7 +105,7 @@ def _typical(measures: Vector, packed_histograms: Sequence[Row], split_by: Seque
     """Each row has one packed histogram for each of `HISTOGRAMS`."""
     medians = {}
     for at, name in enumerate(HISTOGRAMS):
-        median = percentile(Histogram.unpacked(*[row[at] for row in packed_histograms]), 50)
+        median = percentile(Histogram.pairs(*[row[at] for row in packed_histograms]), 50)
         # The values that came from single facts are not rounded yet.
         medians[name] = None if median is None else rounded(median)
     cost, requests = medians["turn_cost"], measures[AT["requests"]]
