@@ -36,7 +36,7 @@ def main() -> None:
         before = cpu_seconds(server.process.pid)
         time.sleep(IDLE_SECONDS)
         report("idle CPU", (cpu_seconds(server.process.pid) - before) / IDLE_SECONDS * 100, "% of a core", most=0.5)
-        report("idle memory", megabytes(server), "MB", most=100)
+        report("idle memory", megabytes(server), "MB", most=95)
         sending = [pool.submit(post_all, server, load[sender::SENDERS]) for sender in range(SENDERS)]
         peak = 0.0
         while not all(sender.done() for sender in sending):

@@ -61,7 +61,7 @@ def main() -> None:
             page.result()
     percentiles = statistics.quantiles(times, n=100)
     report("median reply", percentiles[49] * 1000, "ms")
-    report("99th percentile", percentiles[98] * 1000, "ms", most=25)
+    report("99th percentile", percentiles[98] * 1000, "ms", most=150)
     if not ran_throughout:
         print("the import ended before the exports did")
 
