@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from mapping.canonical import canonical_attributes, record_name
 from mapping.model import keys, record
 from mapping.model.record import SafeRecord
-from storage.reports.loop_detail import LOOP, find_loop
+from storage.reports.loop_lookup import find_loop, scopes_of_loop
 from storage.reports.parameters import OneLoop
 from storage.reports.report import ReadContext, Report
 
@@ -94,4 +94,6 @@ def _set(target: Any, value: object) -> None:
             _set(target.array_value.values.add(), element)
 
 
-LOOP_OTLP = Report("loops/{id}/otlp", loop_otlp, "A turn's spans as an OTLP/JSON export request.", scopes=LOOP.scopes)
+LOOP_OTLP = Report(
+    "loops/{id}/otlp", loop_otlp, "A turn's spans as an OTLP/JSON export request.", scopes=scopes_of_loop
+)

@@ -1,37 +1,30 @@
 """One loop in full. The loop is folded again from its records, so that its parts take no room in the store."""
 
-import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339, to_json
 from mapping.claude_code.vocabulary import AGENT_TOOLS
 from mapping.model import record
-from storage.delivery import DEFAULT_REALM
-from storage.engines.protocol import EACH_REALM, Transaction
 from storage.ledger import intervals, measures
 from storage.ledger import loops as ledger_loops
 from storage.ledger.calls import Call
 from storage.ledger.dimensions import agent_of
 from storage.ledger.evidence import EVENT, SOURCE_NAMES, StoredRecord
-from storage.ledger.fold import Ledger, fold
-from storage.ledger.links import SAME_MOMENT, SpanRef, links_of, loop_id, ref_of, text_link
+from storage.ledger.links import SAME_MOMENT, SpanRef, loop_id, ref_of, text_link
 from storage.ledger.membership import SpanTree
 from storage.ledger.tool_calls import ToolCall
-from storage.prices.pricing import Pricing
 from storage.reports import cursors
 from storage.reports.causes import CallCauses, Cause, LoopCauses, ResultCost
+from storage.reports.loop_lookup import find_loop, scopes_of_loop
 from storage.reports.loops import Loop, describe, hex_id, milliseconds
-from storage.reports.parameters import LoopLookup, NotFoundError, OneLoop
+from storage.reports.parameters import LoopLookup
 from storage.reports.records import Event, Span
 from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
-from storage.updating.units import load_units
 
-_ID = re.compile(r"[0-9a-f]{16}")
-_START_OF_ID = re.compile(r"[0-9a-f]{8,15}")
 _COSTLIEST_RESULTS = 5
 
 
@@ -282,13 +275,6 @@ class CostlyResult(ResultCost):
     name: str
 
 
-class FoundLoop(NamedTuple):
-    realm: str
-    unit: int
-    ledger: Ledger
-    loop: ledger_loops.FoldedLoop
-
-
 class LoopDetail(Loop):
     """`next_cursor` pages all five lists together. Spans and events are canonical records with an `id`."""
 
@@ -345,63 +331,9 @@ def _canonical(stored: StoredRecord) -> Any:
     return {"id": hex_id(stored.digest), **to_json(stored.record), "conflicting": stored.conflicted}
 
 
-def _whole_id(tx: Transaction, realms: Sequence[str], start: str) -> str:
-    ends = [_number(start.ljust(16, digit)) for digit in "0f"]
-    sql = "SELECT id FROM loops WHERE realm = ? AND id >= ? AND id <= ? LIMIT 2"
-    found = {id for _, id in tx.rows_of_each(realms, sql, [EACH_REALM, *ends])}
-    if len(found) != 1:
-        raise NotFoundError("no single turn has an id that starts so")
-    return hex_id(found.pop())
-
-
-def _number(id: str) -> int:
-    return int.from_bytes(bytes.fromhex(id), signed=True)
-
-
-def _linked_units(tx: Transaction, realms: Sequence[str], id: str) -> Iterator[tuple[str, int, list[int]]]:
-    """Yield each realm and link that the id may stand for, with the units that have the link.
-
-    An id is made from one of the loop's links, so an old id still resolves after a merge.
-    """
-    # The default realm may have been moved into another since the id was shown.
-    shown_in = [*((realm, realm) for realm in realms), *((realm, DEFAULT_REALM) for realm in realms)]
-    sought = [(realm, loop_id(former, _number(id))) for realm, former in dict.fromkeys(shown_in) if _ID.fullmatch(id)]
-    chosen, parameters = tx.integers(("link",), list({(link,) for _, link in sought}))
-    select = f"SELECT link, unit FROM links WHERE realm = ? AND link IN {chosen}"
-    linked = tx.rows_of_each(realms, select, [EACH_REALM, *parameters])
-    for realm, link in sought:
-        yield realm, link, [unit for *key, unit in linked if key == [realm, link]]
-
-
-def _scopes_of_loop(tx: Transaction, realms: Sequence[str], query: OneLoop) -> tuple[int, ...] | None:
-    """A loop that the ledger does not know yet may be in any session."""
-    units = {(unit,) for _, _, units in _linked_units(tx, realms, query.id) for unit in units}
-    chosen, parameters = tx.integers(("unit",), list(units))
-    select = f"SELECT scope FROM loops WHERE realm = ? AND unit IN {chosen}"
-    return tuple({scope for _, scope in tx.rows_of_each(realms, select, [EACH_REALM, *parameters])}) or None
-
-
-def find_loop(context: ReadContext, id: str) -> FoundLoop:
-    tx, realms = context.tx, context.realms
-    id = _whole_id(tx, realms, id) if _START_OF_ID.fullmatch(id) else id
-    for realm, link, units in _linked_units(tx, realms, id):
-        pricing = Pricing(tx, realm, stored_only=True)
-        ledgers = {unit.id: fold(unit.members, pricing) for unit in load_units(tx, realm, units)}
-        candidates = [FoundLoop(realm, unit, ledger, loop) for unit, ledger in ledgers.items() for loop in ledger.loops]
-        matches = [each for each in candidates if each.loop.summary.link == link]
-        if matches := matches or [each for each in candidates if _has_link(each.loop, link)]:
-            return matches[0]
-    raise NotFoundError("there is no turn with this id")
-
-
-def _has_link(loop: ledger_loops.FoldedLoop, link: int) -> bool:
-    readings = (reading for member in loop.group.members for reading in (member, *member.other_readings))
-    return any(link in links_of(reading).shared for reading in readings)
-
-
 LOOP = Report(
     "loops/{id}",
     loop_detail,
     "One turn with its requests, tool calls, subagents and records. An id still resolves after turns merge.",
-    scopes=_scopes_of_loop,
+    scopes=scopes_of_loop,
 )
