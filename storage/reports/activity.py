@@ -9,6 +9,7 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
+from mapping.claude_code.vocabulary import ACTIVE_TIME
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import DAY, QUARTER_HOUR, SECOND
 from storage.ledger.dimensions import of_counter
@@ -30,7 +31,7 @@ class _CounterFigure(NamedTuple):
 
 
 _FIGURES = {
-    "active_ms": _CounterFigure("claude_code.active_time.total", factor=1000),
+    "active_ms": _CounterFigure(ACTIVE_TIME, factor=1000),
     "lines_added": _CounterFigure("claude_code.lines_of_code.count", {"type": "added"}),
     "lines_removed": _CounterFigure("claude_code.lines_of_code.count", {"type": "removed"}),
     "commits": _CounterFigure("claude_code.commit.count"),

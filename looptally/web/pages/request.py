@@ -79,8 +79,7 @@ class PageRequest:
     @cached_property
     def realms(self) -> list[str]:
         """The realms that the reader may see."""
-        readable = self.http.state.readable
-        return [realm for realm in self.state.store.realms() if readable is None or realm in readable]
+        return self.reader.realms()
 
     @property
     def is_narrowed(self) -> bool:
