@@ -46,6 +46,8 @@ def team(tmp_path_factory):
             assert export(server, INGEST["red"], path) == 404
         assert server.request("POST", "/sign-in", b"token=mistyped").status == 401
         assert server.request("GET", "/favicon.ico").status == 401
+        # Refusals are otherwise stored up to two seconds later, and the terminal reads the store itself.
+        assert server.request("GET", "/api/v1/status", headers=bearer(READ_ALL)).status == 200
         yield server
 
 
