@@ -59,7 +59,7 @@ class Machine:
         """Only what is counted already: this helps with no fold."""
         with suppress(UserError), Store(str(self.db), create=False) as store:
             query = UsageQuery(since=day)
-            answer = store.ask(reports.USAGE, query, store.realms(), 0, sees_all=True, forwarding=None)
+            answer = store.ask(reports.USAGE, query, store.realms(), 0, sees_all=True)
             return answer["totals"]["requests"]
         return 0
 

@@ -28,8 +28,8 @@ from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, advance_epoch, epochs_of, every_realm, reachable_realms
 from storage.records.tombstones import Erased, KeptName, add_erasure, erasure_of, session_key, tombstones_among
 from storage.records.writing import DeliveryWriter, PackedDeliveries, leave_out_erased
-from storage.reports.report import A, ForwardStatus, Q, ReadContext, Report, ServerInfo
-from storage.reports.status import DamageCount, UnpricedCount, damage, left_to_rebuild, unpriced_models
+from storage.reports.report import A, Q, ReadContext, Report
+from storage.reports.status import Damage, UnpricedModel, damage, left_to_rebuild, unpriced_models
 from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms, sessions_by_realm
 from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing, start_rebuild
@@ -178,23 +178,12 @@ class BaseStore:
 class StoreReader(BaseStore):
     """Answers questions, each from one snapshot. Reports show only the records that `catch_up` has counted."""
 
-    def ask(
-        self,
-        report: Report[Q, A],
-        query: Q,
-        realms: Sequence[str],
-        pending: int,
-        *,
-        sees_all: bool,
-        forwarding: Callable[[], ForwardStatus] | None,
-    ) -> A:
+    def ask(self, report: Report[Q, A], query: Q, realms: Sequence[str], pending: int, *, sees_all: bool) -> A:
         """Answer a report. Facts about the whole server are only for a reader who `sees_all` realms."""
-        server = ServerInfo(
-            self.database.engine, self._size_if_known if sees_all else None, forwarding if sees_all else None
-        )
+        engine, size = self.database.engine, self._size_if_known if sees_all else None
         # A repair or another process may have started a rebuild since `pending` was counted.
         return self._read(
-            lambda tx: report.run(ReadContext(tx, realms, pending or left_to_rebuild(tx, realms), server), query),
+            lambda tx: report.run(ReadContext(tx, realms, pending or left_to_rebuild(tx, realms), engine, size), query),
             realms,
         )
 
@@ -224,10 +213,10 @@ class StoreReader(BaseStore):
         except WorkerAwayError:
             return None
 
-    def damage(self) -> list[DamageCount]:
+    def damage(self) -> list[Damage]:
         return self._read_reachable(damage)
 
-    def unpriced_models(self, realms: Sequence[str]) -> list[UnpricedCount]:
+    def unpriced_models(self, realms: Sequence[str]) -> list[UnpricedModel]:
         return self._read(partial(unpriced_models, realms=realms), realms)
 
     def outbox(self, reader: str) -> Outbox:

@@ -17,7 +17,6 @@ from looptally.cli.terminal.screen import Styled, TextLine, paragraph
 from looptally.config import FOLDERS_KEY, claude_folder, store_location
 from looptally.display.text import one_line
 from looptally.reports.diagnoses import Health, problem
-from looptally.reports.status import explain_damage
 from looptally.urls import parse_url
 from mapping.model.errors import UserError
 from storage.store import store_exists
@@ -65,7 +64,7 @@ def _check_store(db: str | None) -> list[Health]:
         if not store_exists(store_location(db)):
             return []
         with open_store(db, only_reading=True) as store:
-            damage = map(explain_damage, store.damage())
+            damage = store.damage()
     except UserError as error:
         return [problem(f"The store cannot be checked: {error}.", "")]
     return list(check_damage(damage))

@@ -154,9 +154,7 @@ def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
 
 
 def tell_unpriced(store: StoreReader, realms: Sequence[str]) -> None:
-    from looptally.reports.status import explain_unpriced
-
-    for model in map(explain_unpriced, store.unpriced_models(realms)):
+    for model in store.unpriced_models(realms):
         name = one_line(model["model"] or "an unknown model")
         if unpriced := model["requests"] - model["estimated"]:
             print(f"No price for {name} ({counted(unpriced, 'request')}): {model['remedy']}.")

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from mapping.model.durations import SECOND
 from storage.reports.parameters import LoopLookup, ParameterError, Query
-from storage.reports.report import A, ForwardStatus, Q, Report
+from storage.reports.report import A, Q, Report
 from storage.reports.usage import LABELS
 from storage.store import StoreReader, Wanted
 
@@ -29,7 +29,6 @@ class LocalReader:
         self,
         store: StoreReader,
         readable: Sequence[str] | None = None,
-        forwarding: Callable[[], ForwardStatus] | None = None,
         spooled: Callable[[Sequence[str] | None], int] = lambda realms: 0,
         *,
         kept_labels: Sequence[str] = (),
@@ -40,7 +39,7 @@ class LocalReader:
 
         When a page refreshes itself, only a single loop is brought up to date, and only what is overdue is pending.
         """
-        self._store, self._readable, self._forwarding, self._waits_once = store, readable, forwarding, waits_once
+        self._store, self._readable, self._waits_once = store, readable, waits_once
         self._spooled, self._kept_labels, self._is_refresh = spooled, kept_labels, is_refresh
         self._pending: dict[tuple[tuple[str, ...], Wanted], int] = {}
         self.location = store.location
@@ -53,10 +52,10 @@ class LocalReader:
         pending, sees_all = spooled + self._catch_up(report, query, realms), self._readable is None
         # With a misspelt key, an empty answer would read as a job that has not begun.
         if unknown := {label.partition("=")[0] for label in getattr(query, "label", ())} - set(self._kept_labels):
-            stored = self._store.ask(LABELS, Query(), self.realms(), pending, sees_all=sees_all, forwarding=None)
+            stored = self._store.ask(LABELS, Query(), self.realms(), pending, sees_all=sees_all)
             if key := min(unknown.difference(stored["keys"]), default=None):
                 raise ParameterError("label", f"{key} is neither kept nor stored; `serve --label {key}` would keep it")
-        return self._store.ask(report, query, realms, pending, sees_all=sees_all, forwarding=self._forwarding)
+        return self._store.ask(report, query, realms, pending, sees_all=sees_all)
 
     def _catch_up(self, report: Report[Q, A], query: Q, realms: tuple[str, ...]) -> int:
         if not query.forces_fold():

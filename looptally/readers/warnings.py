@@ -2,7 +2,6 @@
 
 from looptally.display import wording
 from looptally.readers.reader import LocalReader
-from looptally.reports.status import explain_damage
 from mapping.filter.names import Keep
 from storage.prices.lists import PriceList, why_unmatched
 from storage.reports.parameters import UsageQuery
@@ -24,7 +23,4 @@ def use_prices(store: Store, prices: PriceList | None, keep: Keep) -> list[str]:
 
 
 def damage_warnings(store: StoreReader) -> list[str]:
-    return [
-        f"{wording.damage(each['what'], each['count'])}: {each['remedy']}"
-        for each in map(explain_damage, store.damage())
-    ]
+    return [f"{wording.damage(each['what'], each['count'])}: {each['remedy']}" for each in store.damage()]

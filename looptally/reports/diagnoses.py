@@ -1,7 +1,7 @@
 """Health as `doctor`, `status` and the pages tell it, and the diagnoses of why data does not arrive."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final, Literal, NamedTuple
 
 from typing_extensions import TypedDict
@@ -10,8 +10,9 @@ from mapping.canonical import rfc3339
 from mapping.model.durations import MINUTE
 from mapping.model.record import Drop
 from storage.delivery import NO_REALM
+from storage.reports import status as stored
 from storage.reports.report import ReadContext, Timestamp
-from storage.reports.status import IngestCount, LatestRequest, latest_requests, realms_with_token_counter
+from storage.reports.status import IngestCount, LatestRequest
 
 # A client that is set up wrongly sends every few seconds while it works, and then pauses with its user.
 _RECENT = 15 * MINUTE
@@ -211,15 +212,16 @@ def losses(counts: Sequence[IngestCount], last_seen: LastSeen, sees_all: bool) -
             yield health.diagnosis(name, realm, is_current=is_current, count=count, last_seen=last)
 
 
-def missing_signals(context: ReadContext, last_seen: LastSeen, live_realms: Collection[str]) -> Iterator[Diagnosis]:
+def missing_signals(context: ReadContext, last_seen: LastSeen) -> Iterator[Diagnosis]:
     """Diagnose signals that never came or have stopped. Silence is a fault only if there was work to report."""
     connected = {realm: signals for realm, signals in last_seen.items() if signals.keys() - {"history"}}
-    behind = [realm for realm, signals in connected.items() if _late_signals(signals)]
-    requests = latest_requests(context.tx, behind, before=time.time_ns() - _GRACE)
-    for realm in behind:
+    behind = context.within(*(realm for realm, signals in connected.items() if _late_signals(signals)))
+    requests = stored.latest_requests(behind, before=time.time_ns() - _GRACE)
+    live_realms = stored.realms_with_live_requests(behind)
+    for realm in behind.realms:
         yield from _missing_in(realm, last_seen[realm], requests.get(realm), has_live_requests=realm in live_realms)
     only_counters = [realm for realm, signals in connected.items() if signals.keys() <= {"metrics", "history"}]
-    for realm in realms_with_token_counter(context.tx, only_counters):
+    for realm in stored.realms_with_token_counter(context.within(*only_counters)):
         yield _ONLY_COUNTERS.diagnosis("only_metrics", realm, last_seen=last_seen[realm]["metrics"])
 
 

@@ -115,7 +115,7 @@ def spend_gauges(store: StoreReader, keep: Keep, today: date | None = None) -> l
     team = [LABEL_PREFIX + key for key in keep.labels if "team" in key.lower()][:1]
     for period, (since, until) in _periods(today or datetime.now(UTC).date()).items():
         query = UsageQuery(since=since.isoformat(), until=until.isoformat(), group_by=["realm", "model", *team])
-        for group in store.ask(reports.USAGE, query, realms, 0, sees_all=False, forwarding=None)["groups"]:
+        for group in store.ask(reports.USAGE, query, realms, 0, sees_all=False)["groups"]:
             key, totals = group["key"], group["totals"]
             # To Prometheus, an empty label is no label.
             labels = (period, key["realm"] or "", key["model"] or "unknown", (team and key[team[0]]) or "")

@@ -52,6 +52,8 @@ def server_status(request: Request, reader: Reader, query: Query) -> Status:
     state.commits.flush_refusals()
     status = reader.ask(STATUS, query)
     sees_all = request.state.readable is None
+    if sees_all and state.forwarding:
+        status["forwarding"] = state.forwarding()
     unstored = [
         IngestCount(realm, "refusal", reason, count, time.time_ns())
         for (realm, reason), count in state.commits.unstored_refusals().items()

@@ -52,7 +52,6 @@ def reader_for(request: Request, *, waits_once: bool = False) -> LocalReader:
     return LocalReader(
         state.store,
         request.state.readable,
-        state.forwarding,
         state.spooled,
         kept_labels=state.receiver.keep.labels,
         waits_once=waits_once,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
 from typing_extensions import TypedDict
 
-from storage.engines.protocol import Transaction
+from storage.engines.protocol import Row, Transaction
 from storage.ledger.links import text_link
 from storage.reports.parameters import Query
 
@@ -36,21 +36,21 @@ class Rejections(NamedTuple):
     last: int
 
 
-class ServerInfo(NamedTuple):
-    """`size` and `forwarding` concern the whole server, so they are None for a reader of only some realms."""
-
-    engine: str
-    size: Callable[[], int | None] | None
-    forwarding: Callable[[], ForwardStatus] | None
-
-
 class ReadContext(NamedTuple):
     """One snapshot of the realms that a reader asked for and may see."""
 
     tx: Transaction
     realms: Sequence[str]
     pending: int  # records that are stored but not counted yet
-    server: ServerInfo
+    engine: str
+    size: Callable[[], int | None] | None  # of the whole store, and so None for a reader of only some realms
+
+    def rows(self, sql: str, *parameters: object) -> list[Row]:
+        """Run a SELECT that is written for EACH_REALM. Each row gets its realm in front."""
+        return self.tx.rows_of_each(self.realms, sql, parameters)
+
+    def within(self, *realms: str) -> "ReadContext":
+        return self._replace(realms=realms)
 
 
 Q = TypeVar("Q", bound=Query)

@@ -90,10 +90,7 @@ def test_an_interrupted_rebuild_is_finished_by_the_next_process(location):
         assert LedgerUpdater(first.store.database, FreshRecords()).step("default", RebuildPage("default", 500))
         assert first.store.left_to_rebuild() == 600 * len(turn(0)) - 500
         # It happens in place, so the totals are whole throughout.
-        assert (
-            first.store.ask(USAGE, UsageQuery(), ["default"], 0, sees_all=True, forwarding=None)["totals"]["requests"]
-            == 600
-        )
+        assert first.store.ask(USAGE, UsageQuery(), ["default"], 0, sees_all=True)["totals"]["requests"] == 600
     with Pipeline(location) as second:
         second.spans(*turn(0), *turn(600))
         assert second.totals()["requests"] == 601

@@ -22,9 +22,9 @@ from looptally.claude_code.doctor.routes import (
 from looptally.claude_code.settings import Configuration
 from looptally.display import wording
 from looptally.reports.diagnoses import Health, ok, problem, warning
-from looptally.reports.status import Damage
 from looptally.urls import is_loopback
 from receiver.peers import is_another_users_port
+from storage.reports.status import Damage
 
 _NEVER_SEEN = {
     "traces": "A turn's spans leave about 5 s after it ends. An inbound TRACEPARENT that is not sampled stops them.",

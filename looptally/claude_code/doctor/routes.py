@@ -11,10 +11,11 @@ import msgspec
 from looptally.claude_code import variables as names
 from looptally.claude_code.settings import Configuration, is_events_only
 from looptally.http_client import Fault, HttpClient, NoReplyError
-from looptally.reports.status import ContentSwitch, Damage
+from looptally.reports.status import ContentSwitch
 from looptally.urls import is_loopback, parse_url
 from mapping.lenient_json import try_decode
 from receiver.otlp.encoding import GRPC_SERVICES
+from storage.reports.status import Damage
 
 PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 DEFAULT_HTTP_ENDPOINT, DEFAULT_GRPC_ENDPOINT = "http://localhost:4318", "http://localhost:4317"

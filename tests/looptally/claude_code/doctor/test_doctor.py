@@ -3,6 +3,7 @@
 import json
 import ssl
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -17,7 +18,8 @@ from looptally.claude_code.variables import (
     TRACES_BETA,
     telemetry_variables,
 )
-from storage.reports.status import DamageCount
+from storage.delivery import NO_REALM
+from storage.records.ingest_counts import add_ingest_counts
 from storage.store import Store
 from tests.support import otlp
 from tests.support.client_commands import write_json
@@ -445,13 +447,14 @@ def test_damage_that_the_receiver_reports(doctor, configure, backend):
     assert says([problem], "unreadable records", "1,200", "2026-03-01 12:00:00", "Restore a backup.")
 
 
-def test_damage_in_a_store_that_no_receiver_serves(doctor, configure, tmp_path, monkeypatch):
+def test_damage_in_a_store_that_no_receiver_serves(doctor, configure, tmp_path):
     configure()
     db = tmp_path / "store.db"
     assert doctor("--db", db)["problem"] == []
     Store(str(db)).close()
     assert doctor("--db", db)["problem"] == []
-    monkeypatch.setattr(Store, "damage", lambda store: [DamageCount("records", 1200, None, is_derived=False)])
+    with Store(str(db)) as store, store.database.writing() as tx:
+        add_ingest_counts(tx, Counter({(NO_REALM, "damage", "records"): 1200}), 1)
     assert says(doctor("--db", db)["problem"], "records", "1,200", "check the disk")
     db.write_text("no database " * 100)
     assert says(doctor("--db", db)["problem"], "cannot be checked")
