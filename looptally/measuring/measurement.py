@@ -26,7 +26,6 @@ from mapping.model.record import Batch
 from receiver.access import Access
 from receiver.commits import CommitQueue
 from receiver.import_writer import ImportWriter
-from receiver.limits import Refusal
 from receiver.otlp.http import UVICORN_OPTIONS, OtlpHttp
 from receiver.otlp.ingest import Receiver
 from receiver.transcripts.discovery import find_transcripts
@@ -41,28 +40,17 @@ _PROMPT_EXPORTS = {"OTEL_LOGS_EXPORT_INTERVAL": "1000", "OTEL_TRACES_EXPORT_INTE
 _CLIENT_NAMES = ("claude", "claude.exe", "claude.cmd")
 
 
-class RefusalCount:
-    """Counts refused exports in memory, since the usual reason for a refusal is that the store cannot be written."""
-
-    count = 0
-
-    def stored(self, signal: str, transport: str, batch: Batch, seconds: float) -> None: ...
-
-    def refused(self, refusal: Refusal) -> None:
-        self.count += 1
-
-
 @contextmanager
-def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterator[str]:
+def receiving(store: StoreWriter, keep: Keep) -> Iterator[tuple[str, Receiver]]:
     """Run a receiver on a free port, and yield its endpoint. Afterwards, all that was acknowledged is in the store."""
     with socket.create_server(("127.0.0.1", 0)) as listener, closing(CommitQueue(store.write, lambda _: None)) as queue:
-        app = OtlpHttp(Receiver(queue, keep, Access(), refusals))
-        config = uvicorn.Config(app, timeout_graceful_shutdown=_DRAIN_SECONDS, **UVICORN_OPTIONS)
+        receiver = Receiver(queue, keep, Access())
+        config = uvicorn.Config(OtlpHttp(receiver), timeout_graceful_shutdown=_DRAIN_SECONDS, **UVICORN_OPTIONS)
         server, endpoint = uvicorn.Server(config), local_address(listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=([listener],), name="receiver")
         thread.start()
         try:
-            yield endpoint
+            yield endpoint, receiver
         finally:
             server.should_exit = True
             thread.join()
@@ -71,8 +59,7 @@ def receiving(store: StoreWriter, keep: Keep, refusals: RefusalCount) -> Iterato
 def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, events_only: bool) -> Run:
     folder, is_client = claude_folder(None), Path(command[0]).name in _CLIENT_NAMES
     program = _program(command[0])
-    refusals = RefusalCount()
-    with receiving(store, keep, refusals) as endpoint, closing(ClientWatch(folder)) as clients:
+    with receiving(store, keep) as (endpoint, receiver), closing(ClientWatch(folder)) as clients:
         options = RunOptions(keep, events_only, endpoint, is_client=is_client)
         launch = prepare_launch(Configuration(folder), list(command[1:]), options)
         # Transcripts give whole milliseconds.
@@ -81,7 +68,8 @@ def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, event
         exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment | {clients.marker: "1"})
         duration_ms = (time.monotonic_ns() - started) // MILLISECOND
         running_clients, running_processes = clients.wait_for_the_last()
-    return Run(start, duration_ms, exit_code, clients.sessions, running_clients, running_processes, refusals.count)
+    refusals = receiver.refusals.total()
+    return Run(start, duration_ms, exit_code, clients.sessions, running_clients, running_processes, refusals)
 
 
 def run_unmeasured(command: Sequence[str]) -> int:

@@ -5,13 +5,14 @@ from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
+from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
+from looptally.server.metrics import Metrics
 from looptally.web import api
 from looptally.web.access import AccessMiddleware
-from looptally.web.api import problem_response
 from looptally.web.pages import routes as pages
 from looptally.web.state import AppState, state_of
 from storage.errors import StoreError
@@ -35,14 +36,14 @@ async def readyz(request: Request) -> Response:
             await asyncio.to_thread(state.store.realms)
     except StoreError:
         return PlainTextResponse("the store cannot be read\n", 503)
-    if state.commits.failures.reason:
+    if state.receiver.commits.failures.reason:
         return PlainTextResponse("the store cannot be written\n", 503)
     return PlainTextResponse("ok\n")
 
 
 @_probes.get("/metrics")
 def metrics(request: Request) -> Response:
-    return Response(state_of(request).render_metrics(), media_type="text/plain; version=0.0.4; charset=utf-8")
+    return Response(generate_latest(Metrics(state_of(request))), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 class _App(FastAPI):
@@ -58,6 +59,6 @@ def create_app(state: AppState) -> AccessMiddleware:
     app.mount("/static", pages.STATIC_FILES)
     app.state.shared = state
     for kind in (RequestValidationError, ParameterError, NotFoundError, CursorExpiredError, StoreError):
-        app.add_exception_handler(kind, problem_response)
+        app.add_exception_handler(kind, api.problem_response)
     app.add_exception_handler(HTTPException, pages.no_such_page)
     return AccessMiddleware(app, state)

@@ -4,19 +4,21 @@ import asyncio
 import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from looptally.server.app import create_app
+from looptally.web.state import AppState
 from receiver.limits import Refusal
+from receiver.otlp.http import UVICORN_OPTIONS
 
-IDLE_SECONDS: Final = 75
 DRAIN_SECONDS: Final = 8
-FIRST_HEAD_SECONDS: Final = 10
+_IDLE_SECONDS = 75
+_FIRST_HEAD_SECONDS = 10
 _REQUEST_SECONDS = 120
 _MAX_HEAD_BYTES = 2**17
 _MAX_ADDRESS_BYTES = 2**16 - 1  # what the parser takes
@@ -25,7 +27,7 @@ _ACCEPT_RETRY_SECONDS = 0.1
 _HTTP2_PREFACE = b"PRI * HTTP/2"
 
 
-def connection_limit() -> int:
+def _connection_limit() -> int:
     """Raise the limit on open files, and return how many connections each port may have."""
     if sys.platform == "win32":
         return 400
@@ -40,7 +42,7 @@ def connection_limit() -> int:
     return _MAX_CONNECTIONS
 
 
-def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], None]) -> type[asyncio.Protocol]:
+def _guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], None]) -> type[asyncio.Protocol]:
     # The connections that wait for their peer and not for this server, the longest wait first.
     waiting: dict[HttpToolsProtocol, None] = {}
 
@@ -50,7 +52,7 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
-            self._wait_for_peer(FIRST_HEAD_SECONDS)
+            self._wait_for_peer(_FIRST_HEAD_SECONDS)
             if len(self.connections) > max_connections:
                 # Making room beats refusing: a newcomer may be an export, and the longest idle connection is none.
                 longest = next(iter(waiting))
@@ -89,7 +91,7 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
 
         def on_response_complete(self) -> None:
             if self in self.connections:
-                self._wait_for_peer(IDLE_SECONDS + FIRST_HEAD_SECONDS)
+                self._wait_for_peer(_IDLE_SECONDS + _FIRST_HEAD_SECONDS)
             super().on_response_complete()
 
         def send_400_response(self, msg: str) -> None:
@@ -114,17 +116,18 @@ def guarded_protocol(max_connections: int, count_refusal: Callable[[Refusal], No
 class HttpServer(uvicorn.Server):
     """Accepts TLS connections itself, since uvicorn neither shows nor limits the handshakes that are under way."""
 
-    def __init__(
-        self,
-        config: uvicorn.Config,
-        tls: ssl.SSLContext | None,
-        count_refusal: Callable[[Refusal], None],
-        max_handshakes: int,
-        stopping: asyncio.Event,
-    ) -> None:
+    def __init__(self, state: AppState, tls: ssl.SSLContext | None) -> None:
+        self.max_connections = _connection_limit()
+        config = uvicorn.Config(
+            create_app(state),
+            http=_guarded_protocol(self.max_connections, state.receiver.count_refusal),
+            server_header=False,
+            timeout_keep_alive=_IDLE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS + 1,
+            **UVICORN_OPTIONS,
+        )
         super().__init__(config)
-        self._stopping = stopping
-        self._tls, self._count_refusal, self._max_handshakes = tls, count_refusal, max_handshakes
+        self._state, self._tls = state, tls
         self._accepting: list[asyncio.Task[None]] = []
         self._handshakes: dict[asyncio.Task[None], None] = {}  # the oldest first
 
@@ -134,16 +137,11 @@ class HttpServer(uvicorn.Server):
             self._accepting = [asyncio.create_task(self._accept(listener)) for listener in sockets or ()]
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._stopping.set()
+        self._state.stopping.set()
         for task in (*self._accepting, *self._handshakes):
             task.cancel()
         await asyncio.gather(*self._accepting, return_exceptions=True)
         await super().shutdown(sockets)
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """uvicorn's own handling raises the signal again afterwards, and a clean stop must exit with 0."""
-        yield
 
     async def _accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -153,7 +151,7 @@ class HttpServer(uvicorn.Server):
             except OSError:
                 await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
                 continue
-            if len(self._handshakes) >= self._max_handshakes:
+            if len(self._handshakes) >= self.max_connections // 8:
                 next(iter(self._handshakes)).cancel()
             handshake = asyncio.create_task(self._shake_hands(connection))
             self._handshakes[handshake] = None
@@ -166,9 +164,9 @@ class HttpServer(uvicorn.Server):
         new_protocol = partial(protocol, self.config, self.server_state, {})
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
-                new_protocol, connection, ssl=self._tls, ssl_handshake_timeout=FIRST_HEAD_SECONDS
+                new_protocol, connection, ssl=self._tls, ssl_handshake_timeout=_FIRST_HEAD_SECONDS
             )
         except OSError as error:
             # A probe that only connects ends in another error, and is no sender.
             if isinstance(error, ssl.SSLError):
-                self._count_refusal(Refusal.TLS_FAILED)
+                self._state.receiver.count_refusal(Refusal.TLS_FAILED)

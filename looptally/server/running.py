@@ -10,24 +10,21 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 import anyio.to_thread
-import uvicorn
 
 from looptally.claude_code.variables import connection_advice
 from looptally.config import data_folder
+from looptally.forwarding.forwarder import Forwarder
 from looptally.readers.warnings import damage_warnings, use_prices
 from looptally.server import listeners
-from looptally.server.app import create_app
-from looptally.server.http_server import DRAIN_SECONDS, IDLE_SECONDS, HttpServer, connection_limit, guarded_protocol
+from looptally.server.http_server import DRAIN_SECONDS, HttpServer
 from looptally.server.listeners import bracketed
 from looptally.server.logs import configure_logs
-from looptally.server.metrics import Metrics
 from looptally.server.settings import Settings
 from looptally.server.upkeep import BackgroundUpdater, Retention
 from looptally.web.state import AppState
 from mapping.model.record import Erasure
 from receiver.commits import CommitQueue
 from receiver.otlp.grpc import add_services, create_server, is_worth_logging
-from receiver.otlp.http import UVICORN_OPTIONS
 from receiver.otlp.ingest import Receiver
 from receiver.spool import Spool, SpoolingWriter, spool_file
 from receiver.transcripts.importer import TranscriptFollower
@@ -48,55 +45,32 @@ def serve(settings: Settings) -> None:
     with ExitStack() as opened:
         http_socket = opened.enter_context(listeners.bind(settings.host, settings.http_port, "--http-port"))
         state = _open_state(settings, opened)
-        max_connections = connection_limit()
-        config = uvicorn.Config(
-            create_app(state),
-            http=guarded_protocol(max_connections, state.receiver.count_refusal),
-            server_header=False,
-            timeout_keep_alive=IDLE_SECONDS,
-            timeout_graceful_shutdown=DRAIN_SECONDS + 1,
-            **UVICORN_OPTIONS,
-        )
-        server = HttpServer(
-            config, tls, state.receiver.count_refusal, max_handshakes=max_connections // 8, stopping=state.stopping
-        )
+        http = HttpServer(state, tls)
+        # uvicorn raises the signal again once it has stopped, and a clean stop must exit with 0.
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, server.handle_exit)
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(_listen(settings, state, server, http_socket, max_connections, opened))
+            signal.signal(number, http.handle_exit)
+        with asyncio.Runner(loop_factory=http.config.get_loop_factory()) as runner:
+            runner.run(_listen(settings, state, http, http_socket, opened))
 
 
 def _open_state(settings: Settings, opened: ExitStack) -> AppState:
     store = opened.enter_context(Store(settings.db, may_be_away=True))
     spool = _open_spool(settings, store, opened)
-    forwarding, failures, rejections = None, {}, {}
+    forwarder = spooling = None
     if settings.forward_url:
-        # Loaded late, since the HTTP client and the official OTLP classes cost memory.
-        from looptally.forwarding.forwarder import Forwarder
-
         forwarder = Forwarder(store, settings.forward_url, settings.forward_headers, settings.cache_write_key)
-        forwarding = opened.enter_context(closing(forwarder)).status
-        failures["forwarding_failing"], rejections = forwarder.failures, forwarder.rejections
+        opened.callback(forwarder.close)
     updater = opened.enter_context(closing(BackgroundUpdater(store)))
-    spooling = None
     if spool:
         spooling = opened.enter_context(closing(SpoolingWriter(store, spool, settings.spool_bytes, updater.notice)))
     writer = spooling or store
     commits = opened.enter_context(closing(CommitQueue(writer.write, (spooling or updater).notice, writer.node_of)))
-    metrics = Metrics(store, commits, spooling, forwarding, settings.keep)
-    receiver = Receiver(commits, settings.keep, settings.access, metrics)
+    receiver = Receiver(commits, settings.keep, settings.access)
+    failures = {"store_unwritable": commits.failures, "ledger_failing": updater.failures}
+    if forwarder:
+        failures["forwarding_failing"] = forwarder.failures
     return AppState(
-        store,
-        commits,
-        receiver,
-        on_loopback=settings.on_loopback,
-        render_metrics=metrics.render,
-        forwarding=forwarding,
-        spooling=spooling,
-        titles_folder=settings.titles_folder,
-        is_demo=settings.is_demo,
-        failures={"store_unwritable": commits.failures, "ledger_failing": updater.failures, **failures},
-        rejections=rejections,
+        store, receiver, spooling, forwarder, failures, settings.on_loopback, settings.titles_folder, settings.is_demo
     )
 
 
@@ -115,11 +89,11 @@ def _open_spool(settings: Settings, store: Store, opened: ExitStack) -> Spool | 
 
 
 async def _listen(
-    settings: Settings, state: AppState, http: uvicorn.Server, http_socket: socket.socket, limit: int, opened: ExitStack
+    settings: Settings, state: AppState, http: HttpServer, http_socket: socket.socket, opened: ExitStack
 ) -> None:
     anyio.to_thread.current_default_thread_limiter().total_tokens = _QUERY_THREADS
     address, http_port = http_socket.getsockname()[:2]
-    grpc_server = create_server(limit)
+    grpc_server = create_server(http.max_connections)
     grpc_port = listeners.add_grpc_port(grpc_server, settings, address)
     add_services(grpc_server, state.receiver, (address, grpc_port))
     await grpc_server.start()

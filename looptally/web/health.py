@@ -49,14 +49,14 @@ _NO_SENDER = problem(
 
 def server_status(request: Request, reader: Reader, query: Query) -> Status:
     state = state_of(request)
-    state.commits.flush_refusals()
+    state.receiver.commits.flush_refusals()
     status = reader.ask(STATUS, query)
     sees_all = request.state.readable is None
-    if sees_all and state.forwarding:
-        status["forwarding"] = state.forwarding()
+    if sees_all and state.forwarder:
+        status["forwarding"] = state.forwarder.status()
     unstored = [
         IngestCount(realm, "refusal", reason, count, time.time_ns())
-        for (realm, reason), count in state.commits.unstored_refusals().items()
+        for (realm, reason), count in state.receiver.commits.unstored_refusals().items()
         if realm == NO_REALM or ((sees_all or realm in request.state.readable) and realm in (query.realm or [realm]))
     ]
     status["diagnoses"] += losses(unstored, {}, sees_all)
@@ -85,7 +85,7 @@ def failures(request: Request) -> Iterator[Diagnosis]:
         if (reason := log.reason) and (sees_all or name != "forwarding_failing"):
             yield _with_detail(_FAILURES[name], reason if sees_all else None).diagnosis(name, since=log.since)
     yield from spooled(request)
-    for why, (count, last) in list(state.rejections.items()) if sees_all else ():
+    for why, (count, last) in list(state.forwarder.rejections.items()) if state.forwarder and sees_all else ():
         health = _REJECTED._replace(cause=_REJECTED.cause.format(why))
         yield health.diagnosis("forwarding_rejected", is_current=is_recent(last), count=count, last_seen=last)
 

@@ -1,36 +1,32 @@
 """What the routes need from the running server."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from starlette.requests import Request
 
+from looptally.forwarding.forwarder import Forwarder
 from looptally.readers.reader import LocalReader
 from receiver.background import FailureLog
-from receiver.commits import CommitQueue
 from receiver.otlp.ingest import Receiver
 from receiver.spool import SpoolingWriter
 from storage.errors import StoreError
-from storage.reports.report import ForwardStatus, Rejections
 from storage.store import Store
 
 
 @dataclass(frozen=True)
 class AppState:
     store: Store
-    commits: CommitQueue
     receiver: Receiver
+    spooling: SpoolingWriter | None
+    forwarder: Forwarder | None
+    failures: dict[str, FailureLog]  # by the reason of their diagnosis
     on_loopback: bool
-    render_metrics: Callable[[], bytes]
-    forwarding: Callable[[], ForwardStatus] | None = None
-    spooling: SpoolingWriter | None = None
-    titles_folder: Path | None = None  # Claude Code's folder, if pages may show titles
-    is_demo: bool = False
-    failures: dict[str, FailureLog] = field(default_factory=dict)  # by the reason of their diagnosis
-    rejections: Mapping[str, Rejections] = field(default_factory=dict)  # of forwarded spans, by reason
+    titles_folder: Path | None  # Claude Code's folder, if pages may show titles
+    is_demo: bool
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
     def spooled(self, realms: Sequence[str] | None) -> int:

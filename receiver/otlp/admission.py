@@ -1,96 +1,31 @@
-"""Bounds the memory of the requests that are being read or wait for their commit. Only the event loop uses this."""
+"""Bounds the memory of the requests that are being read or wait for their commit. Only the event loop uses this.
+
+A request is held in the queue if it fits there, and otherwise in one of a few slots, which take a body of any size.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from receiver.limits import (
-    BODY_SECONDS,
-    HURRIED_BODY_SECONDS,
-    LARGE_BODIES_AT_ONCE,
-    MAX_WAITING_BYTES,
-    MAX_WAITING_REQUESTS,
-)
-
-
-class Uploads:
-    """The deadlines of the bodies that are being read, so that stalled senders cannot hold room that others need."""
-
-    def __init__(self) -> None:
-        self._started: dict[asyncio.Timeout, float] = {}
-
-    @asynccontextmanager
-    async def deadline(self) -> AsyncIterator[None]:
-        """Raises TimeoutError."""
-        async with asyncio.timeout(BODY_SECONDS) as timeout:
-            self._started[timeout] = asyncio.get_running_loop().time()
-            try:
-                yield
-            finally:
-                self._started.pop(timeout, None)
-
-    def hurry(self) -> None:
-        """Shorten the deadline of every upload that has begun."""
-        for timeout, started in self._started.items():
-            if not timeout.expired():
-                timeout.reschedule(started + HURRIED_BODY_SECONDS)
-        self._started.clear()
-
-
-class LifoSemaphore:
-    """A semaphore that serves the newest first, so that a crowd of stalled calls delays a good one only once."""
-
-    def __init__(self, at_once: int) -> None:
-        self._free = at_once
-        self._waiters: list[asyncio.Event] = []
-
-    @property
-    def is_wanted(self) -> bool:
-        return bool(self._waiters)
-
-    def take_if_free(self) -> bool:
-        if not self._free:
-            return False
-        self._free -= 1
-        return True
-
-    async def take(self) -> None:
-        while not self.take_if_free():
-            self._waiters.append(waiter := asyncio.Event())
-            try:
-                await waiter.wait()
-            finally:
-                self._waiters.remove(waiter)
-                self._wake_newest()
-
-    def give_back(self) -> None:
-        self._free += 1
-        self._wake_newest()
-
-    def _wake_newest(self) -> None:
-        if self._free and self._waiters:
-            self._waiters[-1].set()
+from receiver import limits
+from receiver.limits import Refusal, RefusedError
 
 
 @dataclass(eq=False)
 class Reservation:
-    """One request's share of the queue."""
+    """The room that one request holds."""
 
     size: int = 0
-    has_slot: bool = False  # one of the few permits to hold a large body
+    deadline: asyncio.Timeout | None = None  # for its body, until that is read or hurried
+    began_reading: float = 0
 
 
 class Admission:
     def __init__(self) -> None:
-        self.uploads = Uploads()
-        self._unsized_reads = Uploads()
-        self._large_slots = LifoSemaphore(LARGE_BODIES_AT_ONCE)
-        self._reservations: set[Reservation] = set()
-        self._size = 0
-        # One request at a time may go past the budget, so that the largest allowed still gets through.
-        self._oversize: Reservation | None = None
-        self._freed = asyncio.Event()
+        self._queue: set[Reservation] = set()
+        self._slots: set[Reservation] = set()
+        self._waiting_for_slots: dict[Reservation, asyncio.Event] = {}
 
     @contextmanager
     def reserve(self) -> Iterator[Reservation]:
@@ -98,59 +33,63 @@ class Admission:
         try:
             yield reservation
         finally:
-            self._reservations.discard(reservation)
-            self._free_slot(reservation)
-            if reservation is self._oversize:
-                self._oversize = None
-            else:
-                self._size -= reservation.size
-            self._freed.set()
+            self._queue.discard(reservation)
+            self._waiting_for_slots.pop(reservation, None)
+            self._leave_slot(reservation)
 
-    def grow(self, reservation: Reservation, size: int) -> bool:
-        """Return False if there is no room. Bytes count as they arrive, so a slow sender holds little."""
-        if self._take(reservation, size):
-            return True
-        self.uploads.hurry()
-        self._unsized_reads.hurry()
-        return False
-
-    async def wait_to_grow(self, reservation: Reservation, size: int) -> None:
-        while not self.grow(reservation, size):
-            self._freed.clear()
-            await self._freed.wait()
+    def grow(self, reservation: Reservation, size: int) -> None:
+        """Bytes count as they arrive, so a slow sender holds little. Raises RefusedError if there is no room."""
+        reservation.size += size
+        self._queue.discard(reservation)
+        free_bytes = limits.MAX_WAITING_BYTES - sum(each.size for each in self._queue)
+        if reservation.size <= free_bytes and len(self._queue) < limits.MAX_WAITING_REQUESTS:
+            self._queue.add(reservation)
+            self._leave_slot(reservation)
+        elif not self._take_slot(reservation):
+            _hurry(self._queue | self._slots)
+            raise RefusedError(Refusal.BUSY)
 
     async def wait_for_slot(self, reservation: Reservation) -> None:
-        """Call this before reading a body of unknown size. `grow` frees the slot if the body fits the queue."""
-        if not self._large_slots.take_if_free():
-            self._unsized_reads.hurry()
-            await self._large_slots.take()
-        reservation.has_slot = True
+        """Call this before reading a body of unknown size. Raises RefusedError if too many wait already."""
+        if self._take_slot(reservation):
+            return
+        _hurry(self._slots)
+        if len(self._waiting_for_slots) >= limits.MAX_WAITING_REQUESTS:
+            raise RefusedError(Refusal.BUSY)
+        self._waiting_for_slots[reservation] = given = asyncio.Event()
+        await given.wait()
 
     @asynccontextmanager
-    async def unsized_read(self) -> AsyncIterator[None]:
-        """The deadline for reading a body of unknown size. Raises TimeoutError."""
-        async with self._unsized_reads.deadline():
-            if self._large_slots.is_wanted:
-                self._unsized_reads.hurry()
-            yield
+    async def reading(self, reservation: Reservation) -> AsyncIterator[None]:
+        """Read a body within its deadline. Raises RefusedError."""
+        reservation.began_reading = asyncio.get_running_loop().time()
+        try:
+            async with asyncio.timeout(limits.BODY_SECONDS) as reservation.deadline:
+                if self._waiting_for_slots:
+                    _hurry(self._slots)
+                yield
+        except TimeoutError:
+            raise RefusedError(Refusal.TOO_SLOW) from None
+        finally:
+            reservation.deadline = None
 
-    def _take(self, reservation: Reservation, size: int) -> bool:
-        if reservation not in self._reservations and len(self._reservations) >= MAX_WAITING_REQUESTS:
-            return False
-        if reservation is not self._oversize:
-            if self._size + size <= MAX_WAITING_BYTES:
-                self._size += size
-                self._free_slot(reservation)
-            elif self._oversize is None and (reservation.has_slot or self._large_slots.take_if_free()):
-                self._oversize, reservation.has_slot = reservation, True
-                self._size -= reservation.size
-            else:
-                return False
-        reservation.size += size
-        self._reservations.add(reservation)
-        return True
+    def _take_slot(self, reservation: Reservation) -> bool:
+        if len(self._slots) < limits.LARGE_BODIES_AT_ONCE:
+            self._slots.add(reservation)
+        return reservation in self._slots
 
-    def _free_slot(self, reservation: Reservation) -> None:
-        if reservation.has_slot:
-            reservation.has_slot = False
-            self._large_slots.give_back()
+    def _leave_slot(self, reservation: Reservation) -> None:
+        self._slots.discard(reservation)
+        if self._waiting_for_slots and len(self._slots) < limits.LARGE_BODIES_AT_ONCE:
+            # The newest comes first, so that a crowd of stalled calls delays a good one only once.
+            newest, given = self._waiting_for_slots.popitem()
+            self._slots.add(newest)
+            given.set()
+
+
+def _hurry(reservations: Iterable[Reservation]) -> None:
+    """Shorten their deadlines, so that stalled senders cannot hold room that others need."""
+    for reservation in reservations:
+        if reservation.deadline and not reservation.deadline.expired():
+            reservation.deadline.reschedule(reservation.began_reading + limits.HURRIED_BODY_SECONDS)
+            reservation.deadline = None

@@ -11,12 +11,13 @@ import grpc
 
 from receiver import limits
 from receiver.limits import Refusal, RefusedError
-from receiver.otlp.admission import Reservation
+from receiver.otlp.admission import Admission, Reservation
 from receiver.otlp.encoding import GRPC_SERVICES, SIGNALS, Signal
 from receiver.otlp.ingest import Export, Receiver
 from receiver.peers import Address
 from storage.delivery import NO_REALM
 
+_Call = grpc.aio.ServicerContext[Any, bytes]
 _STATUS_CODES = {code.value[0]: code for code in grpc.StatusCode}
 _MAX_WAIT_SECONDS = 30.0
 _REPLY_SECONDS = 0.25
@@ -40,16 +41,12 @@ def create_server(max_connections: int) -> grpc.aio.Server:
 
 def add_services(server: grpc.aio.Server, receiver: Receiver, address: Address) -> None:
     """`address` is where the server listens, which a call does not tell."""
-    service = _ExportService(receiver, address)
-    handlers = [
-        grpc.method_handlers_generic_handler(
-            GRPC_SERVICES[signal],
-            # On the wire a stream of one is a unary call. As a stream, the message is read only when we ask for it.
-            {"Export": grpc.stream_unary_rpc_method_handler(partial(service.export, signal))},
-        )
-        for signal in SIGNALS
-    ]
-    server.add_generic_rpc_handlers(handlers)
+    for signal in SIGNALS:
+        # On the wire a stream of one is a unary call. As a stream, the message is read only when we ask for it.
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "Export": grpc.stream_unary_rpc_method_handler(partial(_export, receiver, address, signal))
+        }
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(GRPC_SERVICES[signal], methods)])
 
 
 def is_worth_logging(record: logging.LogRecord) -> bool:
@@ -63,69 +60,55 @@ def _client_address(peer: str) -> Address | None:
     return (host.strip("[]"), int(port)) if port.isdecimal() else None
 
 
-class _ExportService:
-    def __init__(self, receiver: Receiver, address: Address) -> None:
-        self._receiver, self._address = receiver, address
-        self._waiting = 0
+async def _export(receiver: Receiver, address: Address, signal: Signal, _: object, call: _Call) -> bytes:
+    # Shielded, because a client that gives up or exits after sending would otherwise lose its batch.
+    outcome = await asyncio.shield(_outcome(receiver, address, signal, call))
+    if isinstance(outcome, Refusal):
+        await call.abort(_STATUS_CODES[outcome.grpc_code], outcome.message)
+    return outcome
 
-    async def export(self, signal: Signal, _: object, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
-        # Shielded, because a client that gives up or exits after sending would otherwise lose its batch.
-        outcome = await asyncio.shield(self._outcome(signal, context))
-        if isinstance(outcome, Refusal):
-            await context.abort(_STATUS_CODES[outcome.grpc_code], outcome.message)
-        return outcome
 
-    async def _outcome(self, signal: Signal, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes | Refusal:
-        realm = NO_REALM
-        authorization = next((str(v) for key, v in context.invocation_metadata() or () if key == "authorization"), None)
-        left = context.time_remaining() or _MAX_WAIT_SECONDS
-        deadline = time.monotonic() + min(left, _MAX_WAIT_SECONDS) - min(_REPLY_SECONDS, left / 4)
+async def _outcome(receiver: Receiver, address: Address, signal: Signal, call: _Call) -> bytes | Refusal:
+    realm = NO_REALM
+    authorization = next((str(v) for key, v in call.invocation_metadata() or () if key == "authorization"), None)
+    left = call.time_remaining() or _MAX_WAIT_SECONDS
+    deadline = time.monotonic() + min(left, _MAX_WAIT_SECONDS) - min(_REPLY_SECONDS, left / 4)
+    try:
+        receiver.access.check_user(_client_address(call.peer()), address)
+        realm = receiver.access.realm_of_sender(authorization)
+        with receiver.admission.reserve() as reservation:
+            body = await _message(call, receiver.admission, reservation, deadline)
+            return await _stored(receiver, Export(realm, signal, body), deadline)
+    except RefusedError as error:
+        receiver.count_refusal(error.refusal, error.realm or realm)
+        return error.refusal
+
+
+async def _message(call: _Call, admission: Admission, reservation: Reservation, deadline: float) -> bytes:
+    try:
+        async with asyncio.timeout(deadline - time.monotonic()):
+            # Flow control keeps a message with its sender until it is read, so a call that waits holds little.
+            await admission.wait_for_slot(reservation)
+            async with admission.reading(reservation):
+                body = await call.read()
+    except TimeoutError:
+        raise RefusedError(Refusal.BUSY) from None
+    except grpc.aio.BaseError:
+        raise RefusedError(Refusal.TOO_SLOW) from None
+    if not isinstance(body, bytes):
+        # The library has already ended the call, and does not say why.
+        raise RefusedError(Refusal.UNREADABLE_MESSAGE)
+    admission.grow(reservation, len(body))
+    return body
+
+
+async def _stored(receiver: Receiver, export: Export, deadline: float) -> bytes:
+    while True:
+        started = time.monotonic()
         try:
-            self._receiver.access.check_user(_client_address(context.peer()), self._address)
-            realm = self._receiver.access.realm_of_sender(authorization)
-            with self._receiver.admission.reserve() as reservation:
-                body = await self._admitted_body(context, reservation, deadline)
-                return await self._stored(Export(realm, signal, body), deadline)
+            return await receiver.ingest(export, "grpc")
         except RefusedError as error:
-            self._receiver.count_refusal(error.refusal, error.realm or realm)
-            return error.refusal
-
-    async def _admitted_body(
-        self, context: grpc.aio.ServicerContext[Any, bytes], reservation: Reservation, deadline: float
-    ) -> bytes:
-        if self._waiting >= limits.MAX_WAITING_REQUESTS:
-            raise RefusedError(Refusal.BUSY)
-        self._waiting += 1
-        try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                # Flow control keeps a message with its sender until it is read, so a call that waits holds little.
-                await self._receiver.admission.wait_for_slot(reservation)
-                body = await self._read(context)
-                await self._receiver.admission.wait_to_grow(reservation, len(body))
-                return body
-        except TimeoutError:
-            raise RefusedError(Refusal.BUSY) from None
-        finally:
-            self._waiting -= 1
-
-    async def _read(self, context: grpc.aio.ServicerContext[Any, bytes]) -> bytes:
-        try:
-            async with self._receiver.admission.unsized_read():
-                body = await context.read()
-        except (TimeoutError, grpc.aio.BaseError):
-            raise RefusedError(Refusal.TOO_SLOW) from None
-        if not isinstance(body, bytes):
-            # The library has already ended the call, and does not say why.
-            raise RefusedError(Refusal.UNREADABLE_MESSAGE)
-        return body
-
-    async def _stored(self, export: Export, deadline: float) -> bytes:
-        while True:
-            started = time.monotonic()
-            try:
-                return await self._receiver.ingest(export, "grpc")
-            except RefusedError as error:
-                next_try_ends = 2 * time.monotonic() - started + _RETRY_SECONDS
-                if error.refusal is not Refusal.STORE_UNAVAILABLE or next_try_ends > deadline:
-                    raise
-            await asyncio.sleep(_RETRY_SECONDS)
+            next_try_ends = 2 * time.monotonic() - started + _RETRY_SECONDS
+            if error.refusal is not Refusal.STORE_UNAVAILABLE or next_try_ends > deadline:
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)

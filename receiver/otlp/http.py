@@ -86,16 +86,12 @@ class OtlpHttp:
 
     async def _body(self, receive: Receive, reservation: Reservation, weight: int) -> bytes:
         body = io.BytesIO()
-        try:
-            async with self._receiver.admission.uploads.deadline():
-                while (message := await receive())["type"] == "http.request":
-                    added = body.write(message.get("body", b""))
-                    if body.tell() > limits.MAX_BODY_BYTES:
-                        raise RefusedError(Refusal.TOO_LARGE)
-                    if not self._receiver.admission.grow(reservation, added * weight):
-                        raise RefusedError(Refusal.BUSY)
-                    if not message.get("more_body"):
-                        return body.getvalue()
-        except TimeoutError:
-            pass
+        async with self._receiver.admission.reading(reservation):
+            while (message := await receive())["type"] == "http.request":
+                added = body.write(message.get("body", b""))
+                if body.tell() > limits.MAX_BODY_BYTES:
+                    raise RefusedError(Refusal.TOO_LARGE)
+                self._receiver.admission.grow(reservation, added * weight)
+                if not message.get("more_body"):
+                    return body.getvalue()
         raise RefusedError(Refusal.TOO_SLOW)

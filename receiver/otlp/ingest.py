@@ -5,11 +5,13 @@ import io
 import logging
 import time
 import zlib
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Final, Literal, Protocol
+from typing import Any, Final, Literal
 
 import msgspec
+from prometheus_client import Histogram
 
 from mapping.claude_code.telemetry import to_canonical
 from mapping.filter.names import Keep
@@ -32,6 +34,7 @@ _SMALL_BYTES, _SMALL_COMPRESSED_BYTES = 2**16, 2**13
 WINDOW_BITS: Final = {"": 0, "none": 0, "identity": 0, "gzip": 31, "deflate": 15}
 _MAX_GZIP_MEMBERS = 64
 _STEP_BYTES = 2**20
+_REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 log = logging.getLogger("looptally")
 
@@ -52,12 +55,6 @@ class Export:
 
 class UploadReply(msgspec.Struct):
     dropped: dict[str, int]  # by reason
-
-
-class Observer(Protocol):
-    def stored(self, signal: Source, transport: Transport, batch: Batch, seconds: float) -> None: ...
-
-    def refused(self, refusal: Refusal) -> None: ...
 
 
 def to_delivery(export: Export, keep: Keep) -> Delivery:
@@ -86,18 +83,22 @@ def _read_upload(body: bytes, keep: Keep) -> Batch:
 
 
 class Receiver:
-    """What HTTP and gRPC share: the access check, the bound on memory and the way to the store."""
+    """What HTTP and gRPC share: the access check, the bound on memory, the way to the store and the counts so far."""
 
-    def __init__(self, commits: CommitQueue, keep: Keep, access: Access, observer: Observer) -> None:
-        self.access, self.admission, self.keep = access, Admission(), keep
-        self._commits, self.observer = commits, observer
+    def __init__(self, commits: CommitQueue, keep: Keep, access: Access) -> None:
+        self.commits, self.keep, self.access, self.admission = commits, keep, access, Admission()
+        self.records, self.drops, self.refusals = Counter[str](), Counter[Drop](), Counter[Refusal]()
+        meaning = "From the end of an export to its commit"
+        self.reply_seconds = Histogram(
+            "looptally_reply_seconds", meaning, ["transport"], buckets=_REPLY_SECONDS, registry=None
+        )
 
     async def ingest(self, export: Export, transport: Transport) -> bytes:
         """Return the reply once the export is durable. The only error is RefusedError, and then nothing was stored."""
         started = time.perf_counter()
         try:
             prepare = partial(to_delivery, export, self.keep)
-            batch = await asyncio.wrap_future(self._commits.submit(prepare, is_large=export.is_large))
+            batch = await asyncio.wrap_future(self.commits.submit(prepare, is_large=export.is_large))
         except RefusedError as error:
             refusal = error.refusal
         except StoreError:
@@ -106,14 +107,16 @@ class Receiver:
             log.exception("an export failed with %s", type(error).__name__)
             refusal = Refusal.INTERNAL_FAULT
         else:
-            self.observer.stored(export.signal, transport, batch, time.perf_counter() - started)
+            self.records[export.signal] += len(batch.records) + len(batch.points)
+            self.drops.update(batch.dropped)
+            self.reply_seconds.labels(transport).observe(time.perf_counter() - started)
             return _reply(export, batch)
         # Raised out here, since the first error's traceback holds the inflated body.
         raise RefusedError(refusal)
 
     def count_refusal(self, refusal: Refusal, realm: str = NO_REALM, *, of_reader: bool = False) -> None:
-        self._commits.count_refusal(realm, refusal.reason + (OF_A_READER if of_reader else ""))
-        self.observer.refused(refusal)
+        self.commits.count_refusal(realm, refusal.reason + (OF_A_READER if of_reader else ""))
+        self.refusals[refusal] += 1
 
 
 def _reply(export: Export, batch: Batch) -> bytes:

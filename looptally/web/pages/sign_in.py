@@ -42,7 +42,7 @@ async def sign_in(http: Request) -> Response:
         cookie.sign_in(http, onward, receiver.access.reader(await _token(http)))
     except RefusedError as error:
         # A mistyped token is no fault for /status to report. Repeated guesses show in /metrics.
-        receiver.observer.refused(error.refusal)
+        receiver.refusals[error.refusal] += 1
         return request.render("sign_in.html", error.refusal.http_status, problem=_PROBLEMS[error.refusal], notice=None)
     return onward
 
