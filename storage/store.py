@@ -21,15 +21,16 @@ from storage.engines.protocol import Database, Transaction
 from storage.errors import DamageError, StoreAwayError, StoreError, WorkerAwayError
 from storage.prices.lists import PriceList, table_for
 from storage.prices.pricing import replace_price_list, stored_price_list, unpin_prices
-from storage.records import ingest_counts
+from storage.records import ingest_counts, tombstones
 from storage.records import reading as records
 from storage.records.ingest_counts import EXPECTED, add_ingest_counts, ingest_counts_of
 from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, advance_epoch, epochs_of, every_realm, reachable_realms
-from storage.records.tombstones import Erased, KeptName, add_erasure, erasure_of, session_key, tombstones_among
-from storage.records.writing import DeliveryWriter, PackedDeliveries, leave_out_erased
+from storage.records.tombstones import Erased, KeptName
+from storage.records.writing import PackedDeliveries
 from storage.reports.report import A, Q, ReadContext, Report
 from storage.reports.status import Damage, UnpricedModel, damage, left_to_rebuild, unpriced_models
+from storage.updating.erasure import Eraser, sessions_starting
 from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms, sessions_by_realm
 from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing, start_rebuild
@@ -74,9 +75,7 @@ class BaseStore:
         self.database = open_database(location, only_reading=only_reading, may_be_away=may_be_away)
         self.location = self.database.location  # safe to print
         self.location_for_writers = None if only_reading else location  # may hold a password
-        fresh = records.FreshRecords()
-        self._deliveries = DeliveryWriter(self.database, fresh)
-        self._updater = LedgerUpdater(self.database, fresh)
+        self._updater = LedgerUpdater(self.database)
         self._repairing = threading.Lock()
         self._is_beyond_repair = False
         with suppress(StoreAwayError) if may_be_away else nullcontext():
@@ -145,7 +144,6 @@ class BaseStore:
     def repair(self) -> bool:
         """Read the whole store, and set aside what is damaged. Return whether anything was damaged."""
         with self._repairing:
-            self._deliveries.clear_caches()
             return repair(self.database)
 
     def _retry_after_repair(self, action: Callable[[], T]) -> T:
@@ -233,7 +231,7 @@ class StoreReader(BaseStore):
 
     def erasure_of(self, realm: str) -> Erasure:
         """Return what the realm keeps out. NO_REALM stands for the realms that do not exist yet."""
-        return self._read(partial(erasure_of, realm=realm))
+        return self._read(partial(tombstones.erasure_of, realm=realm))
 
 
 class StoreWriter(BaseStore):
@@ -245,7 +243,7 @@ class StoreWriter(BaseStore):
 
     def write(self, deliveries: Sequence[Delivery]) -> int:
         """Return how many of the transcript records were new."""
-        return self._retry_after_repair(partial(self._deliveries.write, PackedDeliveries(deliveries)))
+        return self._retry_after_repair(partial(PackedDeliveries(deliveries).commit, self.database))
 
     def node_of(self, realm: str) -> int:
         """Realms with the same number lie on one server, so their writes succeed or fail together."""
@@ -261,20 +259,17 @@ class StoreWriter(BaseStore):
 
     def write_import(self, packed: PackedDeliveries) -> int:
         """Return how many records of any source the store did not have."""
-        realm = packed.deliveries[0].realm
-        known = self._read(lambda tx: records.load(tx, realm, packed.live_addresses()), [realm])
-        new_history = self._retry_after_repair(partial(self._deliveries.write, packed))
-        return new_history + len(packed.live_addresses() - {each.address for each in known})
+        return self._retry_after_repair(partial(packed.commit, self.database))
 
     def leave_out_erased(self, delivery: Delivery) -> None:
         with self.database.writing([delivery.realm]) as tx:
-            leave_out_erased(tx, {delivery.realm}, [delivery])
+            tombstones.leave_out_erased(tx, delivery.realm, [delivery])
 
     def remember_erasure(self, realm: str, erasure: Erasure) -> None:
         """Keep records out from now on, and delete none."""
         with self.database.writing() as tx:
             add_realms(tx, [realm])
-            add_erasure(tx, realm, erasure)
+            tombstones.add_erasure(tx, realm, erasure)
 
     def file_stamps(self, realm: str) -> dict[int, FileStamp]:
         """Return the stamp of each imported file, by the file's id."""
@@ -327,16 +322,12 @@ class StoreUpkeep(BaseStore):
         dry_run: bool = False,
         stopping: Callable[[], bool] = lambda: False,
     ) -> Erased:
-        from storage.updating.erasure import Eraser
-
         eraser = Eraser(self.database, self._updater, whole_store=not realms, dry_run=dry_run, stopping=stopping)
         for realm in self._among(realms):
             self._retry_after_repair(partial(eraser.prune, realm, before))
         return eraser.erased
 
     def forget(self, session_or_name: str | KeptName, realms: Sequence[str] = (), *, dry_run: bool = False) -> Erased:
-        from storage.updating.erasure import Eraser
-
         eraser = Eraser(self.database, self._updater, whole_store=not realms, dry_run=dry_run)
         for realm in self._among(realms):
             self._retry_after_repair(partial(eraser.forget, realm, session_or_name))
@@ -353,13 +344,11 @@ class StoreUpkeep(BaseStore):
         return self.database.damaged_copies()
 
     def was_forgotten(self, session: str, realms: Sequence[str] = ()) -> bool:
-        chosen, keys = self._among(realms), [session_key(session)]
-        return self._read(lambda tx: any(tombstones_among(tx, realm, keys) for realm in chosen), chosen)
+        chosen, keys = self._among(realms), [tombstones.session_key(session)]
+        return self._read(lambda tx: any(tombstones.tombstones_among(tx, realm, keys) for realm in chosen), chosen)
 
     def sessions_starting(self, prefix: str, realms: Sequence[str] = ()) -> list[str]:
         """Return the ids with this prefix of all sessions that have records or counters."""
-        from storage.updating.erasure import sessions_starting
-
         chosen = self._among(realms)
         self.catch_up(chosen)
         return self._read(lambda tx: sessions_starting(tx, chosen, prefix), chosen)
@@ -377,9 +366,9 @@ class StoreUpkeep(BaseStore):
     def move_realm(self, source: str, target: str) -> None:
         """Merge one realm into another. A session that was forgotten in either realm is forgotten in both."""
         for realm, other in ((source, target), (target, source)):
-            tombstones = set(self._read(partial(erasure_of, realm=other)).tombstones)
-            sessions = self.sessions_starting("", [realm]) if tombstones else []
-            forgotten = [session for session in sessions if session_key(session) in tombstones]
+            keys = set(self._read(partial(tombstones.erasure_of, realm=other)).tombstones)
+            sessions = self.sessions_starting("", [realm]) if keys else []
+            forgotten = [session for session in sessions if tombstones.session_key(session) in keys]
             for session in forgotten:
                 self.forget(session, [realm])
             if forgotten:

@@ -130,7 +130,7 @@ class _Descendants:
 
     def _tails(self, starts: Mapping[int, int]) -> list[SegmentRow]:
         """Return each thread's stored segments from its start on, and the one before those."""
-        wanted, parameters = self._tx.integers(("thread", "opens"), list(starts.items()))
+        wanted, parameters = self._tx.as_table(("thread", "opens"), list(starts.items()))
         before = "SELECT MAX(start) FROM segments WHERE realm = ? AND thread = w.thread AND start < w.opens"
         rows = self._tx.rows(
             f"SELECT {SEGMENT_COLUMNS} FROM {wanted} w CROSS JOIN segments s"

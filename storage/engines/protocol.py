@@ -28,8 +28,11 @@ class Transaction(Protocol):
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
         """Insert in the given order and return the number of rows changed. No two rows may have one key."""
 
-    def integers(self, columns: Sequence[str], rows: Sequence[Sequence[int]]) -> tuple[str, list[object]]:
-        """Return a subquery that yields these rows, and its parameters. `select_by_keys` covers the usual case."""
+    def as_table(self, columns: Sequence[str], rows: Collection[Row]) -> tuple[str, list[object]]:
+        """Return a subquery that yields these rows, and its parameters. `select_by_keys` covers the usual case.
+
+        A column holds integers or text. With no rows, every column is taken for integers.
+        """
 
     def wait_for_readers_of(self, table: str) -> None:
         """Wait for every write transaction that has read the table, and block later ones until this one ends."""
@@ -44,10 +47,6 @@ class Database(Protocol):
 
     engine: str
     location: str  # safe to print
-
-    @property
-    def generation(self) -> int:
-        """Changes whenever the store may have been replaced unnoticed, say by a restored one."""
 
     def reading(self, realms: Collection[str] | None = None) -> AbstractContextManager[Transaction]:
         """See one snapshot of each realm throughout."""
@@ -93,17 +92,22 @@ class Database(Protocol):
     def close(self) -> None: ...
 
 
+def values_list(rows: int, width: int) -> str:
+    """Return the placeholders for rows of values: `VALUES (?,?),(?,?)`."""
+    return "VALUES " + ",".join([f"({','.join('?' * width)})"] * rows)
+
+
 def for_realm(realm: str, parameters: Sequence[object]) -> list[object]:
     return [realm if value is EACH_REALM else value for value in parameters]
 
 
 def select_by_keys(
-    tx: Transaction, table: str, realm: str, key: Sequence[str], keys: Collection[Sequence[int]], columns: str
+    tx: Transaction, table: str, realm: str, key: Sequence[str], keys: Collection[Row], columns: str
 ) -> list[Row]:
-    """Return `columns` of the realm's rows whose integer columns `key` equal one of `keys`. List each key once."""
+    """Return `columns` of the realm's rows whose columns `key` equal one of `keys`. List each key once."""
     if not keys:
         return []
-    wanted, parameters = tx.integers([f"wanted_{column}" for column in key], list(keys))
+    wanted, parameters = tx.as_table([f"wanted_{column}" for column in key], keys)
     matches = " AND ".join(f"{column} = wanted_{column}" for column in key)
     # CROSS JOIN makes SQLite look each key up, whatever its statistics say.
     return tx.rows(
@@ -111,12 +115,10 @@ def select_by_keys(
     )
 
 
-def delete_by_keys(
-    tx: Transaction, table: str, realm: str, key: Sequence[str], keys: Collection[Sequence[int]]
-) -> None:
-    """Delete the realm's rows whose integer columns `key` equal one of `keys`."""
+def delete_by_keys(tx: Transaction, table: str, realm: str, key: Sequence[str], keys: Collection[Row]) -> None:
+    """Delete the realm's rows whose columns `key` equal one of `keys`."""
     if keys:
-        wanted, parameters = tx.integers(key, list(keys))
+        wanted, parameters = tx.as_table(key, keys)
         tx.run(f"DELETE FROM {table} WHERE realm = ? AND ({', '.join(key)}) IN {wanted}", [realm, *parameters])
 
 

@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import apsw
 import msgspec
 
 from mapping.model.errors import UserError
-from storage.engines.protocol import Database, Row, Transaction, for_realm
+from storage.engines.protocol import Database, Row, Transaction, for_realm, values_list
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
 from storage.errors import DamageError, StoreError, newer_store
 
@@ -41,7 +40,6 @@ _ADVICE: dict[type[Exception], str] = {
 
 class SqliteDatabase(Database):
     engine = "sqlite"
-    generation = 0
 
     def __init__(self, path: Path, *, only_reading: bool = False) -> None:
         self.location, self._path = str(path), path
@@ -234,16 +232,17 @@ class _SqliteTransaction:
         while done < len(rows):
             # Every statement releases the GIL, so each takes many rows. Powers of two leave few forms to compile.
             size = min(_ROWS_A_STATEMENT, 1 << (len(rows) - done).bit_length() - 1)
-            sql = _insert_sql(table, tuple(columns), size, on_conflict)
+            # A failure rolls back the whole transaction anyway, and OR FAIL spares SQLite a journal for each statement.
+            sql = f"INSERT OR FAIL INTO {table} ({', '.join(columns)}) {values_list(size, len(columns))} {on_conflict}"
             changed += self.run(sql, list(chain.from_iterable(rows[done : done + size])))
             done += size
         return changed
 
-    def integers(self, columns: Sequence[str], rows: Sequence[Sequence[int]]) -> tuple[str, list[object]]:
+    def as_table(self, columns: Sequence[str], rows: Collection[Row]) -> tuple[str, list[object]]:
         if len(columns) == 1:
             return f"(SELECT value AS {columns[0]} FROM json_each(?))", [_json([row[0] for row in rows])]
         fields = ", ".join(f"value ->> {at} AS {column}" for at, column in enumerate(columns))
-        return f"(SELECT {fields} FROM jsonb_each(?))", [_json(rows)]
+        return f"(SELECT {fields} FROM jsonb_each(?))", [_json(list(rows))]
 
     def wait_for_readers_of(self, table: str) -> None:
         """There is only one writer at a time."""
@@ -266,13 +265,6 @@ def _copy_of(path: Path, folder: Path) -> Path:
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-@lru_cache(maxsize=256)
-def _insert_sql(table: str, columns: tuple[str, ...], rows: int, on_conflict: str) -> str:
-    values = ",".join([f"({','.join('?' * len(columns))})"] * rows)
-    # A failure rolls back the whole transaction anyway, and OR FAIL spares SQLite a journal for each statement.
-    return f"INSERT OR FAIL INTO {table} ({', '.join(columns)}) VALUES {values} {on_conflict}"
 
 
 @contextmanager

@@ -122,15 +122,12 @@ class SeriesRow(NamedTuple):
 
     @classmethod
     def of(cls, point: Point) -> "SeriesRow":
-        return cls.having(point.name, point.temporality, dict(point.attributes), point.time // DAY)
-
-    @classmethod
-    def having(cls, name: str, temporality: str, attributes: dict[str, Any], last_day: int) -> "SeriesRow":
         """Within a session, kept names are no part of the id, so a point sent with and without names counts once."""
+        name, temporality, attributes = point.name, point.temporality, dict(point.attributes)
         session = attributes.get(keys.SESSION, "")
         identifying = {key: value for key, value in attributes.items() if not (session and is_name(key))}
         id = hash64(f"{name} {temporality} ".encode() + msgspec.json.encode(identifying))
-        return cls(id, name, session, temporality, msgspec.json.encode(attributes).decode(), last_day)
+        return cls(id, name, session, temporality, msgspec.json.encode(attributes).decode(), point.time // DAY)
 
     def merged(self, other: "SeriesRow") -> "SeriesRow":
         attributes = max(self.attributes, other.attributes, key=len)

@@ -22,13 +22,7 @@ _COLUMNS = "time, digest, shape, copies, hidden, body"
 ADDRESS_COLUMNS = ("time", "digest")
 _IN_RANGE = f"SELECT {_COLUMNS} FROM records WHERE realm = ? AND (time, digest) > (?, ?) AND time <= ?"
 _OLDEST_FIRST = "ORDER BY time, digest LIMIT ?"
-_SHAPES = "SELECT id, body FROM shapes WHERE realm = ?"
-_ROWS_A_PAGE = 10_000
 _RECORDS_A_PAGE = 2000
-_MAX_FRESH = 8000
-_MAX_SHAPES = 10_000
-# A shape's id is the hash of its content, so one cache serves every realm and store.
-_shapes: dict[int, Shape] = {}
 
 
 def pack_addresses(addresses: Iterable[Address]) -> bytes:
@@ -39,36 +33,29 @@ def unpack_addresses(packed: bytes) -> list[Address]:
     return list(_ADDRESS.iter_unpack(packed))
 
 
-def load(tx: Transaction, realm: str, addresses: Collection[Address]) -> list[StoredRecord]:
-    """Addresses of records that were erased in the meantime are passed over."""
-    return _decoded(tx, realm, select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, addresses, _COLUMNS))
+def load(
+    tx: Transaction, realm: str, addresses: Collection[Address], known: Mapping[Address, StoredRecord] = {}
+) -> list[StoredRecord]:
+    """Erased records are passed over. A `known` record is returned itself, if the store has it just so."""
+    found, unknown = [], []
+    for row in select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, addresses, _COLUMNS):
+        time, digest, _, copies, hidden, _ = row
+        if (member := known.get((time, digest))) and (member.copies, member.hidden) == (copies, hidden):
+            found.append(member)
+        else:
+            unknown.append(row)
+    return found + _decoded(tx, [realm], unknown)
 
 
-class FreshRecords:
-    """Records that this process has just written, kept until they are counted so that they need no unpacking."""
-
-    def __init__(self) -> None:
-        self._by_address: dict[Address, StoredRecord] = {}
-
-    def add(self, written: Mapping[Address, StoredRecord]) -> None:
-        if len(self._by_address) + len(written) > _MAX_FRESH:
-            self._by_address.clear()
-        if len(written) <= _MAX_FRESH:
-            self._by_address.update(written)
-
-    def load(self, tx: Transaction, realm: str, addresses: Sequence[Address]) -> list[StoredRecord]:
-        """An address fixes a record's content, but only the store knows whether the record is there, and how often."""
-        take = self._by_address.pop
-        fresh = [member for address in addresses if (member := take(address, None))]
-        if len(fresh) == len(addresses):
-            plain = "COUNT(*) FILTER (WHERE copies = 1 AND hidden = 0)"
-            if select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, addresses, plain) == [(len(addresses),)]:
-                return fresh
-        return load(tx, realm, addresses)
+def raw_page(
+    tx: Transaction, realm: str, after: Address, until: int = MAX_TIME + 1, limit: int = _RECORDS_A_PAGE
+) -> list[Row]:
+    """Return the rows of the next records, neither checked nor decoded. A row has the address first, the body last."""
+    return tx.rows(f"{_IN_RANGE} {_OLDEST_FIRST}", [realm, *after, until - 1, limit])
 
 
 def scan(tx: Transaction, realm: str, after: Address, until: int, limit: int) -> list[StoredRecord]:
-    return _decoded(tx, realm, tx.rows(f"{_IN_RANGE} {_OLDEST_FIRST}", [realm, *after, until - 1, limit]))
+    return _decoded(tx, [realm], raw_page(tx, realm, after, until, limit))
 
 
 def scan_visible(
@@ -77,49 +64,44 @@ def scan_visible(
     """Return the first records of all these realms together, without those that a better reading hides."""
     select = f"{_IN_RANGE} AND hidden = 0 {_OLDEST_FIRST}"
     rows = tx.rows_of_each(realms, select, [EACH_REALM, *after, until - 1, limit])
-    rows.sort(key=lambda row: (row[1:3], row[0]))
-    return [(realm, stored) for realm, *row in rows[:limit] for stored in _decoded(tx, realm, [tuple(row)])]
+    first = sorted(rows, key=lambda row: (row[1:3], row[0]))[:limit]
+    return list(zip([row[0] for row in first], _decoded(tx, realms, [row[1:] for row in first]), strict=True))
 
 
-def _decoded(tx: Transaction, realm: str, rows: list[Row]) -> list[StoredRecord]:
-    """Raise DamageError if a record does not match its digest."""
-    shapes = {id: _shapes.get(id) or _load_shape(tx, realm, id) for id in {shape_id for _, _, shape_id, *_ in rows}}
-    found = []
+def _decoded(tx: Transaction, realms: Sequence[str], rows: list[Row]) -> list[StoredRecord]:
+    shapes, found = _whole_shapes(tx, realms, {(row[2],) for row in rows}), []
     for time, digest, shape_id, copies, hidden, body in rows:
-        if (shape := shapes[shape_id]) is None or not isinstance(body, bytes) or digest != digest_of(shape_id, body):
+        if shape_id not in shapes or not _matches(digest, shape_id, body):
             raise DamageError("a record in the store is damaged; run `looptally rebuild` to set it aside")
-        found.append(stored_record(unpack(time, shape, body), digest, copies, hidden != 0))
+        found.append(stored_record(unpack(time, shapes[shape_id], body), digest, copies, hidden != 0))
     return found
 
 
-def _load_shape(tx: Transaction, realm: str, shape_id: int) -> Shape | None:
-    if shape_id not in whole_shapes(rows := tx.rows(f"{_SHAPES} AND id = ?", [realm, shape_id])):
-        return None
-    if len(_shapes) >= _MAX_SHAPES:
-        _shapes.clear()
-    [(_, body)] = rows
-    _shapes[shape_id] = shape = decode_shape(body)
-    return shape
+def _whole_shapes(tx: Transaction, realms: Sequence[str], ids: Collection[Row]) -> dict[int, Shape]:
+    """Leave out the damaged shapes. A shape's id is the hash of its content, and so the same in every realm."""
+    if not ids:
+        return {}
+    wanted, parameters = tx.as_table(("id",), ids)
+    select = f"SELECT id, body FROM shapes WHERE realm = ? AND id IN {wanted}"
+    rows = tx.rows_of_each(realms, select, [EACH_REALM, *parameters])
+    return {id: decode_shape(body) for _, id, body in rows if isinstance(body, bytes) and hash64(body) == id}
 
 
-def whole_shapes(rows: Iterable[Row]) -> set[int]:
-    """Return the ids of the undamaged shapes among rows of an id and a body."""
-    return {id for id, body in rows if isinstance(body, bytes) and hash64(body) == id}
-
-
-def raw_page(tx: Transaction, realm: str, after: Address) -> list[Row]:
-    """Return the time, digest, shape and body of the next records, neither checked nor decoded."""
-    select = "SELECT time, digest, shape, body FROM records WHERE realm = ? AND (time, digest) > (?, ?)"
-    return tx.rows(f"{select} {_OLDEST_FIRST}", [realm, *after, _ROWS_A_PAGE])
+def _matches(digest: int, shape_id: int, body: object) -> bool:
+    return isinstance(body, bytes) and digest == digest_of(shape_id, body)
 
 
 def damaged(tx: Transaction, realm: str) -> Iterator[Address]:
-    shapes, after = whole_shapes(tx.rows(_SHAPES, [realm])), BEFORE_ALL
+    shapes, after = every_shape(tx, realm), BEFORE_ALL
     while page := raw_page(tx, realm, after):
-        for time, digest, shape_id, body in page:
+        for time, digest, shape_id, _, _, body in page:
             after = (time, digest)
-            if shape_id not in shapes or not isinstance(body, bytes) or digest != digest_of(shape_id, body):
+            if shape_id not in shapes or not _matches(digest, shape_id, body):
                 yield after
+
+
+def every_shape(tx: Transaction, realm: str) -> dict[int, Shape]:
+    return _whole_shapes(tx, [realm], tx.rows("SELECT id FROM shapes WHERE realm = ?", [realm]))
 
 
 def every_stored(tx: Transaction, realm: str, since: int = 0, until: int = MAX_TIME + 1) -> Iterator[StoredRecord]:

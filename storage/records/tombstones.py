@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from mapping.filter.checks import is_global_id
 from mapping.model import keys, record
-from mapping.model.record import Batch, Drop, Erasure
-from storage.delivery import NO_REALM
+from mapping.model.record import Drop, Erasure
+from storage.delivery import NO_REALM, Delivery
 from storage.engines.protocol import IGNORE, Transaction, select_by_keys
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord, stored_record
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, counts_of, text_link
@@ -97,45 +97,52 @@ def tombstones_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[
     return {key for (key,) in select_by_keys(tx, "tombstones", realm, ("id",), set(zip(wanted)), "id")}
 
 
-class ErasureFilter(NamedTuple):
-    """Takes out of a batch what a realm's tombstones or horizon forbid."""
+def leave_out_erased(tx: Transaction, realm: str, deliveries: Iterable[Delivery]) -> bool:
+    """Take what the realm's tombstones or horizon forbid out of its deliveries. Return whether there was any.
 
-    realm: str
-    horizon: int
+    In the transaction that writes the deliveries, nothing can slip past a running erasure.
+    """
+    any_tombstone = "EXISTS (SELECT 1 FROM tombstones WHERE realm = ?)"
+    rows = tx.rows(f"SELECT horizon FROM realms WHERE realm = ? AND (horizon <> 0 OR {any_tombstone})", [realm, realm])
+    if not rows:
+        return False
+    # Only a wrong clock can have put the horizon in the future.
+    horizon = rows[0][0] if rows[0][0] <= time.time_ns() else 0
+    changes = [_leave_out(tx, delivery, horizon) for delivery in deliveries if delivery.realm == realm]
+    return any(changes)
 
-    @classmethod
-    def of(cls, tx: Transaction, realm: str) -> "ErasureFilter | None":
-        any_tombstone = "EXISTS (SELECT 1 FROM tombstones WHERE realm = ?)"
-        select = f"SELECT horizon FROM realms WHERE realm = ? AND (horizon <> 0 OR {any_tombstone})"
-        for (horizon,) in tx.rows(select, [realm, realm]):
-            # Only a wrong clock can have put the horizon in the future.
-            return cls(realm, horizon if horizon <= time.time_ns() else 0)
-        return None
 
-    def remove_from(self, tx: Transaction, batch: Batch, sessions: Collection[str], is_import: bool) -> set[str | None]:
-        """Change the batch in place. Return the sessions, among `sessions` and the batch's, that have nothing left."""
-        members = [stored_record(item, 0) for item in batch.records]
-        own_keys = {member: _tombstone_keys(member) for member in members}
-        of_points = [session_key(dict(point.attributes).get(keys.SESSION)) for point in batch.points]
-        wanted = set(of_points).union(map(session_key, sessions), *own_keys.values())
-        tombstones = tombstones_among(tx, self.realm, wanted)
-        # One forgotten line shows that its whole turn is a copy, including lines that have no tombstone.
-        turns = {
-            turn_key(member.fields.turn_id)
-            for member in members
-            if member.fields.turn_id
-            and not tombstones.isdisjoint(own_keys[member] - {session_key(member.fields.session)})
-        }
-        add_tombstones(tx, self.realm, turns - tombstones)
-        tombstones |= turns
-        horizon, before = self.horizon if is_import else 0, len(batch.records) + len(batch.points)
-        kept = [member for member in members if member.time >= horizon and tombstones.isdisjoint(own_keys[member])]
-        batch.records = [member.record for member in kept]
-        points = zip(batch.points, of_points, strict=True)
-        batch.points = [point for point, key in points if point.time >= horizon and key not in tombstones]
-        batch.dropped[Drop.ERASED] += before - len(batch.records) - len(batch.points)
-        emptied = {member.fields.session for member in members} - {member.fields.session for member in kept}
-        return emptied.union(session for session in sessions if session_key(session) in tombstones)
+def _leave_out(tx: Transaction, delivery: Delivery, horizon: int) -> bool:
+    realm, batch, files = delivery.realm, delivery.batch, delivery.files
+    members = [stored_record(item, 0) for item in batch.records]
+    own_keys = {member: _tombstone_keys(member) for member in members}
+    of_points = [session_key(dict(point.attributes).get(keys.SESSION)) for point in batch.points]
+    of_files = [session_key(file.session) for file in files]
+    tombstones = tombstones_among(tx, realm, set(of_points).union(of_files, *own_keys.values()))
+    # One forgotten line shows that its whole turn is a copy, including lines that have no tombstone.
+    turns = {
+        turn_key(member.fields.turn_id)
+        for member in members
+        if member.fields.turn_id and not tombstones.isdisjoint(own_keys[member] - {session_key(member.fields.session)})
+    }
+    add_tombstones(tx, realm, turns - tombstones)
+    tombstones |= turns
+
+    oldest = horizon if delivery.is_import else 0
+    kept = [member for member in members if member.time >= oldest and tombstones.isdisjoint(own_keys[member])]
+    batch.records = [member.record for member in kept]
+    points = zip(batch.points, of_points, strict=True)
+    batch.points = [point for point, key in points if point.time >= oldest and key not in tombstones]
+    dropped = len(members) - len(kept) + len(of_points) - len(batch.points)
+    batch.dropped[Drop.ERASED] += dropped
+
+    # What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again.
+    emptied = {member.fields.session for member in members} - {member.fields.session for member in kept}
+    delivery.files = []
+    for file, key in zip(files, of_files, strict=True):
+        is_erased = key in tombstones or file.session in emptied or file.last < horizon
+        delivery.files.append(file._replace(session="", state=b"") if is_erased else file)
+    return dropped > 0 or delivery.files != files
 
 
 def _tombstone_keys(member: StoredRecord) -> set[int]:

@@ -12,17 +12,16 @@ from typing import NamedTuple
 from mapping.claude_code import plan_limits
 from mapping.claude_code.vocabulary import ACTIVE_TIME
 from mapping.model.durations import MINUTE, SECOND
-from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, Drop, Point
+from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUBAGENT_COMPLETED, Point
 from storage.delivery import NO_REALM, Delivery, FileProgress
-from storage.engines.protocol import IGNORE, Database, Row, Transaction, upsert
-from storage.errors import StoreError
+from storage.engines.protocol import IGNORE, Database, Row, Transaction, select_by_keys, upsert
 from storage.ledger.evidence import Address, StoredRecord, stored_record
 from storage.ledger.links import text_link
 from storage.records.ingest_counts import OUTAGE, add_ingest_counts
 from storage.records.packing import MERGING_SERIES, SeriesRow, pack
-from storage.records.reading import FreshRecords, pack_addresses
-from storage.records.realms import add_realms
-from storage.records.tombstones import ErasureFilter
+from storage.records.reading import ADDRESS_COLUMNS, pack_addresses
+from storage.records.realms import add_realms, epochs_of
+from storage.records.tombstones import leave_out_erased
 
 # A turn is counted (folded) whole each time, so the records of a running turn may wait this long for its end.
 LONGEST_DELAY = MINUTE
@@ -33,11 +32,9 @@ NO_SESSION = 0
 COUNTED_END = 0
 _RECORDS_A_BATCH = 1024
 _UNITS_A_BATCH = 32
-_MAX_CACHED_SHAPES = 100_000
 RECORD_COLUMNS = ("realm", "time", "digest", "shape", "copies", "body")
-POINT_COLUMNS = ("realm", "series", "time", "start", "value")
 ADDING_COPIES = "ON CONFLICT (realm, time, digest) DO UPDATE SET copies = records.copies + excluded.copies"
-KEEPING_LARGER_VALUE = (
+_KEEPING_LARGER_VALUE = (
     "ON CONFLICT (realm, series, time, start) DO UPDATE SET value = excluded.value WHERE excluded.value > points.value"
 )
 
@@ -48,70 +45,13 @@ class DirtyBatch(NamedTuple):
     due: int = 0  # when to fold the records even if nobody asks
 
 
-class DeliveryWriter:
-    """Commits deliveries, and caches which realms and shapes the store already has."""
-
-    def __init__(self, database: Database, fresh: FreshRecords) -> None:
-        self._database, self._fresh = database, fresh
-        self._stored_shapes: set[tuple[str, int]] = set()
-        self._stored_realms: set[str] = set()
-        self._generation = database.generation
-
-    def write(self, rows: "PackedDeliveries") -> int:
-        """Write all but what was erased. Return, once it is durable, how many of the transcript records were new."""
-        deliveries = rows.deliveries
-        realms = {delivery.realm for delivery in deliveries} - {NO_REALM}
-        try:
-            with self._database.writing(realms) as tx:
-                if self._generation != self._database.generation:
-                    self.clear_caches()
-                add_realms(tx, realms - self._stored_realms)
-                if leave_out_erased(tx, realms, deliveries):
-                    rows.pack()
-                shapes = sorted((*key, body) for key, body in rows.shapes.items() if key not in self._stored_shapes)
-                added = rows.write(tx, shapes)
-        except StoreError:
-            # The store that comes back may be a restored one.
-            self.clear_caches()
-            raise
-        self._stored_realms |= realms
-        if len(self._stored_shapes) > _MAX_CACHED_SHAPES:
-            self._stored_shapes.clear()
-        self._stored_shapes.update(rows.shapes)
-        self._fresh.add(rows.records)
-        return added
-
-    def clear_caches(self) -> None:
-        self._generation, self._stored_shapes, self._stored_realms = self._database.generation, set(), set()
-
-
-def leave_out_erased(tx: Transaction, realms: set[str], deliveries: Sequence[Delivery]) -> bool:
-    """Return whether anything was left out. In the writing transaction, nothing can slip past a running erasure."""
-    erasures = {realm: ErasureFilter.of(tx, realm) for realm in realms}
-    has_changed = False
-    for delivery in deliveries:
-        if erased := erasures.get(delivery.realm):
-            batch, files, dropped = delivery.batch, delivery.files, delivery.batch.dropped[Drop.ERASED]
-            gone = erased.remove_from(tx, batch, [file.session for file in files], delivery.is_import)
-            # What is remembered of a transcript holds ids. With its stamp kept, an unchanged file is not read again.
-            delivery.files = [
-                file._replace(session="", state=b"") if file.session in gone or file.last < erased.horizon else file
-                for file in files
-            ]
-            has_changed |= delivery.files != files or batch.dropped[Drop.ERASED] > dropped
-    return has_changed
-
-
 class PackedDeliveries:
     """Deliveries as rows. Every table is written in key order, so that concurrent writers cannot deadlock."""
 
     def __init__(self, deliveries: Sequence[Delivery]) -> None:
         self.deliveries = deliveries
-        self.pack()
-
-    def pack(self) -> None:
-        self.shapes: dict[tuple[str, int], bytes] = {}
         self.records: dict[Address, StoredRecord] = {}
+        self._shapes: dict[tuple[str, int], bytes] = {}
         self._live: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
         self._repeatable: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
         self._series: dict[tuple[str, int], SeriesRow] = {}
@@ -119,7 +59,7 @@ class PackedDeliveries:
         self._counted_ends: defaultdict[tuple[str, str], list[Address]] = defaultdict(list)  # by realm and session
         self._ingest_counts: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
-        for delivery in self.deliveries:
+        for delivery in deliveries:
             self._add_records(delivery)
             self._add_points(delivery.realm, delivery.batch.points)
             self._add_ingest_counts(delivery)
@@ -133,7 +73,7 @@ class PackedDeliveries:
             packed = pack(record)
             member = stored_record(record, packed.digest)
             self.records[address := member.address] = member
-            self.shapes[realm, packed.shape_id] = packed.shape
+            self._shapes[realm, packed.shape_id] = packed.shape
             if record.identity == "history_record":
                 repeatable[address] = (realm, packed.time, packed.digest, packed.shape_id, 1, packed.body)
             else:
@@ -163,16 +103,22 @@ class PackedDeliveries:
         counts.update((realm, "version", version) for version in batch.versions)
         counts.update((realm, "switch", switch) for switch in batch.content_switches)
 
-    def live_addresses(self) -> set[Address]:
-        return {address for own in self._live.values() for address in own}
+    def commit(self, database: Database) -> int:
+        """Write all but what was erased, durably. Return how many records were new, telemetry's only in an import."""
+        realms = sorted({delivery.realm for delivery in self.deliveries} - {NO_REALM})
+        with database.writing(realms) as tx:
+            add_realms(tx, realms - epochs_of(tx, realms).keys())
+            reduced = [realm for realm in realms if leave_out_erased(tx, realm, self.deliveries)]
+            return (PackedDeliveries(self.deliveries) if reduced else self).write(tx)
 
-    def write(self, tx: Transaction, new_shapes: list[Row]) -> int:
-        tx.insert("shapes", ("realm", "id", "body"), new_shapes, IGNORE)
+    def write(self, tx: Transaction) -> int:
+        shapes = [(*key, body) for key, body in sorted(self._shapes.items())]
+        tx.insert("shapes", ("realm", "id", "body"), shapes, IGNORE)
         added = sum(self._write_records(tx, realm) for realm in sorted(self._live))
         series = [(realm, *row) for (realm, _), row in sorted(self._series.items())]
         tx.insert("series", ("realm", *SeriesRow._fields), series, MERGING_SERIES)
         points = [(*key, value) for key, value in sorted(self._points.items())]
-        tx.insert("points", POINT_COLUMNS, points, KEEPING_LARGER_VALUE)
+        tx.insert("points", ("realm", "series", "time", "start", "value"), points, _KEEPING_LARGER_VALUE)
         for (realm, session), ends in self._counted_ends.items():
             add_dirty_batches(tx, realm, [DirtyBatch(ends, text_link(session), time.time_ns() + _DELAY_AFTER_END)])
         upsert(tx, "files", ("realm", "id"), sorted(self._files.values()), replaced=FileProgress._fields[1:])
@@ -181,11 +127,13 @@ class PackedDeliveries:
 
     def _write_records(self, tx: Transaction, realm: str) -> int:
         live, repeatable = self._live[realm], self._repeatable[realm]
+        is_import = any(delivery.is_import for delivery in self.deliveries)
+        known = select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, live, "1") if is_import else live
         tx.insert("records", RECORD_COLUMNS, [live[address] for address in sorted(live)], ADDING_COPIES)
         # A transcript is read again and again, so its copies mean nothing.
         added = tx.insert("records", RECORD_COLUMNS, [repeatable[address] for address in sorted(repeatable)], IGNORE)
         add_dirty_batches(tx, realm, self._dirty_batches([*live, *(repeatable if added else ())]))
-        return added
+        return added + len(live) - len(known)
 
     def _dirty_batches(self, addresses: Iterable[Address]) -> Iterator[DirtyBatch]:
         by_session: defaultdict[str | None, list[Address]] = defaultdict(list)

@@ -47,7 +47,7 @@ def _linked_units(tx: Transaction, realms: Sequence[str], id: str) -> Iterator[t
     # The default realm may have been moved into another since the id was shown.
     shown_in = [*((realm, realm) for realm in realms), *((realm, DEFAULT_REALM) for realm in realms)]
     sought = [(realm, loop_id(former, _number(id))) for realm, former in dict.fromkeys(shown_in) if _ID.fullmatch(id)]
-    chosen, parameters = tx.integers(("link",), list({(link,) for _, link in sought}))
+    chosen, parameters = tx.as_table(("link",), list({(link,) for _, link in sought}))
     select = f"SELECT link, unit FROM links WHERE realm = ? AND link IN {chosen}"
     linked = tx.rows_of_each(realms, select, [EACH_REALM, *parameters])
     for realm, link in sought:
@@ -57,7 +57,7 @@ def _linked_units(tx: Transaction, realms: Sequence[str], id: str) -> Iterator[t
 def scopes_of_loop(tx: Transaction, realms: Sequence[str], query: OneLoop) -> tuple[int, ...] | None:
     """A loop that the ledger does not know yet may be in any session."""
     units = {(unit,) for _, _, units in _linked_units(tx, realms, query.id) for unit in units}
-    chosen, parameters = tx.integers(("unit",), list(units))
+    chosen, parameters = tx.as_table(("unit",), list(units))
     select = f"SELECT scope FROM loops WHERE realm = ? AND unit IN {chosen}"
     return tuple({scope for _, scope in tx.rows_of_each(realms, select, [EACH_REALM, *parameters])}) or None
 

@@ -193,7 +193,7 @@ def grouped_rows(
     columns = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]
     parts: dict[Key, list[Row]] = {}
     for source, ranges in ranges_by_source.items():
-        wanted, wanted_parameters = tx.integers(("period", "width", "opens", "closes"), ranges)
+        wanted, wanted_parameters = tx.as_table(("period", "width", "opens", "closes"), ranges)
         where = WhereClause("s.realm = ? AND s.start >= w.opens AND s.start <= w.closes", EACH_REALM)
         if source != "facts":
             where.add("s.width = w.width")

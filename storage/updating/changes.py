@@ -185,7 +185,7 @@ class LedgerChange:
         delete_by_keys(tx, "records", realm, ("time", "digest"), sorted(self._erased))
         for hidden, addresses in ((1, self._newly_hidden), (0, self._newly_shown)):
             if addresses:
-                chosen, parameters = tx.integers(("time", "digest"), sorted(addresses))
+                chosen, parameters = tx.as_table(("time", "digest"), sorted(addresses))
                 update = f"UPDATE records SET hidden = {hidden} WHERE realm = ? AND (time, digest) IN {chosen}"
                 tx.run(update, [realm, *parameters])
         self._write_feeds(tx)

@@ -196,7 +196,7 @@ class Eraser:
     def _erase_points(self, realm: str, series: Sequence[int], before: int) -> None:
         for at in range(0, len(series), _SERIES_A_STEP):
             with self._database.reading() if self._dry_run else self._database.writing() as tx:
-                chosen, ids = tx.integers(("id",), list(zip(series[at : at + _SERIES_A_STEP])))
+                chosen, ids = tx.as_table(("id",), list(zip(series[at : at + _SERIES_A_STEP])))
                 old = f"FROM points WHERE realm = ? AND series IN {chosen} AND time < ?"
                 if self._dry_run:
                     self.erased.points += tx.rows(f"SELECT COUNT(*) {old}", [realm, *ids, before])[0][0]
@@ -222,7 +222,7 @@ def _sessions_with(database: Database, realm: str, name: KeptName) -> set[str]:
             if not (page := records.raw_page(tx, realm, after)):
                 return found
             after = page[-1][:2]
-            likely = records.load(tx, realm, [(time, digest) for time, digest, _, body in page if encoded in body])
+            likely = records.load(tx, realm, [(time, digest) for time, digest, *_, body in page if encoded in body])
         found.update(member.fields.session or "" for member in likely if name.is_on(member))
 
 

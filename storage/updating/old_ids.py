@@ -6,13 +6,14 @@ from msgspec.structs import replace
 from mapping.filter.checks import opaque_id
 from mapping.filter.ids import with_todays_ids
 from mapping.model import keys
-from mapping.model.record import FIRST_PROFILE
+from mapping.model.record import FIRST_PROFILE, Batch, Point
+from storage.delivery import Delivery
 from storage.engines.protocol import Database, Transaction
 from storage.ledger.evidence import Address
 from storage.records import reading as records
-from storage.records.packing import MERGING_SERIES, SeriesRow, decode_shape, pack
+from storage.records.packing import pack
 from storage.records.realms import advance_epoch, every_realm
-from storage.records.writing import ADDING_COPIES, KEEPING_LARGER_VALUE, POINT_COLUMNS, RECORD_COLUMNS
+from storage.records.writing import ADDING_COPIES, RECORD_COLUMNS, PackedDeliveries
 
 # The migration's script leaves this row.
 _PENDING = "FROM store_tallies WHERE kind = 'pending' AND name = 'old_ids'"
@@ -28,8 +29,7 @@ def rewrite_old_ids(database: Database) -> None:
         with database.writing([realm]) as tx:
             # This locks the realm against another process that opens the store at the same time.
             advance_epoch(tx, realm)
-            shapes: dict[int, bytes] = dict(tx.rows("SELECT id, body FROM shapes WHERE realm = ?", [realm]))
-            if any(decode_shape(shapes[id]).profile == FIRST_PROFILE for id in records.whole_shapes(shapes.items())):
+            if any(shape.profile == FIRST_PROFILE for shape in records.every_shape(tx, realm).values()):
                 has_old_records = True
                 _follow_addresses(tx, realm, _rewrite_records(tx, realm))
                 _rewrite_series(tx, realm)
@@ -65,14 +65,11 @@ def _follow_addresses(tx: Transaction, realm: str, moved: dict[Address, Address]
 
 
 def _rewrite_series(tx: Transaction, realm: str) -> None:
-    rows = tx.rows(f"SELECT {', '.join(SeriesRow._fields)} FROM series WHERE realm = ?", [realm])
-    for old in map(SeriesRow._make, rows):
-        if (session := opaque_id(old.session)) and session != old.session:
-            attributes = msgspec.json.decode(old.attributes) | {keys.SESSION: session}
-            new = SeriesRow.having(old.name, old.temporality, attributes, old.last_day)
-            tx.insert("series", ("realm", *SeriesRow._fields), [(realm, *new)], MERGING_SERIES)
-            of_series = "FROM points WHERE realm = ? AND series = ?"
-            points = tx.rows(f"SELECT time, start, value {of_series}", [realm, old.id])
-            tx.insert("points", POINT_COLUMNS, [(realm, new.id, *point) for point in points], KEEPING_LARGER_VALUE)
-            tx.run(f"DELETE {of_series}", [realm, old.id])
-            tx.run("DELETE FROM series WHERE realm = ? AND id = ?", [realm, old.id])
+    select = "SELECT id, session, name, temporality, attributes FROM series WHERE realm = ?"
+    for id, old_session, name, temporality, text in tx.rows(select, [realm]):
+        if (session := opaque_id(old_session)) and session != old_session:
+            attributes = tuple((msgspec.json.decode(text) | {keys.SESSION: session}).items())
+            taken = "DELETE FROM points WHERE realm = ? AND series = ? RETURNING start, time, value"
+            points = [Point(name, attributes, temporality, *row) for row in tx.rows(taken, [realm, id])]
+            tx.run("DELETE FROM series WHERE realm = ? AND id = ?", [realm, id])
+            PackedDeliveries([Delivery(realm, Batch(points=points))]).write(tx)

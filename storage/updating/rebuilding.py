@@ -1,9 +1,6 @@
 """Counts stored records again. A rebuild works in place where it can, so that reports stay complete meanwhile."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,11 +11,9 @@ from storage.engines.schema import LEDGER_TABLES
 from storage.ledger.evidence import Address
 from storage.records import reading as records
 from storage.records.writing import DirtyBatch, add_dirty_batches
+from storage.updating.changes import LedgerChange
 from storage.updating.rollups import DAY_WIDTH, rollups_are_sound
-
-if TYPE_CHECKING:
-    from storage.updating.changes import LedgerChange
-    from storage.updating.units import UnitLoader
+from storage.updating.units import UnitLoader
 
 
 def start_rebuild(tx: Transaction, realm: str, *, from_nothing: bool = False) -> None:
@@ -60,11 +55,11 @@ class RebuildPage:
         [(time, digest)] = tx.rows("SELECT rebuild_time, rebuild_digest FROM realms WHERE realm = ?", [self._realm])
         if time is None:
             return False
-        page = records.scan(tx, self._realm, (time, digest), MAX_TIME + 1, self._room)
+        page = [row[:2] for row in records.raw_page(tx, self._realm, (time, digest), limit=self._room)]
         loader.add_new_records(page)
         loader.leave_damaged_units_alone()
         if len(page) == self._room:
-            self._reached = page[-1].address
+            self._reached = page[-1]
         return True
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
@@ -84,7 +79,7 @@ def mark_for_repricing(tx: Transaction, realm: str, has_new_price: Callable[[str
         for id, body in tx.rows("SELECT id, body FROM dimensions WHERE realm = ?", [realm])
         if (model := msgspec.json.decode(body).get("model")) and (model,) not in listed and has_new_price(model)
     ]
-    chosen, ids = tx.integers(("id",), affected)
+    chosen, ids = tx.as_table(("id",), affected)
     wanted = f"realm = ? AND dimensions IN {chosen} AND input_known > {'0' if by_operator else 'cost_reported'}"
     [(first, last)] = tx.rows(
         f"SELECT MIN(start), MAX(start) FROM sums WHERE {wanted} AND width = ?", [realm, *ids, DAY_WIDTH]

@@ -130,7 +130,7 @@ class RollupChange:
             summed, key = rollup.source.summed, ("realm", "width", "start", *rollup.key)
             upsert(tx, rollup.table, key, [(self._realm, *row) for row in rows], summed, _packed_columns(rollup))
             if shrunk := self._shrunk_blocks[rollup]:
-                blocks, parameters = tx.integers(("width", "start"), list(shrunk))
+                blocks, parameters = tx.as_table(("width", "start"), list(shrunk))
                 emptied = f"realm = ? AND (width, start) IN {blocks} AND {summed[0]} = 0"
                 tx.run(f"DELETE FROM {rollup.table} WHERE {emptied}", [self._realm, *parameters])
 
@@ -260,21 +260,11 @@ def _rows(rollup: Rollup, deltas: Mapping[Row, _Delta], stored: Mapping[Row, Row
 
 
 def _stored_counts(tx: Transaction, realm: str, rollup: Rollup, keys: Sequence[Row]) -> dict[Row, Row]:
-    """Return the packed columns of at least the rows with these keys."""
-    if not keys or not rollup.source.packed:
+    """Return the packed columns of the rows with these keys."""
+    if not rollup.source.packed:
         return {}
     key = ("width", "start", *rollup.key)
-    columns = ", ".join([*key, *_packed_columns(rollup)])
-    if "session" in key:
-        # Only integers can be looked up in bulk, so this reads the sessions' rows in the whole range of time.
-        starts, sessions = [row[key.index("start")] for row in keys], list({row[key.index("session")] for row in keys})
-        rows = tx.rows(
-            f"SELECT {columns} FROM {rollup.table} WHERE realm = ? AND session IN ({', '.join('?' * len(sessions))})"
-            f" AND width IN ({', '.join(map(str, rollup.widths))}) AND start >= ? AND start <= ?",
-            [realm, *sessions, min(starts), max(starts)],
-        )
-    else:
-        rows = select_by_keys(tx, rollup.table, realm, key, keys, columns)
+    rows = select_by_keys(tx, rollup.table, realm, key, keys, ", ".join([*key, *_packed_columns(rollup)]))
     return {row[: len(key)]: row[len(key) :] for row in rows}
 
 

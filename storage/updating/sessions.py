@@ -134,7 +134,7 @@ class SessionChange:
         self._write_sessions(tx)
         if not self._lowest_changed:
             return
-        wanted, parameters = tx.integers(("sequence", "lowest"), list(self._lowest_changed.items()))
+        wanted, parameters = tx.as_table(("sequence", "lowest"), list(self._lowest_changed.items()))
         redone = f"SELECT 1 FROM {wanted} w WHERE w.sequence = holes.sequence AND w.lowest <= holes.number"
         old = tx.rows(
             f"DELETE FROM holes WHERE realm = ? AND sequence IN (SELECT sequence FROM {wanted} w) AND EXISTS ({redone})"
@@ -159,7 +159,7 @@ class SessionChange:
             return
         rows = [(realm, text_link(session), session, 0, 0) for session in sorted(growing)]
         tx.insert("sessions", ("realm", "id", "session", "first", "last"), rows, IGNORE)
-        ids, parameters = tx.integers(("id",), [(text_link(session),) for session in growing | shrinking])
+        ids, parameters = tx.as_table(("id",), [(text_link(session),) for session in growing | shrinking])
         changed = f"realm = ? AND id IN {ids}"
         own = "FROM session_activity a WHERE a.realm = ? AND a.realm = sessions.realm AND a.session = sessions.session"
         if shrinking:
@@ -174,7 +174,7 @@ class SessionChange:
         """Read each sequence from a number on, and return the holes that may have changed, with their sequences."""
         if not first_numbers:
             return []
-        wanted, parameters = tx.integers(("sequence", "number"), list(first_numbers.items()))
+        wanted, parameters = tx.as_table(("sequence", "number"), list(first_numbers.items()))
         stored = tx.rows(
             f"SELECT {_COLUMNS} FROM {wanted} w CROSS JOIN session_activity a"
             " WHERE a.realm = ? AND a.sequence = w.sequence AND a.last_number >= w.number - 1",

@@ -51,13 +51,12 @@ class Unit(DisjointSet):
 
 
 def load_units(
-    tx: Transaction, realm: str, ids: Collection[int], known: Iterable[StoredRecord] = ()
+    tx: Transaction, realm: str, ids: Collection[int], known: Mapping[Address, StoredRecord] = {}
 ) -> list[StoredUnit]:
     rows = select_by_keys(tx, "units", realm, ("unit",), [(unit,) for unit in ids], "unit, counts, members")
     addresses = {unit: records.unpack_addresses(members) for unit, _, members in rows}
-    loaded = {member.address: member for member in known}
-    missing = [address for own in addresses.values() for address in own if address not in loaded]
-    loaded.update((member.address, member) for member in records.load(tx, realm, missing))
+    wanted = set(chain.from_iterable(addresses.values()))
+    loaded = {member.address: member for member in records.load(tx, realm, wanted, known)}
     units = []
     for unit, counts, _ in rows:
         members = [loaded[address] for address in addresses[unit] if address in loaded]
@@ -100,10 +99,12 @@ class UnitLoader:
         self.replaced: dict[int, StoredUnit] = {}
         self.erased: set[StoredRecord] = set()
         self.links: dict[StoredRecord, Links] = {}  # of every record that was loaded
+        self._known = {member.address: member for member in self._ahead.links}
         self._ungrouped: dict[Address, StoredRecord] = {}
         self._left_alone: set[int] = set()
 
-    def add_new_records(self, new_records: Sequence[StoredRecord]) -> None:
+    def add_new_records(self, addresses: Collection[Address]) -> None:
+        new_records = records.load(self._tx, self._realm, addresses, self._known)
         self._add(new_records)
         sought = {link for each in new_records for link in chain(self.links[each].shared, self.links[each].sought)}
         found = select_by_keys(self._tx, "links", self._realm, ("link",), list(zip(sought)), "DISTINCT unit")
@@ -111,7 +112,7 @@ class UnitLoader:
 
     def add_stored(self, ids: Collection[int]) -> list[StoredUnit]:
         wanted = [id for id in ids if id not in self.replaced and id not in self._left_alone]
-        loaded = load_units(self._tx, self._realm, wanted, self._ungrouped.values())
+        loaded = load_units(self._tx, self._realm, wanted, self._known)
         for stored in loaded:
             self.replaced[stored.id] = stored
             self._add(stored.members)
@@ -147,7 +148,7 @@ class UnitLoader:
         for member in members:
             if member not in self.links:
                 self.links[member] = self._ahead.links.get(member) or links_of(member)
-                self._ungrouped[member.address] = member
+                self._known[member.address] = self._ungrouped[member.address] = member
 
     def _grouped(self) -> list[Unit]:
         units: list[Unit] = []
@@ -193,7 +194,7 @@ class UnitLoader:
             start, end = spanned.get(extent.scope, (extent.start, extent.end))
             spanned[extent.scope] = min(start, extent.start), max(end, extent.end)
         intervals = [(scope, *interval) for scope, interval in spanned.items()]
-        wanted, parameters = self._tx.integers(("scope", "opens", "closes"), intervals)
+        wanted, parameters = self._tx.as_table(("scope", "opens", "closes"), intervals)
         rows = self._tx.rows(
             f"SELECT {columns} FROM {wanted} w CROSS JOIN loops l"
             " WHERE l.realm = ? AND l.scope = w.scope AND l.extent_end >= w.opens AND l.extent_start <= w.closes",

@@ -6,12 +6,10 @@ commits only if the realm's epoch is unchanged, so of two processes that fold at
 use the same step.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import MILLISECOND
@@ -24,12 +22,10 @@ from storage.prices.pricing import Pricing, model_key
 from storage.records import reading as records
 from storage.records.realms import advance_epoch, reachable_realms
 from storage.records.writing import COUNTED_END, LONGEST_DELAY, NO_SESSION
+from storage.updating.changes import LedgerChange
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
 from storage.updating.rollups import DAY_WIDTH
-
-if TYPE_CHECKING:
-    from storage.updating.changes import LedgerChange
-    from storage.updating.units import FoldedAhead, UnitLoader
+from storage.updating.units import FoldedAhead, UnitLoader
 
 # Small enough that the write lock is held for a few milliseconds.
 RECORDS_A_STEP = 500
@@ -66,7 +62,7 @@ class Wanted(NamedTuple):
     def condition(self, tx: Transaction) -> tuple[str, list[object]]:
         if self.scopes is None:
             return "due <= ?", [self.due_by]
-        scopes, parameters = tx.integers(("scope",), [(scope,) for scope in (NO_SESSION, *self.scopes)])
+        scopes, parameters = tx.as_table(("scope",), [(scope,) for scope in (NO_SESSION, *self.scopes)])
         return f"due <= ? AND scope IN {scopes}", [self.due_by, *parameters]
 
 
@@ -76,8 +72,8 @@ EVERYTHING = Wanted()
 class _OldestSessions:
     """A session's batches are taken together, since each step would fold its running turn once more."""
 
-    def __init__(self, realm: str, room: int, fresh: records.FreshRecords, wanted: Wanted) -> None:
-        self._realm, self._room, self._fresh, self._wanted = realm, room, fresh, wanted
+    def __init__(self, realm: str, room: int, wanted: Wanted) -> None:
+        self._realm, self._room, self._wanted = realm, room, wanted
         self._taken: list[tuple[int]] = []
         self._counted_ends: list[tuple[int, int]] = []  # a session's hash and a time
 
@@ -98,8 +94,7 @@ class _OldestSessions:
             batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "scope, refs")
             listed = [(scope, address) for scope, refs in batches for address in records.unpack_addresses(refs)]
             self._counted_ends = [(scope, at) for scope, (at, digest) in listed if digest == COUNTED_END]
-            addresses = dict.fromkeys(address for _, address in listed)
-            loader.add_new_records(self._fresh.load(tx, self._realm, list(addresses)))
+            loader.add_new_records(dict.fromkeys(address for _, address in listed))
         return bool(self._taken)
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
@@ -114,8 +109,8 @@ class _OldestSessions:
 
 
 class LedgerUpdater:
-    def __init__(self, database: Database, fresh: records.FreshRecords) -> None:
-        self._database, self._fresh = database, fresh
+    def __init__(self, database: Database) -> None:
+        self._database = database
         self._lock = threading.Lock()
         self._ahead: dict[str, tuple[Pricing, FoldedAhead]] = {}  # for each realm's next step
         self.largest_unit = 0  # in the last step
@@ -123,8 +118,6 @@ class LedgerUpdater:
 
     def fold_ahead(self, realm: str, coming: Iterable[StoredRecord]) -> None:
         """Fold records before they are written. Steps run one at a time, so this lets an import use several cores."""
-        from storage.updating.units import UnitLoader
-
         with self._database.reading([realm]) as tx:
             pricing = Pricing(tx, realm)
             pricing.read_all()
@@ -178,7 +171,7 @@ class LedgerUpdater:
     def _task(self, realm: str, backlog: Backlog, room: int, wanted: Wanted) -> FoldTask:
         """New records go before a rebuild."""
         has_batches = backlog.records > backlog.rebuilding
-        return _OldestSessions(realm, room, self._fresh, wanted) if has_batches else RebuildPage(realm, room)
+        return _OldestSessions(realm, room, wanted) if has_batches else RebuildPage(realm, room)
 
     def step(self, realm: str, task: FoldTask, wait: float = -1) -> bool:
         """Return False if there was nothing to do, or another updater did it."""
@@ -191,10 +184,6 @@ class LedgerUpdater:
             self._lock.release()
 
     def _step(self, realm: str, task: FoldTask) -> bool:
-        # The fold is loaded late, since a command mostly finds nothing to fold.
-        from storage.updating.changes import LedgerChange
-        from storage.updating.units import UnitLoader
-
         with self._database.reading([realm]) as tx:
             if not (rows := tx.rows("SELECT epoch, next_unit FROM realms WHERE realm = ?", [realm])):
                 return False

@@ -7,7 +7,6 @@ import pytest
 
 from looptally.reports.registry import USAGE
 from storage.errors import StoreError
-from storage.records.reading import FreshRecords
 from storage.records.realms import add_realms
 from storage.reports.parameters import UsageQuery
 from storage.updating.rebuilding import RebuildPage
@@ -87,7 +86,7 @@ def test_an_interrupted_rebuild_is_finished_by_the_next_process(location):
         first.spans(*(span for number in range(600) for span in turn(number)))
         first.totals()
         first.store.start_rebuild()
-        assert LedgerUpdater(first.store.database, FreshRecords()).step("default", RebuildPage("default", 500))
+        assert LedgerUpdater(first.store.database).step("default", RebuildPage("default", 500))
         assert first.store.left_to_rebuild() == 600 * len(turn(0)) - 500
         # It happens in place, so the totals are whole throughout.
         assert first.store.ask(USAGE, UsageQuery(), ["default"], 0, sees_all=True)["totals"]["requests"] == 600

@@ -2,12 +2,10 @@
 
 import logging
 import math
-import re
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
 from typing import Final
 
 import psycopg
@@ -15,8 +13,7 @@ import psycopg
 from mapping.model.errors import UserError
 from storage.delivery import NO_REALM
 from storage.engines.postgres.pool import PROBE_AFTER_SECONDS, WATCH_SECONDS, WatchedConnection
-from storage.engines.postgres.statements import ColumnTypes, Statements
-from storage.engines.protocol import Row
+from storage.engines.postgres.statements import ColumnTypes
 from storage.errors import StoreError, WorkerAwayError
 
 # With one connection to each worker, a reader has one snapshot of it.
@@ -35,8 +32,6 @@ TABLE_SIZE: Final = (
     "CASE WHEN c.oid IN (SELECT logicalrelid FROM pg_dist_partition)"
     " THEN citus_total_relation_size(c.oid) ELSE pg_total_relation_size(c.oid) END"
 )
-_PARAMETERS_A_STATEMENT = 10_000
-_SAME_REALM = re.compile(r"((?:\w+\.)?realm) = (\w+\.realm)\b")
 
 
 def is_installed(connection: WatchedConnection) -> bool:
@@ -91,29 +86,6 @@ def _distributed_tables(connection: WatchedConnection) -> set[str]:
     joined = "pg_dist_partition p JOIN pg_class c ON c.oid = p.logicalrelid"
     own = "c.relnamespace = to_regnamespace('looptally') AND p.partmethod = 'h'"
     return {table for (table,) in connection.run(f"SELECT c.relname FROM {joined} WHERE {own}")}
-
-
-class RoutedStatements(Statements):
-    """Each statement goes only to the workers of the realms that it names."""
-
-    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Row], on_conflict: str = "") -> int:
-        """Rows from a SELECT, even one of arrays, would lock every shard."""
-        step, changed = _PARAMETERS_A_STATEMENT // len(columns), 0
-        for at in range(0, len(rows), step):
-            part = rows[at : at + step]
-            sql = f"INSERT INTO {table} ({', '.join(columns)}) VALUES {_places(len(part), len(columns))} {on_conflict}"
-            changed += self._connection.run(sql, [value for row in part for value in row]).rowcount
-        return changed
-
-    def _within_chosen_realms(self, sql: str) -> str:
-        """Citus asks every shard that any one table may need, and does not follow a list through a join."""
-        return _SAME_REALM.sub(r"\g<0> AND \1 = ANY($1::text[])", sql)
-
-
-@lru_cache(maxsize=128)
-def _places(rows: int, width: int) -> str:
-    """Return the placeholders of a VALUES list: `($1, $2), ($3, $4)`."""
-    return ", ".join(f"({', '.join(f'${row * width + at + 1}' for at in range(width))})" for row in range(rows))
 
 
 _COORDINATOR = 0

@@ -69,10 +69,6 @@ class PostgresDatabase(Database):
                 self.close()
                 raise
 
-    @property
-    def generation(self) -> int:
-        return self._pools.connections_made
-
     def reading(self, realms: Collection[str] | None = None) -> AbstractContextManager[Transaction]:
         return self._statements("read", _READ, realms)
 
@@ -179,14 +175,14 @@ class PostgresDatabase(Database):
             self._open()
         if not self._workers:
             with self._transaction(use, f"{opening.begin}; {opening.settings}") as connection:
-                yield Statements(connection, self._types)
+                yield Statements(connection, self._types, is_distributed=False)
             return
         lent = self._connection(use, f"{opening.begin}; {citus.PASS_SETTINGS_ON}")
         with self._workers.serving(realms, lent) as connection, _committing(connection):
             # The settings go in a call of their own, since Citus sends its workers the whole text of the call.
             connection.run(opening.settings)
             connection.run(citus.STOP_PASSING_ON)
-            yield citus.RoutedStatements(connection, self._types)
+            yield Statements(connection, self._types, is_distributed=True)
 
     @contextmanager
     def _transaction(self, use: Use, begin: str) -> Iterator[WatchedConnection]:

@@ -115,12 +115,10 @@ class WatchedPools:
         self._options = {**_DEFAULTS, **options, "client_encoding": "utf8"}
         self._lent: set[WatchedConnection] = set()
         self._closed = threading.Event()
-        self.connections_made = 0
         self._pools = {
             use: ConnectionPool(
                 connection_class=WatchedConnection,
                 kwargs=self._options,
-                configure=self._note_connection,
                 min_size=0,
                 max_size=size,
                 num_workers=1,
@@ -175,9 +173,6 @@ class WatchedPools:
         # If this try works, connecting is only slow, as when the first server of the URL is gone.
         psycopg.connect(**self._options).close()
         return self._pools[use].getconn()
-
-    def _note_connection(self, connection: WatchedConnection) -> None:
-        self.connections_made += 1
 
     def _watch(self) -> None:
         """A hung server's kernel still acknowledges packets, and its own timeouts hang with it."""

@@ -8,7 +8,6 @@ from datetime import date, timedelta
 import pytest
 
 from looptally import config
-from storage.records.reading import FreshRecords
 from storage.updating import units
 from storage.updating.erasure import Eraser
 from storage.updating.rebuilding import start_rebuild
@@ -269,7 +268,7 @@ def test_a_rebuild_that_starts_meanwhile_hides_nothing_from_an_erasure(any_db, h
                         start_rebuild(tx, "default", from_nothing=True)
                 return super().step(*arguments)
 
-        eraser = Eraser(database, InterruptedUpdater(database, FreshRecords()), whole_store=True, dry_run=False)
+        eraser = Eraser(database, InterruptedUpdater(database), whole_store=True, dry_run=False)
         getattr(eraser, erase)("default", session.id if erase == "forget" else time.time_ns())
 
         assert list(pipeline.store.every_record("default")) == []

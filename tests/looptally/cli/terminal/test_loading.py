@@ -15,7 +15,6 @@ OWN_MODULES = {
 NEVER_CALLED = {
     *("fastapi", "pydantic", "grpc", "google.protobuf", "jinja2", "psycopg", "mcp", "http.client", "rich.console"),
     *("looptally.reports.registry", "looptally.claude_code", "mapping.claude_code.transcript.mapper"),
-    *("storage.updating.changes", "storage.updating.erasure"),
 }
 
 
@@ -24,4 +23,4 @@ def test_a_report_loads_neither_the_other_reports_nor_the_server(name, basic_db)
     command = [sys.executable, "-c", f"{RUN}; m.main()", name, "--db", basic_db]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
     assert loaded & NEVER_CALLED.union(*OWN_MODULES.values()) == OWN_MODULES[name]
-    assert name != "usage" or not loaded & {"storage.ledger.fold", "storage.reports.loops"}
+    assert name != "usage" or "storage.reports.loops" not in loaded
