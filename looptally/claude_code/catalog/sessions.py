@@ -2,35 +2,38 @@
 
 import re
 from bisect import insort
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
-from looptally.claude_code.catalog.search import Search, first_line
+import msgspec
+
+from looptally.display.text import one_line
+from mapping.claude_code.transcript.lines import MAX_LINE_BYTES, Line, Opening, opening, parse_line
+from mapping.filter.checks import timestamp
+from mapping.lenient_json import decode_document
 from mapping.model.errors import UserError
-from receiver.transcripts.discovery import session_transcripts
+from receiver.transcripts.discovery import Transcript, session_transcripts
 
-RECENT_PROMPTS = 3
-HEAD_LIMIT_BYTES = 8 * 2**20
-TAIL_LIMIT_BYTES = 16 * 2**20
-# Looking for prompts means parsing lines, so the sessions of a page share one allowance for that.
-ALLOWANCE_BYTES = 64 * 2**20
+_MAX_TEXT_LENGTH = 200
+_RECENT_PROMPTS = 3
 _SHORT_ID = 8  # as the pages show it; fewer digits would match ids by chance
-_HEAD_BYTES = 256 * 2**10
+_COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
+# The types of line that note a title or a move, each with the key of its text.
+_NOTES = {"custom-title": "customTitle", "ai-title": "aiTitle", "relocated": "relocatedCwd"}
 
 
-@dataclass(frozen=True)
-class LocalSession:
-    """Times are Unix nanoseconds. The texts must never be stored. The directory may hold control characters."""
+class LocalSession(NamedTuple):
+    """The texts must never be stored. Each is one short line, but the directory may hold control characters."""
 
     id: str
-    title: str
+    title: str | None  # the one that the user chose, else the one that the model wrote, else the first prompt
     directory: str | None
-    started: int
+    started: int  # Unix nanoseconds
     last_activity: int
     recent_prompts: list[str]  # newest first
+    prompts: dict[str, str]  # commands too, by the uuid of the line that opens the turn
 
 
 class Listing(NamedTuple):
@@ -42,16 +45,15 @@ class Listing(NamedTuple):
 def list_sessions(claude_folder: Path, limit: int | None = None) -> Listing:
     sessions: list[LocalSession] = []
     unreadable: list[str] = []
-    transcripts = session_transcripts(claude_folder)
-    for session_id, transcript in sorted(transcripts.items(), key=lambda item: -item[1].modified):
+    for transcript in sorted(session_transcripts(claude_folder).values(), key=lambda each: -each.modified):
         # No line is newer than its file, so the remaining files cannot get into a full list.
         if limit and len(sessions) >= limit and transcript.modified < sessions[limit - 1].last_activity:
             return Listing(sessions[:limit], unreadable, has_more=True)
         try:
-            if session := read_session(session_id, Path(transcript.path)):
+            if session := _read(transcript):
                 insort(sessions, session, key=lambda each: (-each.last_activity, each.id))
         except OSError:
-            unreadable.append(session_id)
+            unreadable.append(transcript.session)
     return Listing(sessions[:limit], unreadable, has_more=len(sessions[:limit]) < len(sessions))
 
 
@@ -64,76 +66,88 @@ def find_session(claude_folder: Path, prefix: str) -> LocalSession:
         examples = ", ".join(matches[:3])
         raise UserError(f"{len(matches)} session ids start with {prefix!r}, such as {examples}; give more of the id")
     with suppress(OSError):
-        if session := read_session(matches[0], Path(files[matches[0]].path)):
+        if session := _read(files[matches[0]]):
             return session
     raise UserError(f"the transcript of session {matches[0]} is empty or cannot be read")
 
 
-def read_session(session_id: str, path: Path) -> LocalSession | None:
+def search_titles(claude_folder: Path, words: Sequence[str]) -> list[str]:
+    """Return the sessions whose title holds all the words in any letter case, or whose id starts so. Latest first."""
+
+    def matches(session: LocalSession, word: str) -> bool:
+        return word in (session.title or "").casefold() or (len(word) >= _SHORT_ID and session.id.startswith(word))
+
+    sessions = list_sessions(claude_folder).sessions
+    return [each.id for each in sessions if all(matches(each, word.casefold()) for word in words)]
+
+
+def read_titles(claude_folder: Path, session_ids: Iterable[str]) -> dict[str, LocalSession]:
+    """A session with no readable transcript is left out."""
+    wanted, sessions = tuple(session_ids), {}
+    for session_id, transcript in session_transcripts(claude_folder, wanted).items():
+        with suppress(OSError):
+            if session_id in wanted and (session := _read(transcript)):
+                sessions[session_id] = session
+    return sessions
+
+
+def _read(transcript: Transcript) -> LocalSession | None:
     """Return None for a file with no dated line, which is no conversation."""
-    search = Search()
-    with path.open("rb") as file:
-        search.read_notes(file)
-        search.read_tail(file, TAIL_LIMIT_BYTES, needs_prompt=True)
-        search.read_head(file, HEAD_LIMIT_BYTES)
-    head, tail = search.head, search.tail
-    started, last_activity = head.time or tail.time, tail.time or head.time
-    if not started or not last_activity:
+    times: list[object] = []
+    directories: list[str] = []
+    notes: dict[str, str] = {}  # a note may stand anywhere in the file, and the last of each type counts
+    prompts: list[str] = []
+    openings: dict[str, str] = {}
+    with Path(transcript.path).open("rb", buffering=2**18) as file:
+        while data := file.readline(MAX_LINE_BYTES):
+            line = parse_line(data) or Line()
+            times.append(line.timestamp)
+            if line.cwd and isinstance(line.cwd, str):
+                directories.append(line.cwd)
+            if key := _NOTES.get(str(line.type)):
+                note = decode_document(msgspec.json.decode, data) or {}
+                if isinstance(note.get(key), str):
+                    notes[line.type] = note[key]
+            elif (opens := opening(line)) and opens.kind != "unknown" and (text := _as_typed(opens)):
+                openings.setdefault(str(line.uuid), text)
+                if opens.kind == "prompt":
+                    prompts.append(text)
+    if (started := _first_time(times)) is None:
         return None
-    directory = _filed_under(path, search.moved_to, head.directory, tail.directory)
+    titles = map(first_line, (notes.get("custom-title", ""), notes.get("ai-title", ""), *prompts[:1]))
     return LocalSession(
-        id=session_id,
-        # A Windows path splits at both kinds of slash.
-        title=search.title or first_line(PureWindowsPath(directory or "").name) or session_id,
-        directory=directory,
+        id=transcript.session,
+        title=next(filter(None, titles), None),
+        directory=_filed_under(transcript, notes.get("relocated"), *directories[:1], *directories[-1:]),
         started=started,
-        last_activity=last_activity,
-        recent_prompts=tail.prompts[:RECENT_PROMPTS],
+        last_activity=_first_time(reversed(times)) or started,
+        recent_prompts=prompts[::-1][:_RECENT_PROMPTS],
+        prompts=openings,
     )
 
 
-def _filed_under(path: Path, *directories: str | None) -> str | None:
+def _first_time(texts: Iterable[object]) -> int | None:
+    return next(filter(None, map(timestamp, texts)), None)
+
+
+def _filed_under(transcript: Transcript, *directories: str | None) -> str | None:
     """Prefer the directory that the file's folder is named after, since Claude Code looks for the session there."""
-    known = [directory for directory in directories if directory]
-    matching = [directory for directory in known if re.sub(r"[^A-Za-z0-9]", "-", directory) == path.parent.name]
+    known, folder = [directory for directory in directories if directory], Path(transcript.path).parent.name
+    matching = [directory for directory in known if re.sub(r"[^A-Za-z0-9]", "-", directory) == folder]
     return next(iter(matching or known), None)
 
 
-class SessionText(NamedTuple):
-    """Each text is one line of at most 200 characters, which must be escaped when shown and never stored."""
-
-    title: str | None  # the recorded one, else the first prompt
-    prompts: dict[str, str]  # by the uuid of the line that opens the turn
-
-
-def search_titles(claude_folder: Path, words: Sequence[str]) -> list[str]:
-    """Return the sessions whose title holds all the words in any letter case, or whose id starts so. Latest first."""
-    found = session_transcripts(claude_folder)
-    texts = _read({id: Path(each.path) for id, each in found.items()}, dict.fromkeys(found, ()))
-
-    def matches(id: str, word: str) -> bool:
-        return word in (texts[id].title or "").casefold() or (len(word) >= _SHORT_ID and id.startswith(word))
-
-    return [id for id in reversed(texts) if all(matches(id, word.casefold()) for word in words)]
+def _as_typed(opens: Opening) -> str:
+    """Return the first line of a prompt or command, without the tags that the client puts around a command."""
+    parts = dict(_COMMAND_PART.findall(opens.text)) if opens.kind == "command" else {}
+    if "bash-input" in parts:
+        return first_line("!" + parts["bash-input"])
+    if "command-name" in parts:
+        return first_line(f"{parts['command-name']} {parts.get('command-args', '')}")
+    return first_line(opens.text)
 
 
-def read_titles(claude_folder: Path, wanted: Mapping[str, Collection[str]]) -> dict[str, SessionText]:
-    """Given session ids, each with the uuids of some opening lines, return what the transcripts say of them.
-
-    Left out are a session with no readable transcript, a line that no person typed, and a line too far from
-    both ends of its file for the allowance.
-    """
-    found = session_transcripts(claude_folder, tuple(wanted))
-    return _read({id: Path(each.path) for id, each in found.items() if id in wanted}, wanted)
-
-
-def _read(paths: Mapping[str, Path], wanted: Mapping[str, Collection[str]]) -> dict[str, SessionText]:
-    texts, allowance = {}, ALLOWANCE_BYTES
-    for done, (session_id, path) in enumerate(paths.items()):
-        with suppress(OSError), path.open("rb") as file:
-            search = Search(wanted[session_id])
-            search.read_notes(file)
-            allowance -= search.read_tail(file, allowance // (len(paths) - done), needs_prompt=False)
-            search.read_head(file, _HEAD_BYTES)
-            texts[session_id] = SessionText(search.title, search.openings)
-    return texts
+def first_line(text: str) -> str:
+    """Return the start of the text, without control characters."""
+    line = one_line(text.lstrip()[: 10 * _MAX_TEXT_LENGTH].partition("\n")[0])
+    return line if len(line) <= _MAX_TEXT_LENGTH else line[: _MAX_TEXT_LENGTH - 1] + "…"
