@@ -34,7 +34,7 @@ _USAGE = {
 
 
 def conversation(chance: random.Random, is_long: bool) -> Iterator[dict[str, Any]]:
-    """A long session ends with an agent run of some megabytes, which makes the tail grow."""
+    """A long session ends with an agent run of some megabytes."""
     for steps in [chance.randint(1, 12) for _ in range(chance.randint(1, 5))] + [400] * is_long:
         yield {"type": "user", "promptSource": "typed", "message": {"role": "user", "content": "Fix the cart's total"}}
         # Clients from 2.1.280 write their system prompt and tool descriptions into the transcript.
@@ -102,9 +102,9 @@ def main() -> None:
             f" {median_seconds(listing, children_cpu_seconds):.2f} s of CPU (target {TARGET_SECONDS} s)"
         )
 
-        # A hard page: each loop is the first of a different session, and so the farthest from the end.
-        wanted = {session: uuids[:1] for session, uuids in list(prompts.items())[:LOOPS_ON_A_PAGE]}
-        assert sum(len(text.prompts) for text in read_titles(claude_folder, wanted).values()) == LOOPS_ON_A_PAGE
+        # A hard page: each loop is of a different session.
+        wanted = dict(list(prompts.items())[:LOOPS_ON_A_PAGE])
+        assert {id: list(found.prompts) for id, found in read_titles(claude_folder, wanted).items()} == wanted
         titles = median_seconds(lambda: read_titles(claude_folder, wanted))
         print(f"titles for {LOOPS_ON_A_PAGE} loops: {titles * 1000:.0f} ms")
 

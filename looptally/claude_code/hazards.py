@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from looptally.claude_code import variables as names
-from looptally.claude_code.settings import CODE_MODE_CLASH, Configuration, Layer, wants_code_mode
+from looptally.claude_code.settings import CODE_MODE_CLASH, Configuration, Layer, Scope
 from looptally.claude_code.variables import REDIRECTS, foreign_variables, same_endpoint, shown
 from looptally.urls import is_loopback, parse_url
 
@@ -19,38 +19,60 @@ def hazards(configuration: Configuration, user_env: Mapping[str, str], wanted: M
     if kept := [name for name in foreign_variables(shell, endpoint) if name not in wanted]:
         yield f"the shell sets {', '.join(kept)}, which will still apply; unset what is meant for another receiver"
     yield from client_warnings(configuration, wanted)
-    if (
-        names.HEADERS in wanted
-        and not configuration.managed_value(names.HEADERS)
-        and any(diversions(configuration, endpoint))
-    ):
+    sends_token = names.HEADERS in wanted
+    if sends_token and not configuration.managed_value(names.HEADERS) and any(diversions(configuration, endpoint)):
         yield "your token goes to that managed endpoint too"
-    compared = [name for name in (*wanted, *REDIRECTS) if not is_managed_endpoint(configuration, name)]
-    for layer in configuration.layers:
-        clashes = [name for name in compared if configuration.applies(layer, name) and _differs(layer, wanted, name)]
-        if clashes and layer.scope in ("project", "managed"):
-            yield f"{layer.origin} sets {', '.join(clashes)} otherwise, and beats your settings"
+    for name, layer in clashes(configuration, wanted, "project").items():
+        if configuration.applies(layer, name):
+            yield overruled(name, layer)
 
     url = parse_url(endpoint)
     if url and url.port == 4317:
         yield "port 4317 usually takes gRPC, but these variables send HTTP, which usually goes to 4318"
-    if url and names.HEADERS in wanted and url.scheme == "http" and not is_loopback(url.hostname):
+    if url and sends_token and url.scheme == "http" and not is_loopback(url.hostname):
         yield "over http:// the token crosses the network unencrypted"
 
 
 def client_warnings(configuration: Configuration, wanted: Mapping[str, str]) -> Iterator[str]:
     """Yield the warnings that hold however the variables reach the client."""
-    if names.is_on(wanted[names.TRACES_BETA]) and wants_code_mode(configuration):
+    if names.is_on(wanted[names.TRACES_BETA]) and configuration.wants_code_mode():
         yield f"{CODE_MODE_CLASH}; --events-only leaves tracing off"
-    yield from diversions(configuration, endpoint := wanted[names.ENDPOINT])
+    endpoint = wanted[names.ENDPOINT]
+    yield from diversions(configuration, endpoint)
+    told_already = [_managed_endpoint(configuration, signal) for signal in names.SIGNALS]
+    for variable, layer in clashes(configuration, wanted, "managed").items():
+        if variable not in told_already:
+            yield overruled(variable, layer)
     if name := _credential_without_endpoint(configuration):
         origin = configuration.managed[name].origin
         yield f"{origin} sets {name} without an endpoint, so Claude Code will present that credential to {endpoint}"
 
 
-def _differs(layer: Layer, wanted: Mapping[str, str], name: str) -> bool:
-    theirs, ours = layer.env[name], wanted.get(name, "")
+def pinned(wanted: Mapping[str, str]) -> dict[str, str]:
+    """One settings file cannot unset what another sets, so add each redirect with the value that changes nothing."""
+    neutral = dict.fromkeys(REDIRECTS, "")
+    for signal in names.SIGNALS:
+        neutral[names.for_signal(names.ENDPOINT, signal)] = f"{wanted[names.ENDPOINT]}/v1/{signal}"
+        neutral[names.for_signal(names.PROTOCOL, signal)] = wanted[names.PROTOCOL]
+    return {**wanted, **neutral}
+
+
+def clashes(configuration: Configuration, wanted: Mapping[str, str], *scopes: Scope) -> dict[str, Layer]:
+    """Map each variable that a file of these scopes sets otherwise to the strongest such file."""
+    return {
+        name: layer
+        for layer in configuration.layers
+        for name, value in pinned(wanted).items()
+        if layer.scope in scopes and _differ(layer.env.get(name, value), value)
+    }
+
+
+def _differ(theirs: str, ours: str) -> bool:
     return theirs != ours and not any(means(theirs) and means(ours) for means in (names.is_on, names.is_off))
+
+
+def overruled(name: str, layer: Layer) -> str:
+    return f"{layer.origin} sets {name} otherwise, which cannot be overridden here"
 
 
 def credential_leak(configuration: Configuration, endpoint: str) -> str | None:
@@ -79,11 +101,6 @@ def diversions(configuration: Configuration, endpoint: str) -> Iterator[str]:
     for name, signals in diverted.items():
         theirs = shown(name, configuration.get(name))
         yield f"{configuration.origin(name)} sends {', '.join(signals)} to {theirs} ({name}), not to {endpoint}"
-
-
-def is_managed_endpoint(configuration: Configuration, name: str) -> bool:
-    """Say whether managed settings choose an endpoint with this variable, which `diversions` then reports."""
-    return any(name == _managed_endpoint(configuration, signal) for signal in names.SIGNALS)
 
 
 def _managed_endpoint(configuration: Configuration, signal: str) -> str | None:

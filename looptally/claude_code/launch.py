@@ -17,9 +17,9 @@ from platformdirs import user_cache_path
 
 from looptally import config
 from looptally.claude_code import variables as names
-from looptally.claude_code.hazards import client_warnings, credential_leak, diversions, is_managed_endpoint
-from looptally.claude_code.settings import Configuration, Scope, is_events_only
-from looptally.claude_code.variables import REDIRECTS, same_endpoint
+from looptally.claude_code.hazards import clashes, client_warnings, credential_leak, diversions, overruled, pinned
+from looptally.claude_code.settings import Configuration
+from looptally.claude_code.variables import same_endpoint
 from looptally.config import receiver_address
 from looptally.display.text import warn
 from looptally.urls import is_listening, is_loopback, parse_url
@@ -58,7 +58,7 @@ def prepare_launch(configuration: Configuration, arguments: list[str], options: 
         warn(leak)
         warn("the client starts with its telemetry left as it is")
         return Launch(arguments, dict(os.environ))
-    events_only = options.events_only or (connected is not None and is_events_only(configuration))
+    events_only = options.events_only or (connected is not None and configuration.is_events_only())
     token = options.token or config.local_token(config.LOCAL_INGEST_TOKEN, endpoint)
     wanted = names.telemetry_variables(endpoint, token, options.keep.kinds, events_only=events_only)
     if token:
@@ -70,26 +70,21 @@ def prepare_launch(configuration: Configuration, arguments: list[str], options: 
         wanted[names.HEADERS] = configuration.get(names.HEADERS) if is_ours else ""
     wanted[names.RESOURCE] = _resource(configuration.get(names.RESOURCE), options)
 
-    pinned = wanted | _neutral_redirects(wanted)
-
     # A settings file beats the environment. `--settings` beats every file but the managed ones.
-    clashes = _clashes(configuration, pinned, "user", "project")
+    # Project files count, since older clients obey them.
+    lost, values = clashes(configuration, wanted, "user", "project"), pinned(wanted)
     may_add = options.is_client and _lacks_settings_option(arguments)
-    settings_file = _write_settings({name: pinned[name] for name in clashes}) if clashes and may_add else None
-    lost = {} if settings_file else clashes
-    if settings_file:
-        arguments = ["--settings", str(settings_file), *arguments]
-    elif token and any("ENDPOINT" in name for name in lost):
-        wanted[names.HEADERS] = ""
-    managed = _clashes(configuration, pinned, "managed")
-    lost |= {name: origin for name, origin in managed.items() if not is_managed_endpoint(configuration, name)}
-    for name, origin in lost.items():
-        warn(f"{origin} decides {name}, which cannot be overridden here")
+    if lost and may_add and (settings_file := _write_settings({name: values[name] for name in lost})):
+        arguments, lost = ["--settings", str(settings_file), *arguments], {}
+    for name, layer in lost.items():
+        warn(overruled(name, layer))
     for warning in client_warnings(configuration, wanted):
         warn(warning)
+    if token and any("ENDPOINT" in name for name in lost):
+        wanted[names.HEADERS] = ""
     if _is_down(endpoint):
         warn(f"nothing listens at {endpoint}; start `looptally serve`, or catch up later with `looptally import`")
-    environment = {name: value for name, value in os.environ.items() if name not in pinned}
+    environment = {name: value for name, value in os.environ.items() if name not in values}
     environment |= {name: value for name, value in wanted.items() if value}
     return Launch(arguments, environment)
 
@@ -98,7 +93,7 @@ def _connected_endpoint(configuration: Configuration) -> str | None:
     """Return the endpoint if the client is set up as `connect` does it. Any other set-up is for another receiver."""
     endpoint = configuration.get(names.ENDPOINT)
     usual = names.essential_variables(endpoint)
-    if is_events_only(configuration) and configuration.get(names.exporter_variable("traces")):
+    if configuration.is_events_only() and configuration.get(names.exporter_variable("traces")):
         del usual[names.TRACES_BETA], usual[names.exporter_variable("traces")]
     return endpoint.rstrip("/") if all(configuration.get(name) == value for name, value in usual.items()) else None
 
@@ -109,25 +104,6 @@ def _resource(existing: str, options: RunOptions) -> str:
     ours |= {keys.PROJECT: quote(options.project, safe="")} if options.project else {}
     kept = [pair for pair in existing.split(",") if pair.strip() and pair.partition("=")[0].strip() not in ours]
     return ",".join([*kept, *(f"{key}={value}" for key, value in ours.items() if value)])
-
-
-def _neutral_redirects(wanted: Mapping[str, str]) -> dict[str, str]:
-    """One settings file cannot unset what another sets, so give each redirect the value that changes nothing."""
-    neutral = dict.fromkeys(REDIRECTS, "")
-    for otlp_signal in names.SIGNALS:
-        neutral[names.for_signal(names.ENDPOINT, otlp_signal)] = f"{wanted[names.ENDPOINT]}/v1/{otlp_signal}"
-        neutral[names.for_signal(names.PROTOCOL, otlp_signal)] = wanted[names.PROTOCOL]
-    return neutral
-
-
-def _clashes(configuration: Configuration, pinned: Mapping[str, str], *scopes: Scope) -> dict[str, str]:
-    """Map each variable that a file sets otherwise to that file. Project files count, since older clients obey them."""
-    return {
-        name: layer.origin
-        for layer in configuration.layers
-        for name, value in pinned.items()
-        if layer.scope in scopes and layer.env.get(name, value) != value
-    }
 
 
 def _lacks_settings_option(arguments: list[str]) -> bool:
@@ -154,11 +130,7 @@ def _is_down(endpoint: str) -> bool:
     return bool(url and url.port and is_loopback(url.hostname) and not is_listening(str(url.hostname), url.port))
 
 
-def find_client() -> str:
-    return _find_program("claude", "Claude Code")
-
-
-def _find_program(name: str, product: str) -> str:
+def find_program(name: str) -> str:
     """A cloned repository may hold a `claude` of its own, so the current folder is never searched.
 
     `shutil.which` does search it: always on Windows, and elsewhere for an empty or relative entry of PATH.
@@ -170,7 +142,7 @@ def _find_program(name: str, product: str) -> str:
     for program in (folder / f"{name}{ending}" for folder in folders if folder.is_absolute() for ending in endings):
         if os.access(program, os.X_OK) and program.is_file():
             return str(program)
-    raise UserError(f"there is no `{name}` on PATH; install {product}, or add its folder's absolute path to PATH")
+    raise UserError(f"there is no `{name}` on PATH; install it, or add its folder's absolute path to PATH")
 
 
 def client_command(program: str, arguments: list[str]) -> list[str]:
@@ -180,7 +152,7 @@ def client_command(program: str, arguments: list[str]) -> list[str]:
         return [program, *arguments]
     if found := _BATCH_TARGET.search(path.read_text(encoding="utf-8", errors="replace")):
         target = path.parent.joinpath(*found[1].split("\\"))
-        interpreter = [] if target.suffix == ".exe" else [_find_program("node", "Node.js")]
+        interpreter = [] if target.suffix == ".exe" else [find_program("node")]
         return [*interpreter, str(target), *arguments]
     if any(map(_SPECIAL_IN_BATCH.search, arguments)):
         raise UserError(f"{program} is a batch file, which would change these arguments; give the prompt on stdin")

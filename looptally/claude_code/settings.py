@@ -14,15 +14,10 @@ from mapping.model.errors import UserError
 from receiver.transcripts.projects import repository_root
 from storage.files import read_text
 
-MANAGED_FOLDER = Path(
-    {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}.get(
-        sys.platform, "/etc/claude-code"
-    )
-)
+_MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+MANAGED_FOLDER = Path(_MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code"))
 
 Scope = Literal["shell", "user", "project", "managed"]
-_SIGNAL_ENDPOINTS = tuple(names.for_signal(names.ENDPOINT, signal) for signal in names.SIGNALS)
-_ALL_ENDPOINTS = (names.ENDPOINT, *_SIGNAL_ENDPOINTS, names.BETA_ENDPOINT)
 _EXPORTERS = tuple(map(names.exporter_variable, names.SIGNALS))
 _MAY_BE_TURNED_OFF = ("OTEL_LOG_USER_PROMPTS", "OTEL_LOG_TOOL_CONTENT", "OTEL_LOG_TOOL_DETAILS")
 _DESTINATION = re.compile(
@@ -108,9 +103,7 @@ class Configuration:
     def applies(self, layer: Layer, name: str) -> bool:
         if name not in layer.env or (layer.scope != "managed" and self.locker(name)):
             return False
-        if layer.scope != "project" or may_set_freely(name):
-            return True
-        return turns_off(name, layer.env[name]) and name not in self.shell.env
+        return layer.scope != "project" or project_may_set(name, layer.env[name], is_in_shell=name in self.shell.env)
 
     def decider(self, name: str) -> Layer | None:
         return next((layer for layer in reversed(self.layers) if self.applies(layer, name)), None)
@@ -134,44 +127,53 @@ class Configuration:
     def has_headers_helper(self) -> bool:
         return any(layer.document.get(names.HEADERS_HELPER) for layer in self.layers)
 
+    def is_on(self, name: str) -> bool:
+        return names.is_on(self.get(name))
+
+    def tracing_switch(self) -> str:
+        """Name the variable that decides. The second spelling counts only if the first is not even set to nothing."""
+        return next(filter(self.decider, (names.TRACES_BETA, names.OTHER_TRACES_BETA)), names.TRACES_BETA)
+
+    def wants_code_mode(self) -> bool:
+        """Only the shell and the user's file can turn Code Mode on, and a 0 in any layer keeps Code Mode off."""
+        values = [(layer.scope, layer.env.get(names.CODE_MODE, "")) for layer in self.layers]
+        is_asked_for = any(scope in ("shell", "user") and names.is_on(value) for scope, value in values)
+        return is_asked_for and not any(names.is_off(value) for _, value in values)
+
+    def is_events_only(self) -> bool:
+        """Say whether tracing is off on purpose: nothing asks for traces, or Code Mode needs tracing off."""
+        return not self.is_on(self.tracing_switch()) and (not self.exports("traces") or self.wants_code_mode())
+
+    def expected_signals(self) -> list[str]:
+        return [signal for signal in names.SIGNALS if signal != "traces" or not self.is_events_only()]
+
 
 def same_file(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _removed_by(managed_name: str, value: str) -> tuple[str, ...]:
+def _removed_by(managed_name: str, value: str) -> list[str]:
     """Name the developer's variables that one managed variable, or the setting HEADERS_HELPER, removes.
 
     See "How managed settings lock the OTLP destination" at https://code.claude.com/docs/en/monitoring-usage.
     """
-    turns_off = (managed_name == names.TELEMETRY and not names.is_on(value)) or (
-        managed_name in map(names.exporter_variable, ("traces", "logs")) and "otlp" not in value
-    )
-    if turns_off:
-        return (names.BETA_ENDPOINT,)
-    return _REMOVALS.get(managed_name, ()) if value else ()
-
-
-def _removals() -> dict[str, tuple[str, ...]]:
-    removals: dict[str, tuple[str, ...]] = {
-        names.ENDPOINT: _ALL_ENDPOINTS,
-        names.PROTOCOL: _per_signal(names.PROTOCOL),
-        # The documentation does not say so, but 2.1.280 and 2.1.358 treat the helper as a credential.
-        names.HEADERS_HELPER: _ALL_ENDPOINTS,
-        **{credential: (*_per_signal(credential), *_ALL_ENDPOINTS) for credential in names.CREDENTIALS},
-    }
-    for signal, endpoint in zip(names.SIGNALS, _SIGNAL_ENDPOINTS, strict=True):
-        # The general endpoint stays, and so gets a credential that is managed for one signal.
-        removed = (endpoint,) if signal == "metrics" else (endpoint, names.BETA_ENDPOINT)
-        removals |= {names.for_signal(variable, signal): removed for variable in (names.ENDPOINT, *names.CREDENTIALS)}
-    return removals
-
-
-def _per_signal(variable: str) -> tuple[str, ...]:
-    return tuple(names.for_signal(variable, signal) for signal in names.SIGNALS)
-
-
-_REMOVALS = _removals()
+    if managed_name == names.TELEMETRY:
+        return [] if names.is_on(value) else [names.BETA_ENDPOINT]
+    if managed_name in map(names.exporter_variable, ("traces", "logs")):
+        return [] if "otlp" in value else [names.BETA_ENDPOINT]
+    if not value:
+        return []
+    if managed_name == names.PROTOCOL:
+        return names.for_each_signal(names.PROTOCOL)
+    # The documentation does not say so, but 2.1.280 and 2.1.358 treat the helper as a credential.
+    if managed_name in (names.ENDPOINT, *names.CREDENTIALS, names.HEADERS_HELPER):
+        return [*names.for_each_signal(managed_name, names.ENDPOINT), names.ENDPOINT, names.BETA_ENDPOINT]
+    for signal in names.SIGNALS:
+        if managed_name in (names.for_signal(name, signal) for name in (names.ENDPOINT, *names.CREDENTIALS)):
+            # The general endpoint stays, and so gets a credential that is managed for one signal.
+            endpoint = names.for_signal(names.ENDPOINT, signal)
+            return [endpoint] if signal == "metrics" else [endpoint, names.BETA_ENDPOINT]
+    return []
 
 
 def _project_files() -> list[Path]:
@@ -184,37 +186,13 @@ def _project_files() -> list[Path]:
     return files
 
 
-def may_set_freely(name: str) -> bool:
-    """Say whether a project may set the variable. A repository must never choose our proxy or certificates.
+def project_may_set(name: str, value: str, *, is_in_shell: bool = False) -> bool:
+    """A repository must never choose our proxy or certificates. It may turn things off that the shell does not set.
 
     See "Variables Claude Code ignores in env" at https://code.claude.com/docs/en/settings-reference.
     """
-    is_reserved = name in (*_EXPORTERS, *names.CONTENT_SWITCHES) or _DESTINATION.fullmatch(name)
-    return name.startswith("OTEL_") and not is_reserved
-
-
-def turns_off(name: str, value: str) -> bool:
-    """Say whether the value turns something off. A project may do that, unless the shell sets the variable."""
-    return value == "none" if name in _EXPORTERS else name in _MAY_BE_TURNED_OFF and names.is_off(value)
-
-
-def tracing_switch(configuration: Configuration) -> str:
-    """Name the variable that decides. The second spelling counts only if the first is not even set to nothing."""
-    is_spelt_otherwise = configuration.decider(names.OTHER_TRACES_BETA) and not configuration.decider(names.TRACES_BETA)
-    return names.OTHER_TRACES_BETA if is_spelt_otherwise else names.TRACES_BETA
-
-
-def is_tracing(configuration: Configuration) -> bool:
-    return names.is_on(configuration.get(tracing_switch(configuration)))
-
-
-def wants_code_mode(configuration: Configuration) -> bool:
-    """Only the shell and the user's file can turn Code Mode on, and a 0 in any layer keeps Code Mode off."""
-    values = [(layer.scope, layer.env.get(names.CODE_MODE, "")) for layer in configuration.layers]
-    is_asked_for = any(scope in ("shell", "user") and names.is_on(value) for scope, value in values)
-    return is_asked_for and not any(names.is_off(value) for _, value in values)
-
-
-def is_events_only(configuration: Configuration) -> bool:
-    """Say whether tracing is off on purpose: nothing asks for traces, or Code Mode needs tracing off."""
-    return not is_tracing(configuration) and (not configuration.exports("traces") or wants_code_mode(configuration))
+    if name in _EXPORTERS:
+        return value == "none" and not is_in_shell
+    if name in names.CONTENT_SWITCHES:
+        return name in _MAY_BE_TURNED_OFF and names.is_off(value) and not is_in_shell
+    return name.startswith("OTEL_") and not _DESTINATION.fullmatch(name)

@@ -10,6 +10,7 @@ from mapping.model.errors import UserError
 
 DEFAULT_ENDPOINT = local_address(HTTP_PORT)
 SIGNALS = ("traces", "logs", "metrics")
+PROTOCOLS = ("http/protobuf", "http/json", "grpc")
 
 TELEMETRY = "CLAUDE_CODE_ENABLE_TELEMETRY"
 TRACES_BETA = "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA"
@@ -53,6 +54,10 @@ def for_signal(variable: str, signal: str) -> str:
     return variable.replace("_OTLP_", f"_OTLP_{signal.upper()}_")
 
 
+def for_each_signal(*variables: str) -> list[str]:
+    return [for_signal(variable, signal) for variable in variables for signal in SIGNALS]
+
+
 def essential_variables(endpoint: str) -> dict[str, str]:
     """Return the fewest variables with which every client version sends all three signals."""
     return {
@@ -94,10 +99,7 @@ def telemetry_variables(
 
 
 # A signal's own variable beats the general one, and BETA_ENDPOINT sends logs and traces elsewhere.
-REDIRECTS = (
-    *(for_signal(variable, signal) for variable in (ENDPOINT, PROTOCOL, HEADERS) for signal in SIGNALS),
-    BETA_ENDPOINT,
-)
+REDIRECTS = (*for_each_signal(ENDPOINT, PROTOCOL, HEADERS), BETA_ENDPOINT)
 
 
 def checked_endpoint(text: str) -> str:

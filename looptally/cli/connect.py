@@ -10,7 +10,7 @@ from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.connection import Changes, Connection
 from looptally.claude_code.hazards import client_warnings, credential_leak, diversions, hazards
-from looptally.claude_code.launch import RunOptions, become_client, find_client, prepare_launch
+from looptally.claude_code.launch import RunOptions, become_client, find_program, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.claude_code.shells import render_variables
 from looptally.claude_code.variables import DEFAULT_ENDPOINT, checked_endpoint, shown
@@ -168,6 +168,6 @@ def run(
         token=token,
         project=project,
     )
-    program = find_client()
+    program = find_program("claude")
     launch = prepare_launch(Configuration(claude_folder(None)), list(arguments), options)
     become_client(program, launch.arguments, launch.environment)

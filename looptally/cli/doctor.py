@@ -1,23 +1,26 @@
-"""`looptally doctor`: says why nothing arrives, and how to fix it."""
+"""`looptally doctor`: checks looptally's own settings, service and store, and finds out why nothing arrives."""
 
 import sys
+from collections.abc import Iterator
+from difflib import get_close_matches
 from pathlib import Path
 from typing import cast
+from urllib.parse import urlsplit
 
 import click
 
 from looptally import config
-from looptally.claude_code.doctor.examination import check_damage, examine
+from looptally.claude_code.doctor.examination import ask_status, check_damage, examine
 from looptally.claude_code.settings import Configuration
 from looptally.cli.command import Command, command, option
 from looptally.cli.options import CLAUDE_DIR, DB, READ_TOKEN
 from looptally.cli.source import open_store
-from looptally.cli.terminal import screen
-from looptally.cli.terminal.screen import Styled, TextLine, paragraph
-from looptally.config import FOLDERS_KEY, claude_folder, store_location
-from looptally.display.text import one_line
-from looptally.reports.diagnoses import Health, problem
-from looptally.urls import parse_url
+from looptally.cli.terminal.screen import Styled, paragraph, write
+from looptally.display.text import one_line, safe_location
+from looptally.reports.diagnoses import Health, ok, problem, warning
+from looptally.reports.status import own_version
+from looptally.setup.services import local_service
+from looptally.urls import base_url
 from mapping.model.errors import UserError
 from storage.store import store_exists
 
@@ -35,43 +38,68 @@ def doctor(url: str | None, token: str | None, claude_dir: Path | None, db: str 
       looptally doctor
       looptally doctor --token READ_TOKEN
     """
-    api_url = parse_url(url) if url else None
-    if url and not api_url:
-        raise UserError("--url takes a URL such as http://127.0.0.1:4318")
-    # Loaded late, since the list of commands would wait for it.
-    from looptally.setup.checks import check_service, check_settings
-
-    findings = [*check_settings(_keys_of_settings() if config.read() else ()), *check_service(token)]
-    findings += examine(Configuration(claude_folder(claude_dir)), api_url, token)
-    # The receiver may have told of the same store.
-    findings += [finding for finding in _check_store(db) if finding not in findings]
-    screen.write(line for finding in findings for line in _lines(finding))
+    api_url = urlsplit(base_url(url, "--url")) if url else None
+    of_client = examine(Configuration(config.claude_folder(claude_dir)), api_url, token)
+    # Each is said once: the signals mostly share their faults, and the receiver may have told of the same store.
+    findings = dict.fromkeys([*_check_settings(), *_check_service(token), *of_client, *_check_store(db)])
+    for level, cause, remedy in findings:
+        # A path stays whole, so that it can be copied.
+        write(paragraph(one_line(cause), lead=Styled(f"{level:9}", _COLOURS[level]), split_words=False))
+        if remedy:
+            write(paragraph(one_line(remedy), "dim", Styled(" " * 9), split_words=False))
     if any(finding.level == "problem" for finding in findings):
         sys.exit(1)
+
+
+def _check_settings() -> Iterator[Health]:
+    path, settings = config.settings_file(), config.read()
+    known_keys = _keys_of_settings() if settings else set()
+    if known := [f"{key} = {_shown(key, value)}" for key, value in settings.items() if key in known_keys]:
+        yield ok(f"{path} sets {'; '.join(known)}.")
+    for key in sorted(settings.keys() - known_keys):
+        close = get_close_matches(key, known_keys, n=1)
+        remedy = f"Rename it to {close[0]}." if close else "Remove it."
+        yield warning(f"{path} sets {key}, which no command reads.", remedy)
 
 
 def _keys_of_settings() -> set[str]:
     root = click.get_current_context().find_root()
     group = cast(click.Group, root.command)
     commands = (cast(Command, group.get_command(root, name)) for name in group.list_commands(root))
-    without_option = {FOLDERS_KEY, config.LOCAL_READ_TOKEN, config.LOCAL_INGEST_TOKEN, config.TURN_WARNING}
+    without_option = {config.FOLDERS_KEY, config.LOCAL_READ_TOKEN, config.LOCAL_INGEST_TOKEN, config.TURN_WARNING}
     return without_option.union(*(each.options_by_key() for each in commands))
 
 
-def _check_store(db: str | None) -> list[Health]:
+def _shown(key: str, value: config.Value) -> str:
+    values = [value] if isinstance(value, str) else value
+    return "(hidden)" if key.endswith(("token", "header")) else ", ".join(map(safe_location, values))
+
+
+def _check_service(read_token: str | None) -> Iterator[Health]:
+    service = local_service()
+    if not service.file.exists():
+        return
+    name = f"The {service.manager} service ({service.file})"
+    restart = "Run `looptally setup`, which restarts it." if service.is_installed() else "Restart it."
+    if not service.is_running():
+        yield problem(f"{name} is not running.", f"{restart} {service.where_to_look}")
+        return
+    address = config.local_address(config.setting("http-port") or config.HTTP_PORT)
+    code, status = ask_status(urlsplit(address), read_token or config.local_token(config.LOCAL_READ_TOKEN, address))
+    if status and status.version != own_version():
+        yield warning(f"{name} runs looptally {status.version}, but {own_version()} is installed.", restart)
+    elif status or code in (401, 403):
+        yield ok(f"{name} is running{f' looptally {status.version}' if status else ''}.")
+    else:
+        text = f"{name} is running, but {address} does not tell its status."
+        yield warning(text, f"{restart} {service.where_to_look}")
+
+
+def _check_store(db: str | None) -> Iterator[Health]:
     """A store on this machine can be damaged while no receiver runs to say so. Having none is no fault."""
     try:
-        if not store_exists(store_location(db)):
-            return []
-        with open_store(db, only_reading=True) as store:
-            damage = store.damage()
+        if store_exists(config.store_location(db)):
+            with open_store(db, only_reading=True) as store:
+                yield from check_damage(store.damage())
     except UserError as error:
-        return [problem(f"The store cannot be checked: {error}.", "")]
-    return list(check_damage(damage))
-
-
-def _lines(finding: Health) -> list[TextLine]:
-    """A path stays whole, so that it can be copied."""
-    level = Styled(f"{finding.level:9}", _COLOURS[finding.level])
-    remedy = paragraph(one_line(finding.remedy), "dim", Styled(" " * 9), split_words=False) if finding.remedy else []
-    return [*paragraph(one_line(finding.cause), lead=level, split_words=False), *remedy]
+        yield problem(f"The store cannot be checked: {error}.", "")

@@ -111,7 +111,7 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
         groups = Groups(query, answer["groups"], limit or (_GROUPS_IN_A_TABLE if output == "table" else None))
 
         def lines() -> list[TextLine]:
-            if sessions := {id: () for group in groups.shown if (id := group["key"].get("session"))}:
+            if sessions := [id for group in groups.shown if (id := group["key"].get("session"))]:
                 from looptally.claude_code.catalog.sessions import read_titles
 
                 texts = read_titles(claude_folder(claude_dir), sessions)

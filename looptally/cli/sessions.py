@@ -11,7 +11,7 @@ import click
 
 from looptally.claude_code.catalog.running import running_sessions
 from looptally.claude_code.catalog.sessions import LocalSession, find_session, list_sessions
-from looptally.claude_code.launch import become_client, find_client
+from looptally.claude_code.launch import become_client, find_program
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
 from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of
@@ -111,7 +111,7 @@ def resume(session_id: str, print_only: bool, claude_dir: Path | None) -> None:
             raise UserError("the session's directory has unprintable characters in its name; resume it without --print")
         print(render_command(directory, variables, ["claude", *arguments], powershell=sys.platform == "win32"))
         return
-    program = find_client()
+    program = find_program("claude")
     try:
         os.chdir(directory)
     except (OSError, ValueError):
@@ -135,7 +135,7 @@ def _stored_totals(db: str | None, session_ids: list[str]) -> dict[str, Totals]:
 def _session_item(session: LocalSession, totals: Totals | None, *, is_running: bool) -> dict[str, Any]:
     return {
         "id": session.id,
-        "title": session.title,
+        "title": session.name,
         "directory": session.directory,
         "started": rfc3339(session.started),
         "last_activity": rfc3339(session.last_activity),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import uvicorn
 
-from looptally.claude_code.launch import RunOptions, client_command, find_client, prepare_launch
+from looptally.claude_code.launch import RunOptions, client_command, find_program, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.config import claude_folder, default_store, local_address
 from looptally.display.text import warn
@@ -78,7 +78,7 @@ def run_unmeasured(command: Sequence[str]) -> int:
 
 def _program(name: str) -> str:
     # On Windows, a process cannot be started from a name such as `npx` alone.
-    return find_client() if name == "claude" else shutil.which(name) or name
+    return find_program("claude") if name == "claude" else shutil.which(name) or name
 
 
 def summary_of(run: Run, store: Store, keep: Keep) -> Summary:

@@ -13,7 +13,7 @@ from looptally import config
 from looptally.claude_code import variables as names
 from looptally.claude_code.connection import STATUS_LINE, Connection
 from looptally.claude_code.hazards import credential_leak, hazards
-from looptally.claude_code.settings import Configuration, is_events_only, wants_code_mode
+from looptally.claude_code.settings import Configuration
 from looptally.claude_code.shells import quote_program
 from looptally.claude_code.variables import REDIRECTS, checked_endpoint, same_endpoint, shown
 from looptally.config import FOLDERS_KEY, GRPC_PORT, HTTP_PORT, followed_folders, local_address, receiver_address
@@ -117,8 +117,8 @@ def connection_step(choices: Choices) -> SetupStep:
 
     events_only = choices.events_only
     if events_only is None:
-        chose_it_before = connection.env().get(names.TRACES_BETA) == "0" and is_events_only(configuration)
-        events_only = chose_it_before or wants_code_mode(configuration)
+        chose_it_before = connection.env().get(names.TRACES_BETA) == "0" and configuration.is_events_only()
+        events_only = chose_it_before or configuration.wants_code_mode()
     token = config.setting("client-token")
     if not token and same_endpoint(endpoint, choices.address):
         token = choices.tokens.get(config.LOCAL_INGEST_TOKEN) or config.setting(config.LOCAL_INGEST_TOKEN)
@@ -147,7 +147,7 @@ def _other_telemetry(configuration: Configuration, ours: Sequence[str]) -> str |
         harmless = {"", "none", "otlp"} if endpoint else {"", "none"}
         if not harmless.issuperset(map(str.strip, configuration.get(exporter).split(","))):
             foreign.append(exporter)
-    is_on = names.is_on(configuration.get(names.TELEMETRY))
+    is_on = configuration.is_on(names.TELEMETRY)
     for name in foreign:
         # While telemetry is off, the shell's variables are for other programs. Ours override all but the redirects.
         if is_on or name in REDIRECTS or configuration.decider(name) is not configuration.shell:

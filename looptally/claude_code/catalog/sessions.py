@@ -4,7 +4,7 @@ import re
 from bisect import insort
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import msgspec
@@ -34,6 +34,11 @@ class LocalSession(NamedTuple):
     last_activity: int
     recent_prompts: list[str]  # newest first
     prompts: dict[str, str]  # commands too, by the uuid of the line that opens the turn
+
+    @property
+    def name(self) -> str:
+        # A Windows path splits at both kinds of slash.
+        return self.title or _first_line(PureWindowsPath(self.directory or "").name) or self.id
 
 
 class Listing(NamedTuple):
@@ -114,7 +119,7 @@ def _read(transcript: Transcript) -> LocalSession | None:
                     prompts.append(text)
     if (started := _first_time(times)) is None:
         return None
-    titles = map(first_line, (notes.get("custom-title", ""), notes.get("ai-title", ""), *prompts[:1]))
+    titles = map(_first_line, (notes.get("custom-title", ""), notes.get("ai-title", ""), *prompts[:1]))
     return LocalSession(
         id=transcript.session,
         title=next(filter(None, titles), None),
@@ -141,13 +146,13 @@ def _as_typed(opens: Opening) -> str:
     """Return the first line of a prompt or command, without the tags that the client puts around a command."""
     parts = dict(_COMMAND_PART.findall(opens.text)) if opens.kind == "command" else {}
     if "bash-input" in parts:
-        return first_line("!" + parts["bash-input"])
+        return _first_line("!" + parts["bash-input"])
     if "command-name" in parts:
-        return first_line(f"{parts['command-name']} {parts.get('command-args', '')}")
-    return first_line(opens.text)
+        return _first_line(f"{parts['command-name']} {parts.get('command-args', '')}")
+    return _first_line(opens.text)
 
 
-def first_line(text: str) -> str:
+def _first_line(text: str) -> str:
     """Return the start of the text, without control characters."""
     line = one_line(text.lstrip()[: 10 * _MAX_TEXT_LENGTH].partition("\n")[0])
     return line if len(line) <= _MAX_TEXT_LENGTH else line[: _MAX_TEXT_LENGTH - 1] + "…"

@@ -172,10 +172,7 @@ class Titles:
     """Names the sessions and loops of one page. Titles and prompts are read only if the server has --titles."""
 
     def __init__(self, request: PageRequest, loops: Iterable[Loop] = (), sessions: Iterable[str] = ()) -> None:
-        wanted: dict[str, list[str]] = {session: [] for session in sessions}
-        for loop in loops:
-            if session := loop["session_id"]:
-                wanted.setdefault(session, []).extend(filter(None, [loop["prompt_line_id"]]))
+        wanted = [*sessions, *(loop["session_id"] for loop in loops if loop["session_id"])]
         folder = request.state.titles_folder
         self._texts = read_titles(folder, wanted) if folder and wanted else {}
         self._session_names = session_names(

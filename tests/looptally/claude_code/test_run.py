@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from looptally.claude_code.launch import client_command, find_client
+from looptally.claude_code.launch import client_command, find_program
 from mapping.model.errors import UserError
 from tests.support.client_commands import write_json
 
@@ -107,7 +107,7 @@ def test_the_users_own_settings_option_stays_and_the_token_goes_to_no_other_rece
     write_json(settings_file, {"env": {"OTEL_EXPORTER_OTLP_ENDPOINT": "https://vendor.example"}})
     seen = run("--token", "SECRET", "--settings=mine.json")
     assert seen["arguments"] == ["--settings=mine.json"]
-    assert f"{settings_file} decides OTEL_EXPORTER_OTLP_ENDPOINT" in seen["err"]
+    assert f"{settings_file} sets OTEL_EXPORTER_OTLP_ENDPOINT otherwise" in seen["err"]
     assert "OTEL_EXPORTER_OTLP_HEADERS" not in seen["env"]
 
 
@@ -140,7 +140,7 @@ def test_managed_settings_that_take_the_token_away_are_mentioned(run, managed):
     write_json(managed / "managed-settings.json", {"env": {RESOURCE: "team.id=blue"}})
     seen = run()
     assert seen["code"] == 0
-    assert f"decides {RESOURCE}" in seen["err"]
+    assert f"sets {RESOURCE} otherwise" in seen["err"]
 
 
 def test_a_missing_client_is_one_line(run, monkeypatch, project):
@@ -159,7 +159,7 @@ def test_the_client_never_comes_from_the_current_folder(project, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setenv("PATH", os.pathsep.join(["", ".", "bin", str(installed)]))
         patch.setattr(sys, "platform", platform)
-        found = find_client()
+        found = find_program("claude")
     assert found == str(installed / name)
 
 

@@ -10,7 +10,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from looptally.setup import checks, plan
+from looptally.cli import doctor
+from looptally.setup import plan
 from looptally.setup.services import LaunchdService, ScheduledTask, SystemdService
 from tests.support.server import COMMAND, eventually
 from tests.support.transcripts import TranscriptFile, response, user
@@ -27,7 +28,7 @@ def is_ready(port):
 @pytest.fixture
 def use(monkeypatch):
     def choose(kind):
-        for module in (plan, checks):
+        for module in (plan, doctor):
             monkeypatch.setattr(module, "local_service", kind)
         return kind()
 
@@ -47,7 +48,7 @@ def test_the_service_follows_transcripts_with_the_remembered_choices(
     TranscriptFile(claude).add(user(), response(1))
     eventually(lambda: served() == 1, 60)
     assert f"service ({service.file}) is running looptally" in looptally("doctor").out
-    monkeypatch.setattr(checks, "own_version", lambda: "99.0.0")
+    monkeypatch.setattr(doctor, "own_version", lambda: "99.0.0")
     assert "but 99.0.0 is installed.\n         Run `looptally setup`" in looptally("doctor").out
 
     assert looptally("setup", "--undo", "--yes").code == 0

@@ -1,14 +1,8 @@
-import io
 import os
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from looptally.claude_code.catalog import search
-from looptally.claude_code.catalog import sessions as catalog
 from looptally.claude_code.catalog.sessions import list_sessions, read_titles
-from tests.support.properties import seeded
 from tests.support.titled_transcripts import (
     START,
     ai_title,
@@ -42,7 +36,7 @@ def only_session(claude):
 )
 def test_the_title_falls_back_to_the_first_prompt_and_then_the_directory(claude, lines, title):
     write_session(claude, "s1", lines)
-    assert only_session(claude).title == title
+    assert only_session(claude).name == title
 
 
 def test_only_what_a_person_wrote_is_a_prompt(claude):
@@ -64,11 +58,11 @@ def test_only_what_a_person_wrote_is_a_prompt(claude):
     assert (session.started, session.last_activity) == (NOON * 10**9, (NOON + 9) * 10**9)
 
 
-def test_the_tail_grows_until_it_holds_a_prompt(claude):
+def test_prompts_are_found_behind_long_turns(claude):
     write_session(
         claude, "s1", [typed("first"), *[tool_result(90_000)] * 5, typed("last"), *[tool_result(90_000)] * 30]
     )
-    assert only_session(claude).recent_prompts == ["last"]
+    assert only_session(claude).recent_prompts == ["last", "first"]
 
 
 @pytest.mark.parametrize("before", [10, 65_100, 300_000])
@@ -76,7 +70,7 @@ def test_the_tail_grows_until_it_holds_a_prompt(claude):
 def test_a_title_from_long_ago_stands(claude, title, before):
     lines = [typed("first"), title("Old"), tool_result(before), title("New"), *[typed("x" * 9000)] * 40]
     write_session(claude, "s1", lines)
-    assert only_session(claude).title == read_titles(claude, {"s1": []})["s1"].title == "New"
+    assert only_session(claude).title == read_titles(claude, ["s1"])["s1"].title == "New"
 
 
 def test_crlf_blank_damaged_and_half_written_lines_change_nothing(claude):
@@ -122,14 +116,6 @@ def test_a_limit_keeps_the_most_recently_active_even_if_an_old_file_was_touched(
     assert not list_sessions(claude, limit=5).has_more
 
 
-@seeded
-@given(st.lists(st.sampled_from([b"\n", b"a", b"bcdefghijk"])).map(b"".join), st.integers(1, 100))
-def test_reading_backwards_gives_the_whole_lines_within_the_limit(data, limit):
-    lines = [line for _, line in search.lines_from_end(io.BytesIO(data), limit, window_bytes=3)]
-    expected = data.split(b"\n") if len(data) <= limit else data[-limit:].split(b"\n")[1:]
-    assert lines == expected[::-1]
-
-
 def test_pages_get_titles_and_the_first_line_of_each_opening(claude):
     lines = [
         typed("fix \x1b[31mit\nplease", uuid="u1"),
@@ -138,25 +124,19 @@ def test_pages_get_titles_and_the_first_line_of_each_opening(claude):
         user("<bash-input>ls</bash-input>", uuid="u3"),
         user("<task-notification>done</task-notification>", uuid="u4"),
         *[tool_result(90_000)] * 10,
-        typed("not asked for"),
+        typed("last", uuid="u5"),
     ]
     write_session(claude, "s1", lines)
     write_session(claude, "s10", [typed("another session")])
-    texts = read_titles(claude, {"s1": ["u1", "u2", "u3", "u4", "absent"], "gone": ["u1"], "../s1": []})
-    assert texts == {"s1": ("fix it", {"u1": "fix it", "u2": "/review 12", "u3": "!ls"})}
+    (found,) = read_titles(claude, ["s1", "gone", "../s1"]).values()
+    assert (found.id, found.title) == ("s1", "fix it")
+    assert found.prompts == {"u1": "fix it", "u2": "/review 12", "u3": "!ls", "u5": "last"}
 
 
 def test_titles_are_read_anew_on_every_call(claude):
     path = write_session(claude, "s1", [typed("first"), ai_title("Before")])
-    assert read_titles(claude, {"s1": []})["s1"].title == "Before"
+    assert read_titles(claude, ["s1"])["s1"].title == "Before"
     write_session(claude, "s1", [typed("first"), custom_title("After")])
-    assert read_titles(claude, {"s1": []})["s1"].title == "After"
+    assert read_titles(claude, ["s1"])["s1"].title == "After"
     path.unlink()
-    assert read_titles(claude, {"s1": []}) == {}
-
-
-def test_a_prompt_beyond_the_allowance_is_left_out(claude, monkeypatch):
-    monkeypatch.setattr(catalog, "ALLOWANCE_BYTES", 100_000)
-    filler = tool_result(400_000)
-    write_session(claude, "s1", [typed("a", uuid="a"), filler, typed("b", uuid="b"), filler, typed("c", uuid="c")])
-    assert read_titles(claude, {"s1": ["a", "b", "c"]})["s1"].prompts == {"a": "a", "c": "c"}
+    assert read_titles(claude, ["s1"]) == {}
