@@ -5,7 +5,6 @@ requests is what entered the conversation in between, so the tokens of a context
 """
 
 from collections.abc import Mapping
-from operator import mul
 from typing import Final, Literal, NamedTuple
 
 import msgspec
@@ -13,7 +12,7 @@ import msgspec
 from mapping.claude_code.vocabulary import MCP_OTHER, model_identity
 from mapping.model import keys
 from mapping.model.durations import HOUR, MINUTE
-from storage.ledger.calls import Call, written_for_an_hour
+from storage.ledger.calls import ByKind, Call, weighted
 from storage.ledger.counts import Amount, Counts, Key
 from storage.ledger.tool_calls import ToolCall
 
@@ -43,16 +42,6 @@ def _result_of(tool: ToolCall) -> ToolResult:
     return ToolResult(tool.observations[0].digest, tool.name, tool.fields.result_size, part, loads_more)
 
 
-class TokenPrices(msgspec.Struct, array_like=True, gc=False):
-    """Picodollars a token, scaled so that they give the request's cost."""
-
-    uncached: int = 0
-    cache_read: int = 0
-    cache_write_5m: int = 0
-    cache_write_1h: int = 0
-    output: int = 0
-
-
 class ThreadStep(msgspec.Struct, array_like=True, gc=False):
     """What the split by cause needs to know of one request. A step with no size only marks a compaction."""
 
@@ -68,7 +57,7 @@ class ThreadStep(msgspec.Struct, array_like=True, gc=False):
     output: int = 0
     output_is_partial: bool = False
     cost: int = 0  # nano-dollars, without fees
-    prices: TokenPrices = msgspec.field(default_factory=TokenPrices)
+    prices: ByKind[int] = ByKind(0, 0, 0, 0, 0)  # picodollars a token, scaled so that they give the cost
     model: str | None = None
     version: str | None = None
     surface: str | None = None
@@ -87,12 +76,8 @@ class ThreadStep(msgspec.Struct, array_like=True, gc=False):
 
 
 def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall], surface: str | None) -> ThreadStep:
-    usage, rates, interval = call.fields, call.rates, call.interval
-    read, output, cost = usage.cache_read or 0, usage.output or 0, (call.cost or 0) - call.fee
-    written_1h = written_for_an_hour(usage, if_unsaid=rates.writes_for_an_hour)
-    written_5m = (usage.cache_write or 0) - written_1h
-    by_kind = (rates.input, rates.cache_read, rates.cache_write_5m, rates.cache_write_1h, rates.output)
-    weight = sum(map(mul, (usage.uncached_input or 0, read, written_5m, written_1h, output), by_kind))
+    usage, tokens, interval = call.fields, call.tokens, call.interval
+    cost, weight = (call.cost or 0) - call.fee, weighted(tokens, call.rates)
     scale = cost * 1000 / weight if weight else 0
     return ThreadStep(
         time=call.time,
@@ -100,14 +85,14 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall], surface: st
         sent=interval.start if interval else call.time,
         size=usage.largest_pass or usage.input or 0,
         input=usage.input or 0,
-        read=read,
-        first_read=read if usage.first_pass_read is None else usage.first_pass_read,
-        written_5m=written_5m,
-        written_1h=written_1h,
-        output=output,
+        read=tokens.cache_read,
+        first_read=tokens.cache_read if usage.first_pass_read is None else usage.first_pass_read,
+        written_5m=tokens.cache_write_5m,
+        written_1h=tokens.cache_write_1h,
+        output=tokens.output,
         output_is_partial=usage.output is None or (call.outcome == "success" and call.is_partial),
         cost=cost,
-        prices=TokenPrices(*[min(round(rate * scale), _HIGHEST_PRICE) for rate in by_kind]),
+        prices=ByKind(*[min(round(rate * scale), _HIGHEST_PRICE) for rate in call.rates]),
         model=call.model,
         version=call.observations[0].record.version,
         surface=surface,
@@ -178,7 +163,7 @@ class CostSplit(msgspec.Struct, gc=False):
 class Costs(Counts[CauseKey, Amount]):
     """What was paid for each cause, and by how many requests."""
 
-    key_type, value_type = CauseKey, Amount
+    value_type, decoder = Amount, msgspec.json.Decoder(list[tuple[CauseKey, Amount]])
 
     def add_split(self, split: CostSplit, *, is_rough: bool) -> None:
         for key, paid in split.paid.items():

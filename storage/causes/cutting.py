@@ -15,10 +15,11 @@ from storage.causes.segments import NO_THREAD, Segment, TimedAmount
 from storage.ledger.calls import Call
 from storage.ledger.counts import Amount
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
-from storage.ledger.fold import Ledger, Place, PlacedWork
+from storage.ledger.fold import Ledger
+from storage.ledger.intervals import grouped
 from storage.ledger.links import text_link
-from storage.ledger.loops import Work
-from storage.ledger.tool_calls import ToolCall
+from storage.ledger.loops import Place, Work
+from storage.ledger.turns import hook_runs
 
 _OPEN_CHAINS = 32  # how many of the latest chains a request may continue
 _CLOCK_SLACK = 5 * MILLISECOND
@@ -29,12 +30,9 @@ class ThreadIdentity(NamedTuple):
     role: Role
 
 
-def main_thread(session: str) -> ThreadIdentity:
-    return ThreadIdentity(text_link(f"thread {session}"), "main")
-
-
-def _thread_of(session: str, agent: str | None) -> ThreadIdentity:
-    return ThreadIdentity(text_link(f"thread {session} {agent}"), "subagent") if agent else main_thread(session)
+def thread_of(session: str, agent: str | None = None) -> ThreadIdentity:
+    name = f"thread {session} {agent}" if agent else f"thread {session}"
+    return ThreadIdentity(text_link(name), "subagent" if agent else "main")
 
 
 def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
@@ -49,8 +47,8 @@ def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
             continue
         is_known_as_main = call.is_main and (source or TRANSCRIPT in call.sources)
         if fields.agent_id or is_known_as_main:
-            threads[call] = _thread_of(fields.session or loop_session, fields.agent_id)
-        elif work.group or is_of_subagent:
+            threads[call] = thread_of(fields.session or loop_session, fields.agent_id)
+        elif work.link is not None or is_of_subagent:
             unnamed.setdefault(source, []).append(call)
     has_main = any(thread.role == "main" for thread in threads.values())
     for source, calls in unnamed.items():
@@ -60,7 +58,7 @@ def _threads_of(work: Work, loop_session: str) -> dict[Call, ThreadIdentity]:
             # A lone request of no stated purpose is taken for a side request.
             if chain is main or source or len(chain) > 1:
                 agent = None if chain is main else f"from {chain[0].id}"
-                threads.update(dict.fromkeys(chain, _thread_of(chain[0].fields.session or loop_session, agent)))
+                threads.update(dict.fromkeys(chain, thread_of(chain[0].fields.session or loop_session, agent)))
     return threads
 
 
@@ -69,10 +67,10 @@ def _chains(calls: Sequence[Call]) -> list[list[Call]]:
     chains: list[list[Call]] = []
     for call in calls:
         fitting = [chain for chain in chains[-_OPEN_CHAINS:] if _may_continue(chain[-1], call)]
-        if not fitting:
-            chains.append([call])
-        else:
+        if fitting:
             max(fitting, key=lambda chain: (_reads_cache_of(chain[-1], call), chain[-1].fields.input)).append(call)
+        else:
+            chains.append([call])
     return chains
 
 
@@ -121,70 +119,59 @@ def fixed_costs_of(call: Call, *, is_in_a_thread: bool) -> Iterator[tuple[CauseK
 
 
 class _SegmentCutter:
-    def __init__(self, placed: PlacedWork) -> None:
-        self._work, self._places, self._of_loop, self._members, self._hooks = placed
-        self._loop = self._work.group.link if self._work.group else None
-        self._session = self._of_loop.session or f"loop {self._loop}"
+    def __init__(self, work: Work) -> None:
+        self._work, self._own_place = work, work.place
+        self._session = self._own_place.session or f"loop {work.link}"
         self._segments: list[PlacedSegment] = []
         self._latest: dict[int, PlacedSegment] = {}  # of each thread
-        self._first_segments: dict[tuple[Place, int], PlacedSegment] = {}  # by place and quarter hour
+        self._first_segments: dict[tuple[int, Place], PlacedSegment] = {}  # of each slot
 
     def cut(self) -> list[PlacedSegment]:
-        work, members = self._work, self._members
+        work = self._work
         threads = _threads_of(work, self._session)
         steps = [*self._requests(threads), *self._compactions()]
         for step, thread, call in sorted(steps, key=lambda each: each[0].time):
             self._add_step(step, thread, call)
         for call in work.calls:
             for cause, amount in fixed_costs_of(call, is_in_a_thread=call in threads):
-                self._segment_at(call.time, self._places[call]).fixed_costs.append(
-                    TimedAmount(call.time, cause, amount)
-                )
-        tools = [tool for tool in work.tools if not tool.is_lost]
-        for shown_by, indicator, amount in (*indicators_of_calls(work.calls, members), *indicators_of_tools(tools)):
-            segment = self._segment_at(shown_by.time, self._places[shown_by])
+                self._segment_at(call.time, work.places[call]).fixed_costs.append(TimedAmount(call.time, cause, amount))
+        for shown_by, indicator, amount in (*indicators_of_calls(work), *indicators_of_tools(work)):
+            segment = self._segment_at(shown_by.time, work.places[shown_by])
             segment.fixed_indicators.append(TimedAmount(shown_by.time, indicator, amount))
-        for event, interval, has_failed in self._hooks:
+        for event, interval, has_failed in hook_runs(work.members):
             for kind in ("hook", "failed_hook") if has_failed else ("hook",):
                 run = TimedAmount(interval.end, Indicator(kind, event), Amount(1, ms=interval.ms))
-                self._segment_at(interval.end, self._of_loop).fixed_indicators.append(run)
+                self._segment_at(interval.end, self._own_place).fixed_indicators.append(run)
         return self._segments
 
     def _requests(self, threads: Mapping[Call, ThreadIdentity]) -> Iterator[tuple[ThreadStep, ThreadIdentity, Call]]:
-        asked_for: dict[Call | None, list[ToolCall]] = {}
-        for tool in self._work.tools:
-            if tool.parts:
-                asked_for.setdefault(tool.asked_by, []).append(tool)
+        work = self._work
+        asked_for = grouped((tool for tool in work.tools if tool.parts), lambda tool: tool.asked_by)
         # The prompt enters with the first main request. A size of 1 stands for a prompt of unknown size.
-        live_sizes = (each.fields.prompt_length for each in self._members if each.source != TRANSCRIPT)
-        prompt_size = next(filter(None, live_sizes), 1) if self._loop is not None else 0
-        surface = dict(self._of_loop.dimensions).get("surface")
-        for call in self._work.calls:
+        live_sizes = (each.fields.prompt_length for each in work.members if each.source != TRANSCRIPT)
+        prompt_size = 0 if work.link is None else next(filter(None, live_sizes), 1)
+        surface = dict(work.context).get("surface")
+        for call in work.calls:
             if thread := threads.get(call):
                 is_main = thread.role == "main"
-                yield step_of(call, prompt_size if is_main else 0, asked_for.get(call, []), surface), thread, call
+                yield step_of(call, prompt_size if is_main else 0, asked_for[call], surface), thread, call
                 prompt_size = 0 if is_main else prompt_size
 
     def _compactions(self) -> Iterator[tuple[ThreadStep, ThreadIdentity, None]]:
         """A transcript marks the request after a compaction. Telemetry has only the compaction itself."""
-        events = [each for each in self._members if each.record.type == record.COMPACTION and not each.conflicted]
+        events = [each for each in self._work.members if each.record.type == record.COMPACTION and not each.conflicted]
         calls = [each for each in self._work.calls if each.fields.query_source == "compact" and not each.fields.part_of]
         compactions: list[StoredRecord | Call] = [*events, *calls]
         for compaction in compactions:
             time, fields = compaction.time, compaction.fields
             if fields.outcome in ("success", None):
-                yield ThreadStep(time), _thread_of(fields.session or self._session, fields.agent_id), None
+                yield ThreadStep(time), thread_of(fields.session or self._session, fields.agent_id), None
 
     def _add_step(self, step: ThreadStep, thread: ThreadIdentity, call: Call | None) -> None:
         placed = self._latest.get(thread.id)
-        place = self._places[call] if call else placed.place if placed else self._of_loop
+        place = self._work.places[call] if call else placed.place if placed else self._own_place
         follows = text_link(call.fields.follows) if call and call.fields.follows else None
-        if (
-            follows
-            or placed is None
-            or placed.place != place
-            or placed.start // QUARTER_HOUR != step.time // QUARTER_HOUR
-        ):
+        if follows or placed is None or _slot(placed.start, placed.place) != _slot(step.time, place):
             segment = Segment(thread.role, dict(place.dimensions).get("project", ""), follows)
             placed = self._latest[thread.id] = self._new_segment(thread.id, step.time, place, segment)
         placed.segment.steps.append(step)
@@ -193,16 +180,19 @@ class _SegmentCutter:
 
     def _segment_at(self, time: int, place: Place) -> Segment:
         """Return the segment that holds, for this time and place, the amounts that depend on no context."""
-        placed = self._first_segments.get((place, time // QUARTER_HOUR)) or self._new_segment(
-            NO_THREAD, time, place, Segment()
-        )
+        placed = self._first_segments.get(_slot(time, place)) or self._new_segment(NO_THREAD, time, place, Segment())
         return placed.segment
 
     def _new_segment(self, thread: int, time: int, place: Place, segment: Segment) -> PlacedSegment:
-        self._segments.append(placed := PlacedSegment(thread, time, place, self._loop, segment))
-        self._first_segments.setdefault((place, time // QUARTER_HOUR), placed)
+        self._segments.append(placed := PlacedSegment(thread, time, place, self._work.link, segment))
+        self._first_segments.setdefault(_slot(time, place), placed)
         return placed
 
 
+def _slot(time: int, place: Place) -> tuple[int, Place]:
+    """A segment lies in one quarter hour and one place."""
+    return time // QUARTER_HOUR, place
+
+
 def cut_segments(ledger: Ledger) -> list[PlacedSegment]:
-    return [segment for placed in ledger.placed_work for segment in _SegmentCutter(placed).cut()]
+    return [segment for work in ledger.work for segment in _SegmentCutter(work).cut()]

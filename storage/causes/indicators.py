@@ -3,7 +3,7 @@
 Unlike causes, indicators overlap, and so do not add up to the cost.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from typing import Final, Literal, NamedTuple
 
@@ -15,7 +15,8 @@ from mapping.model.durations import MILLISECOND
 from storage.causes.context import LARGE_RESULT_TOKENS, CostSplit, Role, ThreadStep
 from storage.ledger.calls import Call
 from storage.ledger.counts import Amount, Counts
-from storage.ledger.evidence import StoredRecord
+from storage.ledger.intervals import grouped
+from storage.ledger.loops import Work
 from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, was_asked
 
 LARGE_CONTEXT_TOKENS: Final = 50_000
@@ -54,7 +55,7 @@ class Indicator(msgspec.Struct, array_like=True, frozen=True, order=True, gc=Fal
 
 
 class Indicators(Counts[Indicator, Amount]):
-    key_type, value_type = Indicator, Amount
+    value_type, decoder = Amount, msgspec.json.Decoder(list[tuple[Indicator, Amount]])
 
     def of_kind(self, kind: IndicatorKind) -> "Indicators":
         return Indicators(pair for pair in self.items() if pair[0].kind == kind)
@@ -88,16 +89,16 @@ class ShownIndicator(NamedTuple):
     amount: Amount
 
 
-def indicators_of_calls(calls: Sequence[Call], members: Sequence[StoredRecord]) -> Iterator[ShownIndicator]:
-    last_attempts = {each.record.span_id: each.time for each in members if each.record.type == record.ATTEMPT}
+def indicators_of_calls(work: Work) -> Iterator[ShownIndicator]:
+    last_attempts = {each.record.span_id: each.time for each in work.members if each.record.type == record.ATTEMPT}
     limits = {
         call: limit_kind(call.fields.limit, call.fields.error_type, call.fields.status_code)
-        for call in calls
+        for call in work.calls
         if call.outcome == "failure"
     }
     # Only a transcript names a plan's limit, and a transcript lacks the side requests that were refused with the turn.
     named = next((kind for kind in limits.values() if kind not in (None, "unknown")), "unknown")
-    for call in calls:
+    for call in work.calls:
         fields, interval, model = call.fields, call.interval, call.model or ""
         if call.outcome == "failure":
             kind = named if limits[call] == "unknown" else limits[call]
@@ -111,12 +112,9 @@ def indicators_of_calls(calls: Sequence[Call], members: Sequence[StoredRecord]) 
             yield ShownIndicator(call, indicator, Amount(1, ms=by_span or fields.retry_ms or 0))
 
 
-def indicators_of_tools(tools: Sequence[ToolCall]) -> Iterator[ShownIndicator]:
-    by_agent_and_name: dict[object, list[ToolCall]] = {}
+def indicators_of_tools(work: Work) -> Iterator[ShownIndicator]:
+    tools = [tool for tool in work.tools if not tool.is_lost and tool.name not in QUESTION_TOOLS]
     for tool in tools:
-        if tool.name in QUESTION_TOOLS:
-            continue
-        by_agent_and_name.setdefault((tool.fields.agent_id, tool.name), []).append(tool)
         command_class = tool.fields.command_class or ""
         if tool.outcome == "denied":
             if tool.decided_by not in AUTOMATIC:
@@ -124,7 +122,7 @@ def indicators_of_tools(tools: Sequence[ToolCall]) -> Iterator[ShownIndicator]:
         elif tool.wait and (was_asked(tool) or tool.wait.length >= SHORTEST_WAIT):
             wait = Amount(1, ms=min(tool.wait.ms, LONGEST_WAIT_MINUTES * 60_000))
             yield ShownIndicator(tool, Indicator("accepted", tool.name, detail=command_class), wait)
-    for alike in by_agent_and_name.values():
+    for alike in grouped(tools, lambda tool: (tool.fields.agent_id, tool.name)).values():
         for has_failed, group in groupby(alike, lambda tool: tool.outcome == "failure"):
             run = list(group) if has_failed else []
             # Calls that one response asked for side by side are one attempt.

@@ -72,7 +72,7 @@ def savings(
 def _prices_of(step: ThreadStep, lifetime: int) -> _Prices:
     prices = step.prices
     if not step.cached:
-        return _Prices(prices.uncached, prices.uncached, prices.output)
+        return _Prices(prices.input, prices.input, prices.output)
     return _Prices(
         prices.cache_read, prices.cache_write_1h if lifetime == HOUR else prices.cache_write_5m, prices.output
     )

@@ -10,19 +10,17 @@ from operator import attrgetter
 from typing import Final, Self
 
 import msgspec
+from msgspec.msgpack import decode, encode
 from msgspec.structs import astuple, replace
 
 from mapping.filter.checks import MAX_TIME
 from storage.causes.context import EnteredResult, ThreadState
 from storage.causes.segments import NO_THREAD, Carry, Segment
 from storage.engines.protocol import Transaction, delete_by_keys, select_by_keys
+from storage.ledger.intervals import grouped
 
 RowId = tuple[int, int]  # the unit, and the segment's number in the unit
-_encode = msgspec.msgpack.Encoder().encode
-_decode_state = msgspec.msgpack.Decoder(ThreadState).decode
-_decode_carry = msgspec.msgpack.Decoder(Carry).decode
-_decode_segment = msgspec.msgpack.Decoder(Segment).decode
-_NEW_THREAD = _encode(ThreadState())
+_NEW_THREAD = encode(ThreadState())
 by_position = attrgetter("position")
 
 
@@ -54,10 +52,10 @@ class SegmentRow(msgspec.Struct, frozen=True, gc=False):
         return self.start, self.body
 
     def segment(self) -> Segment:
-        return _decode_segment(self.body)
+        return decode(self.body, type=Segment)
 
     def state_before(self) -> ThreadState:
-        return _decode_state(self.context)
+        return decode(self.context, type=ThreadState)
 
     def before_replay(self) -> Self:
         """Return the row as the fold of its unit alone gives it."""
@@ -120,10 +118,8 @@ class _Descendants:
 
     def parents(self, parent_keys: Mapping[RowId, int | None]) -> Iterator[tuple[SegmentRow, SegmentRow | None]]:
         """Yield each row with its parent: the latest earlier segment with the named key, else the previous one."""
-        by_key: dict[int | None, list[SegmentRow]] = {}
-        for row in (*self.rows, *self._stored("key", parent_keys.values())):
-            if row.key is not None:
-                by_key.setdefault(row.key, []).append(row)
+        candidates = [row for row in (*self.rows, *self._stored("key", parent_keys.values())) if row.key is not None]
+        by_key = grouped(candidates, lambda row: row.key)
         for row in self.rows:
             named = [each for each in by_key.get(parent_keys[row.id], ()) if each.position < row.position]
             yield row, max(named, key=by_position, default=self.previous[row.id])
@@ -171,22 +167,22 @@ class ThreadChange:
         tx.insert("segments", ("realm", *SegmentRow.__struct_fields__), rows)
 
     def _replay(self, row: SegmentRow, segment: Segment, parent_key: int | None, context: bytes) -> None:
-        state = _decode_state(context)
+        state = decode(context, type=ThreadState)
         causes, indicators, carry = segment.replay(state)
-        self._contexts_after[row.id] = _encode(state)
+        self._contexts_after[row.id] = encode(state)
         is_stored = bool(row.carry)
         if is_stored and (row.parent_key, row.context) == (parent_key, context):
             return
         if is_stored:
             self.removed.append(row)
         packed = {"causes": causes.packed(), "indicators": indicators.packed()}
-        self.added.append(replace(row, parent_key=parent_key, context=context, carry=_encode(carry), **packed))
+        self.added.append(replace(row, parent_key=parent_key, context=context, carry=encode(carry), **packed))
 
     def _context_after(self, row: SegmentRow) -> bytes:
         if row.id not in self._contexts_after:
             state = row.state_before()
             row.segment().replay(state)
-            self._contexts_after[row.id] = _encode(state)
+            self._contexts_after[row.id] = encode(state)
         return self._contexts_after[row.id]
 
 
@@ -200,7 +196,7 @@ class ResultCosts:
         self._token_cost_after = {row.id: 0.0 for row in self.rows}
         for row, parent in reversed(list(descendants.parents({row.id: row.parent_key for row in self.rows}))):
             if parent and parent.id in self._token_cost_after:
-                from_start = _decode_carry(row.carry).then(Carry(self._token_cost_after[row.id]))
+                from_start = decode(row.carry, type=Carry).then(Carry(self._token_cost_after[row.id]))
                 self._token_cost_after[parent.id] += from_start.nanodollars
 
     def results_entered_in(self, rows: Sequence[SegmentRow]) -> Iterator[EnteredResult]:

@@ -4,48 +4,63 @@ Up to three sources observe a request: its span, its log event and its transcrip
 or else by equal token counts close in time. A gateway may repeat ids, so no join is made against the evidence.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import product, starmap
-from operator import attrgetter
-from typing import Final, NamedTuple
+from operator import attrgetter, mul
+from typing import Final, Generic, NamedTuple, TypeVar
+
+from msgspec.structs import replace
 
 from mapping.claude_code.vocabulary import NO_LIMIT
 from mapping.filter.checks import MAX_TIME, OTHER, is_global_id
-from mapping.model import keys, record
+from mapping.model import record
 from mapping.model.durations import MINUTE
-from mapping.model.fields import Fields, fields_of
+from mapping.model.fields import Fields
 from storage.ledger.evidence import (
     EVENT,
     SPAN,
     TRANSCRIPT,
     StoredRecord,
     are_two_originals,
-    merged_attributes,
+    merged_fields,
     reading_rank,
     source_key,
 )
-from storage.ledger.intervals import TimeRange, pairs_within, time_of
+from storage.ledger.intervals import around, grouped, pairs_within, time_of
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, call_ids, counts_of, has_input, scoped
 
 IMPLIED = "implied by the client"  # the price version of a rate that follows from the client's own costs
 JOIN_WINDOW: Final = 10 * MINUTE  # observations that lie further apart join only by a unique id
 _MAIN_SOURCES = (None, "repl_main_thread", "sdk")
-# Where sources disagree on a request's outcome, the outcome with the greater weight counts.
-_WEIGHT: dict[str | None, int] = {"unknown": 0, "success": 1, "failure": 2, "cancelled": 3}
+_OUTCOMES = ("cancelled", "failure", "success")  # where sources disagree, the first of these counts
+_Groups = dict[StoredRecord, list[StoredRecord]]  # for each observation, all that are known to be of its request
+_Objection = Callable[[StoredRecord, StoredRecord], bool]  # a reason why two observations are not of one request
+Number = TypeVar("Number", int, float)
 
 
-class CallRates(NamedTuple):
-    """What a token of each kind cost, in any unit: only the proportions are used."""
+class ByKind(NamedTuple, Generic[Number]):
+    """A count or a rate for each kind of token."""
 
-    input: float = 1
-    cache_read: float = 0.1
-    cache_write_5m: float = 1.25
-    cache_write_1h: float = 2
-    output: float = 5
-    writes_for_an_hour: bool = False  # the cost shows the longer cache lifetime, though the request names none
+    input: Number  # uncached
+    cache_read: Number
+    cache_write_5m: Number
+    cache_write_1h: Number
+    output: Number
 
 
-USUAL_RATES = CallRates()
+USUAL_RATES: Final = ByKind[float](1, 0.1, 1.25, 2, 5)  # as multiples of the input rate
+
+
+def tokens_by_kind(usage: Fields) -> ByKind[int]:
+    written = usage.cache_write or 0
+    one_hour = written if usage.cache_ttl == "1h" else 0
+    if usage.cache_write_1h is not None:
+        one_hour = min(written, usage.cache_write_1h)
+    return ByKind(usage.uncached_input or 0, usage.cache_read or 0, written - one_hour, one_hour, usage.output or 0)
+
+
+def weighted(tokens: ByKind[int], rates: ByKind[float]) -> float:
+    return float(sum(map(mul, tokens, rates)))
 
 
 class Call:
@@ -58,34 +73,27 @@ class Call:
         observations.sort(key=attrgetter("source"))
         self.observations = observations  # the best source first, and within a source the best reading
         best = observations[0]
+        self.id = best.digest
+        self.span = best if best.source == SPAN else None
         # The observations that are in no conflict. A conflict of the span leaves none, and the call is then lost.
         is_lost = best.conflicted and best.source == SPAN
         self.trusted = [] if is_lost else [each for each in observations if not each.conflicted]
         self.time = (self.trusted or observations)[0].time
+        self.start = (self.trusted or observations)[0].record.time  # of its span; without one, its end
         self.fields = fields = _best_fields(self.trusted)
         self.model = _model_of(fields)
-        self.outcome = "unknown"
-        self.interval: TimeRange | None = None
-        for each in self.trusted:
-            self.interval = self.interval or each.interval
-            if _WEIGHT.get(each.fields.outcome, 0) > _WEIGHT[self.outcome]:
-                self.outcome = each.fields.outcome or ""
+        said = {each.fields.outcome for each in self.trusted}
+        self.outcome = next((outcome for outcome in _OUTCOMES if outcome in said), "unknown")
+        self.interval = next(filter(None, (each.interval for each in self.trusted)), None)
         # A request of the conversation itself: not a subagent's, and not a chore such as making a title.
         self.is_main = bool(self.trusted) and fields.agent_id is None and fields.query_source in _MAIN_SOURCES
         self.cost: int | None = None  # nano-dollars
         self.fee = 0  # the part of the cost that is not for tokens
-        self.rates = USUAL_RATES
+        self.tokens = tokens_by_kind(fields)  # the client's cost may show that the writes were for an hour
+        self.rates = USUAL_RATES  # in any unit: only the proportions are used
         self.price_version: str | None = None  # set when the cost is an estimate
         # The call may stand for several requests, or repeat another call.
         self.doubtful = self.sources == {TRANSCRIPT} and fields.may_be_several
-
-    @property
-    def id(self) -> int:
-        return self.observations[0].digest
-
-    @property
-    def span(self) -> StoredRecord | None:
-        return self.observations[0] if SPAN in self.sources else None
 
     @property
     def is_partial(self) -> bool:
@@ -104,15 +112,14 @@ def _model_of(fields: Fields) -> str | None:
 
 
 def _best_fields(trusted: list[StoredRecord]) -> Fields:
-    if len(trusted) == 1:
-        return trusted[0].named_fields
-    merged = merged_attributes(trusted)
-    for key, vague in ((keys.ERROR_TYPE, OTHER), (keys.LIMIT, NO_LIMIT)):
-        if merged.get(key) == vague:
-            # A worse source may be more specific.
-            said = (each.attributes.get(key, vague) for each in trusted)
-            merged[key] = next((word for word in said if word != vague), vague)
-    return fields_of(merged)
+    """A worse source may be more specific about an error or a limit."""
+    fields = merged_fields(trusted)
+    for each in trusted[1:]:
+        if fields.error_type == OTHER and each.fields.error_type:
+            fields = replace(fields, error_type=each.fields.error_type)
+        if fields.limit == NO_LIMIT and each.fields.limit:
+            fields = replace(fields, limit=each.fields.limit)
+    return fields
 
 
 def _has_final_output(observation: StoredRecord) -> bool:
@@ -122,91 +129,62 @@ def _has_final_output(observation: StoredRecord) -> bool:
 
 
 def join_calls(observations: Iterable[StoredRecord]) -> list[Call]:
+    """Start with a group for each observation, and merge groups, by the strongest evidence first."""
     requests = sorted((each for each in observations if each.record.type in CALL_TYPES), key=time_of)
-    joining = _Joining(requests)
-    joining.join_variants()
-    joining.join_by_id()
+    groups = {each: [each] for each in requests}
+    # The variants of a conflicting record describe one request.
+    for variants in grouped((each for each in requests if each.conflicted), source_key).values():
+        groups.update(dict.fromkeys(variants, variants))
+    _join_by_id(requests, groups)
     if len({each.source for each in requests}) > 1:
-        joining.join_by_counts()
-    return sorted(map(Call, joining.groups()), key=lambda call: (call.time, call.id))
+        _join_by_counts(requests, groups)
+    distinct = [group for each, group in groups.items() if each is group[0]]
+    return sorted(map(Call, distinct), key=lambda call: (call.time, call.id))
 
 
-class _Joining:
-    """Starts with a group for each observation, and merges groups, by the strongest evidence first."""
+def _join_by_id(requests: list[StoredRecord], groups: _Groups) -> None:
+    """An id is evidence, not proof: where a gateway may have repeated the id, time and usage must agree too."""
+    by_id: dict[str, list[StoredRecord]] = {}
+    for observation in requests:
+        for id in call_ids(observation):
+            by_id.setdefault(scoped(id, observation.fields.session), []).append(observation)
+    for id, same_id in by_id.items():
+        apart = [(one, other) for one, other in pairs_within(same_id, MAX_TIME) if groups[one] is not groups[other]]
+        if is_global_id(id) and not any(starmap(_are_two_requests, apart)):
+            _join_closest(apart, groups, unless=[_are_two_requests, _ids_differ])
+        else:
+            close = pairs_within(same_id, JOIN_WINDOW)
+            _join_closest(close, groups, unless=[_are_two_requests, _ids_differ, _usage_differs])
 
-    def __init__(self, in_time_order: list[StoredRecord]) -> None:
-        self._group_of = {observation: [observation] for observation in in_time_order}
 
-    def groups(self) -> list[list[StoredRecord]]:
-        return [group for observation, group in self._group_of.items() if group[0] is observation]
+def _join_by_counts(requests: list[StoredRecord], groups: _Groups) -> None:
+    """Join observations of different sources that share no id, by equal token counts close in time."""
+    for alike in grouped(requests, lambda each: (each.fields.session, counts_of(each.fields))).values():
+        close = pairs_within(alike, JOIN_WINDOW if has_input(alike[0].fields) else SAME_MOMENT)
+        unnamed = [(one, other) for one, other in close if not (one.fields.request_id and other.fields.request_id)]
+        _join_closest(unnamed, groups, unless=[_share_a_source, _ids_differ, _usage_differs])
 
-    def join_variants(self) -> None:
-        """The variants of a conflicting record describe one request."""
-        first_of_key: dict[object, StoredRecord] = {}
-        for observation in self._group_of:
-            if observation.conflicted:
-                self._merge(first_of_key.setdefault(source_key(observation), observation), observation)
 
-    def join_by_id(self) -> None:
-        """An id is evidence, not proof: where a gateway may have repeated the id, time and usage must agree too."""
-        by_id: dict[str, list[StoredRecord]] = {}
-        for observation in self._group_of:
-            for id in call_ids(observation):
-                by_id.setdefault(scoped(id, observation.fields.session), []).append(observation)
-        for id, same_id in by_id.items():
-            if len(same_id) > 1:
-                pairs = list(pairs_within(same_id, MAX_TIME))
-                is_unique = is_global_id(id) and not any(self._are_two_of_one_source(*pair) for pair in pairs)
-                if not is_unique:
-                    pairs = list(pairs_within(same_id, JOIN_WINDOW))
-                self._join_closest(pairs, usage_must_agree=not is_unique)
-
-    def join_by_counts(self) -> None:
-        """Join observations of different sources that share no id, by equal token counts close in time."""
-        by_counts: dict[object, list[StoredRecord]] = {}
-        for observation in self._group_of:
-            by_counts.setdefault((observation.fields.session, counts_of(observation.fields)), []).append(observation)
-        for alike in by_counts.values():
-            pairs = [
-                (one, other)
-                for one, other in pairs_within(alike, JOIN_WINDOW if has_input(alike[0].fields) else SAME_MOMENT)
-                if one.source != other.source and not (one.fields.request_id and other.fields.request_id)
-            ]
-            self._join_closest(pairs, usage_must_agree=True, sources_must_differ=True)
-
-    def _join_closest(
-        self,
-        pairs: list[tuple[StoredRecord, StoredRecord]],
-        *,
-        usage_must_agree: bool,
-        sources_must_differ: bool = False,
-    ) -> None:
-        """Merge the groups of each pair, the closest in time first, unless two of their observations disagree."""
-
-        def disagree(one: StoredRecord, other: StoredRecord) -> bool:
-            if one.source == other.source and (sources_must_differ or _are_two_requests(one, other)):
-                return True
-            return _ids_differ(one, other) or (usage_must_agree and _usage_differs(one, other))
-
-        for one, other in sorted(pairs, key=lambda pair: pair[1].time - pair[0].time):
-            group, other_group = self._group_of[one], self._group_of[other]
-            if group is not other_group and not any(starmap(disagree, product(group, other_group))):
-                self._merge(one, other)
-
-    def _are_two_of_one_source(self, one: StoredRecord, other: StoredRecord) -> bool:
-        are_apart = self._group_of[one] is not self._group_of[other]
-        return one.source == other.source and are_apart and _are_two_requests(one, other)
-
-    def _merge(self, one: StoredRecord, other: StoredRecord) -> None:
-        group, absorbed = self._group_of[one], self._group_of[other]
-        if group is not absorbed:
+def _join_closest(
+    pairs: Iterable[tuple[StoredRecord, StoredRecord]], groups: _Groups, *, unless: list[_Objection]
+) -> None:
+    """Merge the groups of each pair, the closest in time first, unless an objection holds for two of their members."""
+    for one, other in sorted(pairs, key=lambda pair: pair[1].time - pair[0].time):
+        group, absorbed = groups[one], groups[other]
+        if group is not absorbed and not any(holds(*pair) for pair in product(group, absorbed) for holds in unless):
             group += absorbed
-            self._group_of.update(dict.fromkeys(absorbed, group))
+            groups.update(dict.fromkeys(absorbed, group))
+
+
+def _share_a_source(one: StoredRecord, other: StoredRecord) -> bool:
+    return one.source == other.source
 
 
 def _are_two_requests(one: StoredRecord, other: StoredRecord) -> bool:
-    """Whether two observations of one source, with one id, are plainly two requests."""
+    """Whether one source has plainly seen two requests, though both observations have one id."""
     first, second = one.fields, other.fields
+    if one.source != other.source:
+        return False
     if one.source == SPAN:
         return True
     if one.time == other.time and first.sequence == second.sequence:
@@ -240,18 +218,19 @@ def _usage_differs(one: StoredRecord, other: StoredRecord) -> bool:
     return are_whole and first.output != second.output
 
 
-def may_be_one(call: Call, other: Call) -> bool:
-    """Whether two calls that did not join may still be one request: no source saw both, and no ids differ."""
+def flag_possible_duplicates(calls: list[Call]) -> None:
+    """Flag each call of a loop that did not join a call from a better source, but may still be the same request."""
+    if len({frozenset(call.sources) for call in calls}) > 1:
+        for call in calls:
+            if call.trusted and not call.span:
+                call.doubtful |= any(_may_repeat(call, other) for other in around(calls, call.time))
+
+
+def _may_repeat(call: Call, other: Call) -> bool:
     return (
-        abs(call.time - other.time) <= JOIN_WINDOW
+        min(other.sources) < min(call.sources)
+        and abs(call.time - other.time) <= JOIN_WINDOW
         and call.sources.isdisjoint(other.sources)
         and not (call.fields.part_of or other.fields.part_of)
         and not any(_ids_differ(*pair) for pair in product(call.observations, other.observations))
     )
-
-
-def written_for_an_hour(usage: Fields, *, if_unsaid: bool = False) -> int:
-    written = usage.cache_write or 0
-    if usage.cache_write_1h is not None:
-        return min(written, usage.cache_write_1h)
-    return written if usage.cache_ttl == "1h" or if_unsaid else 0

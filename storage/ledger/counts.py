@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from functools import cache
 from typing import Any, ClassVar, Final, Self, TypeVar
 
 import msgspec
@@ -47,8 +46,8 @@ class Counts(defaultdict[Key, Value]):
     SQL can add them up with `string_agg`.
     """
 
-    key_type: ClassVar[Any]
     value_type: ClassVar[Any]
+    decoder: ClassVar[msgspec.json.Decoder[Any]]  # of a list of pairs
 
     def __init__(self, pairs: Iterable[tuple[Key, Value]] = ()) -> None:
         super().__init__(self.value_type)
@@ -62,7 +61,7 @@ class Counts(defaultdict[Key, Value]):
     @classmethod
     def pairs(cls, *packed: str | None) -> list[tuple[Key, Value]]:
         text = ",".join(filter(None, packed))
-        return _decoder(cls.key_type, cls.value_type).decode(f"[{text}]") if text else []
+        return cls.decoder.decode(f"[{text}]") if text else []
 
     def packed(self) -> str | None:
         """Equal maps give equal texts, and a map of zeros gives None."""
@@ -84,11 +83,6 @@ class Counts(defaultdict[Key, Value]):
         return total
 
 
-@cache
-def _decoder(key_type: Any, value_type: Any) -> msgspec.json.Decoder[list[Any]]:
-    return msgspec.json.Decoder(list[tuple[key_type, value_type]])
-
-
 def packed_key(key: object) -> str:
     """Return the text that every packed map with this key contains. Searching for it is quicker than unpacking."""
     return _encode(key).decode()
@@ -97,7 +91,7 @@ def packed_key(key: object) -> str:
 class Histogram(Counts[int, int]):
     """How often each value occurred."""
 
-    key_type, value_type = int, int
+    value_type, decoder = int, msgspec.json.Decoder(list[tuple[int, int]])
 
 
 def percentile(counted_values: Collection[tuple[int, int]], percent: int) -> int | None:

@@ -9,7 +9,7 @@ from mapping.claude_code.vocabulary import SURFACE_OF_ENTRYPOINT, SURFACE_OF_HOS
 from mapping.filter.checks import OTHER
 from mapping.model import keys
 from storage.ledger.calls import Call
-from storage.ledger.evidence import TRANSCRIPT, StoredRecord
+from storage.ledger.evidence import TRANSCRIPT, StoredRecord, merged_attributes
 from storage.ledger.tool_calls import ToolCall
 
 Dimensions = tuple[tuple[str, str], ...]  # names with their values, sorted
@@ -78,25 +78,20 @@ DIMENSIONS: Final = (
 WITHIN_LOOPS: Final = frozenset(each.name for each in DIMENSIONS if each.of_call and each.varies_in_a_loop)
 NAMES: Final = tuple(dimension.name for dimension in DIMENSIONS)
 _OF_CALLS = {dimension.name: dimension.of_call for dimension in DIMENSIONS if dimension.of_call}
-_OF_LOOPS = {dimension.kept_as: dimension.name for dimension in DIMENSIONS if not dimension.of_call}
+_OF_LOOPS = {each.name: each.kept_as for each in DIMENSIONS if each.kept_as and not each.of_call}
 
 
 def of_loop(members: Sequence[StoredRecord]) -> Dimensions:
     """Return the surface, the kept names and the labels. Telemetry wins over a transcript."""
-    found: dict[str, str] = {}
     trusted = sorted((member for member in members if not member.conflicted), key=lambda m: m.source == TRANSCRIPT)
-    for member in trusted:
-        attributes = member.attributes
-        for key, name in _names_among(*attributes):
-            found.setdefault(name, str(attributes[key]))
-    if surface := _surface(trusted):
-        found["surface"] = surface
-    return tuple(sorted(found.items()))
+    return changed((), **of_attributes(merged_attributes(trusted)), surface=_surface(trusted))
 
 
-def of_counter(attributes: Mapping[str, str]) -> dict[str, str]:
-    """Return the kept names and the labels of one of the client's metrics."""
-    return {name: attributes[key] for key, name in _names_among(*attributes)}
+def of_attributes(attributes: Mapping[str, object]) -> dict[str, str]:
+    """Return the kept names that hold for a whole loop, and the labels."""
+    labels = [key for key in attributes if key.startswith(keys.LABEL_PREFIX)]
+    key_of = _OF_LOOPS | {LABEL_PREFIX + key.removeprefix(keys.LABEL_PREFIX): key for key in labels}
+    return {name: str(attributes[key]) for name, key in key_of.items() if key in attributes}
 
 
 def _surface(members: Sequence[StoredRecord]) -> str | None:
@@ -111,14 +106,6 @@ def _surface(members: Sequence[StoredRecord]) -> str | None:
         elif guess is None and fields.query_source:
             guess = _SURFACE_OF_QUERY_SOURCE.get(fields.query_source)
     return guess
-
-
-@lru_cache(maxsize=1024)
-def _names_among(*present: str) -> list[tuple[str, str]]:
-    """Return each attribute that gives a dimension of a whole loop, with the name of that dimension."""
-    labels = [key for key in present if key.startswith(keys.LABEL_PREFIX)]
-    named = [(key, _OF_LOOPS[key]) for key in present if key in _OF_LOOPS]
-    return named + [(key, LABEL_PREFIX + key.removeprefix(keys.LABEL_PREFIX)) for key in labels]
 
 
 def of_call(call: Call, of_its_loop: Dimensions) -> Dimensions:

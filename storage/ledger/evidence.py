@@ -18,7 +18,7 @@ from mapping.filter.names import is_name
 from mapping.model import keys, record
 from mapping.model.fields import Fields, fields_of
 from mapping.model.record import PROFILE, SafeRecord
-from storage.ledger.intervals import TimeRange
+from storage.ledger.intervals import TimeRange, grouped
 
 Address = tuple[int, int]  # of a stored record: its time and digest
 
@@ -77,11 +77,6 @@ class StoredRecord(msgspec.Struct, eq=False, gc=False):
                 lent[keys.LAUNCHED_BY] = other.fields.launched_by
         return {**lent, **self.record.attributes}
 
-    @property
-    def named_fields(self) -> Fields:
-        """`fields`, with the additions of `attributes`."""
-        return fields_of(self.attributes) if self.other_readings else self.fields
-
 
 def stored_record(item: SafeRecord, digest: int, copies: int = 1, hidden: bool = False) -> StoredRecord:
     source = SPAN if item.end else TRANSCRIPT if item.identity == "history_record" else EVENT
@@ -99,6 +94,12 @@ def merged_attributes(best_first: Sequence[StoredRecord]) -> dict[str, object]:
     return merged
 
 
+def merged_fields(best_first: Sequence[StoredRecord]) -> Fields:
+    if len(best_first) == 1 and not best_first[0].other_readings:
+        return best_first[0].fields
+    return fields_of(merged_attributes(best_first))
+
+
 @dataclass
 class Deduplicated:
     """What `deduplicate` makes of a unit's records."""
@@ -112,11 +113,9 @@ class Deduplicated:
 
 def deduplicate(members: Iterable[StoredRecord]) -> Deduplicated:
     evidence = Deduplicated()
-    groups: dict[object, list[StoredRecord]] = {}
-    for member in members:
-        member.conflicted, member.other_readings = False, ()
-        groups.setdefault(source_key(member), []).append(member)
-    for group in groups.values():
+    for group in grouped(members, source_key).values():
+        for member in group:
+            member.conflicted, member.other_readings = False, ()
         first = group[0]
         if len(group) == 1 and first.copies == 1:
             evidence.counts[_COUNT_OF_IDENTITY[first.record.identity]] += 1
@@ -158,14 +157,14 @@ def _judge_key(group: list[StoredRecord], evidence: Deduplicated) -> None:
         evidence.counts[f"{kind}.conflicting_keys"] += 1
         evidence.counts[f"{kind}.conflicting"] += copies
         for member in conflicting:
-            member.conflicted, member.other_readings = True, ()
+            member.conflicted = True
         evidence.observations += conflicting
         evidence.conflicts.append(sorted(conflicting, key=address_of))
         evidence.outranked += [member for member in group if not member.conflicted]
         return
     evidence.counts[f"{kind}.consistent"] += 1
     evidence.counts[f"{kind}.duplicate"] += copies - 1
-    _keep_best(_variants(readings[0])[0], group, evidence)
+    _keep_best(min(readings[0], key=_fullest_first), group, evidence)
 
 
 def _keep_keyless(group: list[StoredRecord], evidence: Deduplicated) -> None:
@@ -174,9 +173,9 @@ def _keep_keyless(group: list[StoredRecord], evidence: Deduplicated) -> None:
     newest, *older = _by_profile(group)
     variants = _variants(newest)
     outranked = sorted((member for reading in older for member in reading), key=address_of)
-    if len(variants) == 1:
-        variants[0].other_readings = [*variants[0].other_readings, *outranked]
-    evidence.observations += variants
+    for best, *others in variants:
+        best.other_readings = others + outranked if len(variants) == 1 else others
+        evidence.observations.append(best)
     evidence.outranked += outranked
 
 
@@ -189,22 +188,22 @@ def _keep_best(best: StoredRecord, group: list[StoredRecord], evidence: Deduplic
     evidence.redundant += redundant
 
 
-def _variants(group: list[StoredRecord]) -> list[StoredRecord]:
-    """Return the distinct records. A record that only lacks some kept names becomes a reading of the fuller one."""
-    if len(group) == 1:
-        return group
-    by_content: dict[bytes, list[StoredRecord]] = {}
-    for member in sorted(group, key=lambda member: (-len(_names(member.record)), member.digest)):
-        item = member.record
-        member.other_readings = ()
-        unnamed = {key: value for key, value in item.attributes.items() if not is_name(key)}
-        content = msgspec.msgpack.encode(msgspec.structs.replace(item, attributes=unnamed), order="deterministic")
-        alike = by_content.setdefault(content, [])
-        if not alike or not _names_agree(alike[0].record, item):
-            alike.append(member)
-        else:
-            alike[0].other_readings = [*alike[0].other_readings, member]
-    return [member for alike in by_content.values() for member in alike]
+def _variants(group: list[StoredRecord]) -> list[list[StoredRecord]]:
+    """Return each distinct record, followed by its readings that only lack some kept names."""
+    variants = []
+    for fullest, *others in grouped(sorted(group, key=_fullest_first), _without_names).values():
+        variants.append([fullest, *(other for other in others if _names_agree(fullest.record, other.record))])
+        variants += [[other] for other in others if not _names_agree(fullest.record, other.record)]
+    return variants
+
+
+def _fullest_first(member: StoredRecord) -> tuple[int, int]:
+    return -len(_names(member.record)), member.digest
+
+
+def _without_names(member: StoredRecord) -> bytes:
+    unnamed = {key: value for key, value in member.record.attributes.items() if not is_name(key)}
+    return msgspec.msgpack.encode(msgspec.structs.replace(member.record, attributes=unnamed), order="deterministic")
 
 
 def _names(item: SafeRecord) -> list[str]:
@@ -221,24 +220,19 @@ def _choose_readings(group: list[StoredRecord], evidence: Deduplicated) -> None:
     In each file, the newest profile supersedes the older ones. The rest are normally readings of one original, but
     a gateway that repeats ids makes several originals. The best reading of each original counts.
     """
-    newest_of_file = {_file_of(member): member for reading in reversed(_by_profile(group)) for member in reading}
-    current: list[StoredRecord] = []
-    superseded: list[StoredRecord] = []
-    for member in sorted(group, key=lambda member: (member.time, member.fields.agent_id is not None, member.digest)):
-        is_current = member.record.profile == newest_of_file[_file_of(member)].record.profile
-        (current if is_current else superseded).append(member)
+    newest = {_file_of(each): each.record.profile for reading in reversed(_by_profile(group)) for each in reading}
+    current = [each for each in group if each.record.profile == newest[_file_of(each)]]
+    superseded = grouped((each for each in group if each.record.profile != newest[_file_of(each)]), _file_of)
     originals: list[list[StoredRecord]] = []
-    for member in current:
+    for member in sorted(current, key=lambda each: (each.time, each.fields.agent_id is not None, each.digest)):
         recent = reversed(originals[-_RECENT_ORIGINALS:])
         if readings := next((readings for readings in recent if not are_two_originals(readings[0], member)), None):
             readings.append(member)
         else:
             originals.append([member])
+    evidence.counts["history.records"] += len(originals)
     for readings in originals:
-        evidence.counts["history.records"] += 1
-        files = set(map(_file_of, readings))
-        older = [member for member in superseded if _file_of(member) in files]
-        superseded = [member for member in superseded if _file_of(member) not in files]
+        older = [each for file in map(_file_of, readings) for each in superseded.pop(file, ())]
         _keep_best(min(readings, key=reading_rank), readings + older, evidence)
 
 

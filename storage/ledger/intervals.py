@@ -1,6 +1,7 @@
-"""Arithmetic on times in Unix nanoseconds: intervals that overlap, and the search for an item near a given time."""
+"""Arithmetic on intervals in Unix nanoseconds, and the search for the items that share a key or lie near a time."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeVar
@@ -58,6 +59,16 @@ class Timed(Protocol):
 
 
 T = TypeVar("T", bound=Timed)
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> defaultdict[Key, list[Item]]:
+    """Return the items of each key, in their order. Any other key has no items."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
 
 
 def around(in_time_order: Sequence[T], time: int) -> Sequence[T]:

@@ -1,22 +1,25 @@
 """A loop is one turn of the agent. This module relates its requests to its tool calls, and summarises the loop."""
 
-from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from itertools import starmap
+from typing import NamedTuple
 
 import msgspec
 
 from mapping.claude_code.vocabulary import AGENT_TOOLS, FINAL_STOP_REASONS, MESSAGE_TOOL, WORKFLOW_TOOL
 from mapping.model import record
-from mapping.model.durations import SECOND
-from storage.ledger.calls import Call, may_be_one
+from mapping.model.durations import MILLISECOND, SECOND
+from storage.ledger import dimensions, measures
+from storage.ledger.calls import Call, flag_possible_duplicates
 from storage.ledger.dimensions import Dimensions
-from storage.ledger.evidence import EVENT, SOURCE_NAMES, SPAN, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import TimeRange, nearest
-from storage.ledger.measures import AT, Vector
+from storage.ledger.evidence import EVENT, SOURCE_NAMES, TRANSCRIPT, StoredRecord, address_of
+from storage.ledger.intervals import TimeRange
+from storage.ledger.measures import AT, GAPS, TIME_PARTS, Fact, Vector
 from storage.ledger.membership import Group
-from storage.ledger.tool_calls import ToolCall
-from storage.ledger.turns import TimeSplit, TurnAnalysis, TurnOutcome, TurnTime
+from storage.ledger.tool_calls import ToolCall, time_tools
+from storage.ledger.tool_joining import find_askers, keep_best_source
+from storage.ledger.turns import TURN_PARTS, TimeSplit, TurnAnalysis, TurnOutcome, TurnTime
 
 _EXPORT_PERIOD = 5 * SECOND
 
@@ -48,23 +51,185 @@ class LoopSummary(msgspec.Struct, array_like=True):
     context: Dimensions  # the dimensions that hold for the whole loop
 
 
-@dataclass
+class Place(NamedTuple):
+    """The session and the dimensions that an amount counts under."""
+
+    session: str
+    dimensions: Dimensions
+
+
 class Work:
-    """The calls and tool calls of one loop, or of no loop."""
+    """The requests and tool calls of one loop, or one thing that happened outside any loop, and what each adds."""
 
-    group: Group | None
-    calls: list[Call] = field(default_factory=list)
-    tools: list[ToolCall] = field(default_factory=list)
+    def __init__(
+        self,
+        members: Sequence[StoredRecord],
+        calls: Sequence[Call] = (),
+        tools: Sequence[ToolCall] = (),
+        group: Group | None = None,
+    ) -> None:
+        self.members, self.calls, self.tools = members, calls, tools
+        self.link = group.link if group else None
+        self.session = group.session if group else None
+        self.context = dimensions.of_loop(members)
+        self.places: dict[Call | ToolCall, Place] = {call: self._place_of_call(call) for call in calls}
+        self.places.update({tool: self._place_of_tool(tool) for tool in tools})
+        time_tools(tools, calls)
+
+    @property
+    def place(self) -> Place:
+        """Where the loop itself counts, with its hooks: under the settings of its main thread's first request."""
+        first = min(self.calls, key=lambda call: not call.is_main, default=None)
+        own = self.places[first].dimensions if first else self._with_client_version(self.members)
+        return Place(self.session or next((each.fields.session for each in self.members), None) or "", own)
+
+    def facts(self) -> list[Fact]:
+        facts = [measures.fact_of_call(call, *self.places[call], self.link) for call in self.calls]
+        return facts + [measures.fact_of_tool_call(tool, *self.places[tool], self.link) for tool in self.tools]
+
+    def _place_of_call(self, call: Call) -> Place:
+        session = call.fields.session or call.observations[0].fields.session
+        if call.sources == {TRANSCRIPT}:
+            session = self.session or session  # a fork in mid-turn finishes a turn of the original session
+        return Place(session or self.session or "", dimensions.of_call(call, self.context))
+
+    def _place_of_tool(self, tool: ToolCall) -> Place:
+        if asker := tool.asked_by:
+            inherited = (self.places.get(asker) or self._place_of_call(asker)).dimensions
+        else:
+            inherited = self._with_client_version(tool.observations)
+        session = self.session or tool.fields.session or (asker.fields.session if asker else None)
+        return Place(session or "", dimensions.of_tool_call(tool, inherited))
+
+    def _with_client_version(self, observations: Sequence[StoredRecord]) -> Dimensions:
+        return dimensions.changed(self.context, client_version=observations[0].record.version if observations else None)
 
 
-@dataclass
-class FoldedLoop:
-    group: Group
-    calls: list[Call]
-    tools: list[ToolCall]
-    turn: TurnAnalysis
-    summary: LoopSummary
-    tags: set[str]  # what the list's filters match
+class FoldedLoop(Work):
+    def __init__(self, group: Group, calls: list[Call], tools: list[ToolCall]) -> None:
+        group.members.sort(key=address_of)
+        flag_possible_duplicates(calls)
+        tools, unjoined = keep_best_source(tools)
+        tools.sort(key=lambda tool: (tool.time, tool.id or ""))
+        find_askers(calls, tools)
+        super().__init__(group.members, calls, tools, group)
+        self.group = group
+        self.turn = TurnAnalysis(group.root.interval if group.root else None, group.members, calls, tools)
+        own = Fact(group.members[0].record.time, *self.place, self._own_measures(unjoined), loop=group.link)
+        self._facts = [*super().facts(), own]
+        self.summary = self._summary(measures.total(fact.measures for fact in self._facts))
+        _add_values_for_medians(own, self.summary)
+
+    def facts(self) -> list[Fact]:
+        return self._facts
+
+    @property
+    def tags(self) -> set[str]:
+        """Every name and value by which a filter finds the loop."""
+        summary = self.summary
+        pairs = [pair for own in {fact.dimensions for fact in self._facts} for pair in own]
+        pairs += [("outcome", call.outcome) for call in self.calls if call.trusted]
+        for tool, outcome in {(tool.name, tool.outcome) for tool in self.tools if not tool.is_lost}:
+            pairs += (("outcome", outcome), ("tool", f"{tool} {outcome}"))
+        pairs += [("gap", gap) for gap in GAPS if summary.measures[AT[f"gap_{gap}"]]]
+        pairs += [("kind", summary.kind), ("turn_outcome", summary.outcome or "unknown")]
+        if summary.time and summary.time.permission_wait:
+            pairs.append(("waited", "yes"))
+        if self.calls or self.tools:
+            pairs.append(("work", "yes"))
+        return set(starmap(tag, set(pairs)))
+
+    def _own_measures(self, unjoined: bool) -> Vector:
+        vector = measures.one_fact()
+        vector[AT["loops"]] = 1
+        vector[AT["gap_unjoined"]] = int(unjoined or _has_nameless_subagent(self))
+        vector[AT["gap_subagent_missing"]] = _missing_subagents(self)
+        # Calls and tool calls count their own conflicts.
+        of_work = {each for step in self.places for each in step.observations}
+        vector[AT["gap_conflict"]] = int(any(each.conflicted and each not in of_work for each in self.members))
+        if time := self.turn.time:
+            vector[AT["timed_loops"]] = 1
+            vector[AT["estimated_loops"]] = int(time.basis != "spans")
+            vector[AT["wait_unknown_loops"]] = int(time.permission_wait is None or time.tool_includes_wait)
+            vector[AT["hooks_known_loops"]] = int(time.hooks is not None)
+            for part in TURN_PARTS:
+                vector[AT[f"turn_{part}_ms"]] = getattr(time, part) or 0
+        if measured := self.turn.measured:
+            vector[AT["rooted_loops"]] = 1
+            for part in TIME_PARTS:
+                vector[AT[f"{part}_ms"]] = round(getattr(measured, part) / MILLISECOND)
+        else:
+            vector[AT["untimed_loops"]] = int(bool(self.calls or self.tools))
+            vector[AT["gap_root_missing"]] = int(self.group.first_span is not None)
+        return vector
+
+    def _summary(self, totals: list[int]) -> LoopSummary:
+        members, turn, root = self.members, self.turn, self.group.root and self.group.root.record
+        kind, command, prompt_line = _opening(members)
+        traced = root or next((member.record for member in members if member.record.trace_id), None)
+        seems_over = turn.outcome or turn.seems_answered or (kind == "command" and (root or not self.calls))
+        lacks_records = any(totals[AT[f"gap_{gap}"]] for gap in ("conflict", "root_missing", "subagent_missing"))
+        return LoopSummary(
+            link=self.group.link,
+            kind=kind,
+            command=command,
+            session=self.session,
+            prompt_line=prompt_line,
+            trace_id=traced.trace_id.hex() if traced else None,
+            parent_span_id=(root and root.parent_span_id.hex()) or None,
+            version=(root or members[0].record).version,
+            sources=[SOURCE_NAMES[source] for source in sorted({member.source for member in members})],
+            first_seen=members[0].record.time,
+            last_seen=max(member.time for member in members),
+            interval=turn.root,
+            measured=turn.measured,
+            time=turn.time,
+            outcome=turn.outcome,
+            answered=turn.seems_answered,
+            settled=bool(seems_over) and not lacks_records and not self._has_open_work(),
+            compactions=turn.compactions,
+            measures=totals,
+            models=sorted({model for call in self.calls if (model := call.model)}),
+            tools=dict(Counter(tool.name for tool in self.tools if not tool.is_lost).most_common()),
+            context=self.context,
+        )
+
+    def _has_open_work(self) -> bool:
+        """Whether a tool call or a subagent has not ended, or an export seems to be missing."""
+        tools, is_stopped = self.tools, self.turn.outcome == "stopped"
+        last_calls = {call.fields.agent_id: call for call in self.calls if call.is_main or call.fields.agent_id}
+        last_main = last_calls.pop(None, None)
+        # A stop abandons the last response's tools. If none began, a hook may have deferred one to a later process.
+        abandoned = {tool for tool in tools if is_stopped and tool.asked_by is last_main}
+        if is_stopped and not abandoned:
+            return True
+        if any(tool.name == WORKFLOW_TOOL or (tool.outcome == "unknown" and tool not in abandoned) for tool in tools):
+            return True
+        if any(member.fields.sequence is not None for member in self.members):  # the client sends log events
+            if last_main and EVENT not in last_main.sources:
+                return True  # older clients give the cost only in events
+            ended = sum(member.record.type == record.SUBAGENT_COMPLETED for member in self.members)
+        elif self._lacks_first_spans():
+            return True
+        else:
+            ended = sum(call.fields.stop_reason in FINAL_STOP_REASONS for call in last_calls.values())
+        launches = sum(tool.name in (*AGENT_TOOLS, MESSAGE_TOOL) and tool.outcome == "success" for tool in tools)
+        return ended < max(launches, len(last_calls))
+
+    def _lacks_first_spans(self) -> bool:
+        """Spans have no numbers, so only a late first request shows that an earlier export is missing."""
+        starts = [call.start for call in self.calls if call.trusted]
+        return bool(self.turn.root and starts and min(starts) > self.turn.root.start + _EXPORT_PERIOD)
+
+
+def _add_values_for_medians(fact: Fact, summary: LoopSummary) -> None:
+    """A command that asks no model is left out, since it would pull the medians towards zero."""
+    totals = summary.measures
+    fact.outcome = summary.outcome or "unknown"
+    if totals[AT["cost_reported"]] or totals[AT["cost_estimated"]]:
+        fact.turn_cost = totals[AT["cost"]]
+    if totals[AT["requests"]] and summary.time:
+        fact.turn_ms, fact.wait_ms = summary.time.total, summary.time.permission_wait
 
 
 def tag(name: str, value: str) -> str:
@@ -72,41 +237,7 @@ def tag(name: str, value: str) -> str:
     return f"\x1f{name}={value}\x1f"
 
 
-def flag_possible_duplicates(calls: list[Call]) -> None:
-    """Flag each call that did not join a call from a better source, but may still be the same request."""
-    if len({frozenset(call.sources) for call in calls}) < 2:
-        return
-    for call in calls:
-        best = min(call.sources)
-        if best != SPAN and call.trusted:
-            twin = nearest(calls, call.time, lambda other: min(other.sources) < best and may_be_one(call, other))  # noqa: B023
-            call.doubtful |= twin is not None
-
-
-def find_askers(calls: list[Call], tools: list[ToolCall]) -> None:
-    """Find the request that asked for each tool, where no transcript shows the request.
-
-    That is the request that the tool call's events name, or else the last request that the same agent began before.
-    """
-    by_request = {call.fields.request_id: call for call in calls if call.fields.request_id}
-    by_agent: dict[str | None, list[Call]] = {}
-    in_conversation = [call for call in calls if call.is_main or (call.fields.agent_id and not call.fields.part_of)]
-    for call in sorted(in_conversation, key=_start_of):
-        by_agent.setdefault(call.fields.agent_id, []).append(call)
-    for tool in tools:
-        if tool.asked_by and tool.asked_by.trusted:
-            continue
-        tool.asked_by = by_request.get(tool.fields.request_id or "")
-        if tool.asked_by is None and tool.observations and (of_agent := by_agent.get(tool.fields.agent_id)):
-            at = bisect_right(of_agent, tool.observations[0].record.time, key=_start_of)
-            tool.asked_by = of_agent[max(at - 1, 0)]
-
-
-def _start_of(call: Call) -> int:
-    return call.trusted[0].record.time
-
-
-def missing_subagents(work: Work) -> int:
+def _missing_subagents(work: Work) -> int:
     """Count the subagents that were launched, and of which no request was seen."""
     # Events alone may put a background subagent's requests into a later loop.
     launches = [tool for tool in work.tools if tool.name in AGENT_TOOLS and tool.sources != {EVENT}]
@@ -119,7 +250,7 @@ def missing_subagents(work: Work) -> int:
     return len(named - seen) + max(0, unnamed - len(seen - named))
 
 
-def has_nameless_subagent(work: Work) -> bool:
+def _has_nameless_subagent(work: Work) -> bool:
     """The log events of older clients do not say which subagent made a request, or used a tool."""
     nameless = (call for call in work.calls if call.sources == {EVENT} and not call.fields.agent_id)
     return any((call.fields.query_source or "").startswith("agent.") for call in nameless)
@@ -132,67 +263,7 @@ def _may_be_of_any_subagent(call: Call) -> bool:
     return has_no_id and (source is None or "agent" in source)
 
 
-def _lacks_first_spans(group: Group, work: Work) -> bool:
-    """Spans have no numbers, so only a late first request shows that an earlier export is missing."""
-    starts = [_start_of(call) for call in work.calls if call.trusted]
-    return bool(group.root and starts and min(starts) > group.root.record.time + _EXPORT_PERIOD)
-
-
-def _has_open_work(group: Group, work: Work, outcome: TurnOutcome | None) -> bool:
-    """Whether a tool call or a subagent has not ended, or an export seems to be missing."""
-    last_calls = {call.fields.agent_id: call for call in work.calls if call.is_main or call.fields.agent_id}
-    last_main = last_calls.pop(None, None)
-    # A stop abandons the last response's tools. If none of them began, a hook may have deferred one to a later process.
-    abandoned = {tool for tool in work.tools if outcome == "stopped" and tool.asked_by is last_main}
-    if outcome == "stopped" and not abandoned:
-        return True
-    if any(tool.name == WORKFLOW_TOOL or (tool.outcome == "unknown" and tool not in abandoned) for tool in work.tools):
-        return True
-    if any(member.fields.sequence is not None for member in group.members):  # the client sends log events
-        if last_main and EVENT not in last_main.sources:
-            return True  # older clients give the cost only in events
-        ended = sum(member.record.type == record.SUBAGENT_COMPLETED for member in group.members)
-    elif _lacks_first_spans(group, work):
-        return True
-    else:
-        ended = sum(call.fields.stop_reason in FINAL_STOP_REASONS for call in last_calls.values())
-    launches = sum(tool.name in (*AGENT_TOOLS, MESSAGE_TOOL) and tool.outcome == "success" for tool in work.tools)
-    return ended < max(launches, len(last_calls))
-
-
-def summarise(group: Group, work: Work, turn: TurnAnalysis, measures: Vector, context: Dimensions) -> LoopSummary:
-    members, root = group.members, group.root and group.root.record
-    kind, command, prompt_line = _opening(members)
-    traced = root or next((member.record for member in members if member.record.trace_id), None)
-    seems_over = turn.outcome or turn.seems_answered or (kind == "command" and (root or not work.calls))
-    lacks_records = any(measures[AT[f"gap_{gap}"]] for gap in ("conflict", "root_missing", "subagent_missing"))
-    return LoopSummary(
-        link=group.link,
-        kind=kind,
-        command=command,
-        session=group.session,
-        prompt_line=prompt_line,
-        trace_id=traced.trace_id.hex() if traced else None,
-        parent_span_id=(root and root.parent_span_id.hex()) or None,
-        version=(root or members[0].record).version,
-        sources=[SOURCE_NAMES[source] for source in sorted({member.source for member in members})],
-        first_seen=members[0].record.time,
-        last_seen=max(member.time for member in members),
-        interval=turn.root,
-        measured=turn.measured,
-        time=turn.time,
-        outcome=turn.outcome,
-        answered=turn.seems_answered,
-        settled=bool(seems_over) and not lacks_records and not _has_open_work(group, work, turn.outcome),
-        compactions=turn.compactions,
-        measures=list(measures),
-        models=sorted({model for call in work.calls if (model := call.model)}),
-        tools=dict(Counter(tool.name for tool in work.tools if not tool.is_lost).most_common()),
-        context=context,
-    )
-
-
-def _opening(members: list[StoredRecord]) -> tuple[str, str | None, str | None]:
+def _opening(members: Sequence[StoredRecord]) -> tuple[str, str | None, str | None]:
     """Return the loop's kind, its command, and the id of its opening transcript line."""
     trusted = [member for member in members if not member.conflicted]
     prompts = (each.fields for each in trusted if each.record.type == record.USER_PROMPT and not each.fields.delivery)

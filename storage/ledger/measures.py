@@ -5,7 +5,6 @@ Integers can be subtracted exactly, so a total is corrected by taking away a uni
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from typing import Final, Literal, get_args
 
 import msgspec
@@ -62,12 +61,6 @@ MEASURES: Final = (
 )
 AT: Final = {name: index for index, name in enumerate(MEASURES)}  # each measure's index in a vector
 Vector = Sequence[int]
-
-_ONE_FACT = [1] + [0] * (len(MEASURES) - 1)
-_tokens_of = attrgetter(*TOKENS)
-_TOKEN_SLOTS = [(AT[f"{token}_tokens"], AT[f"{token}_known"]) for token in TOKENS]
-
-
 UNKNOWN_WAIT: Final = -1  # stands for a wait that cannot be told apart from the execution
 
 
@@ -89,15 +82,15 @@ class Fact(msgspec.Struct, gc=False):
 
 
 def one_fact() -> list[int]:
-    return _ONE_FACT.copy()
+    return [1] + [0] * (len(MEASURES) - 1)
 
 
 def total(vectors: Iterable[Vector]) -> list[int]:
     return list(map(sum, zip(*vectors, strict=True))) or [0] * len(MEASURES)
 
 
-def fact_of_call(call: Call, session: str, dimensions: Dimensions) -> Fact:
-    fact = Fact(call.time, session, dimensions, of_call(call), outcome=call.outcome)
+def fact_of_call(call: Call, session: str, dimensions: Dimensions, loop: int | None) -> Fact:
+    fact = Fact(call.time, session, dimensions, of_call(call), outcome=call.outcome, loop=loop)
     fact.execution_ms = call.interval.ms if call.interval else None
     fact.first_token_ms = call.fields.first_token_ms
     return fact
@@ -111,18 +104,16 @@ def of_call(call: Call) -> list[int]:
     fields = call.fields
     vector[AT["requests"]] = 1
     vector[AT["failed_requests"]] = int(call.outcome == "failure")
-    known = 0
-    for tokens, (sum_slot, known_slot) in zip(_tokens_of(fields), _TOKEN_SLOTS, strict=True):
-        if tokens is not None:
-            vector[sum_slot], vector[known_slot] = tokens, 1
-            known += 1
+    known = [token for token in TOKENS if getattr(fields, token) is not None]
+    for token in known:
+        vector[AT[f"{token}_tokens"]], vector[AT[f"{token}_known"]] = getattr(fields, token), 1
     if call.cost is not None:
         vector[AT["cost"]] = call.cost
         vector[AT["cost_estimated" if call.price_version else "cost_reported"]] = 1
         vector[AT["cost_implied"]] = int(call.price_version == IMPLIED)
     elif known:
         vector[AT["gap_unpriced"]] = 1
-    vector[AT["gap_usage_missing"]] = int(known < len(TOKENS))
+    vector[AT["gap_usage_missing"]] = int(len(known) < len(TOKENS))
     vector[AT["gap_usage_partial"]] = int(fields.output is not None and call.is_partial)
     vector[AT["gap_retry_usage_unknown"]] = int((fields.attempts or 1) > 1)
     vector[AT["gap_unjoined"]] = vector[AT["doubtful"]] = int(call.doubtful)
@@ -131,9 +122,9 @@ def of_call(call: Call) -> list[int]:
     return vector
 
 
-def fact_of_tool_call(tool: ToolCall, session: str, dimensions: Dimensions) -> Fact:
+def fact_of_tool_call(tool: ToolCall, session: str, dimensions: Dimensions, loop: int | None) -> Fact:
     outcome = None if tool.is_lost else tool.outcome
-    fact = Fact(tool.time, session, dimensions, of_tool_call(tool, outcome), outcome and tool.name, outcome)
+    fact = Fact(tool.time, session, dimensions, of_tool_call(tool, outcome), outcome and tool.name, outcome, loop=loop)
     fact.execution_ms = tool.execution_ms
     fact.wait_ms = tool.wait.ms if tool.wait else UNKNOWN_WAIT if tool.may_include_wait else None
     return fact

@@ -6,17 +6,16 @@ carries both names, such as an event with a span id, or a request that two sourc
 first, and two groups with different root spans never merge. Groups that still lack a root are then placed by time.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import Self
 
 from mapping.model import record
 from mapping.model.record import SafeRecord
 from storage.ledger.calls import Call
-from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import time_of
+from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord, merged_fields
+from storage.ledger.intervals import around, grouped, time_of
 from storage.ledger.links import (
     CALL_TYPES,
     SpanRef,
@@ -33,7 +32,6 @@ from storage.ledger.tool_calls import ToolCall
 # The kinds of name, the best first: a root span, a prompt id, a transcript's opening line, the top of a broken chain
 # of spans, and a subagent's run. Each of the first three stands for a whole turn.
 _ROOT, _PROMPT, _TURN, _SPAN, _AGENT = range(5)
-_MAX_OVERLAPPING_ROOTS = 16
 
 
 class SpanTree:
@@ -111,13 +109,6 @@ class Group(DisjointSet):
         return named[0].fields.session if named else None
 
 
-class _SubagentLaunch(NamedTuple):
-    """A tool call that may have started a subagent."""
-
-    time: int
-    turn: Group | None
-
-
 def _merge(one: Group | None, other: Group | None, *, weak: bool = False) -> bool:
     """Merge two groups under the better name, and return whether they are now one.
 
@@ -149,11 +140,7 @@ class Membership:
         self._names = {observation: self._names_of(observation) for observation in observations}
         self._bind_openings(observations)
         self._bind_work(observations, calls, tools)
-        self._homes = {observation: _best(names) for observation, names in self._names.items()}
-        self._follow_best_source(calls, tools)
-        for observation, home in self._homes.items():
-            if home:
-                home.members.append(observation)
+        self._add_members(calls, tools)
         if rootless := [group for group in self.loops() if group.root is None]:
             self._place_by_time(rootless)
             self._gather_orphans([group for group in self.loops() if group.root is None])
@@ -165,10 +152,6 @@ class Membership:
             for group in self._groups.values()
             if group.members and (group.rank <= _TURN or any(member.source == SPAN for member in group.members))
         ]
-
-    def home(self, observation: StoredRecord) -> Group | None:
-        group = self._homes[observation]
-        return group.find() if group else None
 
     def _group(self, rank: int, native_id: str, session: str | None) -> Group:
         link = id_link(native_id, session)
@@ -238,35 +221,30 @@ class Membership:
 
     def _bind_subagents(self, observations: Sequence[StoredRecord], tools: Sequence[ToolCall]) -> None:
         """Put each run of a subagent into the turn that launched or resumed the subagent."""
-        by_tool_use: dict[str, list[_SubagentLaunch]] = {}
-        by_agent: dict[tuple[str, str | None], list[_SubagentLaunch]] = {}
-        for tool in sorted(tools, key=time_of):
-            if tool.id:
-                session = tool.first_observation.fields.session
-                launch = _SubagentLaunch((tool.asked_by or tool).time, _best(self._names[tool.first_observation]))
-                by_tool_use.setdefault(scoped(tool.id, session), []).append(launch)
-                if agent := tool.fields.launched_agent:
-                    by_agent.setdefault((agent, session), []).append(launch)
+        launches = sorted((tool for tool in tools if tool.id), key=time_of)
+        by_tool_use = grouped(launches, lambda tool: scoped(tool.id or "", tool.first_observation.fields.session))
+        by_agent = grouped(launches, lambda tool: (tool.fields.launched_agent, tool.first_observation.fields.session))
         by_prompt: dict[object, Group | None] = {
             (each.fields.transcript_prompt_id, each.fields.session): _best(self._names[each])
             for each in observations
             if each.fields.transcript_prompt_id and not each.fields.agent_id
         }
         for observation in observations:
-            fields = observation.named_fields
+            fields = merged_fields([observation])
             if observation.source != TRANSCRIPT or not fields.agent_id or fields.turn_id:
                 continue
-            launches = by_tool_use.get(scoped(fields.launched_by or "", fields.session))
-            launches = launches or by_agent.get((fields.agent_id, fields.session), [])
-            launcher = _last_before(launches, observation.time)
+            own = by_tool_use[scoped(fields.launched_by or "", fields.session)]
+            own = own or by_agent[fields.agent_id, fields.session]
+            earlier = [tool for tool in own if (tool.asked_by or tool).time <= observation.time] or own[:1]
+            launcher = _best(self._names[earlier[-1].first_observation]) if earlier else None
             prompted = None if fields.launched_by else by_prompt.get((fields.transcript_prompt_id, fields.session))
             # The launch of a resumed subagent lies in an earlier turn, so the prompt id is the better guide.
             turn = (prompted or launcher) if fields.resumed_at_ms else (launcher or prompted)
             _merge(turn, self._names[observation][0], weak=True)
 
-    def _follow_best_source(self, calls: Sequence[Call], tools: Sequence[ToolCall]) -> None:
+    def _add_members(self, calls: Sequence[Call], tools: Sequence[ToolCall]) -> None:
         """Put all observations of a request or tool call into one loop: the span's, or else the best-named loop."""
-        homes = self._homes
+        homes = {observation: _best(names) for observation, names in self._names.items()}
         for together in (*(call.observations for call in calls), *(tool.observations for tool in tools)):
             if len(together) > 1:
                 named = [group for each in together if (group := homes[each])]
@@ -274,26 +252,28 @@ class Membership:
                 for observation in together:
                     if observation.source != SPAN:
                         homes[observation] = home
+        for observation, home in homes.items():
+            if home:
+                home.members.append(observation)
 
     def _place_by_time(self, rootless: list[Group]) -> None:
         """Merge each group that lacks a root into the root of its session that was running when the group began."""
-        by_session: dict[str | None, list[_Root]] = {}
-        for group in self.loops():
-            if group.root:
-                by_session.setdefault(group.root.fields.session, []).append(_Root(group, group.root.record))
-        indexes = {session: _RootIndex(roots) for session, roots in by_session.items()}
+        roots = (group.root.record for group in self.loops() if group.root)
+        in_order = sorted(roots, key=attrgetter("time", "span_id"))
+        by_session = grouped(in_order, lambda root: self._tree.roots[ref_of(root)].fields.session)
         for group in rootless:
             session, span = group.session, group.first_span
-            if group.rank == _ROOT or session not in indexes:
+            if group.rank == _ROOT or session not in by_session:
                 continue
             # Spans go to the latest root of their trace. Without a trace in common, only a single root is proof.
-            running = indexes[session].running_at(span.time) if span else []
-            holders = [root for root in running if span and root.span.trace_id == span.trace_id][:1]
+            running = _running_at(by_session[session], span.time) if span else []
+            holders = [root for root in running if span and root.trace_id == span.trace_id][-1:]
             if not holders and session and group.rank <= _TURN:
-                holders = indexes[session].running_at(min(member.record.time for member in group.members))
+                holders = _running_at(by_session[session], min(member.record.time for member in group.members))
             if len(holders) == 1:
-                _merge(holders[0].group, group)
-                holders[0].group.placed_by_time = True
+                holder = self._groups[ref_of(holders[0])]
+                _merge(holder, group)
+                holder.placed_by_time = True
 
     @staticmethod
     def _gather_orphans(rootless: list[Group]) -> None:
@@ -306,32 +286,8 @@ class Membership:
                 latest[key] = group
 
 
-class _Root(NamedTuple):
-    group: Group
-    span: SafeRecord
-
-
-class _RootIndex:
-    """The root spans of one session, in order of their starts."""
-
-    def __init__(self, roots: list[_Root]) -> None:
-        self._roots = sorted(roots, key=lambda root: (root.span.time, root.span.span_id))
-        self._latest_end = list(accumulate((root.span.end for root in self._roots), max))
-
-    def running_at(self, time: int) -> list[_Root]:
-        """Return the roots whose interval holds the time, the latest to start first."""
-        at = bisect_right(self._roots, time, key=lambda root: root.span.time)
-        found: list[_Root] = []
-        while at and self._latest_end[at - 1] >= time and len(found) < _MAX_OVERLAPPING_ROOTS:
-            at -= 1
-            if self._roots[at].span.end >= time:
-                found.append(self._roots[at])
-        return found
-
-
-def _last_before(launches: Sequence[_SubagentLaunch], time: int) -> Group | None:
-    earlier = [launch for launch in launches if launch.time <= time] or launches[:1]
-    return earlier[-1].turn if earlier else None
+def _running_at(roots: Sequence[SafeRecord], time: int) -> list[SafeRecord]:
+    return [root for root in around(roots, time) if root.time <= time <= root.end]
 
 
 def _best(groups: Iterable[Group]) -> Group | None:

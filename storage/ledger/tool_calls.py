@@ -4,16 +4,16 @@ A tool call's *parts* are its observations by type. Spans give a wrapper with a 
 it, log events give a decision and a result, and a transcript gives a result. Any of the parts may be missing.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, QUESTION_TOOLS
 from mapping.filter.checks import OTHER, version_numbers
 from mapping.model import record
 from mapping.model.durations import MILLISECOND
-from mapping.model.fields import Fields, fields_of
+from mapping.model.fields import Fields
 from storage.ledger.calls import Call
-from storage.ledger.evidence import TRANSCRIPT, StoredRecord, merged_attributes
+from storage.ledger.evidence import TRANSCRIPT, StoredRecord, merged_fields
 from storage.ledger.intervals import TimeRange
 
 AUTOMATIC = ("config", "hook")  # deciders that ask nobody
@@ -28,42 +28,46 @@ _BEST_FIRST = (
 SHORTEST_WAIT = 500 * MILLISECOND  # nobody answers a prompt sooner, and the client's own clock is off by less
 _WAIT_TOLERANCE = 2  # an estimate is tied to a tool call if it is at most this many times the proven wait
 _FIRST_THAT_MARKS_ESC = (2, 1, 358)
+_NO_FIELDS = Fields()
 
 
 class ToolCall:
-    def __init__(self, time: int, id: str | None) -> None:
+    def __init__(self, time: int, id: str | None, observations: Iterable[StoredRecord] = ()) -> None:
         self.time = time  # the end, if that is known
         self.id = id
         self.observations: list[StoredRecord] = []
         self.parts: dict[str, StoredRecord] = {}  # one trusted observation of each type
+        self.fields = _NO_FIELDS  # each from the best part that has the field
+        self.outcome = "unknown"
+        self.decided_by: str | None = None
         self.asked_by: Call | None = None
         self.asked_name: str | None = None  # the tool that the model asked for, if a transcript shows that
         self.execution: TimeRange | None = None
         self.wait: TimeRange | None = None  # for a person
         self.may_include_wait = False  # a transcript gives one time for the wait and the execution
-        self._fields: Fields | None = None
-        self._outcome: str | None = None
+        for observation in observations:
+            self.add(observation)
 
     def add(self, observation: StoredRecord) -> None:
         self.observations.append(observation)
+        if observation.record.type in (record.TOOL_RESULT, record.TOOL_COMPLETED) and not self.has_wrapper:
+            self.time = observation.time
         if not observation.conflicted:
             self.trust(observation)
 
+    def absorb(self, other: "ToolCall") -> "ToolCall":
+        for observation in other.observations:
+            self.add(observation)
+        if other.asked_by:
+            self.asked_by, self.asked_name = other.asked_by, other.asked_name
+        return self
+
     def trust(self, part: StoredRecord) -> None:
         self.parts[part.record.type] = part
-        self._fields = self._outcome = None
-
-    @property
-    def fields(self) -> Fields:
-        """Each field from the best part that has the field."""
-        if self._fields is None and len(self.parts) == 1:
-            [only] = self.parts.values()
-            self._fields = only.named_fields
-        elif self._fields is None:
-            self._fields = fields_of(
-                merged_attributes([self.parts[type] for type in _BEST_FIRST if type in self.parts])
-            )
-        return self._fields
+        self.fields = merged_fields([self.parts[type] for type in _BEST_FIRST if type in self.parts])
+        self.outcome = _outcome_of(self.parts)
+        deciders = (each.fields.decided_by for each in self.parts.values())
+        self.decided_by = next((decider for decider in deciders if decider not in (None, "unknown")), None)
 
     @property
     def first_observation(self) -> StoredRecord:
@@ -88,37 +92,25 @@ class ToolCall:
         return record.TOOL not in self.parts if self.has_wrapper else not self.parts and not self.asked_name
 
     @property
-    def outcome(self) -> str:
-        self._outcome = self._outcome or self._outcome_of_parts()
-        return self._outcome
-
-    def cancel(self) -> None:
-        self._outcome = "cancelled"
-
-    def _outcome_of_parts(self) -> str:
-        said = {type: part.fields.outcome for type, part in self.parts.items()}
-        decisions = (said.get(record.PERMISSION_WAIT), said.get(record.TOOL_DECISION), said.get(record.TOOL_RESULT))
-        if "denied" in decisions:
-            return "denied"
-        if "cancelled" in said.values():
-            return "cancelled"
-        if said.get(record.TOOL_COMPLETED) == "denied":
-            # A transcript calls Esc during the run a denial.
-            return "cancelled" if record.EXECUTION in said or record.TOOL_RESULT in said else "denied"
-        for type in (record.EXECUTION, record.TOOL_RESULT, record.TOOL_COMPLETED, record.TOOL):
-            if (outcome := said.get(type)) in ("success", "failure"):
-                return str(outcome)
-        return "unknown"
-
-    @property
-    def decided_by(self) -> str | None:
-        known = (part.fields.decided_by for part in self.parts.values())
-        return next((source for source in known if source not in (None, "unknown")), None)
-
-    @property
     def execution_ms(self) -> int | None:
         """None for a denied call, though an older transcript may leave open whether the call ran."""
         return self.execution.ms if self.execution and self.outcome != "denied" else None
+
+
+def _outcome_of(parts: dict[str, StoredRecord]) -> str:
+    said = {type: part.fields.outcome for type, part in parts.items()}
+    decisions = (said.get(record.PERMISSION_WAIT), said.get(record.TOOL_DECISION), said.get(record.TOOL_RESULT))
+    if "denied" in decisions:
+        return "denied"
+    if "cancelled" in said.values():
+        return "cancelled"
+    if said.get(record.TOOL_COMPLETED) == "denied":
+        # A transcript calls Esc during the run a denial.
+        return "cancelled" if record.EXECUTION in said or record.TOOL_RESULT in said else "denied"
+    for type in (record.EXECUTION, record.TOOL_RESULT, record.TOOL_COMPLETED, record.TOOL):
+        if (outcome := said.get(type)) in ("success", "failure"):
+            return str(outcome)
+    return "unknown"
 
 
 def time_tools(in_order_of_time: Sequence[ToolCall], calls: Sequence[Call]) -> None:

@@ -1,78 +1,51 @@
 """Joins the observations of each tool call, so that the tool call counts once.
 
-Each wrapper span starts a tool call, and takes in its child spans. *Mentions* then join by tool-use id: the reports
-of events and transcripts (a decision or a result), and the response that asked for the tool. A mention that finds no
-tool call starts one. The end of this file handles Claude Code 2.1.100 to 2.1.140, whose observations lack the ids.
+Each wrapper span starts a tool call, and takes in its child spans. So does each *mention*: a report of an event or a
+transcript (a decision or a result), or the ask of a response. These then join by tool-use id. The end of this file
+handles Claude Code 2.1.100 to 2.1.140, whose observations lack the ids.
 """
 
+from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import reduce
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from mapping.filter.checks import OTHER, is_global_id
-from mapping.model import keys, record
+from mapping.model import record
 from mapping.model.durations import MILLISECOND
 from storage.ledger.calls import JOIN_WINDOW, Call
-from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord, stored_record
-from storage.ledger.intervals import around, nearest, time_of
+from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord
+from storage.ledger.intervals import around, grouped, nearest, time_of
 from storage.ledger.links import SAME_MOMENT, SpanRef, parent_ref_of, ref_of, scoped
 from storage.ledger.tool_calls import ToolCall
 
 _CHILDREN = (record.EXECUTION, record.PERMISSION_WAIT)
 # Results come first, since a decision is matched to the result that follows the decision.
 _REPORTS = (record.TOOL_RESULT, record.TOOL_COMPLETED, record.TOOL_DECISION)
+_ASK = "ask"
 _AT_ONCE = 5 * MILLISECOND  # two records that the client writes at one moment differ by a millisecond or two
 
 
-class _Ask(NamedTuple):
-    """A response's request for a tool, as a transcript shows it."""
-
-    time: int
-    call: Call
-    name: str
-
-
-@dataclass
-class _SameId:
-    """The wrapper spans and mentions with one tool-use id: one tool call, unless a gateway repeats the id."""
-
-    id: str
-    tools: list[ToolCall] = field(default_factory=list)
-    reports: list[StoredRecord] = field(default_factory=list)
-    asks: list[_Ask] = field(default_factory=list)
-
-    def repeats(self) -> bool:
-        if len(self.tools) > 1 or len(self.asks) > 1:
-            return True
-        # A deferred tool is decided twice, and its transcript may hold two results. With a vendor's id, only a second
-        # result event therefore shows a second tool call.
-        telling = [each for each in self.reports if each.record.type == record.TOOL_RESULT or not is_global_id(self.id)]
-        distinct = {(each.record.type, each.time, each.fields.sequence) for each in telling}
-        return len(distinct) > len({each.record.type for each in telling})
-
-
 def join_tool_calls(observations: Sequence[StoredRecord], calls: Sequence[Call]) -> list[ToolCall]:
-    wrappers: dict[SpanRef, ToolCall] = {}
-    children, reports = [], []
-    for observation in observations:
-        item = observation.record
-        if item.type == record.TOOL:
-            ref = ref_of(item)
-            if ref not in wrappers:
-                wrappers[ref] = ToolCall(item.end, observation.fields.tool_use_id)
-            wrappers[ref].add(observation)
-        elif item.type in _CHILDREN:
-            children.append(observation)
-        elif item.type in _REPORTS:
-            reports.append(observation)
-    orphans = _attach_children(children, wrappers)
-    tools = _join_mentions(list(wrappers.values()), reports, calls)
+    spans = grouped((each for each in observations if each.record.type == record.TOOL), lambda s: ref_of(s.record))
+    wrappers = {ref: _tool_call_of(*variants) for ref, variants in spans.items()}
+    orphans = _attach_children([each for each in observations if each.record.type in _CHILDREN], wrappers)
+    reports = [_tool_call_of(each) for each in observations if each.record.type in _REPORTS]
+    tools = _join_by_id([*wrappers.values(), *reports], calls)
     if orphans:
         _adopt(orphans, [tool for tool in tools if not tool.has_wrapper])
     return tools
+
+
+def _tool_call_of(*observations: StoredRecord) -> ToolCall:
+    return ToolCall(observations[0].time, observations[0].fields.tool_use_id, observations)
+
+
+def _kind_of(unjoined: ToolCall) -> str:
+    return unjoined.observations[0].record.type if unjoined.observations else _ASK
 
 
 def _attach_children(children: list[StoredRecord], wrappers: dict[SpanRef, ToolCall]) -> list[StoredRecord]:
@@ -92,105 +65,68 @@ def _attach_children(children: list[StoredRecord], wrappers: dict[SpanRef, ToolC
     return orphans
 
 
-def _join_mentions(wrapped: list[ToolCall], reports: list[StoredRecord], calls: Sequence[Call]) -> list[ToolCall]:
-    if not reports and not any(TRANSCRIPT in call.sources for call in calls):
-        return wrapped
-    by_id: dict[str, _SameId] = {}
-
-    def same_id(id: str, observation: StoredRecord) -> _SameId:
-        key = scoped(id, observation.fields.session)
-        return by_id.get(key) or by_id.setdefault(key, _SameId(id))
-
-    tools = [tool for tool in wrapped if not tool.id]
-    for tool in wrapped:
-        if tool.id:
-            same_id(tool.id, tool.observations[0]).tools.append(tool)
-    for report in reports:
-        if id := report.fields.tool_use_id:
-            same_id(id, report).reports.append(report)
-        else:
-            tools.append(ToolCall(report.time, None))
-            _add_mention(tools[-1], report)
+def _join_by_id(seen: list[ToolCall], calls: Sequence[Call]) -> list[ToolCall]:
+    by_id = grouped(seen, lambda tool: tool.id and scoped(tool.id, tool.observations[0].fields.session))
     for call in calls:
         messages = [each for each in call.observations if each.source == TRANSCRIPT]
         for id, name in _tools_asked_for(messages):
-            same_id(id, messages[0]).asks.append(_Ask(messages[0].time, call, name))
-    for group in by_id.values():
-        tools += _as_several(group) if group.repeats() else [_as_one(group)]
+            ask = ToolCall(messages[0].time, id)
+            ask.asked_by, ask.asked_name = call, name
+            by_id[scoped(id, messages[0].fields.session)].append(ask)
+    tools = by_id.pop(None, [])
+    for same_id in by_id.values():
+        tools += _as_several(same_id) if _id_repeats(same_id) else [reduce(ToolCall.absorb, same_id)]
     return tools
 
 
 def _tools_asked_for(messages: list[StoredRecord]) -> Iterable[tuple[str, str]]:
     """Return each tool use's id and tool. A message that was read while it grew has some uses in each reading."""
-    readings = [
-        reading
-        for message in messages
-        for reading in (message, *message.other_readings)
-        if reading.record.profile == message.record.profile
-    ]
-    uses = _uses(readings[0]) if readings else ()
-    for reading in readings[1:]:
-        uses = (Counter(uses) | Counter(_uses(reading))).elements()
-    return uses
+    uses: Counter[tuple[str, str]] = Counter()
+    for message in messages:
+        for reading in (message, *message.other_readings):
+            if reading.record.profile == message.record.profile:
+                uses |= Counter(zip(reading.fields.asked_tool_ids, reading.fields.asked_tools, strict=False))
+    return uses.elements()
 
 
-def _uses(message: StoredRecord) -> Iterable[tuple[str, str]]:
-    return zip(message.fields.asked_tool_ids, message.fields.asked_tools, strict=False)
+def _id_repeats(same_id: list[ToolCall]) -> bool:
+    """Whether a gateway has given one id to several tool calls."""
+    by_kind = grouped(same_id, _kind_of)
+    if len(by_kind[record.TOOL]) > 1 or len(by_kind[_ASK]) > 1:
+        return True
+    # A deferred tool is decided twice, and its transcript may hold two results. With a vendor's id, only a second
+    # result event therefore shows a second tool call.
+    telling = [record.TOOL_RESULT] if is_global_id(same_id[0].id or "") else _REPORTS
+    moments = ({(each.time, each.observations[0].fields.sequence) for each in by_kind[kind]} for kind in telling)
+    return any(len(of_one_kind) > 1 for of_one_kind in moments)
 
 
-def _as_one(group: _SameId) -> ToolCall:
-    mentions: list[StoredRecord | _Ask] = [*group.reports, *group.asks]
-    tool = group.tools[0] if group.tools else ToolCall(mentions[0].time, group.id)
-    for mention in mentions:
-        _add_mention(tool, mention)
-    return tool
-
-
-def _add_mention(tool: ToolCall, mention: StoredRecord | _Ask) -> None:
-    if isinstance(mention, _Ask):
-        tool.asked_by, tool.asked_name = mention.call, mention.name
-        return
-    tool.add(mention)
-    if not tool.has_wrapper and mention.record.type != record.TOOL_DECISION:
-        tool.time = mention.time
-
-
-def _as_several(group: _SameId) -> list[ToolCall]:
+def _as_several(same_id: list[ToolCall]) -> list[ToolCall]:
     """Give each tool call one mention of each kind, the closest in time first. A mention left over starts another."""
-    tools = list(group.tools)
-    kinds: list[Sequence[StoredRecord | _Ask]] = [
-        [report for report in group.reports if report.record.type == type] for type in _REPORTS
-    ]
-    for mentions in [*kinds, group.asks]:
+    by_kind = grouped(same_id, _kind_of)
+    tools = by_kind[record.TOOL]
+    for kind in (*_REPORTS, _ASK):
         tools.sort(key=time_of)
-        free_mentions, free_tools = dict(enumerate(mentions)), set(tools)
-        pairs = [
-            (abs(tool.time - mention.time), number, tool)
-            for number, mention in free_mentions.items()
-            for tool in around(tools, mention.time)
-            if _may_belong_to(mention, tool)
-        ]
-        for _, number, tool in sorted(pairs, key=lambda pair: pair[:2]):
-            if number in free_mentions and tool in free_tools:
-                free_tools.remove(tool)
-                _add_mention(tool, free_mentions.pop(number))
-        for mention in free_mentions.values():
-            tools.append(ToolCall(mention.time, group.id))
-            _add_mention(tools[-1], mention)
+        pairs = [(each, tool) for each in by_kind[kind] for tool in around(tools, each.time) if _may_join(each, tool)]
+        joined: set[ToolCall] = set()
+        for mention, tool in sorted(pairs, key=lambda pair: abs(pair[0].time - pair[1].time)):
+            if mention not in joined and tool not in joined:
+                joined |= {mention, tool}
+                tool.absorb(mention)
+        tools += [mention for mention in by_kind[kind] if mention not in joined]
     return tools
 
 
-def _may_belong_to(mention: StoredRecord | _Ask, tool: ToolCall) -> bool:
-    name = mention.name if isinstance(mention, _Ask) else mention.fields.tool
-    if name not in (None, OTHER, tool.name) and tool.name != OTHER:
+def _may_join(mention: ToolCall, tool: ToolCall) -> bool:
+    kind, said = _kind_of(mention), mention.first_observation.fields
+    if (mention.asked_name or said.tool) not in (None, OTHER, tool.name) and tool.name != OTHER:
+        return False
+    if kind == record.TOOL_DECISION and said.outcome == "denied" and tool.outcome == "success":
         return False
     # An ask and a decision come before the end of their tool call, and a result comes near the end.
-    if isinstance(mention, _Ask):
+    if kind in (_ASK, record.TOOL_DECISION):
         return mention.time <= tool.time + SAME_MOMENT
-    if mention.record.type != record.TOOL_DECISION:
-        return abs(mention.time - tool.time) <= JOIN_WINDOW
-    is_refusal = mention.fields.outcome == "denied"
-    return mention.time <= tool.time + SAME_MOMENT and not (is_refusal and tool.outcome == "success")
+    return abs(mention.time - tool.time) <= JOIN_WINDOW
 
 
 def _adopt(orphans: list[StoredRecord], unwrapped: list[ToolCall]) -> None:
@@ -211,6 +147,23 @@ def _adopt(orphans: list[StoredRecord], unwrapped: list[ToolCall]) -> None:
             min(around(owners, orphan.time), key=lambda tool: abs(tool.time - orphan.time)).add(orphan)
 
 
+def find_askers(calls: list[Call], tools: list[ToolCall]) -> None:
+    """Find the request that asked for each tool, where no transcript shows the request.
+
+    That is the request that the tool call's events name, or else the last request that the same agent began before.
+    """
+    by_request = {call.fields.request_id: call for call in calls if call.fields.request_id}
+    in_conversation = [call for call in calls if call.is_main or (call.fields.agent_id and not call.fields.part_of)]
+    by_agent = grouped(sorted(in_conversation, key=attrgetter("start")), lambda call: call.fields.agent_id)
+    for tool in tools:
+        if tool.asked_by and tool.asked_by.trusted:
+            continue
+        tool.asked_by = by_request.get(tool.fields.request_id or "")
+        if tool.asked_by is None and tool.observations and (of_agent := by_agent.get(tool.fields.agent_id)):
+            at = bisect_right(of_agent, tool.observations[0].record.time, key=attrgetter("start"))
+            tool.asked_by = of_agent[max(at - 1, 0)]
+
+
 def _is_misplaced(child: StoredRecord, parent: ToolCall) -> bool:
     """Old clients may hang a parallel tool's execution under the wrong wrapper. The right wrapper ends with it."""
     return not parent.id and child.record.type == record.EXECUTION and abs(parent.time - child.time) > _AT_ONCE
@@ -218,13 +171,9 @@ def _is_misplaced(child: StoredRecord, parent: ToolCall) -> bool:
 
 def _repair_executions(misplaced: list[tuple[StoredRecord, ToolCall]], wrapped: Iterable[ToolCall]) -> None:
     """Give each misplaced execution to the sibling of its parent that ended at the same moment, if there is one."""
-    siblings: dict[tuple[bytes, bytes], list[ToolCall]] = {}
-    for tool in sorted(wrapped, key=time_of):
-        wrapper = tool.observations[0].record
-        siblings.setdefault((wrapper.trace_id, wrapper.parent_span_id), []).append(tool)
+    siblings = grouped(sorted(wrapped, key=time_of), lambda tool: parent_ref_of(tool.observations[0].record))
     for execution, parent in misplaced:
-        wrapper = parent.observations[0].record
-        own = nearest(siblings[wrapper.trace_id, wrapper.parent_span_id], execution.time, _lacks_execution)
+        own = nearest(siblings[parent_ref_of(parent.observations[0].record)], execution.time, _lacks_execution)
         (own if own and abs(own.time - execution.time) <= _AT_ONCE else parent).add(execution)
 
 
@@ -259,9 +208,9 @@ def _lend_decisions(spanned: list[ToolCall], others: list[ToolCall]) -> None:
         last = nearest(decisions, wait.time, bool)
         if own and abs(own.time - wait.time) <= _AT_ONCE:
             tool.trust(own)
-        elif last and wait.record.time <= last.time <= wait.time + _AT_ONCE:
+        elif last and wait.record.time <= last.time <= wait.time + _AT_ONCE and last.fields.decided_by != "unknown":
             # Among parallel tools, a wait can end late, or with another tool's decision. So only the decider is lent.
-            tool.trust(_with_only(last, keys.DECIDED_BY, last.fields.decided_by or "unknown"))
+            tool.decided_by = last.fields.decided_by
 
 
 def _lend_ids(spanned: list[ToolCall], others: list[ToolCall]) -> None:
@@ -273,12 +222,7 @@ def _lend_ids(spanned: list[ToolCall], others: list[ToolCall]) -> None:
         if twin and abs(twin.time - tool.time) <= SAME_MOMENT:
             lent.add(twin)
             tool.id, tool.asked_by = twin.id, twin.asked_by
-            if (result := twin.parts.get(record.TOOL_COMPLETED)) and (agent := result.fields.launched_agent):
-                tool.trust(_with_only(result, keys.LAUNCHED_AGENT, agent))
-
-
-def _with_only(observation: StoredRecord, key: str, value: str) -> StoredRecord:
-    return stored_record(replace(observation.record, attributes={key: value}), observation.digest)
+            tool.fields = replace(tool.fields, launched_agent=twin.fields.launched_agent)
 
 
 def _pair_decisions(tools: list[ToolCall]) -> list[ToolCall]:

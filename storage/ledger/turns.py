@@ -16,7 +16,7 @@ from mapping.model import record
 from mapping.model.durations import MILLISECOND, SECOND
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, TRANSCRIPT, StoredRecord
-from storage.ledger.intervals import TimeRange, around, covered, partition, time_of
+from storage.ledger.intervals import TimeRange, around, covered, partition
 from storage.ledger.links import SAME_MOMENT
 from storage.ledger.tool_calls import AUTOMATIC, SHORTEST_WAIT, ToolCall, share_out_wait
 
@@ -82,9 +82,11 @@ class TurnAnalysis:
         self._calls = [call for call in calls if call.trusted]
         self._tools = [tool for tool in tools if not tool.is_lost]
         self._main_calls = [call for call in calls if call.is_main]
+        self._last = self._main_calls[-1] if self._main_calls else None
         self._main_tools = [tool for tool in tools if tool.asked_by is None or tool.asked_by.is_main]
+        self._last_tools = [tool for tool in tools if tool.asked_by is self._last]
         # A loop has several ends if its transcript shows the loop as several turns.
-        self._ends = sorted((each for each in self._members if each.record.type == record.TURN_ENDED), key=time_of)
+        self._ends = [member for member in self._members if member.record.type == record.TURN_ENDED]
         self._compactions = [member for member in self._members if member.record.type in _COMPACTION_TYPES]
         self._spans = _spans_by_type(self._members, tools)
         self.hooks = hook_runs(self._members)
@@ -92,11 +94,12 @@ class TurnAnalysis:
         self.whole = root or self._estimated_interval()
         self.unattributed = self._unattributed()
         self.time = self._split_time(self.whole) if self.whole else None
+        self.outcome = self._outcome()
         # Telemetry shows Esc as a tool that fails just after its turn has ended.
         for tool in self._main_tools:
             failed_late = root and tool.outcome == "failure" and _ends_just_after(tool, root.end)
             if failed_late and self.outcome == "interrupted":
-                tool.cancel()
+                tool.outcome = "cancelled"
 
     @property
     def compactions(self) -> int:
@@ -113,14 +116,10 @@ class TurnAnalysis:
         return not any(last and run.event == "PreToolUse" and run.interval.end > last.start for run in self.hooks)
 
     def _no_tool_followed(self) -> bool:
-        last = self._main_calls[-1] if self._main_calls else None
-        if last is None or last.fields.stop_reason:
-            return False
-        return all(tool.asked_by is not last for tool in self._main_tools)
+        return self._last is not None and not self._last.fields.stop_reason and not self._last_tools
 
-    @property
-    def outcome(self) -> TurnOutcome | None:
-        last = self._main_calls[-1] if self._main_calls else None
+    def _outcome(self) -> TurnOutcome | None:
+        last = self._last
         if last and last.outcome == "cancelled":
             return "interrupted"
         # A transcript may lag behind the telemetry, so its outcome holds only if no request came later.
@@ -134,12 +133,11 @@ class TurnAnalysis:
             return outcome_of_failure(last.fields.limit, last.fields.error_type, last.fields.status_code)
         if last.fields.stop_reason in FINAL_STOP_REASONS or (self.root and self._no_tool_followed()):
             return "finished"
-        return self._outcome_with_a_tool_wanted(last, self.root.end) if self.root else None
+        return self._outcome_with_a_tool_wanted(self.root.end) if self.root else None
 
-    def _outcome_with_a_tool_wanted(self, last: Call, end: int) -> TurnOutcome | None:
-        asked = [tool for tool in self._main_tools if tool.asked_by is last]
+    def _outcome_with_a_tool_wanted(self, end: int) -> TurnOutcome | None:
         # Esc ends the turn first, and the running tool just after.
-        if any(_was_interrupted(tool) or _ends_just_after(tool, end) for tool in asked):
+        if any(_was_interrupted(tool) or _ends_just_after(tool, end) for tool in self._last_tools):
             return "interrupted"
         # A client stops right after a response or a result. After a silence, a request or tool was cut off instead.
         others = (each for each in self._members if each.record.type != record.INTERACTION)

@@ -4,58 +4,49 @@ The first source that knows the cost wins: the operator's prices, the client's o
 rates that the client's other figures imply.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 
 import msgspec
 
 from mapping.claude_code.vocabulary import model_identity
 from mapping.model import record
-from mapping.model.fields import Fields
 from storage.engines.protocol import IGNORE, Transaction, upsert
 from storage.ledger.calls import Call
-from storage.prices.implied import Implied, implied_by, rates_shown_by
+from storage.ledger.fold import Ledger
+from storage.prices.implied import Implied, fit
 from storage.prices.lists import PriceList, public_table, table_for
-from storage.prices.tables import PricePeriod, PriceTable, cost_by, fee_by, rates_by, scaled
-
-if TYPE_CHECKING:
-    from storage.ledger.fold import Ledger
+from storage.prices.tables import PricePeriod, PriceTable, estimate, fee_by, scaled
 
 
 class Pricing:
-    """Prices calls within one transaction. With `stored_only`, only public prices that are already pinned are used."""
+    """Prices calls as the store stood when this was made. With `stored_only`, no new public prices are looked up."""
 
     def __init__(self, tx: Transaction, realm: str, *, stored_only: bool = False) -> None:
-        self._tx, self._realm, self._stored_only = tx, realm, stored_only
+        self._realm, self._stored_only = realm, stored_only
+        self._price_list = stored_price_list(tx)
         # A model's list prices are pinned at their first use, so that a newer library changes nothing until `rebuild`.
         rows = tx.rows("SELECT model, sheet FROM prices WHERE realm = ?", [realm])
         self._pinned = {model: _decode_table(text) for model, text in rows}
+        rows = tx.rows("SELECT model, rates FROM implied_rates WHERE realm = ?", [realm])
+        self._implied = {key: msgspec.json.decode(text, type=Implied) for key, text in rows}
+        self._implied_tables = {key: implied.table() for key, implied in self._implied.items()}
         self._looked_up: dict[str, PriceTable | None] = {}
         self._operator_tables: dict[str, PriceTable | None] = {}
         self._newly_implied: dict[str, Implied] = {}
 
     def __call__(self, calls: Sequence[Call]) -> None:
         for call in calls:
-            reported = None if call.fields.cost is None else _nanodollars(call.fields.cost)
-            call.cost = reported
-            if model := call.model:
-                self._estimate(call, model)
-            if reported and not call.price_version:
-                call.rates, call.fee = rates_shown_by(call.fields, reported), min(reported, fee_by(None, call.fields))
+            model = call.model or ""
+            if _price(call, self._operator_table(model)):
+                continue
+            if call.fields.cost is None:
+                _price(call, self._public_table(model) or self._implied_tables.get(model_key(model) or ""))
+            else:
+                _take_as_reported(call, _nanodollars(call.fields.cost))
         if passes := [call for call in calls if call.fields.part_of]:
             self._take_out_of_reported(passes, calls)
-
-    def _estimate(self, call: Call, model: str) -> None:
-        own = self._operator_table(model)
-        if (own and _price(call, model, own)) or call.cost is not None:
-            return
-        if listed := self._public_table(model):
-            _price(call, model, listed)
-        elif implied := self._implied.get(model_key(model) or ""):
-            _price(call, model, implied.table())
 
     def _take_out_of_reported(self, passes: Sequence[Call], calls: Sequence[Call]) -> None:
         """The client's figure for a request includes its advisor's cost, which a transcript makes a call of its own."""
@@ -65,10 +56,9 @@ class Pricing:
             if whole is None or whole.cost is None or whole.price_version:
                 continue
             own, listed = self._operator_table(model), self._public_table(model)
-            at_list_prices = cost_by(listed, model, part.time, part.fields) if listed else None
-            inside = min(whole.cost, at_list_prices or part.cost or 0)
-            whole.cost -= inside
-            whole.rates, whole.fee = rates_shown_by(whole.fields, whole.cost), min(whole.fee, whole.cost)
+            at_list_prices = listed and estimate(listed, part)
+            inside = min(whole.cost, (at_list_prices and at_list_prices.cost) or part.cost or 0)
+            _take_as_reported(whole, whole.cost - inside)
             if not (own and part.price_version == own.version):
                 part.cost, part.price_version = inside, None
 
@@ -86,43 +76,19 @@ class Pricing:
             self._operator_tables[model] = own and _with_fast_rates(own, self._public_table(model))
         return self._operator_tables[model]
 
-    @cached_property
-    def _price_list(self) -> PriceList:
-        return stored_price_list(self._tx)
-
-    @cached_property
-    def _implied(self) -> dict[str, Implied]:
-        rows = self._tx.rows("SELECT model, rates FROM implied_rates WHERE realm = ?", [self._realm])
-        return {model: msgspec.json.decode(text, type=Implied) for model, text in rows}
-
-    def read_all(self) -> tuple[PriceList, dict[str, PriceTable]]:
-        """Load the lazy price tables now, so that the object can outlive its transaction."""
-        return self._price_list, {key: implied.table() for key, implied in self._implied.items()}
-
-    def takes_over_from(self, earlier: Pricing) -> bool:
+    def takes_over_from(self, earlier: "Pricing") -> bool:
         """Return whether the calls that `earlier` priced would cost the same now. If so, `save` pins their prices."""
+        if self._price_list != earlier._price_list or self._implied_tables != earlier._implied_tables:
+            return False
         used = earlier._looked_up | earlier._pinned
-        return self.read_all() == earlier.read_all() and all(self._public_table(model) == used[model] for model in used)
+        return all(self._public_table(model) == table for model, table in used.items())
 
     def learn_from(self, ledgers: Iterable[Ledger]) -> set[str]:
         """Keep the best evidence of each model's rates. Return the keys of the models whose rates changed."""
-        best = dict(self._implied)
-        for ledger in ledgers:
-            totals = [each.fields for each in ledger.evidence.observations if each.record.type == record.COST_REPORTED]
-            figures = [(call.model, call.fields) for call in ledger.calls if _shows_plain_rates(call)]
-            for model, usage in [*figures, *((usage.response_model, usage) for usage in totals)]:
-                key = model_key(model or "")
-                known, tokens = best.get(key or ""), (usage.input or 0) + (usage.output or 0)
-                if key is None or (known and known.is_exact and known.tokens > tokens):
-                    continue
-                implied = implied_by(usage, _nanodollars(usage.cost or "0")) if _has_plain_usage(usage) else None
-                if implied and (known is None or implied > known):
-                    best[key] = self._newly_implied[key] = implied
-        return {
-            key
-            for key, implied in self._newly_implied.items()
-            if key not in self._implied or implied.table() != self._implied[key].table()
-        }
+        for key, implied in chain.from_iterable(map(_implied_by, ledgers)):
+            if key not in self._implied or implied > self._implied[key]:
+                self._implied[key] = self._newly_implied[key] = implied
+        return {key for key, implied in self._newly_implied.items() if implied.table() != self._implied_tables.get(key)}
 
     def save(self, tx: Transaction) -> None:
         pins = [(self._realm, model, _encode(table)) for model, table in self._looked_up.items() if table]
@@ -131,12 +97,28 @@ class Pricing:
         upsert(tx, "implied_rates", ("realm", "model"), rates, replaced=("rates",))
 
 
-def _price(call: Call, model: str, table: PriceTable) -> bool:
-    cost = cost_by(table, model, call.time, call.fields)
-    if cost is not None:
-        call.cost, call.price_version = cost, table.version
-        call.rates, call.fee = rates_by(table, call.time, call.fields), fee_by(table, call.fields)
-    return cost is not None
+def _price(call: Call, table: PriceTable | None) -> bool:
+    if table and (estimated := estimate(table, call)):
+        call.cost, call.fee, call.rates = estimated
+        call.price_version = table.version
+    return call.cost is not None
+
+
+def _take_as_reported(call: Call, cost: int) -> None:
+    call.cost, call.fee = cost, min(cost, fee_by(None, call.fields))
+    call.tokens, call.rates, _ = fit(call.fields, cost)
+
+
+def _implied_by(ledger: Ledger) -> Iterator[tuple[str, Implied]]:
+    """Yield a model's key and its rates, for each of the client's figures that was paid at the plain rates."""
+    answered = [call for call in ledger.calls if call.outcome == "success" and call.fields.speed != "fast"]
+    totals = [each.fields for each in ledger.evidence.observations if each.record.type == record.COST_REPORTED]
+    figures = [(call.model, call.fields) for call in answered] + [(usage.response_model, usage) for usage in totals]
+    for model, usage in figures:
+        is_plain = usage.input is not None and usage.output is not None and usage.region is None
+        key = model_key(model or "")
+        if key and usage.cost and is_plain and (implied := fit(usage, _nanodollars(usage.cost)).implied):
+            yield key, implied
 
 
 def stored_price_list(tx: Transaction) -> PriceList:
@@ -163,14 +145,6 @@ def _with_fast_rates(own: PriceTable, listed: PriceTable | None) -> PriceTable:
         factor = public.fast and public.fast["input"][0].picodollars / public.normal["input"][0].picodollars
         periods.append(PricePeriod(public.start, period.normal, scaled(period.normal, factor) if factor else None))
     return msgspec.structs.replace(own, periods=periods)
-
-
-def _shows_plain_rates(call: Call) -> bool:
-    return call.fields.cost is not None and call.outcome == "success" and call.fields.speed != "fast"
-
-
-def _has_plain_usage(usage: Fields) -> bool:
-    return usage.input is not None and usage.output is not None and usage.region is None
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ import msgspec
 from mapping.claude_code.vocabulary import is_regional, model_identity
 from mapping.filter.checks import MAX_COST_USD
 from mapping.model.fields import Fields
-from storage.ledger.calls import USUAL_RATES, CallRates, written_for_an_hour
+from storage.ledger.calls import USUAL_RATES, ByKind, Call
 
 
 class Tier(NamedTuple):
@@ -17,7 +17,7 @@ class Tier(NamedTuple):
 
 
 Rates = dict[str, list[Tier]]  # by kind of token; no tiers if its price is not known
-KINDS = ("input", "cache_read", "cache_write_5m", "cache_write_1h", "output")
+KINDS = ByKind._fields
 FROM_A_FILE = "file"  # how the version of the operator's own prices begins
 WEB_SEARCH_NANODOLLARS = 10**7
 _REGIONAL_PREMIUM = 1.1
@@ -50,24 +50,6 @@ def scaled(rates: Rates, factor: float) -> Rates:
     return {kind: [Tier(above, round(rate * factor)) for above, rate in tiers] for kind, tiers in rates.items()}
 
 
-def tokens_by_kind(usage: Fields) -> tuple[int, int, int, int, int]:
-    """In the order of `KINDS`."""
-    one_hour = written_for_an_hour(usage)
-    five_minutes = (usage.cache_write or 0) - one_hour
-    return usage.uncached_input or 0, usage.cache_read or 0, five_minutes, one_hour, usage.output or 0
-
-
-def rates_by(table: PriceTable, time: int, usage: Fields) -> CallRates:
-    """Return the rates of a call that the table has priced. A missing rate is its usual multiple of the input rate."""
-    period, size = table.period_at(time), usage.largest_pass or usage.input or 0
-    rates = (period.fast if usage.speed == "fast" else None) or period.normal
-    found = [_rate(rates[kind], size) for kind in KINDS]
-    input, read, write_5m, write_1h, output = (
-        (found[0] or 0) * usual if rate is None else rate for rate, usual in zip(found, USUAL_RATES, strict=False)
-    )
-    return CallRates(input, read, write_5m, write_1h, output)
-
-
 def _rate(tiers: list[Tier], size: int) -> int | None:
     return next((tier.picodollars for tier in reversed(tiers) if size > tier.above), None)
 
@@ -78,24 +60,32 @@ def fee_by(table: PriceTable | None, usage: Fields) -> int:
     return (usage.web_searches or 0) * each
 
 
-def cost_by(table: PriceTable, model: str, time: int, usage: Fields) -> int | None:
-    """Return nano-dollars, or None if anything that changes the price has no known rate."""
-    period = table.period_at(time)
-    rates = period.fast if usage.speed == "fast" else period.normal
+class Estimate(NamedTuple):
+    cost: int  # nano-dollars
+    fee: int
+    rates: ByKind[float]
+
+
+def estimate(table: PriceTable, call: Call) -> Estimate | None:
+    """Return None if anything that changes the price has no known rate."""
+    usage, model, period = call.fields, call.model or "", table.period_at(call.time)
+    tiers = period.fast if usage.speed == "fast" else period.normal
     premium = _premium(table, model, usage)
-    if rates is None or premium is None or usage.input is None or usage.output is None:
+    if tiers is None or premium is None or usage.input is None or usage.output is None:
         return None
-    size, picodollars = usage.largest_pass or usage.input, 0
-    for kind, count in zip(KINDS, tokens_by_kind(usage), strict=True):
-        if count:
-            if (rate := _rate(rates[kind], size)) is None:
-                return None
-            picodollars += count * rate
-    cost = (round(picodollars * Decimal(str(premium))) + 500) // 1000
     if usage.web_searches and table.web_search is None and not model_identity(model):
         return None
-    cost += fee_by(table, usage)
-    return cost if cost <= MAX_COST_USD * 10**9 else None
+    known = [_rate(tiers[kind], usage.largest_pass or usage.input) for kind in KINDS]
+    picodollars, rates = 0, []
+    for count, rate, usual in zip(call.tokens, known, USUAL_RATES, strict=True):
+        if count and rate is None:
+            return None
+        picodollars += count * (rate or 0)
+        # A replay may need a rate that this call did not. If unknown, that is its usual multiple of the input rate.
+        rates.append((known[0] or 0) * usual if rate is None else rate)
+    fee = fee_by(table, usage)
+    cost = (round(picodollars * Decimal(str(premium))) + 500) // 1000 + fee
+    return Estimate(cost, fee, ByKind(*rates)) if cost <= MAX_COST_USD * 10**9 else None
 
 
 def _premium(table: PriceTable, model: str, usage: Fields) -> float | None:

@@ -12,7 +12,7 @@ from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import ACTIVE_TIME
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import DAY, QUARTER_HOUR, SECOND
-from storage.ledger.dimensions import of_counter
+from storage.ledger.dimensions import of_attributes
 from storage.ledger.measures import Vector, total
 from storage.reports.counters import SeriesGrowth, counter_growth
 from storage.reports.parameters import PERIODS, ActivityQuery, Selection, selection_of
@@ -111,7 +111,7 @@ def activity(context: ReadContext, query: ActivityQuery) -> Activity:
     grown, wanted = counter_growth(context, query, _COUNTERS, step=step), selection.dimensions()
     needed = [name for name in dict.fromkeys([*names, *wanted]) if name not in (*PERIODS, "realm")]
     periods_at = cache(lambda time: period_keys(datetime.fromtimestamp(time // SECOND, query.zone)))
-    for series, dimensions in zip(grown, _dimensions_of_counters(context, query, grown, needed), strict=True):
+    for series, dimensions in zip(grown, _dimensions_of_attributess(context, query, grown, needed), strict=True):
         if not all(dimensions.get(name) in allowed for name, allowed in wanted.items()):
             continue
         figure = _figure_of(series)
@@ -145,11 +145,11 @@ def _figure_of(series: SeriesGrowth) -> str | None:
     return None
 
 
-def _dimensions_of_counters(
+def _dimensions_of_attributess(
     context: ReadContext, query: ActivityQuery, grown: Sequence[SeriesGrowth], names: Sequence[str]
 ) -> list[dict[str, str]]:
     """A counter has no branch, and often no project, so a series takes the one under which its session did most."""
-    own = [of_counter(series.attributes) for series in grown]
+    own = [of_attributes(series.attributes) for series in grown]
     if all(name in dimensions for name in names for dimensions in own):
         return own
     # Counters are sent after the work that they count. Whole days are also the quickest to read.

@@ -10,7 +10,7 @@ from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import MILLISECOND, QUARTER_HOUR
 from storage.causes.context import CAUSE_NAMES, ROUGH, ROUGH_CAUSES, Costs, Rebuild
-from storage.causes.cutting import fixed_costs_of, main_thread
+from storage.causes.cutting import fixed_costs_of, thread_of
 from storage.causes.threads import SEGMENT_COLUMNS, ResultCosts, SegmentRow, by_position, first_starts, segments_with
 from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
 from storage.ledger.calls import Call
@@ -256,7 +256,7 @@ class SessionContext(TypedDict):
 def session_context(context: ReadContext, query: ContextQuery) -> SessionContext:
     """A session that several realms have is read from the first."""
     select = f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE s.realm = ? AND s.thread = ?"
-    found = context.tx.rows_of_each(context.realms, select, [EACH_REALM, main_thread(query.session).id])
+    found = context.tx.rows_of_each(context.realms, select, [EACH_REALM, thread_of(query.session).id])
     first = min((realm for realm, *_ in found), default=None)
     rows = [SegmentRow(*columns) for realm, *columns in found if realm == first]
     points = list(_points(sorted(rows, key=by_position)))

@@ -120,7 +120,6 @@ class LedgerUpdater:
         """Fold records before they are written. Steps run one at a time, so this lets an import use several cores."""
         with self._database.reading([realm]) as tx:
             pricing = Pricing(tx, realm)
-            pricing.read_all()
             self._ahead[realm] = pricing, UnitLoader(tx, realm, pricing).fold_by_themselves(coming)
 
     def backlog(
