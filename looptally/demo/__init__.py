@@ -1,1 +1,1 @@
-"""Generated activity for `looptally demo`. It enters the store the way a real client's does."""
+"""Generated activity for `looptally demo`. It passes the same filter and ledger as a real client's."""

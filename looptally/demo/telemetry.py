@@ -1,59 +1,32 @@
-"""Plays a plot as Claude Code would report it: OTLP/JSON with tokens and a growing cache, and a transcript."""
+"""Plays a session as Claude Code would report it: spans, events and counters, with tokens and a growing cache."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import msgspec
-
-from looptally.demo.plots import HAIKU, OPUS, SONNET, PlannedRequest, PlannedToolCall, Plot, Topic
-from mapping.model import keys
-from receiver.otlp.encoding import SIGNALS, Signal
-from receiver.otlp.ingest import Export
-from receiver.otlp.json import JSON
-from storage.delivery import DEFAULT_REALM
+from looptally.demo.story import HAIKU, HEAVY_PROJECT, OPUS, SONNET, Session, Step, Turn
+from mapping.model.durations import SECOND
+from mapping.model.native import NativeLog, NativePoint, NativeRecord, NativeSpan, NativeSpanEvent
 
 Values = dict[str, Any]
-_KINDS = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
-_FRAMES = {
-    "traces": ("Spans", "spans", ".tracing"),
-    "logs": ("Logs", "logRecords", ".events"),
-    "metrics": ("Metrics", "metrics", ""),
-}
-_TOKEN_KEYS = ("input_tokens", "cache_read_tokens", "cache_creation_tokens", "output_tokens")
-_COUNTER_TYPES = ("input", "cacheRead", "cacheCreation", "output")
 _DOLLARS_A_MILLION = {OPUS: 5, SONNET: 3, HAIKU: 1}
 _CACHE_SECONDS = 300
 _SUMMARY_TOKENS = 3500
 _SHARED_PREFIX_TOKENS = 11_000
+_DELTA = 1
 
 
-class OtlpRecord(NamedTuple):
+class Sent(NamedTuple):
     time: float  # a span leaves when it ends
-    signal: Signal
-    record: Values
-
-
-class _DemoEvent(NamedTuple):
-    time: float
-    name: str
-    span_id: str
-    values: Values
-
-
-class Project(NamedTuple):
-    """How a project has set the client up."""
-
-    start_tokens: int = 19_000
-    stop_hook_seconds: float = 0
+    signal: str
+    record: NativeRecord
 
 
 @dataclass
-class DemoThread:
+class _Thread:
     """The main conversation or a subagent's."""
 
     model: str
@@ -64,184 +37,134 @@ class DemoThread:
     last_request: float = 0
 
 
-class DemoSession:
-    """Times are Unix seconds. `unsent` is in the order in which the client would send the records."""
+class Playback:
+    """All that the client sends of one session. Times are Unix seconds."""
 
-    def __init__(self, rng: Random, topic: Topic, model: str, version: str, project: Project) -> None:
-        self.topic, self._rng, self._version, self._project = topic, rng, version, project
-        self.id = self._uuid()
-        self.unsent: list[OtlpRecord] = []
-        self._thread = DemoThread(model, "repl_main_thread", project.start_tokens + rng.randint(0, 900))
-        self._transcript: list[Values] = [{"type": "ai-title", "aiTitle": topic.title}]
-        self._events_sent = 0
+    def __init__(self, rng: Random, session: Session) -> None:
+        self._rng, self._is_heavy = rng, session.project == HEAVY_PROJECT
+        self.id, self.project = self._uuid(), session.project
+        self.unsent: list[Sent] = []
+        self.transcript: list[Values] = [{"type": "ai-title", "aiTitle": session.title}]  # only what the pages show
+        self._start_tokens = (43_000 if self._is_heavy else 19_000) + rng.randint(0, 900)
+        self._main = _Thread(session.model, "repl_main_thread", self._start_tokens)
+        self._events_sent, now = 0, session.start
+        for turn in session.turns:
+            now = self._turn(turn, now + turn.pause)
 
-    def play(self, plot: Plot, start: float) -> float:
-        """Add a turn, and return when it ends."""
-        self._trace, self._prompt_id = self._rng.randbytes(16).hex(), self._uuid()
-        self._tokens_used, self._edits = Counter[str](), Counter[str]()
-        root, line_id = self._span_id(), self._uuid()
-        self._transcript.append({"type": "user", "uuid": line_id, "message": {"role": "user", "content": plot.prompt}})
-        command = {"command_name": plot.command, "command_source": plot.command and "builtin"}
-        self._events = [_DemoEvent(start, "user_prompt", root, {"message.uuid": line_id, **command})]
-
-        if plot.model:
-            self._thread = replace(self._thread, model=plot.model, cached=0)
-        thread, is_compaction = self._thread, plot.command == "compact"
-        thread.context += len(plot.prompt)
-        asking = replace(thread, source="compact") if is_compaction else thread
-        end = self._requests(plot.steps, asking, root, start + self._rng.uniform(0.05, 0.3))
-        if is_compaction:
-            thread.context, thread.cached = self._project.start_tokens + _SUMMARY_TOKENS, self._project.start_tokens
-        if self._project.stop_hook_seconds and not plot.command:
-            end += (seconds := self._project.stop_hook_seconds * self._rng.uniform(0.8, 1.3))
-            hook = {"hook_event": "Stop", "total_duration_ms": round(seconds * 1000)}
-            hook["num_non_blocking_error"] = int(seconds > 10.5)  # the slowest runs fail
-            self._events.append(_DemoEvent(end, "hook_execution_complete", root, hook))
-
-        self._span("interaction", root, "", start, end, {"user_prompt_length": len(plot.prompt)})
-        self.unsent += [self._event(*event) for event in sorted(self._events, key=lambda event: event.time)]
-        self.unsent += self._counters(start, end)
-        self.unsent.sort(key=lambda sent: sent.time)
+    def _turn(self, turn: Turn, start: float) -> float:
+        self._trace, self._prompt_id = self._rng.randbytes(16), self._uuid()
+        self._counters = Counter[tuple[str, str, str]]()  # by name, and the key and value of an attribute
+        root, line_id = self._rng.randbytes(8), self._uuid()
+        self.transcript.append({"type": "user", "uuid": line_id, "message": {"role": "user", "content": turn.prompt}})
+        command = {"command_name": turn.prompt[1:], "command_source": "builtin"} if turn.prompt[0] == "/" else {}
+        self._event("user_prompt", root, start, {"message.uuid": line_id, **command})
+        if turn.model:
+            self._main.model, self._main.cached = turn.model, 0
+        self._main.context += len(turn.prompt)
+        if turn.prompt == "/compact":
+            end = self._requests(turn.steps, replace(self._main, source="compact"), root, start + 0.1)
+            self._main.context, self._main.cached = self._start_tokens + _SUMMARY_TOKENS, self._start_tokens
+        else:
+            end = self._requests(turn.steps, self._main, root, start + 0.1)
+        if self._is_heavy and not command:
+            hook_ms = self._rng.randint(7000, 12_000)
+            end += hook_ms / 1000
+            hook = {"hook_event": "Stop", "total_duration_ms": hook_ms, "num_non_blocking_error": int(hook_ms > 10_500)}
+            self._event("hook_execution_complete", root, end, hook)
+        self._span("interaction", root, b"", start, end, {"user_prompt_length": len(turn.prompt)})
+        self._counters["active_time.total", "type", "cli"] = round(end - start)
+        self._counters["commit.count", "type", "cli"] = int(turn.prompt == "Commit this")
+        for (name, key, value), amount in self._counters.items():
+            point = NativePoint(name, _DELTA, _nanos(start), _nanos(end), amount, self._attributes({key: value}))
+            self.unsent.append(Sent(end, "metrics", point))
         return end
 
-    def exports_until(self, now: float) -> Iterator[Export]:
-        due = [sent for sent in self.unsent if sent.time <= now]
-        del self.unsent[: len(due)]
-        origin = {"service.name": "claude-code", "service.version": self._version}
-        resource = {"attributes": _attributes(origin | {keys.PROJECT: self.topic.project, keys.INSTANCE: self.id})}
-        for signal in SIGNALS:
-            plural, key, scope = _FRAMES[signal]
-            if own := [sent.record for sent in due if sent.signal == signal]:
-                scoped = {"scope": {"name": f"com.anthropic.claude_code{scope}"}, key: own}
-                body = {f"resource{plural}": [{"resource": resource, f"scope{plural}": [scoped]}]}
-                yield Export(DEFAULT_REALM, signal, msgspec.json.encode(body), JSON)
-
-    def write_transcript(self, claude_folder: Path) -> None:
-        """The transcript holds only the title and the prompts, which the pages show."""
-        path = claude_folder / "projects" / self.topic.project / f"{self.id}.jsonl"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(msgspec.json.Encoder().encode_lines(self._transcript))
-
-    def _requests(self, steps: tuple[PlannedRequest, ...], thread: DemoThread, parent: str, now: float) -> float:
+    def _requests(self, steps: Sequence[Step], thread: _Thread, parent: bytes, now: float) -> float:
         for step in steps:
             attempts = [now + 2.2 * (2**retry - 1) for retry in range(step.retries + 1)]
-            start, now, request_id = now, attempts[-1] + step.seconds, self._api_id("req")
+            start, now, request_id = now, attempts[-1] + self._about(5), self._api_id("req")
             values: Values = {"model": thread.model, "request_id": request_id, "attempt": len(attempts)}
             values |= {"duration_ms": round((now - start) * 1000), "agent_id": thread.agent_id}
-            if step.fails:
-                values["status_code"], ending = 529, {"success": False, "error_class": "server_overload"}
+            values |= {"query_source": thread.source, "query_source_safe": thread.source}
+            if step.tool or step.outcome == "success":
+                values |= self._usage(thread, round((now - attempts[-1]) * 60), now)
+                values |= {"success": True, "stop_reason": "tool_use" if step.tool else "end_turn"}
             else:
-                values |= self._usage(thread, step, now)
-                ending = {"success": True, "stop_reason": "tool_use" if step.uses else "end_turn"}
-            ending["query_source_safe"] = thread.source
-            self._span("llm_request", self._span_id(), parent, start, now, values | ending)["events"] = [
-                {
-                    "name": "gen_ai.request.attempt",
-                    "timeUnixNano": _nanos(at),
-                    "attributes": _attributes({"attempt": number}),
-                }
+                values |= {"success": False, "status_code": 529, "error_class": "server_overload"}
+            self._span("llm_request", self._rng.randbytes(8), parent, start, now, values).events = [
+                NativeSpanEvent("gen_ai.request.attempt", _nanos(at), {"attempt": number})
                 for number, at in enumerate(attempts, 1)
             ]
-            name = "api_error" if step.fails else "api_request"
-            self._events.append(_DemoEvent(now, name, parent, values | {"query_source": thread.source}))
-            ends = [self._tool(use, thread, request_id, parent, now + 0.01 * at) for at, use in enumerate(step.uses, 1)]
-            now = max(ends, default=now) + self._rng.uniform(0.03, 0.25)
+            self._event("api_request" if values["success"] else "api_error", parent, now, values)
+            if step.tool:
+                now = self._tool(step, thread, request_id, parent, now + 0.01)
+                thread.context += round(self._about(step.result_tokens))
+            now += self._about(0.1)
         return now
 
-    def _usage(self, thread: DemoThread, step: PlannedRequest, now: float) -> Values:
-        """Return a request's tokens and cost, and add its output and its tools' results to the context."""
+    def _usage(self, thread: _Thread, output: int, now: float) -> Values:
+        """Return a request's tokens and cost, and add its output to the context."""
         is_warm = now - thread.last_request < _CACHE_SECONDS
-        read = thread.cached if is_warm else min(thread.context, _SHARED_PREFIX_TOKENS)
-        uncached, written, output = 3, thread.context - read, round(step.seconds * self._rng.uniform(45, 70))
-        tokens = (uncached, read, written, output)
-        self._tokens_used.update(dict(zip(_COUNTER_TYPES, tokens, strict=True)))
-        results = sum(use.result_tokens or round(self._rng.lognormvariate(6.9, 0.9)) for use in step.uses)
+        read = thread.cached if is_warm else _SHARED_PREFIX_TOKENS
+        uncached, written = 3, thread.context - read
         thread.cached, thread.last_request = thread.context, now
-        thread.context += output + results
+        thread.context += output
+        for kind, count in {"input": uncached, "cacheRead": read, "cacheCreation": written, "output": output}.items():
+            self._counters["token.usage", "type", kind] += count
         cost = (uncached + 0.1 * read + 1.25 * written + 5 * output) * _DOLLARS_A_MILLION[thread.model] / 1e6
-        return {**dict(zip(_TOKEN_KEYS, tokens, strict=True)), "cost_usd": round(cost, 6)}
+        tokens = {"input_tokens": uncached, "cache_read_tokens": read, "cache_creation_tokens": written}
+        return {**tokens, "output_tokens": output, "cost_usd": round(cost, 6)}
 
-    def _tool(self, use: PlannedToolCall, thread: DemoThread, request_id: str, parent: str, start: float) -> float:
-        wrapper, wait, execution = self._span_id(), self._span_id(), self._span_id()
-        named = {"tool_name": use.tool, "tool_use_id": self._api_id("toolu"), "agent_id": thread.agent_id}
-        is_denied, decided = use.outcome == "denied", start + (use.wait or 0.004)
-        source = "user_reject" if is_denied else "user_temporary" if use.wait else "config"
+    def _tool(self, step: Step, thread: _Thread, request_id: str, parent: bytes, start: float) -> float:
+        wrapper, wait, execution = (self._rng.randbytes(8) for _ in range(3))
+        named = {"tool_name": step.tool, "tool_use_id": self._api_id("toolu"), "agent_id": thread.agent_id}
+        is_denied, decided = step.outcome == "denied", start + self._about(step.wait or 0.004)
+        source = "user_reject" if is_denied else "user_temporary" if step.wait else "config"
         decision = {"decision": "reject" if is_denied else "accept", "source": source}
         self._span("tool.blocked_on_user", wait, wrapper, start, decided, decision)
-        self._events.append(_DemoEvent(decided, "tool_decision", wait, named | decision | {"request_id": request_id}))
-        if use.tool in ("Edit", "Write"):
-            self._edits[decision["decision"]] += 1
-        end = decided if is_denied else decided + use.seconds
-        if use.agent:
-            model, agent_id = HAIKU if use.agent == "Explore" else SONNET, f"a{self._span_id()}"
-            subagent = DemoThread(model, f"agent.builtin.{use.agent}", 12_000, agent_id)
-            finished = self._requests(use.steps, subagent, execution, decided + 0.03)
-            end = end if use.in_background else finished
+        self._event("tool_decision", wait, decided, named | decision | {"request_id": request_id})
+        if step.tool in ("Edit", "Write"):
+            self._counters["code_edit_tool.decision", "decision", decision["decision"]] += 1
+            self._counters["lines_of_code.count", "type", "added"] += round(self._about(23))
+            self._counters["lines_of_code.count", "type", "removed"] += round(self._about(9))
+        end = decided if is_denied else decided + self._about(step.seconds)
+        if step.agent:
+            model, agent_id = HAIKU if step.agent == "Explore" else SONNET, f"a{execution.hex()}"
+            subagent = _Thread(model, f"agent.builtin.{step.agent}", 12_000, agent_id)
+            finished = self._requests(step.steps, subagent, execution, decided + 0.03)
+            end = end if step.in_background else finished
         if not is_denied:
-            error = None if use.outcome == "success" else "ShellError" if use.tool == "Bash" else "Error"
+            error = None if step.outcome == "success" else "ShellError" if step.tool == "Bash" else "Error"
             result = {"success": not error, "duration_ms": round((end - decided) * 1000)}
             self._span("tool.execution", execution, wrapper, decided, end, result | {"error_class": error})
-            self._events.append(_DemoEvent(end, "tool_result", wrapper, named | result | {"error_type": error}))
-        self._span("tool", wrapper, parent, start, end, named | {"subagent_type": use.agent})
+            self._event("tool_result", wrapper, end, named | result | {"error_type": error})
+        self._span("tool", wrapper, parent, start, end, named | {"subagent_type": step.agent})
         return end
 
-    def _span(self, name: str, span_id: str, parent: str, start: float, end: float, values: Values) -> Values:
-        span = {
-            "name": f"claude_code.{name}",
-            "traceId": self._trace,
-            "spanId": span_id,
-            "parentSpanId": parent,
-            "startTimeUnixNano": _nanos(start),
-            "endTimeUnixNano": _nanos(end),
-            "attributes": _attributes({"session.id": self.id, "terminal.type": "tmux", **values}),
-        }
-        self.unsent.append(OtlpRecord(end, "traces", span))
+    def _span(self, name: str, span_id: bytes, parent: bytes, start: float, end: float, values: Values) -> NativeSpan:
+        attributes = self._attributes(values)
+        span = NativeSpan(name, self._trace, span_id, parent, _nanos(start), _nanos(end), 0, attributes, ())
+        self.unsent.append(Sent(end, "traces", span))
         return span
 
-    def _event(self, time: float, name: str, span_id: str, values: Values) -> OtlpRecord:
-        own = {"session.id": self.id, "event.sequence": self._events_sent, "prompt.id": self._prompt_id}
+    def _event(self, name: str, span_id: bytes, time: float, values: Values) -> None:
+        attributes = self._attributes({"event.sequence": self._events_sent, "prompt.id": self._prompt_id, **values})
         self._events_sent += 1
-        event = {
-            "timeUnixNano": _nanos(time),
-            "traceId": self._trace,
-            "spanId": span_id,
-            "body": {"stringValue": f"claude_code.{name}"},
-            "attributes": _attributes(own | values),
-        }
-        return OtlpRecord(time, "logs", event)
+        self.unsent.append(Sent(time, "logs", NativeLog(name, self._trace, span_id, _nanos(time), attributes)))
 
-    def _counters(self, start: float, end: float) -> Iterator[OtlpRecord]:
-        def counter(name: str, key: str, amounts: Mapping[Any, float]) -> OtlpRecord:
-            window = {"startTimeUnixNano": _nanos(start), "timeUnixNano": _nanos(end)}
-            points = [
-                window | {"asDouble": amount, "attributes": _attributes({"session.id": self.id, key: value})}
-                for value, amount in amounts.items()
-            ]
-            metric = {"name": f"claude_code.{name}", "sum": {"aggregationTemporality": 1, "dataPoints": points}}
-            return OtlpRecord(end, "metrics", metric)
+    def _attributes(self, values: Values) -> Values:
+        given = {key: value for key, value in values.items() if value is not None}
+        return {"session.id": self.id, "terminal.type": "tmux", **given}
 
-        changed = self._edits["accept"]
-        yield counter("token.usage", "type", {kind: self._tokens_used[kind] for kind in _COUNTER_TYPES})
-        yield counter("active_time.total", "type", {"cli": end - start})
-        if self._edits:
-            yield counter("code_edit_tool.decision", "decision", self._edits)
-            yield counter("lines_of_code.count", "type", {"added": 23 * changed, "removed": 9 * changed})
-        if changed > 1:
-            yield counter("commit.count", "type", {None: 1})
+    def _about(self, typical: float) -> float:
+        return typical * self._rng.lognormvariate(0, 0.5)
 
     def _uuid(self) -> str:
         return str(UUID(int=self._rng.getrandbits(128), version=4))
-
-    def _span_id(self) -> str:
-        return self._rng.randbytes(8).hex()
 
     def _api_id(self, prefix: str) -> str:
         return f"{prefix}_01{self._rng.getrandbits(88):022x}"
 
 
-def _nanos(seconds: float) -> str:
-    return str(round(seconds * 1e6) * 1000)
-
-
-def _attributes(values: Values) -> list[Values]:
-    return [{"key": key, "value": {_KINDS[type(value)]: value}} for key, value in values.items() if value is not None]
+def _nanos(seconds: float) -> int:
+    return round(seconds * SECOND)

@@ -5,11 +5,14 @@ import time
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from random import Random
 from typing import get_args
 
 import pytest
 
-from looptally.demo.feed import Feed, past_sessions
+from looptally.demo.feed import SEED, Feed
+from looptally.demo.story import past_sessions
+from looptally.demo.telemetry import Playback
 from looptally.reports.advice.evidence import Kind
 from tests.support.pipeline import Pipeline
 from tests.support.server import COMMAND, Server, eventually
@@ -31,13 +34,13 @@ def demo(tmp_path_factory):
 
 
 def spans_named(name, session):
-    spans = (sent.record for sent in session.unsent if sent.record.get("name") == f"claude_code.{name}")
-    return [{each["key"]: next(iter(each["value"].values())) for each in span["attributes"]} for span in spans]
+    return [sent.record.attributes for sent in session.unsent if (sent.signal, sent.record.name) == ("traces", name)]
 
 
 def test_the_ledger_equals_what_was_generated(demo):
     pipeline, _, now = demo
-    for session in past_sessions(now):
+    rng = Random(SEED)
+    for session in (Playback(rng, each) for each in past_sessions(rng, now)):
         requests = spans_named("llm_request", session)
         usage = pipeline.get("usage", session=session.id)
         totals = usage["totals"]
@@ -57,7 +60,7 @@ def test_two_weeks_hold_something_for_every_page(demo):
     assert any(loop["after_ms"] and loop["totals"]["tools"]["denied"] for loop in pipeline.items("loops"))
 
 
-@pytest.mark.parametrize("days_later", [0, 3])
+@pytest.mark.parametrize("days_later", range(7))
 def test_on_any_weekday_the_last_week_has_each_kind_of_finding(tmp_path, days_later):
     now = datetime(2026, 3, 2 + days_later, 15, tzinfo=UTC)
     with fed(tmp_path, now.timestamp()) as (pipeline, _):
