@@ -12,12 +12,11 @@ from mapping.claude_code.allowlist.events import EVENTS, UNLISTED_EVENT
 from mapping.claude_code.allowlist.metrics import METRICS
 from mapping.claude_code.allowlist.spans import SPAN_EVENTS, SPANS
 from mapping.claude_code.allowlist.transcripts import HISTORY
-from mapping.claude_code.telemetry import valid_ids
+from mapping.claude_code.telemetry import identify_event, valid_ids
 from mapping.filter import checks, names
 from mapping.filter.checks import Check
 from mapping.filter.ids import with_todays_ids
 from mapping.filter.names import Keep, person_digest
-from mapping.filter.rules import Rule
 from mapping.lenient_json import whole_as_int
 from mapping.model import keys, record
 from mapping.model.record import Batch, Drop, Erasure, Identity, Point, SafeRecord, Temporality
@@ -30,21 +29,15 @@ _DIGITS = re.compile(r"\d{1,20}", re.ASCII)
 _TIME = re.compile(r"(.{19})(?:[.,](\d{1,9})0*)?(Z|[-+]\d\d(?::?\d\d)?)", re.ASCII)
 
 
-def read_json(document: Mapping[str, Any], keep: Keep, batch: Batch) -> None:
-    """Add an exported record or counter point to the batch. The file is trusted no more than the wire."""
-    kind, name, attributes = document.get("record_kind"), document.get("name"), document.get("attributes")
-    if kind not in ("span", "event", "counter") or not isinstance(name, str) or not isinstance(attributes, dict):
-        batch.dropped[Drop.MALFORMED_RECORD] += 1
-    elif kind == "counter":
-        _read_point(document, name, attributes, keep, batch)
-    else:
-        _read_record(document, name.partition(" ")[0], own_attributes(document), keep, batch)
-
-
 def read_batch(documents: Iterable[Mapping[str, Any]], keep: Keep) -> Batch:
+    """Read exported records and counter points. A file is trusted no more than the wire."""
     batch = Batch()
     for document in documents:
-        read_json(document, keep, batch)
+        read = _read_point if document.get("record_kind") == "counter" else _read_record
+        is_whole = isinstance(document.get("name"), str) and isinstance(document.get("attributes"), dict)
+        fault = read(document, keep, batch) if is_whole else Drop.MALFORMED_RECORD
+        if fault:
+            batch.dropped[fault] += 1
     return batch
 
 
@@ -66,58 +59,57 @@ def read_erasure(document: Mapping[str, Any]) -> Erasure | None:
     return Erasure({int.from_bytes(_id(each), signed=True) for each in hashes}, _nanoseconds(before))
 
 
-def _read_record(document: Mapping[str, Any], type: str, native: dict[str, Any], keep: Keep, batch: Batch) -> None:
-    is_span = document.get("record_kind") == "span"
+def _read_record(document: Mapping[str, Any], keep: Keep, batch: Batch) -> Drop | None:
+    kind, type, native = document.get("record_kind"), document["name"].partition(" ")[0], own_attributes(document)
+    is_span, absent = kind == "span", native.get(UNAVAILABLE_KEY) or {}
     allowed = _checks_by_type(is_span).get(type)
-    time = _nanoseconds(document.get("start_time" if is_span else "time"))
-    end = _nanoseconds(document.get("end_time")) if is_span else 0
-    trace_id, span_id, parent = (_id(document.get(key)) for key in ("trace_id", "span_id", "parent_span_id"))
-    needs_ids = is_span or trace_id or span_id or parent
     # A program that cuts nested values short leaves a text in place of the map of unavailable fields. Without that
     # map, the record would conflict with its original.
-    if allowed is None or not isinstance(native.get(UNAVAILABLE_KEY) or {}, dict):
-        batch.dropped[Drop.MALFORMED_RECORD] += 1
-    elif not time or (is_span and end < time):
-        batch.dropped[Drop.INVALID_TIME] += 1
-    elif (needs_ids and not valid_ids(trace_id, span_id)) or len(parent) not in (0, 8):
-        batch.dropped[Drop.INVALID_ID] += 1
-    else:
-        values = _checked(with_todays_ids(type, native), allowed, keep, batch.dropped)
-        identity = _identity(type, is_span, values)
-        if identity is None:
-            batch.dropped[Drop.INVALID_ID] += 1
-            return
-        status, profile = document.get("status"), native.get(PROFILE_KEY)
-        batch.records.append(
-            SafeRecord(
-                type=type,
-                identity=identity,
-                time=time,
-                attributes=values,
-                version=checks.client_version(native.get(VERSION_KEY)),
-                unavailable=_absences(native.get(UNAVAILABLE_KEY), allowed),
-                namespace=checks.chosen_id(native.get(keys.NAMESPACE)) or record.DEFAULT_NAMESPACE,
-                trace_id=trace_id,
-                span_id=span_id,
-                parent_span_id=parent,
-                end=end,
-                status=(status if status in ("OK", "ERROR") else "UNSET") if is_span else None,
-                # The profile stays, since under today's profile the record could conflict with a newer reading.
-                profile=profile if isinstance(profile, str) and _KNOWN_PROFILE.fullmatch(profile) else record.PROFILE,
-            )
+    if kind not in ("span", "event") or allowed is None or not isinstance(absent, dict):
+        return Drop.MALFORMED_RECORD
+    time = _nanoseconds(document.get("start_time" if is_span else "time"))
+    end = _nanoseconds(document.get("end_time")) if is_span else 0
+    if not time or (is_span and end < time):
+        return Drop.INVALID_TIME
+    trace_id, span_id, parent = (_id(document.get(key)) for key in ("trace_id", "span_id", "parent_span_id"))
+    if (is_span or trace_id or span_id or parent) and not valid_ids(trace_id, span_id, parent):
+        return Drop.INVALID_ID
+    values = _checked(with_todays_ids(type, native), allowed, keep, batch.dropped)
+    if (identity := _identity(type, is_span, values)) is None:
+        return Drop.INVALID_ID
+    status, profile = document.get("status"), native.get(PROFILE_KEY)
+    absences = [(key, why) for key, why in absent.items() if (key in allowed or key == "end_time") and why in _REASONS]
+    batch.records.append(
+        SafeRecord(
+            type=type,
+            identity=identity,
+            time=time,
+            attributes=values,
+            version=checks.client_version(native.get(VERSION_KEY)),
+            unavailable=tuple(sorted(absences)),
+            namespace=checks.chosen_id(native.get(keys.NAMESPACE)) or record.DEFAULT_NAMESPACE,
+            trace_id=trace_id,
+            span_id=span_id,
+            parent_span_id=parent,
+            end=end,
+            status=(status if status in ("OK", "ERROR") else "UNSET") if is_span else None,
+            # The profile stays, since under today's profile the record could conflict with a newer reading.
+            profile=profile if isinstance(profile, str) and _KNOWN_PROFILE.fullmatch(profile) else record.PROFILE,
         )
+    )
+    return None
 
 
-def _read_point(document: Mapping[str, Any], name: str, native: dict[str, Any], keep: Keep, batch: Batch) -> None:
-    rule = METRICS.get(name.removeprefix("claude_code."))
+def _read_point(document: Mapping[str, Any], keep: Keep, batch: Batch) -> Drop | None:
+    rule = METRICS.get(document["name"].removeprefix("claude_code."))
     time, value = _nanoseconds(document.get("time")), checks.amount(document.get("value"))
     temporality: Any = document.get("temporality")
     if rule is None or not time or value is None or temporality not in get_args(Temporality):
-        batch.dropped[Drop.INVALID_POINT] += 1
-        return
-    allowed = _checks_of(rule) | dict.fromkeys((keys.NAMESPACE, keys.INSTANCE), checks.chosen_id)
-    values = tuple(sorted(_checked(native, allowed, keep, batch.dropped).items()))
+        return Drop.INVALID_POINT
+    allowed = rule.checks | dict.fromkeys((keys.NAMESPACE, keys.INSTANCE), checks.chosen_id)
+    values = tuple(sorted(_checked(document["attributes"], allowed, keep, batch.dropped).items()))
     batch.points.append(Point(rule.type, values, temporality, _nanoseconds(document.get("start_time")), time, value))
+    return None
 
 
 def _checked(
@@ -148,19 +140,9 @@ def _identity(type: str, is_span: bool, values: dict[str, Any]) -> Identity | No
     """Work the identity out again, so that a file cannot claim a key that the record does not have."""
     if type.startswith("ai."):
         return "history_record" if keys.RECORD_ID in values else None
-    if not is_span and keys.INSTANCE in values and keys.SEQUENCE in values:
-        values[keys.RECORD_ID] = f"event:{values[keys.SEQUENCE]}"
-        return "producer_record"
     values.pop(keys.RECORD_ID, None)
-    values.pop(keys.INSTANCE, None)
-    return "native_span" if is_span else "unavailable"
-
-
-def _absences(claimed: object, allowed: Mapping[str, Check]) -> tuple[tuple[str, str], ...]:
-    entries = claimed.items() if isinstance(claimed, dict) else ()
-    return tuple(
-        sorted((key, why) for key, why in entries if (key in allowed or key == "end_time") and why in _REASONS)
-    )
+    instance = values.pop(keys.INSTANCE, None)
+    return "native_span" if is_span else identify_event(values, instance)
 
 
 def _nanoseconds(text: object) -> int:
@@ -195,14 +177,10 @@ _DERIVED_CHECKS: dict[str, Check] = {
 }
 
 
-def _checks_of(rule: Rule) -> dict[str, Check]:
-    return {row.to: row.accept for row in rule.fields}
-
-
 @cache
 def _checks_by_type(is_span: bool) -> dict[str, dict[str, Check]]:
     rules = [*SPANS.values()] if is_span else [*EVENTS.values(), *SPAN_EVENTS.values(), *HISTORY]
-    found = {rule.type: _checks_of(rule) | _DERIVED_CHECKS for rule in [*rules, UNLISTED_EVENT]}
+    found = {rule.type: rule.checks | _DERIVED_CHECKS for rule in [*rules, UNLISTED_EVENT]}
     if not is_span:
         of_spans = _checks_by_type(True)
         found[record.UNFINISHED] = {key: check for allowed in of_spans.values() for key, check in allowed.items()}

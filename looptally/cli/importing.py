@@ -21,7 +21,8 @@ from mapping.model import keys
 from mapping.model.errors import UserError
 from mapping.model.record import Drop
 from receiver.access import REALM
-from receiver.files.importer import FileFault, FileImport, FileReport
+from receiver.files.documents import FileFault
+from receiver.files.importer import FileImport, FileReport
 from receiver.transcripts.discovery import find_transcripts
 from receiver.transcripts.importer import ImportReport
 from receiver.transcripts.parallel import import_all

@@ -43,14 +43,6 @@ def add_derived(type: str, native: Attributes, values: Values, unavailable: Unav
         values.setdefault(keys.ERROR_TYPE, OTHER)
 
 
-def add_span_outcome(failed: bool, values: Values) -> None:
-    """A span's own ERROR is a failure. UNSET proves nothing, and is never read as success."""
-    if keys.OUTCOME not in values:
-        values[keys.OUTCOME] = "failure" if failed else "unknown"
-        if failed:
-            values.setdefault(keys.ERROR_TYPE, OTHER)
-
-
 def _add_total_input(values: Values, unavailable: Unavailable) -> None:
     """The input is the sum of its three parts. A total that the client sent only checks that sum."""
     claimed = values.pop(keys.INPUT, None)

@@ -4,27 +4,27 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from mapping.claude_code.allowlist.events import EVENTS, UNLISTED_EVENT
 from mapping.claude_code.allowlist.metrics import METRICS
 from mapping.claude_code.allowlist.spans import SPAN_EVENTS, SPANS, UNLISTED_SPAN
-from mapping.claude_code.derived import LIVE_REQUESTS, add_derived, add_span_outcome
+from mapping.claude_code.derived import LIVE_REQUESTS, add_derived
 from mapping.claude_code.vocabulary import SURFACE_OF_HOST_APP
 from mapping.filter import checks
 from mapping.filter.checks import MAX_TIME
-from mapping.filter.names import Keep, People, chosen_name
+from mapping.filter.names import Keep, chosen_name, sender_digest
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
 from mapping.model import keys, record
-from mapping.model.native import Attributes, NativeLog, NativePoint, NativeScope, NativeSpan
+from mapping.model.native import Attributes, Malformed, NativeLog, NativePoint, NativeRecord, NativeScope, NativeSpan
 from mapping.model.record import Batch, Drop, Identity, Point, SafeRecord, Temporality
 
 _PREFIX = "claude_code."
 _SCOPE = "com.anthropic.claude_code"
+_REPOSITORY = "vcs.repository.name"
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _STATUS = {1: "OK", 2: "ERROR"}
 _TEMPORALITY: dict[int, Temporality] = {1: "delta", 2: "cumulative"}
-# Name, attributes, temporality, start and time: a `Point` without its value.
-_Window = tuple[str, tuple[tuple[str, Any], ...], Temporality, int, int]
-_TOOL_CONTENT = "OTEL_LOG_TOOL_CONTENT"
 _TOOL_DETAILS = "OTEL_LOG_TOOL_DETAILS"
 _PROMPTS = "OTEL_LOG_USER_PROMPTS"
 _RAW_BODIES = (("body", "body_ref"), "OTEL_LOG_RAW_API_BODIES")
@@ -44,65 +44,73 @@ _CONTENT_KEYS = {
 
 def to_canonical(scopes: Iterable[NativeScope], keep: Keep) -> Batch:
     batch = Batch()
-    # Points that differ only in dropped attributes are parts of one value.
-    sums: defaultdict[_Window, float] = defaultdict(float)
+    # Points that differ only in dropped attributes are parts of one value. Each key is such a point, with the value 0.
+    sums: defaultdict[Point, float] = defaultdict(float)
     for scope in scopes:
-        mapper = _ScopeMapper(scope, keep, batch)
+        mapper = _ScopeMapper(scope, keep, batch, sums)
         for native in scope.records:
-            if isinstance(native, NativeSpan):
-                mapper.span(native)
-            elif isinstance(native, NativeLog):
-                mapper.log(native)
-            elif isinstance(native, NativePoint):
-                mapper.point(native, sums)
-            else:
-                batch.dropped[Drop.MALFORMED_RECORD] += 1
-    batch.points = [Point(*window, value) for window, value in sums.items()]
+            if fault := mapper.add(native):
+                batch.dropped[fault] += 1
+    batch.points = [replace(point, value=value) for point, value in sums.items()]
     return batch
 
 
-def valid_ids(trace_id: bytes, span_id: bytes) -> bool:
-    return len(trace_id) == 16 and len(span_id) == 8 and trace_id != _NO_TRACE and span_id != _NO_SPAN
+def valid_ids(trace_id: bytes, span_id: bytes, parent: bytes = b"") -> bool:
+    has_right_sizes = len(trace_id) == 16 and len(span_id) == 8 and len(parent) in (0, 8)
+    return has_right_sizes and trace_id != _NO_TRACE and span_id != _NO_SPAN
+
+
+def identify_event(values: dict[str, Any], instance: str | None) -> Identity:
+    """Add a log event's key to its values, if it has both a process and a sequence number."""
+    if not instance or keys.SEQUENCE not in values:
+        return "unavailable"
+    values[keys.INSTANCE], values[keys.RECORD_ID] = instance, f"event:{values[keys.SEQUENCE]}"
+    return "producer_record"
 
 
 class _ScopeMapper:
     """Maps the records of one instrumentation scope into the batch."""
 
-    def __init__(self, scope: NativeScope, keep: Keep, batch: Batch) -> None:
+    def __init__(self, scope: NativeScope, keep: Keep, batch: Batch, sums: defaultdict[Point, float]) -> None:
         resource = scope.resource
-        self._keep, self._batch, self._resource = keep, batch, resource
+        self._keep, self._batch, self._sums, self._resource = keep, batch, sums, resource
         self._is_claude_code = scope.name.startswith(_SCOPE)
         self._namespace = checks.chosen_id(resource.get(keys.NAMESPACE)) or record.DEFAULT_NAMESPACE
         self._instance = checks.chosen_id(resource.get(keys.INSTANCE))
-        self._version = None
         self._host_app = next((app for app in SURFACE_OF_HOST_APP if app == resource.get("service.name")), None)
         # A host app sends its own `service.version`, not Claude Code's.
-        if self._host_app is None:
-            self._version = checks.client_version(resource.get("service.version"))
+        self._version = None if self._host_app else checks.client_version(resource.get("service.version"))
         # The tracing scope's own version is always 1.0.0.
         if self._version is None and self._is_claude_code and not scope.name.endswith(".tracing"):
             self._version = checks.client_version(scope.version)
         self._labels = {
             keys.LABEL_PREFIX + key: name for key in keep.labels if (name := chosen_name(resource.get(key)))
         }
-        self._people = People(keep.person_key, resource) if keep.person_key else None
-        self._keeps_origin = bool(self._labels or self._people or "project" in keep.kinds)
         self._origins_of_sessions: dict[str, dict[str, str]] = {}
 
-    def span(self, span: NativeSpan) -> None:
-        if (name := self._short_name(span.name)) is None:
-            return
-        dropped = self._batch.dropped
-        if not valid_ids(span.trace_id, span.span_id) or len(span.parent_span_id) not in (0, 8):
-            dropped[Drop.INVALID_ID] += 1
-            return
+    def add(self, native: NativeRecord) -> Drop | None:
+        """Return why the record is left out, if it is."""
+        if isinstance(native, Malformed):
+            return Drop.MALFORMED_RECORD
+        name, event_name = native.name, native.attributes.get("event.name")
+        if isinstance(native, NativeLog) and isinstance(event_name, str) and not name.startswith(_PREFIX):
+            name = event_name
+        if not name.startswith(_PREFIX) and not self._is_claude_code:
+            return Drop.FOREIGN_RECORD
+        name = name.removeprefix(_PREFIX)
+        if isinstance(native, NativeSpan):
+            return self._span(name, native)
+        return self._log(name, native) if isinstance(native, NativeLog) else self._point(name, native)
+
+    def _span(self, name: str, span: NativeSpan) -> Drop | None:
+        if not valid_ids(span.trace_id, span.span_id, span.parent_span_id):
+            return Drop.INVALID_ID
         if not 0 < span.start <= MAX_TIME or not 0 <= span.end <= MAX_TIME:
-            dropped[Drop.INVALID_TIME] += 1
-            return
-        rule = SPANS.get(name, UNLISTED_SPAN)
-        version, values, unavailable = self._filter(name, rule, span.attributes)
-        if rule is not UNLISTED_SPAN:
-            add_span_outcome(_STATUS.get(span.status_code) == "ERROR", values)
+            return Drop.INVALID_TIME
+        rule, status = SPANS.get(name, UNLISTED_SPAN), _STATUS.get(span.status_code, "UNSET")
+        # A span's own ERROR is a failure. UNSET proves nothing, and is never read as success.
+        outcome = "failure" if status == "ERROR" else "unknown"
+        version, values, unavailable = self._filter(name, rule, span.attributes, outcome)
         finished = span.end >= span.start
         if not finished:
             values[keys.INTENDED_TYPE] = rule.type
@@ -120,92 +128,72 @@ class _ScopeMapper:
                 span_id=span.span_id,
                 parent_span_id=b"" if span.parent_span_id == _NO_SPAN else span.parent_span_id,
                 end=span.end if finished else 0,
-                status=_STATUS.get(span.status_code, "UNSET") if finished else None,
+                status=status if finished else None,
             )
         )
-        if span.events:
-            self._span_events(span, version, values.get(keys.SESSION))
+        self._span_events(span, version, values.get(keys.SESSION))
+        return None
 
     def _span_events(self, span: NativeSpan, version: str | None, session: str | None) -> None:
-        dropped = self._batch.dropped
+        batch, owner = self._batch, (self._namespace, span.trace_id, span.span_id)
         for event in span.events:
             rule = SPAN_EVENTS.get(event.name)
             if rule is None:
-                dropped[Drop.UNLISTED_SPAN_EVENT] += 1
+                batch.dropped[Drop.UNLISTED_SPAN_EVENT] += 1
                 if event.name == "tool.output":
-                    self._batch.content_switches.add(_TOOL_CONTENT)
+                    batch.content_switches.add("OTEL_LOG_TOOL_CONTENT")
             elif not 0 < event.time <= MAX_TIME:
-                dropped[Drop.INVALID_VALUE] += 1
+                batch.dropped[Drop.INVALID_VALUE] += 1
             else:
-                values, unavailable = copy_allowed(rule, event.attributes, version, self._keep, dropped)
+                values, unavailable = copy_allowed(rule, event.attributes, version, self._keep, batch.dropped)
                 if session:
                     values[keys.SESSION] = session
                 absent = explain_absences(rule, values, unavailable, version)
-                owner = (self._namespace, span.trace_id, span.span_id)
-                self._batch.records.append(
-                    SafeRecord(rule.type, "unavailable", event.time, values, version, absent, *owner)
-                )
+                batch.records.append(SafeRecord(rule.type, "unavailable", event.time, values, version, absent, *owner))
 
-    def log(self, log: NativeLog) -> None:
-        event_name = log.attributes.get("event.name")
-        full_name = event_name if isinstance(event_name, str) and not log.name.startswith(_PREFIX) else log.name
-        if (name := self._short_name(full_name)) is None:
-            return
+    def _log(self, name: str, log: NativeLog) -> Drop | None:
         time = log.time or checks.timestamp(log.attributes.get("event.timestamp")) or 0
         if not 0 < time <= MAX_TIME:
-            self._batch.dropped[Drop.INVALID_TIME] += 1
-            return
+            return Drop.INVALID_TIME
         rule = EVENTS.get(name, UNLISTED_EVENT)
         version, values, unavailable = self._filter(name, rule, log.attributes)
-        identity: Identity = "unavailable"
-        if self._instance and keys.SEQUENCE in values:
-            identity = "producer_record"
-            values[keys.INSTANCE] = self._instance
-            values[keys.RECORD_ID] = f"event:{values[keys.SEQUENCE]}"
+        identity = identify_event(values, self._instance)
         absent = explain_absences(rule, values, unavailable, version)
         ids = (log.trace_id, log.span_id) if valid_ids(log.trace_id, log.span_id) else (b"", b"")
         self._batch.records.append(
             SafeRecord(rule.type, identity, time, values, version, absent, self._namespace, *ids)
         )
+        return None
 
-    def point(self, point: NativePoint, sums: defaultdict[_Window, float]) -> None:
-        if (name := self._short_name(point.name)) is None:
-            return
-        dropped = self._batch.dropped
-        rule, value = METRICS.get(name), checks.amount(point.value)
+    def _point(self, name: str, point: NativePoint) -> Drop | None:
+        rule, value, native = METRICS.get(name), checks.amount(point.value), point.attributes
         if rule is None:
-            dropped[Drop.UNLISTED_METRIC] += 1
-        elif not 0 < point.time <= MAX_TIME or not 0 <= point.start <= MAX_TIME:
-            dropped[Drop.INVALID_TIME] += 1
-        elif value is None:
-            dropped[Drop.INVALID_POINT] += 1
-        else:
-            values, _ = copy_allowed(rule, point.attributes, self._version_of(point.attributes), self._keep, dropped)
-            values[keys.NAMESPACE] = self._namespace
-            if self._instance:
-                values[keys.INSTANCE] = self._instance
-            if self._keeps_origin:
-                origin = self._origin(point.attributes)
-                # A session's series are stored under one set of names, so its points must be summed under that set.
-                session = values.get(keys.SESSION)
-                values.update(self._origins_of_sessions.setdefault(session, origin) if session else origin)
-            temporality = _TEMPORALITY.get(point.temporality, "unspecified")
-            sums[rule.type, tuple(sorted(values.items())), temporality, point.start, point.time] += value
-
-    def _short_name(self, name: str) -> str | None:
-        """Return the name without its prefix, or None for a record of another program."""
-        if name.startswith(_PREFIX) or self._is_claude_code:
-            return name.removeprefix(_PREFIX)
-        self._batch.dropped[Drop.FOREIGN_RECORD] += 1
+            return Drop.UNLISTED_METRIC
+        if not 0 < point.time <= MAX_TIME or not 0 <= point.start <= MAX_TIME:
+            return Drop.INVALID_TIME
+        if value is None:
+            return Drop.INVALID_POINT
+        values, _ = copy_allowed(rule, native, self._version_of(native), self._keep, self._batch.dropped)
+        values[keys.NAMESPACE] = self._namespace
+        if self._instance:
+            values[keys.INSTANCE] = self._instance
+        # A session's series are stored under one set of names, so its points must be summed under that set.
+        origin, session = self._origin(native), values.get(keys.SESSION)
+        values |= self._origins_of_sessions.setdefault(session, origin) if session else origin
+        temporality = _TEMPORALITY.get(point.temporality, "unspecified")
+        self._sums[Point(rule.type, tuple(sorted(values.items())), temporality, point.start, point.time, 0)] += value
         return None
 
     def _version_of(self, native: Attributes) -> str | None:
-        version = ("app.version" in native and checks.client_version(native["app.version"])) or self._version
+        version = checks.client_version(native.get("app.version")) or self._version
         if version:
             self._batch.versions.add(version)
         return version
 
-    def _filter(self, name: str, rule: Rule, native: Attributes) -> tuple[str | None, dict[str, Any], dict[str, str]]:
+    def _filter(
+        self, name: str, rule: Rule, native: Attributes, outcome: str | None = None
+    ) -> tuple[str | None, dict[str, Any], dict[str, str]]:
+        """`outcome` stands where the attributes give none."""
         version = self._version_of(native)
         if switch := _content_switch(name, native, version):
             self._batch.content_switches.add(switch)
@@ -213,25 +201,22 @@ class _ScopeMapper:
         if rule.type == record.OTHER:
             self._batch.dropped[Drop.UNLISTED_RECORD] += 1
             return version, values, unavailable
+        if outcome:
+            values.setdefault(keys.OUTCOME, outcome)
         add_derived(rule.type, native, values, unavailable)
         if self._host_app and rule.type in LIVE_REQUESTS:
             values[keys.HOST_APP] = self._host_app
-        if self._keeps_origin:
-            values.update(self._origin(native))
-        return version, values, unavailable
+        return version, values | self._origin(native), unavailable
 
     def _origin(self, native: Attributes) -> dict[str, str]:
         """Return the kept names that say whose work this is."""
-        names = self._labels.copy()
-        if "project" in self._keep.kinds and (project := self._project(native)):
-            names[keys.PROJECT] = project
-        if self._people and (person := self._people.sender_of(native)):
+        names, resource = self._labels.copy(), self._resource
+        project = resource.get(keys.PROJECT) or native.get(_REPOSITORY) or resource.get(_REPOSITORY)
+        if "project" in self._keep.kinds and (name := chosen_name(project)):
+            names[keys.PROJECT] = name
+        if self._keep.person_key and (person := sender_digest(native, resource, self._keep.person_key)):
             names[keys.PERSON] = person
         return names
-
-    def _project(self, native: Attributes) -> str | None:
-        repository = "vcs.repository.name"
-        return chosen_name(self._resource.get(keys.PROJECT) or native.get(repository) or self._resource.get(repository))
 
 
 def _content_switch(name: str, native: Attributes, version: str | None) -> str | None:

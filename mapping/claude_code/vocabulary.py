@@ -101,6 +101,21 @@ command = one_of(
     status statusline stickers stop subtask tasks team-onboarding teleport terminal-setup theme tui ultraplan
     ultrareview upgrade usage usage-credits verify vim voice web-setup workflows"""
 )
+command_class = one_of("shell_builtin fs_mutation vcs package_manager lang_runtime other unparsed")
+safety_category = one_of(
+    """permission_rule managed_policy permission_mode hook auto_mode_block auto_mode_no_verdict safety_check
+    static_analysis sandbox_override user_rejected sandbox_network sandbox_other hook_review other"""
+)
+sweep_skip_reason = one_of(
+    "user_source_disabled settings_unknowable settings_invalid_key_set remote_settings_unknowable"
+)
+helper_state = one_of(
+    "ok none bad_path not_a_file exit_nonzero timed_out oversize parse_failed envelope_invalid schema_rejected"
+)
+settings_error = one_of(
+    """helper_failed policy_invalid provider_not_allowed consent_rejected force_refresh_failed gateway_rejected
+    version_below_minimum"""
+)
 error_code = one_of("EACCES ECONNREFUSED ECONNRESET ENOENT ENOSPC ENOTFOUND EPERM EPIPE ETIMEDOUT")
 language = one_of(
     """C C# C++ CSS Dart Dockerfile Elixir Go Haskell HTML Java JavaScript JSON Kotlin Lua Makefile Markdown Perl PHP
@@ -150,12 +165,12 @@ _LIMIT_OF_ERROR: Final[dict[object, LimitKind]] = {
 }
 
 
-def tool_name(value: object) -> object:
+def tool_name(value: object) -> str | None:
     """a built-in tool, else `mcp_other` or `_OTHER`"""
     return MCP_OTHER if isinstance(value, str) and value.startswith("mcp__") else _built_in_tool(value)
 
 
-def error_class(value: object) -> object:
+def error_class(value: object) -> str | None:
     """a listed error class, else `_OTHER`"""
     return _error_class(value.replace(":", "_") if isinstance(value, str) else value)
 
@@ -183,7 +198,7 @@ def outcome_of_failure(named: object, error: object, status_code: int | None) ->
     return "error" if limit_kind(named, error, status_code) in (None, "throttle") else "limit"
 
 
-def query_source(value: object) -> object:
+def query_source(value: object) -> str | None:
     """a listed source, in the spelling that spans use"""
     if not isinstance(value, str):
         return None
@@ -195,7 +210,7 @@ def query_source(value: object) -> object:
     return _query_source(dotted)
 
 
-def agent_type(value: object) -> object:
+def agent_type(value: object) -> str | None:
     """a built-in subagent, else `custom`"""
     listed = _built_in_agent(value)
     return "custom" if listed == OTHER else listed

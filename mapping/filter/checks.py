@@ -5,12 +5,10 @@ The first line of each docstring is printed in docs/privacy.md.
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Final
-
-from mapping.model.durations import DAY, SECOND
 
 Check = Callable[[object], object]
 
@@ -21,6 +19,7 @@ MAX_TIME: Final = 2**63 - 1
 MAX_ID_LENGTH: Final = 128
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 _NUMBER = re.compile(r"\d{1,20}(\.\d{1,30})?([eE][-+]?\d{1,3})?", re.ASCII)
 _VERSION = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,5})([-+][\w.+-]{1,60})?", re.ASCII)
@@ -159,14 +158,13 @@ def timestamp(value: object) -> int | None:
     if not isinstance(value, str):
         return None
     try:
-        age = datetime.fromisoformat(value) - _EPOCH
+        nanoseconds = (datetime.fromisoformat(value) - _EPOCH) // _MICROSECOND * 1000
     except (ValueError, TypeError, OverflowError):
         return None
-    nanoseconds = age.days * DAY + age.seconds * SECOND + age.microseconds * 1000
     return nanoseconds if 0 < nanoseconds <= MAX_TIME else None
 
 
-def one_of(words: str, **renamed: str) -> Check:
+def one_of(words: str, **renamed: str) -> Callable[[object], str | None]:
     """Return a check for a closed list. Text that is not listed becomes `_OTHER`."""
     listed = {word: word for word in [*words.split(), *renamed.values()]} | renamed
 

@@ -7,7 +7,6 @@ import hmac
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Final
 
 from mapping.filter import checks
@@ -49,7 +48,6 @@ _SECRET_OR_ADDRESS = re.compile(
 _LONG_WORD = re.compile(r"[A-Za-z0-9+]{32,}")
 _BASE64_RUN = re.compile(r"[A-Za-z0-9+/]{32,}")
 _CHANGE_OF_CASE = re.compile(r"(?=[a-z0-9][A-Z]|[A-Z][A-Z0-9]|[A-Za-z][0-9+]|[0-9][a-z])")
-
 
 MIN_KEY_LENGTH: Final = 32
 # The best first: `user.id` is one installation, so someone with two machines has two.
@@ -127,16 +125,10 @@ def person_digest(value: object) -> str | None:
     return value if isinstance(value, str) and _DIGEST.fullmatch(value) else None
 
 
-class People:
-    """Tells who sent the records of one resource. An instance holds identities, so must not outlive the request."""
-
-    def __init__(self, key: bytes, resource: Attributes) -> None:
-        self._resource = resource
-        self._digest_of = lru_cache(maxsize=16)(lambda identity: digest_of(identity, key))
-
-    def sender_of(self, native: Attributes) -> str | None:
-        for name in IDENTITY_KEYS:
-            identity = native.get(name) or self._resource.get(name)
-            if isinstance(identity, str) and len(identity) <= _MAX_IDENTITY_LENGTH and identity.strip():
-                return self._digest_of(identity)
-        return None
+def sender_digest(native: Attributes, resource: Attributes, key: bytes) -> str | None:
+    """Return the digest of the person who sent a record."""
+    for name in IDENTITY_KEYS:
+        identity = native.get(name) or resource.get(name)
+        if isinstance(identity, str) and len(identity) <= _MAX_IDENTITY_LENGTH and identity.strip():
+            return digest_of(identity, key)
+    return None

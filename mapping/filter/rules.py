@@ -1,15 +1,15 @@
 """The shape of the allowlist, and the one function that copies values through it."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from mapping.filter.checks import OTHER, Check, version_numbers
 from mapping.filter.names import Keep
 from mapping.model.native import Attributes
 from mapping.model.record import Drop
+
+# These keys only identify the record or repeat a kept value, so they are not counted as unlisted.
+_REPEATS = frozenset({"event.name", "event.timestamp", "span.type", "app.version", "gen_ai.operation.name"})
 
 
 class Field(NamedTuple):
@@ -30,42 +30,28 @@ def under(prefix: str, accept: Check, sources: str) -> tuple[Field, ...]:
     return tuple(Field(source, f"agent_harness.{prefix}.{source}", accept) for source in sources.split())
 
 
-@dataclass(frozen=True)
 class Rule:
     """The allowlist of one kind of record."""
 
-    type: str
-    fields: tuple[Field, ...]
-    names: tuple[Field, ...] = ()  # read only when the operator keeps that kind of name
-    expected: tuple[str, ...] = ()  # their absence is recorded under `unavailable`
-
-    @cached_property
-    def sources(self) -> frozenset[str]:
-        # These keys only identify the record or repeat a kept value, so they are not counted as unlisted.
-        repeats = ("event.name", "event.timestamp", "span.type", "app.version", "gen_ai.operation.name")
-        return frozenset(row.source for row in self.fields).union(repeats)
-
-    @cached_property
-    def introduced(self) -> dict[str, tuple[int, ...]]:
-        return {row.to: version_numbers(row.since) for row in self.fields if row.since}
-
-    @cached_property
-    def rows_for(self) -> Callable[[frozenset[str]], list[tuple[str, str, Check, str | None, bool]]]:
-        """The rows for the keys present, cached since a client sends few sets of keys. Plain tuples unpack faster."""
-        return lru_cache(maxsize=64)(lambda present: [(*row,) for row in self.fields if row.source in present])
+    def __init__(self, type: str, *fields: Field, names: tuple[Field, ...] = (), expected: tuple[str, ...] = ()):
+        self.type, self.fields = type, fields
+        self.names = names  # read only when the operator keeps that kind of name
+        self.expected = expected  # their absence is recorded under `unavailable`
+        self.sources = _REPEATS | {row.source for row in fields}
+        self.checks = {row.to: row.accept for row in fields}
+        self.introduced = {row.to: version_numbers(row.since) for row in fields if row.since}
 
 
 def copy_allowed(
     rule: Rule, native: Attributes, version: str | None, keep: Keep, dropped: Counter[Drop]
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """Return the accepted values, and the reason for each destination that has none."""
-    present = rule.sources.intersection(native)
-    if unlisted := len(native) - len(present):
+    if unlisted := len(native) - len(rule.sources.intersection(native)):
         dropped[Drop.UNLISTED_ATTRIBUTE] += unlisted
     values: dict[str, Any] = {}
     unavailable: dict[str, str] = {}
-    for source, to, accept, since, fallback in rule.rows_for(present):
-        if fallback and to in values:
+    for source, to, accept, since, fallback in rule.fields:
+        if source not in native or (fallback and to in values):
             continue
         if since and version is None:
             unavailable[to] = "not_observed"
@@ -95,4 +81,4 @@ def explain_absences(
         if key not in values and key not in unavailable:
             too_old = version and key in rule.introduced and version_numbers(version) < rule.introduced[key]
             unavailable[key] = "not_exposed" if too_old else "not_observed"
-    return tuple(sorted(unavailable.items())) if unavailable else ()
+    return tuple(sorted(unavailable.items()))

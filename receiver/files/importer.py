@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
@@ -14,26 +13,17 @@ from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document
 from mapping.model.record import Batch, Drop, Erasure
-from mapping.reimport import own_attributes, read_erasure, read_json
+from mapping.reimport import own_attributes, read_batch, read_erasure
 from receiver.access import REALM
-from receiver.files.documents import Unreadable, documents
+from receiver.files.documents import FileFault, documents
 from receiver.import_writer import ImportWriter
-from receiver.limits import MAX_BODY_BYTES, MAX_RECORD_BYTES, Refusal, RefusedError
+from receiver.limits import MAX_RECORD_BYTES, Refusal, RefusedError
 from receiver.otlp.json import JsonRequest
 from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
 from storage.store import StoreWriter
 
 _FAULTS_LISTED = 20
 _NAME_KEYS_LISTED = 64
-
-
-class FileFault(StrEnum):
-    NOT_JSON = "not a JSON object in UTF-8, uncompressed"
-    UNKNOWN_SHAPE = "neither an exported record nor an OTLP/JSON request"
-    TOO_LONG = f"longer than {MAX_BODY_BYTES >> 20} MiB"
-    TOO_MUCH = "more values or records than one request may hold"
-    BAD_REALM = "its realm is no valid name; choose one with --realm"
-    BAD_RECORD = "a record of an unknown kind, or with an invalid id, time or value"
 
 
 class BadLine(NamedTuple):
@@ -84,7 +74,8 @@ class FileImport:
     def read(self, name: str, file: BinaryIO, advance: Callable[[int], object] = lambda size: None) -> None:
         """`advance` is told the size of each read. Raises OSError."""
         for number, document in documents(file, advance):
-            if fault := self._read_document(document):
+            fault = document if isinstance(document, FileFault) else self._read_document(document)
+            if fault:
                 self.report.bad_line_count += 1
                 if len(self.report.bad_lines) < _FAULTS_LISTED:
                     self.report.bad_lines.append(BadLine(name, number, fault))
@@ -95,9 +86,7 @@ class FileImport:
         for realm, horizon in self._horizons.items():
             self._store.remember_erasure(realm, Erasure(horizon=horizon))
 
-    def _read_document(self, document: bytes | Unreadable) -> FileFault | None:
-        if isinstance(document, Unreadable):
-            return FileFault.TOO_LONG if document is Unreadable.TOO_LONG else FileFault.NOT_JSON
+    def _read_document(self, document: bytes) -> FileFault | None:
         outline = decode_document(_decode_outline, document)
         if outline is None:
             return FileFault.NOT_JSON
@@ -113,8 +102,7 @@ class FileImport:
             return FileFault.BAD_REALM
         if is_erasure:
             return self._add_erasure(realm, read_erasure(exported))
-        batch = Batch()
-        read_json(exported, self._keep, batch)
+        batch = read_batch([exported], self._keep)
         left_out = self.report.names_left_out
         if batch.dropped[Drop.NAME_NOT_KEPT] and len(left_out) < _NAME_KEYS_LISTED:
             left_out.update(

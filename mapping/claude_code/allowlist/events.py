@@ -32,7 +32,7 @@ _HOOK_EXECUTION = (*common.HOOK_RUN, *_HOOK_SOURCE, *under("hook", flag, "manage
 
 
 def _event(type: str, *fields: Field, names: tuple[Field, ...] = (), expected: tuple[str, ...] = ()) -> Rule:
-    return Rule(type, (*EVERY_EVENT, *common.AGENT, *fields), names, expected)
+    return Rule(type, *EVERY_EVENT, *common.AGENT, *fields, names=names, expected=expected)
 
 
 EVENTS = {
@@ -110,14 +110,7 @@ EVENTS = {
         Field("decision", keys.DECISION, vocabulary.decision),
         common.HOOK_EVENT,
         _TOOL_SOURCE,
-        *under(
-            "safety",
-            one_of(
-                """permission_rule managed_policy permission_mode hook auto_mode_block auto_mode_no_verdict safety_check
-                static_analysis sandbox_override user_rejected sandbox_network sandbox_other hook_review other"""
-            ),
-            "category",
-        ),
+        *under("safety", vocabulary.safety_category, "category"),
         *under("safety", one_of("bash powershell file web mcp other"), "tool_class"),
         *under("safety", one_of("once session"), "grant_scope"),
         *under("safety", count, "sandbox_violation_count"),
@@ -201,12 +194,8 @@ EVENTS = {
         record.HOOK_COMPLETED,
         *_HOOK_EXECUTION,
         Field("total_duration_ms", keys.DURATION, milliseconds),
-        *under(
-            "hook",
-            count,
-            """stdout_chars additional_context_chars system_message_chars initial_user_message_chars
-            num_outputs_persisted""",
-        ),
+        *under("hook", count, "stdout_chars additional_context_chars system_message_chars initial_user_message_chars"),
+        *under("hook", count, "num_outputs_persisted"),
     ),
     "hook_plugin_metrics": _event("agent_harness.hook.plugin_metrics", common.HOOK_EVENT),
     "feedback_survey": _event(
@@ -217,41 +206,20 @@ EVENTS = {
     "retention_sweep": _event(
         "agent_harness.retention.sweep",
         *under("retention", one_of("complete skipped"), "result"),
-        *under(
-            "retention",
-            one_of("user_source_disabled settings_unknowable settings_invalid_key_set remote_settings_unknowable"),
-            "skip_reason",
-        ),
+        *under("retention", vocabulary.sweep_skip_reason, "skip_reason"),
         *under("retention", flag, "used_default"),
-        *under(
-            "retention",
-            count,
-            """period_days transcripts_deleted transcripts_exempted_desktop session_files_deleted artifacts_deleted
-            files_retained_fresh files_past_cutoff error_count history_entries_pruned""",
-        ),
+        *under("retention", count, "period_days transcripts_deleted transcripts_exempted_desktop"),
+        *under("retention", count, "session_files_deleted artifacts_deleted files_retained_fresh files_past_cutoff"),
+        *under("retention", count, "error_count history_entries_pruned"),
     ),
     "managed_settings_resolved": _event(
         "agent_harness.managed_settings.resolved",
         *under("settings", one_of("startup change refused"), "managed_settings.trigger"),
         *under("settings", one_of("first-wins merge"), "managed_settings.source_behavior"),
         *under("settings", one_of("output none"), "managed_settings.helper.applied"),
-        *under(
-            "settings",
-            one_of(
-                """ok none bad_path not_a_file exit_nonzero timed_out oversize parse_failed envelope_invalid
-                schema_rejected"""
-            ),
-            "managed_settings.helper.state",
-        ),
-        *under(
-            "settings",
-            one_of(
-                """helper_failed policy_invalid provider_not_allowed consent_rejected force_refresh_failed
-                gateway_rejected version_below_minimum"""
-            ),
-            "error.type",
-        ),
+        *under("settings", vocabulary.helper_state, "managed_settings.helper.state"),
+        *under("settings", vocabulary.settings_error, "error.type"),
     ),
 }
 # An event with no row still uses up a sequence number.
-UNLISTED_EVENT = Rule(record.OTHER, EVERY_EVENT)
+UNLISTED_EVENT = Rule(record.OTHER, *EVERY_EVENT)

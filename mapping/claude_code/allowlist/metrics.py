@@ -17,7 +17,7 @@ _SPEND = (
 
 
 def _counter(name: str, *fields: Field) -> Rule:
-    return Rule(f"claude_code.{name}", (*common.SESSION, *fields))
+    return Rule(f"claude_code.{name}", *common.SESSION, *fields)
 
 
 def _type(words: str) -> Field:
@@ -40,7 +40,7 @@ _RULES = (
         Field("language", "language", vocabulary.language),
     ),
     # A plan's limit belongs to the account, so this counter has no session.
-    Rule(METRIC, (Field("window", "window", one_of(" ".join(WINDOW_SECONDS))),)),
+    Rule(METRIC, Field("window", "window", one_of(" ".join(WINDOW_SECONDS)))),
 )
 METRICS = {rule.type.removeprefix("claude_code."): rule for rule in _RULES}
 # These keys tell one process's series from another's, and are no dimension of a report.

@@ -2,20 +2,8 @@
 
 from mapping.claude_code import vocabulary
 from mapping.claude_code.allowlist import common
-from mapping.filter import names
-from mapping.filter.checks import (
-    Check,
-    agent_id,
-    chosen_id,
-    count,
-    dollars,
-    flag,
-    milliseconds,
-    one_of,
-    opaque_id,
-    status_code,
-    tool_use_id,
-)
+from mapping.filter import checks, names
+from mapping.filter.checks import Check, one_of
 from mapping.filter.rules import Field, Rule
 from mapping.model import keys, record
 
@@ -39,74 +27,74 @@ def _unix_ms(value: object) -> int | None:
 
 
 _FILE = (
-    Field("sessionId", keys.SESSION, opaque_id),
+    Field("sessionId", keys.SESSION, checks.opaque_id),
     Field("entrypoint", keys.ENTRYPOINT, vocabulary.entrypoint),
     Field("fileStart", keys.FILE_START, _unix_ms),
 )
 _TURN = (
     *_FILE,
-    Field("turn", keys.TURN_ID, opaque_id),
+    Field("turn", keys.TURN_ID, checks.opaque_id),
     Field("turnKind", keys.TURN_KIND, one_of("prompt command unknown")),
-    Field("promptId", keys.TRANSCRIPT_PROMPT_ID, opaque_id),
-    Field("copied", keys.IS_COPY, flag),
-    Field("agentId", keys.AGENT_ID, agent_id),
+    Field("promptId", keys.TRANSCRIPT_PROMPT_ID, checks.opaque_id),
+    Field("copied", keys.IS_COPY, checks.flag),
+    Field("agentId", keys.AGENT_ID, checks.agent_id),
     Field("agentType", keys.AGENT_TYPE, vocabulary.agent_type),
-    Field("toolUseId", keys.LAUNCHED_BY, tool_use_id),
-    Field("relayed", keys.IS_RELAYED, flag),
+    Field("toolUseId", keys.LAUNCHED_BY, checks.tool_use_id),
+    Field("relayed", keys.IS_RELAYED, checks.flag),
     Field("resumedAt", keys.RESUMED_AT, _unix_ms),
 )
 _USAGE = (
-    Field("input_tokens", keys.UNCACHED_INPUT, count),
-    Field("cache_read_input_tokens", keys.CACHE_READ, count),
-    Field("cache_creation_input_tokens", keys.CACHE_WRITE, count),
-    Field("ephemeral_5m_input_tokens", keys.CACHE_WRITE_5M, count),
-    Field("ephemeral_1h_input_tokens", keys.CACHE_WRITE_1H, count),
-    Field("output_tokens", keys.OUTPUT, count),
-    Field("web_search_requests", keys.WEB_SEARCHES, count),
+    Field("input_tokens", keys.UNCACHED_INPUT, checks.count),
+    Field("cache_read_input_tokens", keys.CACHE_READ, checks.count),
+    Field("cache_creation_input_tokens", keys.CACHE_WRITE, checks.count),
+    Field("ephemeral_5m_input_tokens", keys.CACHE_WRITE_5M, checks.count),
+    Field("ephemeral_1h_input_tokens", keys.CACHE_WRITE_1H, checks.count),
+    Field("output_tokens", keys.OUTPUT, checks.count),
+    Field("web_search_requests", keys.WEB_SEARCHES, checks.count),
 )
 CONTEXT_NAMES = (
     Field("project", keys.PROJECT, names.chosen_name),
     Field("cwd", keys.WORKSPACE, names.chosen_name),
     Field("gitBranch", keys.BRANCH, names.chosen_name),
 )
+_LINE_ID = Field("uuid", keys.LINE_ID, checks.opaque_id)
+_MODEL = Field("model", keys.RESPONSE_MODEL, vocabulary.model)
 _AGENT_NAME = Field("agentType", keys.AGENT_NAME, names.chosen_name)
 
-SESSION_STARTED = Rule(record.SESSION_STARTED, _FILE, CONTEXT_NAMES)
-SESSION_ENDED = Rule(record.SESSION_ENDED, _FILE, CONTEXT_NAMES)
-PROMPT_SUBMITTED = Rule(record.PROMPT_SUBMITTED, (*_TURN, Field("uuid", keys.LINE_ID, opaque_id)), CONTEXT_NAMES)
+SESSION_STARTED = Rule(record.SESSION_STARTED, *_FILE, names=CONTEXT_NAMES)
+SESSION_ENDED = Rule(record.SESSION_ENDED, *_FILE, names=CONTEXT_NAMES)
+PROMPT_SUBMITTED = Rule(record.PROMPT_SUBMITTED, *_TURN, _LINE_ID, names=CONTEXT_NAMES)
 MESSAGE_COMPLETED = Rule(
     record.MESSAGE_COMPLETED,
-    (
-        *_TURN,
-        Field("message.id", keys.MESSAGE_ID, opaque_id),
-        Field("requestId", keys.REQUEST_ID, opaque_id),
-        Field("model", keys.RESPONSE_MODEL, vocabulary.model),
-        Field("requestedModel", keys.REQUEST_MODEL, vocabulary.model),
-        Field("querySource", keys.QUERY_SOURCE, vocabulary.query_source),
-        Field("stop_reason", keys.STOP_REASON, vocabulary.stop_reason),
-        *_USAGE,
-        Field("largestPass", keys.LARGEST_PASS, count),
-        Field("firstPassRead", keys.FIRST_PASS_READ, count),
-        Field("inference_geo", keys.REGION, vocabulary.region),
-        Field("partOf", keys.PART_OF, chosen_id),
-        Field("mayBeSeveral", keys.MAY_BE_SEVERAL, flag),
-        common.DURATION,
-        Field("attempts", keys.ATTEMPTS, count),
-        Field("retry_ms", keys.RETRY_TIME, milliseconds),
-        Field("retry_reason", keys.RETRY_REASON, one_of("server_error model_fallback")),
-        Field("follows", keys.FOLLOWS, chosen_id),
-        Field("prompt_length", keys.PROMPT_LENGTH, count),
-        Field("after_compaction", keys.AFTER_COMPACTION, flag),
-        Field("cache_miss_reason", keys.CACHE_MISS, vocabulary.cache_miss_reason),
-        Field("speed", keys.SPEED, vocabulary.speed),
-        Field("effort", keys.EFFORT, vocabulary.effort),
-        Field("outcome", keys.OUTCOME, vocabulary.outcome),
-        Field("apiErrorStatus", keys.STATUS_CODE, status_code),
-        Field("error", keys.ERROR_TYPE, vocabulary.error_class),
-        Field("limit", keys.LIMIT, vocabulary.named_limit),
-        Field("tool_use.id", keys.ASKED_TOOL_IDS, _list_of(tool_use_id)),
-        Field("tool_use.name", keys.ASKED_TOOLS, _list_of(vocabulary.tool_name)),
-    ),
+    *_TURN,
+    Field("message.id", keys.MESSAGE_ID, checks.opaque_id),
+    Field("requestId", keys.REQUEST_ID, checks.opaque_id),
+    _MODEL,
+    Field("requestedModel", keys.REQUEST_MODEL, vocabulary.model),
+    Field("querySource", keys.QUERY_SOURCE, vocabulary.query_source),
+    Field("stop_reason", keys.STOP_REASON, vocabulary.stop_reason),
+    *_USAGE,
+    Field("largestPass", keys.LARGEST_PASS, checks.count),
+    Field("firstPassRead", keys.FIRST_PASS_READ, checks.count),
+    Field("inference_geo", keys.REGION, vocabulary.region),
+    Field("partOf", keys.PART_OF, checks.chosen_id),
+    Field("mayBeSeveral", keys.MAY_BE_SEVERAL, checks.flag),
+    common.DURATION,
+    Field("attempts", keys.ATTEMPTS, checks.count),
+    Field("retry_ms", keys.RETRY_TIME, checks.milliseconds),
+    Field("retry_reason", keys.RETRY_REASON, one_of("server_error model_fallback")),
+    Field("follows", keys.FOLLOWS, checks.chosen_id),
+    Field("prompt_length", keys.PROMPT_LENGTH, checks.count),
+    Field("after_compaction", keys.AFTER_COMPACTION, checks.flag),
+    Field("cache_miss_reason", keys.CACHE_MISS, vocabulary.cache_miss_reason),
+    Field("speed", keys.SPEED, vocabulary.speed),
+    Field("effort", keys.EFFORT, vocabulary.effort),
+    Field("outcome", keys.OUTCOME, vocabulary.outcome),
+    Field("apiErrorStatus", keys.STATUS_CODE, checks.status_code),
+    Field("error", keys.ERROR_TYPE, vocabulary.error_class),
+    Field("limit", keys.LIMIT, vocabulary.named_limit),
+    Field("tool_use.id", keys.ASKED_TOOL_IDS, _list_of(checks.tool_use_id)),
+    Field("tool_use.name", keys.ASKED_TOOLS, _list_of(vocabulary.tool_name)),
     names=(
         *CONTEXT_NAMES,
         common.MODEL_NAME,
@@ -119,15 +107,13 @@ MESSAGE_COMPLETED = Rule(
 )
 TOOL_COMPLETED = Rule(
     record.TOOL_COMPLETED,
-    (
-        *_TURN,
-        common.TOOL_USE_ID,
-        common.TOOL_NAME,
-        Field("outcome", keys.OUTCOME, vocabulary.outcome),
-        common.DURATION,
-        Field("result_size", keys.RESULT_SIZE, count),
-        Field("toolUseResult.agentId", keys.LAUNCHED_AGENT, agent_id),
-    ),
+    *_TURN,
+    common.TOOL_USE_ID,
+    common.TOOL_NAME,
+    Field("outcome", keys.OUTCOME, vocabulary.outcome),
+    common.DURATION,
+    Field("result_size", keys.RESULT_SIZE, checks.count),
+    Field("toolUseResult.agentId", keys.LAUNCHED_AGENT, checks.agent_id),
     names=(
         *CONTEXT_NAMES,
         _AGENT_NAME,
@@ -138,24 +124,19 @@ TOOL_COMPLETED = Rule(
     expected=(keys.TOOL,),
 )
 # A running total of the session, which forks inherit. The total is never counted, and only shows the client's prices.
-COST_REPORTED = Rule(
-    record.COST_REPORTED,
-    (*_FILE, *_USAGE, Field("model", keys.RESPONSE_MODEL, vocabulary.model), Field("costUSD", keys.COST, dollars)),
-)
+COST_REPORTED = Rule(record.COST_REPORTED, *_FILE, *_USAGE, _MODEL, Field("costUSD", keys.COST, checks.dollars))
 # A turn as of its last line so far. A later reading replaces the record.
 TURN_ENDED = Rule(
     record.TURN_ENDED,
-    (
-        *_TURN,
-        common.DURATION,
-        Field("turn_duration", keys.ACTIVE_TIME, milliseconds),
-        Field("outcome", keys.TURN_OUTCOME, vocabulary.turn_outcome),
-    ),
+    *_TURN,
+    common.DURATION,
+    Field("turn_duration", keys.ACTIVE_TIME, checks.milliseconds),
+    Field("outcome", keys.TURN_OUTCOME, vocabulary.turn_outcome),
 )
 HOOK_RAN = Rule(
-    record.HOOK_RAN, (*_TURN, common.DURATION, common.HOOK_EVENT, Field("failed_hooks", keys.FAILED_HOOKS, count))
+    record.HOOK_RAN, *_TURN, common.DURATION, common.HOOK_EVENT, Field("failed_hooks", keys.FAILED_HOOKS, checks.count)
 )
-COMPACTED = Rule(record.COMPACTED, (*_TURN, common.DURATION))
+COMPACTED = Rule(record.COMPACTED, *_TURN, common.DURATION)
 HISTORY = (
     *(SESSION_STARTED, SESSION_ENDED, PROMPT_SUBMITTED, MESSAGE_COMPLETED, TOOL_COMPLETED),
     *(COST_REPORTED, TURN_ENDED, HOOK_RAN, COMPACTED),

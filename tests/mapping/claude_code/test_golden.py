@@ -7,8 +7,7 @@ import pytest
 
 from mapping.canonical import to_json
 from mapping.filter.names import Keep
-from mapping.model.record import Batch
-from mapping.reimport import read_json
+from mapping.reimport import read_batch
 from tests.support.captures import Capture
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -33,7 +32,5 @@ def test_a_recording_maps_to_its_reviewed_output(pipeline, golden, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_canonical_form_reads_back_as_the_same_record(pipeline, name):
     documents = [json.loads(json.dumps(to_json(record))) for record in stored(pipeline, name)]
-    batch = Batch()
-    for document in documents:
-        read_json(document, Keep(), batch)
+    batch = read_batch(documents, Keep())
     assert [json.loads(json.dumps(to_json(record))) for record in batch.records] == documents

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from receiver.files import documents
-from receiver.files.documents import Unreadable
+from receiver.files.documents import FileFault
 
 OBJECTS = [{"n": n, "text": 'a "}{" \\', "inner": [{"a": {}}, {"b": "\u00e9"}]} for n in range(3)]
 LAYOUTS = {
@@ -46,7 +46,7 @@ def test_a_line_that_is_cut_anywhere_costs_only_itself():
     first, middle, last = map(json.dumps, OBJECTS)
     for size in range(1, len(middle)):
         text = "\n".join([first, middle[:size], last, first])
-        assert split(text) == [OBJECTS[0], (2, Unreadable.DAMAGED), OBJECTS[2], OBJECTS[0]], size
+        assert split(text) == [OBJECTS[0], (2, FileFault.NOT_JSON), OBJECTS[2], OBJECTS[0]], size
 
 
 @pytest.mark.parametrize("layout", ["spread", "spread array"])
@@ -54,14 +54,14 @@ def test_a_line_that_is_cut_anywhere_costs_only_itself():
 def test_a_damaged_object_over_many_lines_is_one_fault(layout, damaged):
     text = LAYOUTS[layout](OBJECTS)
     its_first_line = text[: text.index('"n": 1')].count("\n")
-    assert split(text.replace('"n": 1', damaged)) == [OBJECTS[0], (its_first_line, Unreadable.DAMAGED), OBJECTS[2]]
+    assert split(text.replace('"n": 1', damaged)) == [OBJECTS[0], (its_first_line, FileFault.NOT_JSON), OBJECTS[2]]
 
 
 def test_an_array_that_is_cut_between_its_elements_does_not_pass_for_whole():
-    assert split(json.dumps(OBJECTS)[:-1]) == [*OBJECTS, (1, Unreadable.DAMAGED)]
+    assert split(json.dumps(OBJECTS)[:-1]) == [*OBJECTS, (1, FileFault.NOT_JSON)]
 
 
 def test_the_limit_is_for_one_object_and_not_for_the_array(monkeypatch):
     monkeypatch.setattr(documents, "MAX_BODY_BYTES", len(json.dumps(OBJECTS[0])))
     assert split(json.dumps(OBJECTS * 9)) == OBJECTS * 9
-    assert split(LAYOUTS["lines"]([OBJECTS[0] | {"n": 10}, OBJECTS[1]])) == [(1, Unreadable.TOO_LONG), OBJECTS[1]]
+    assert split(LAYOUTS["lines"]([OBJECTS[0] | {"n": 10}, OBJECTS[1]])) == [(1, FileFault.TOO_LONG), OBJECTS[1]]

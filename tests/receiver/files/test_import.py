@@ -4,8 +4,7 @@ import json
 import pytest
 
 from mapping.filter.names import Keep
-from mapping.model.record import Batch
-from mapping.reimport import read_json
+from mapping.reimport import read_batch
 from receiver.files import documents
 from receiver.import_writer import ImportWriter
 from storage.delivery import Delivery
@@ -137,14 +136,14 @@ def test_an_edited_export_passes_the_same_checks_as_the_wire(planted, db):
     capture = Capture("2.1.358-contenton-protobuf")
     text = export_of(db, lambda pipeline: (pipeline.replay(capture), pipeline.import_history(capture.folder)))
     documents_by_name = {document["name"]: document for document in map(json.loads, text.splitlines())}
-    batch = Batch()
+    edited = []
     for document in documents_by_name.values():
         edits = [{key: planted} for key in document]
         edits += [
             {"attributes": document["attributes"] | {key: planted}} for key in [*document["attributes"], "CANARY"]
         ]
-        for edit in edits:
-            read_json(document | edit, Keep(), batch)
+        edited += [document | edit for edit in edits]
+    batch = read_batch(edited, Keep())
 
     with Pipeline(db, EVERY_NAME) as pipeline:
         ImportWriter(pipeline.store).write(Delivery("default", batch))
