@@ -87,7 +87,9 @@ class _Walk:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError as error:
-            self._note_unreadable(error, folder, folder)
+            # Only the top folder may be missing. Windows also calls a path that is too long "not found".
+            if depth or not isinstance(error, FileNotFoundError | NotADirectoryError):
+                self.unreadable.add(folder)
             return
         for name, entry in entries.items():
             try:
@@ -102,17 +104,7 @@ class _Walk:
                     elif path not in self._visited:
                         self._visited.add(path)
                         yield from self.below(path, depth + 1)
-            except OSError as error:
-                self._note_unreadable(error, entry.path, folder)
-
-    def _note_unreadable(self, error: OSError, path: str, folder: str) -> None:
-        # Windows also calls a path that is too long "not found", so only the parent's listing shows what is gone.
-        if not isinstance(error, FileNotFoundError | NotADirectoryError) or _is_listed(Path(path)):
-            self.unreadable.add(folder)
-
-
-def _is_listed(path: Path) -> bool:
-    try:
-        return path in path.parent.iterdir()
-    except OSError:
-        return False
+            except FileNotFoundError:
+                pass  # Claude Code deletes old transcripts
+            except OSError:
+                self.unreadable.add(folder)

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -16,13 +16,12 @@ from mapping.model.record import Batch, Drop
 from receiver.background import BackgroundThread, FailureLog
 from receiver.import_writer import ImportWriter, WriteLock
 from receiver.transcripts.discovery import Transcript, find_transcripts
-from receiver.transcripts.reading import Chunk, DamagedLine, last_activity, read_transcript
+from receiver.transcripts.reading import DAMAGE_LISTED, Chunk, last_activity, read_transcript
 from receiver.transcripts.selection import assign_realms, file_id, unread
 from storage.delivery import Delivery
 from storage.store import Store, StoreWriter
 
 _FILES_A_COMMIT = 100
-_DAMAGE_LISTED = 20
 _MIN_PAUSE_SECONDS = 2.0
 _MAX_PAUSE_SECONDS = 30.0
 # Looking through a large folder is done less often, so that it takes about this share of a core.
@@ -40,7 +39,7 @@ class ImportReport:
     records_added: int = 0
     sessions: set[str] = field(default_factory=set)
     dropped: Counter[Drop] = field(default_factory=Counter)
-    damage: list[DamagedLine] = field(default_factory=list)  # the first few; `dropped` counts them all
+    damage: list[str] = field(default_factory=list)  # the first few; `dropped` counts them all
 
     def add(self, other: "ImportReport") -> None:
         self.files_read += other.files_read
@@ -50,7 +49,7 @@ class ImportReport:
         self.records_added += other.records_added
         self.sessions |= other.sessions
         self.dropped += other.dropped
-        self.damage = (self.damage + other.damage)[:_DAMAGE_LISTED]
+        self.damage = (self.damage + other.damage)[:DAMAGE_LISTED]
 
 
 class ImportOptions(NamedTuple):
@@ -77,30 +76,25 @@ class TranscriptImport:
         self._delivery = Delivery(options.realm, Batch(), "history")
         self._writer = ImportWriter(store, write_lock)
 
-    def run(
-        self,
-        transcripts: Iterable[Transcript],
-        advance: Callable[[int], object] = lambda size: None,
-        stopping: Callable[[], bool] = lambda: False,
-    ) -> ImportReport:
+    def run(self, transcripts: Iterable[Transcript], stopping: Callable[[], bool] = lambda: False) -> ImportReport:
         """The last records are left unfolded, since a turn that is still running would be folded at every line."""
+        for chunk in self._chunks(transcripts):
+            self._add(chunk)
+            if stopping():
+                break
+        self._commit()
+        return self.report
+
+    def _chunks(self, transcripts: Iterable[Transcript]) -> Iterator[Chunk]:
         for transcript in transcripts:
             stored = self._store.file_state(self._options.realm, file_id(transcript))
             try:
-                for chunk in read_transcript(transcript, stored, self._options.keep):
-                    self._add(chunk)
-                    advance(chunk.bytes_read)
-                    if stopping():
-                        self._commit()
-                        return self.report
+                yield from read_transcript(transcript, stored, self._options.keep)
+                self.report.files_read += 1
             except FileNotFoundError:
                 pass  # Claude Code deletes old transcripts
             except OSError:
                 self.report.unreadable_files += 1
-            else:
-                self.report.files_read += 1
-        self._commit()
-        return self.report
 
     def _add(self, chunk: Chunk) -> None:
         delivery, records = self._delivery, chunk.batch.records
@@ -112,7 +106,7 @@ class TranscriptImport:
         delivery.batch.records += records
         delivery.batch.dropped += chunk.batch.dropped
         self.report.unfinished_files += chunk.unfinished
-        self.report.damage += chunk.damage[: _DAMAGE_LISTED - len(self.report.damage)]
+        self.report.damage += chunk.damage[: DAMAGE_LISTED - len(self.report.damage)]
         # A turn that lies in two commits is folded twice, so the end of a file is worth some waiting.
         enough = self._writer.records_a_commit * (1 if chunk.progress.stamp else 2)
         if len(delivery.batch.records) >= enough or len(delivery.files) >= _FILES_A_COMMIT:

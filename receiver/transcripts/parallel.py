@@ -9,7 +9,7 @@ import signal
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, chdir, contextmanager
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,6 @@ _BYTES_A_PROCESS = 32 * 2**20
 # Almost a third of the work is writing, so more processes would only wait for the write lock.
 _MOST_PROCESSES = 4
 _LOCK_WAIT_SECONDS = 10
-_PROGRESS_SECONDS = 0.2
 # A child may not inherit an open SQLite connection.
 _spawning = multiprocessing.get_context("spawn")
 # A spawned Python first imports from the folder in which it starts. PYTHONSAFEPATH is no cure, since pipx passes -E.
@@ -49,8 +48,14 @@ def import_all(
             if processes > 1 and store.location_for_writers and not is_beside_a_receiver(store):
                 report.add(import_together(store, options, unread, advance, processes))
             else:
-                report.add(TranscriptImport(store, options).run(unread, advance))
+                report.add(TranscriptImport(store, options).run(_with_progress(unread, advance)))
     return report
+
+
+def _with_progress(transcripts: Sequence[Transcript], advance: Callable[[int], object]) -> Iterator[Transcript]:
+    for transcript in transcripts:
+        yield transcript
+        advance(transcript.size)
 
 
 def import_together(
@@ -66,15 +71,7 @@ def import_together(
         with chdir(_START_FOLDER):  # the first lock starts a process that cleans up
             work = _SharedWork(transcripts)
     except OSError:  # such as a read-only /dev/shm, where locks live
-        return TranscriptImport(store, options).run(transcripts, advance)
-    shown = 0
-
-    def show_progress(own_bytes: int = 0) -> None:
-        nonlocal shown
-        done = work.advance(own_bytes)
-        advance(done - shown)
-        shown = done
-
+        return TranscriptImport(store, options).run(_with_progress(transcripts, advance))
     pipes: list[Any] = []  # their class depends on the system
     workers = []
     try:
@@ -89,11 +86,9 @@ def import_together(
             pipes.append(from_worker)
             workers.append(worker)
         job = TranscriptImport(store, options, work.write_lock)
-        report = job.run(work.untaken(), show_progress, stopping=lambda: any(worker.exitcode for worker in workers))
-        while pipes:
-            for pipe in wait(pipes, _PROGRESS_SECONDS):
-                report.add(_report_from(pipes.pop(pipes.index(pipe))))
-            show_progress()
+        report = job.run(work.untaken(advance), stopping=lambda: any(worker.exitcode for worker in workers))
+        for pipe in pipes:
+            report.add(_report_from(pipe))
         return report
     finally:
         for worker in workers:
@@ -102,24 +97,21 @@ def import_together(
 
 
 class _SharedWork:
-    """What the processes share: the next file to take, the progress and the write lock."""
+    """What the processes share: the next file to take, and the write lock."""
 
     def __init__(self, transcripts: Sequence[Transcript]) -> None:
         self._transcripts = transcripts
-        self._taken, self._bytes_read = _spawning.Value("q"), _spawning.Value("q")
-        self._writing = _spawning.Lock()
+        self._taken, self._writing = _spawning.Value("q"), _spawning.Lock()
 
-    def advance(self, size: int) -> int:
-        """Return how many bytes all the processes have read."""
-        with self._bytes_read.get_lock():
-            self._bytes_read.value += size
-            return int(self._bytes_read.value)
-
-    def untaken(self) -> Iterator[Transcript]:
+    def untaken(self, advance: Callable[[int], object] = lambda size: None) -> Iterator[Transcript]:
+        """`advance` is told the sizes of the files that all the processes have taken."""
+        shown = 0
         while True:
             with self._taken.get_lock():
                 number = self._taken.value
                 self._taken.value += 1
+            advance(sum(each.size for each in self._transcripts[shown:number]))
+            shown = number
             if number >= len(self._transcripts):
                 return
             yield self._transcripts[number]
@@ -146,7 +138,7 @@ def _work(folder: Path, location: str, options: ImportOptions, work: _SharedWork
     try:
         with Store(location) as store:
             job = TranscriptImport(store, options, work.write_lock)
-            outcome = job.run(work.untaken(), work.advance, stopping=lambda: not parent.is_alive())
+            outcome = job.run(work.untaken(), stopping=lambda: not parent.is_alive())
     except UserError as error:
         outcome = str(error)
     if parent.is_alive():

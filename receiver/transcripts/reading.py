@@ -1,6 +1,5 @@
 """Reads one transcript from where the last import stopped."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,8 +10,8 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 
 from mapping.claude_code.transcript.lines import MAX_LINE_BYTES, parse_line
-from mapping.claude_code.transcript.mapper import TranscriptMapper
-from mapping.claude_code.transcript.state import FileState, Sidecar
+from mapping.claude_code.transcript.mapper import Sidecar, TranscriptMapper
+from mapping.claude_code.transcript.state import FileState
 from mapping.filter import checks
 from mapping.filter.names import Keep
 from mapping.lenient_json import decode_document, try_decode
@@ -29,30 +28,16 @@ _BYTES_A_CHUNK = 16 * 2**20
 _SAMPLE_BYTES = 512
 _MAX_SIDECAR_BYTES = 2**20
 _LINES_TO_FIND_DIRECTORY = 200
-_DAMAGE_LISTED = 100
+DAMAGE_LISTED = 20
 _TAIL_BYTES = 2**15
 _SKIP_BYTES = 2**20
 _TIMESTAMP = re.compile(rb'"timestamp": ?"([\w:.+-]{20,40})"')
-_BLANK = codecs.BOM_UTF8 + b" \t\r\n"
-
-
-class DamagedLine(NamedTuple):
-    session: str | None
-    agent: str | None
-    line: int
-    too_long: bool
-
-    def __str__(self) -> str:
-        owner = f"session {self.session}" if self.session else "an unknown session"
-        fault = f"longer than {MAX_LINE_BYTES >> 20} MiB" if self.too_long else "damaged"
-        return f"line {self.line} of {f'subagent {self.agent} of ' if self.agent else ''}{owner}: {fault}"
 
 
 class Chunk(NamedTuple):
     batch: Batch
     progress: FileProgress
-    bytes_read: int
-    damage: list[DamagedLine]
+    damage: list[str]  # the first few damaged lines, as people read of them
     unfinished: bool  # the file ends in a line that is still being written
 
 
@@ -81,40 +66,40 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             bookmark = _Bookmark(rules)
         directory = _first_directory(file) if bookmark.offset and keep.kinds else None
         mapper = TranscriptMapper(bookmark.state, keep, _sidecar(transcript), transcript.agent, directory, project_of)
-        damaged: list[tuple[int, bool]] = []
-        reported = 0
+        damaged: dict[int, str] = {}  # the fault, by the number of the line
 
         def chunk(file_stamp: int, unfinished: bool = False) -> Chunk:
-            nonlocal reported
             batch, session = mapper.take(), bookmark.state.session
             bookmark.sample = _sample(file, bookmark.offset)
             state = msgspec.msgpack.encode(bookmark)
             progress = FileProgress(file_id(transcript), file_stamp, session or "", transcript.modified, state, kept)
-            session = session or (transcript.stem if checks.is_global_id(transcript.stem) else None)
-            damage = [DamagedLine(checks.opaque_id(session), checks.agent_id(transcript.agent), *at) for at in damaged]
-            bytes_read, reported = bookmark.offset - reported, bookmark.offset
+            damage = [f"line {number} of {_owner(transcript, session)}: {fault}" for number, fault in damaged.items()]
             damaged.clear()
-            return Chunk(batch, progress, bytes_read, damage, unfinished)
+            return Chunk(batch, progress, damage, unfinished)
 
-        file.seek(bookmark.offset)
-        began_at = bookmark.offset
+        began_at = file.seek(bookmark.offset)
         for data, size, complete in lines(file, MAX_LINE_BYTES):
-            if data is None or not data.isspace():
-                line = None if data is None else parse_line(data)
-                if line is None and not complete:
-                    yield chunk(stamp(transcript), unfinished=True)
-                    return
-                is_understood = line and mapper.read(line)
-                if not is_understood and (data is None or data.strip(_BLANK)):
-                    mapper.batch.dropped[Drop.DAMAGED_LINE] += 1
-                    if len(damaged) < _DAMAGE_LISTED:
-                        damaged.append((bookmark.line, data is None))
+            line = None if data is None else parse_line(data)
+            if line is None and not complete:
+                yield chunk(stamp(transcript), unfinished=True)
+                return
+            if line is None or not mapper.read(line):
+                mapper.batch.dropped[Drop.DAMAGED_LINE] += 1
+                if len(damaged) < DAMAGE_LISTED:
+                    damaged[bookmark.line] = "damaged" if data else f"longer than {MAX_LINE_BYTES >> 20} MiB"
             bookmark.offset += size
             bookmark.line += complete
             if len(mapper.batch.records) >= _RECORDS_A_CHUNK or bookmark.offset - began_at >= _BYTES_A_CHUNK:
                 yield chunk(file_stamp=0)  # no stamp, since the file is not finished
                 began_at = bookmark.offset
         yield chunk(stamp(transcript))
+
+
+def _owner(transcript: Transcript, session: str | None) -> str:
+    """Name a file by ids that have passed their checks, since its path may hold names."""
+    session = checks.opaque_id(session or (transcript.stem if checks.is_global_id(transcript.stem) else None))
+    owner, agent = f"session {session}" if session else "an unknown session", checks.agent_id(transcript.agent)
+    return f"subagent {agent} of {owner}" if agent else owner
 
 
 def last_activity(transcript: Transcript) -> int:
@@ -127,14 +112,12 @@ def last_activity(transcript: Transcript) -> int:
 
 
 def _sample(file: BinaryIO, offset: int) -> int:
-    """Return a hash of the first and the last bytes before the offset."""
-    position, size = file.tell(), min(offset, _SAMPLE_BYTES)
-    parts = []
-    for start in (0, offset - size):
-        file.seek(start)
-        parts.append(file.read(size))
-    file.seek(position)
-    return hash64(b"".join(parts)) if offset else 0
+    """Return a hash of the first and the last bytes before the offset, and leave the file at the offset."""
+    size = min(offset, _SAMPLE_BYTES)
+    file.seek(0)
+    first = file.read(size)
+    file.seek(offset - size)
+    return hash64(first + file.read(size)) if offset else 0
 
 
 def _first_directory(file: BinaryIO) -> object:

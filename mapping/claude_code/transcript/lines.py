@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from mapping.filter import checks
-from mapping.lenient_json import decode_document
+from mapping.lenient_json import decode_document, try_decode
 
 MAX_LINE_BYTES = 64 * 2**20
 INTERRUPTION = "[Request interrupted by user"
@@ -99,13 +99,21 @@ class Line(Struct, gc=False):
     attachment: Attachment | None = None
 
 
-class _ProgressData(Struct, gc=False):
+class _Progress(Struct):
     agentId: Any = None
     message: Line | None = None
 
 
 class _AnyLine(Struct):
     type: Any = None
+
+
+class ToolDetails(Struct):
+    """The little that is read of a tool's input or result."""
+
+    skill: Any = None
+    subagent_type: Any = None
+    agentId: Any = None
 
 
 class Opening(NamedTuple):
@@ -117,8 +125,9 @@ class Opening(NamedTuple):
 
 
 _decode_line = msgspec.json.Decoder(Line).decode
-_decode_progress = msgspec.json.Decoder(_ProgressData).decode
+_decode_progress = msgspec.json.Decoder(_Progress).decode
 _decode_any_line = msgspec.json.Decoder(_AnyLine).decode
+_decode_details = msgspec.json.Decoder(ToolDetails).decode
 _decode_content = msgspec.json.Decoder(str | list[ContentBlock | str]).decode
 
 _COMMANDS = ("<command-name>", "<command-message>", "<bash-input>")
@@ -140,20 +149,32 @@ _BARE_COMMAND = re.compile(r"/[a-z][\w:-]*(\s|$)")
 
 
 def parse_line(data: bytes) -> Line | None:
-    """Return None for a damaged line. Callers skip blank lines."""
+    """Return None for a damaged line."""
     data = data.removeprefix(codecs.BOM_UTF8)
-    line = decode_document(_decode_line, data)
-    if line is None:
-        # Line types that we do not read may use our keys for other shapes.
-        other = decode_document(_decode_any_line, data)
-        if other is not None and other.type not in ("user", "assistant"):
-            return Line()
-    return line
+    if line := decode_document(_decode_line, data):
+        return line
+    # Line types that we do not read may use our keys for other shapes.
+    other = decode_document(_decode_any_line, data)
+    is_blank = not data.replace(codecs.BOM_UTF8, b"").strip()
+    return Line() if is_blank or (other and other.type not in ("user", "assistant")) else None
+
+
+def member(value: object, key: str) -> Any:
+    """Return a member of an untyped value, or None if the value is no JSON object."""
+    return value.get(key) if isinstance(value, dict) else None
+
+
+def objects_in(value: object) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def tool_details(data: Raw) -> ToolDetails:
+    return try_decode(_decode_details, data) or ToolDetails()
 
 
 def relayed_line(line: Line) -> Line | None:
     """Return the subagent's line that a `progress` line of its parent holds, as its own file would have it."""
-    progress = decode_document(_decode_progress, bytes(line.data)) if len(line.data) else None
+    progress = decode_document(_decode_progress, bytes(line.data))
     inner = progress.message if progress else None
     if progress is None or inner is None or inner.type not in ("user", "assistant"):
         return None
@@ -211,7 +232,7 @@ def _own_texts(all_texts: list[str]) -> list[str]:
 
 def _sender(origin: Any, prompt_source: Any) -> Literal["person", "client"] | None:
     """Return who sent a line, if the line says so. Old clients never do."""
-    author = origin.get("kind") if isinstance(origin, dict) else None
+    author = member(origin, "kind")
     if author == "human" or prompt_source in ("typed", "queued"):
         return "person"
     return "client" if author is not None or prompt_source == "system" else None

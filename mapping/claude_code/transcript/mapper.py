@@ -14,35 +14,21 @@ import msgspec
 from mapping.claude_code import vocabulary
 from mapping.claude_code.allowlist import transcripts as rules
 from mapping.claude_code.derived import add_derived
-from mapping.claude_code.transcript.lines import ContentBlock, Line, Message, blocks, opening, relayed_line
+from mapping.claude_code.transcript import lines, usage
+from mapping.claude_code.transcript.lines import Attachment, ContentBlock, Line, Message, blocks, member
 from mapping.claude_code.transcript.state import (
     FileState,
     Lineage,
     RequestLeadUp,
     Response,
-    Sidecar,
     ToolUse,
     TurnProgress,
-    extend_turn,
-    is_another_response,
     put_bounded,
-)
-from mapping.claude_code.transcript.usage import (
-    cache_miss_reason,
-    is_synthetic,
-    output_of,
-    reported_costs,
-    response_fields,
-    result_size,
-    separate_passes,
-    side_request_fields,
-    tool_outcome,
 )
 from mapping.filter import checks, names
 from mapping.filter.ids import record_id
 from mapping.filter.names import Keep
 from mapping.filter.rules import Rule, copy_allowed, explain_absences
-from mapping.lenient_json import try_decode
 from mapping.model import keys
 from mapping.model.durations import MILLISECOND
 from mapping.model.record import Batch, SafeRecord
@@ -60,8 +46,8 @@ class _OpenMessage(msgspec.Struct, gc=False):
 
     time: int
     line: Line  # the line with the largest output
+    message: Message  # of that line
     context: dict[str, Any]  # the native fields of its turn and file
-    version: str | None
     lead: RequestLeadUp
     stop_reason: object = None
     tool_uses: dict[object, tuple[str, str]] = {}  # the id and the tool of each distinct block
@@ -71,23 +57,14 @@ class _OpenTurn(msgspec.Struct, gc=False):
     """A turn that went on since the last `take`, as of its last line."""
 
     turn: TurnProgress
-    line: Line
-    lineage: Lineage
-    session: str | None
-    version: str | None
+    context: dict[str, Any]
 
 
-class _LaunchResult(msgspec.Struct):
-    agentId: Any = None
+class Sidecar(msgspec.Struct):
+    """The `.meta.json` beside a subagent's file."""
 
-
-class _ToolInput(msgspec.Struct):
-    skill: Any = None
-    subagent_type: Any = None
-
-
-_decode_launch = msgspec.json.Decoder(_LaunchResult).decode
-_decode_tool_input = msgspec.json.Decoder(_ToolInput).decode
+    agentType: Any = None
+    toolUseId: Any = None
 
 
 class TranscriptMapper:
@@ -114,15 +91,13 @@ class TranscriptMapper:
     def read(self, line: Line) -> bool:
         """Return False for a line of the conversation that cannot count, for want of a time or of any id."""
         state, kind = self.state, line.type
-        if line.sessionId != state.session:
-            state.session = checks.opaque_id(line.sessionId) or state.session
-        in_conversation = kind == "assistant" or kind == "user"
+        state.session = checks.opaque_id(line.sessionId) or state.session
+        in_conversation = kind in ("user", "assistant")
         if kind == "cost-state":
             self._reported_costs(line)
         if line.uuid is None and state.start and not in_conversation:
             return True
-        if line.version != state.version:
-            state.version = checks.client_version(line.version) or state.version
+        state.version = checks.client_version(line.version) or state.version
         self._directory = self._directory or line.cwd
         time = checks.timestamp(line.timestamp)
         if time is None:
@@ -134,11 +109,11 @@ class TranscriptMapper:
         if in_conversation:
             if not self._conversation(line, lineage, time):
                 return False
-        elif kind == "progress" and (relayed := relayed_line(line)):
+        elif kind == "progress" and (relayed := lines.relayed_line(line)):
             inside = lineage._replace(agent=checks.agent_id(relayed.agentId) or checks.agent_id(line.uuid))
             self._conversation(relayed, inside, checks.timestamp(relayed.timestamp) or time)
         elif line.attachment and line.attachment.type == "model_call":
-            lineage = self._side_request(line, lineage, time)
+            lineage = self._side_request(line, line.attachment, lineage, time)
         elif kind in ("system", "attachment"):
             self._track_time(line, lineage, time)
         if type(line.uuid) is str:
@@ -150,11 +125,9 @@ class TranscriptMapper:
         for key, message in self._messages.items():
             self._close(key, message)
         for session, (time, line) in self._last_lines.items():
-            native = self._file_fields(line) | {"sessionId": session}
-            self._emit(rules.SESSION_ENDED, time, session, native, self.state.version)
+            self._emit(rules.SESSION_ENDED, time, session, self._file_fields(line) | {"sessionId": session})
         for id, each in self._turns.items():
-            native = self._turn_fields(each.line, each.lineage) | each.turn.fields() | {"sessionId": each.session}
-            self._emit(rules.TURN_ENDED, each.turn.last, id, native, each.version)
+            self._emit(rules.TURN_ENDED, each.turn.last, id, each.context | each.turn.fields())
         self._messages, self._last_lines, self._turns = {}, {}, {}
         batch, self.batch = self.batch, Batch()
         return batch
@@ -170,8 +143,8 @@ class TranscriptMapper:
                 for block in blocks(line):
                     if block.type == "tool_result":
                         self._tool_result(line, block, lineage, time)
-        elif line.message is None or is_synthetic(line):
-            return True
+        elif line.message is None or (line.message.model == "<synthetic>" and line.isApiErrorMessage is not True):
+            return True  # an answer that the client wrote itself stands for a request only if it reports an error
         elif not self._response(line, line.message, lineage, time):
             return False
         self._track_time(line, lineage, time)
@@ -182,15 +155,14 @@ class TranscriptMapper:
         ended = state.timeline.read(line, lineage.agent or "", time)
         if lineage.agent is None:
             turn = state.timeline.turns.get(lineage.turn or "")
-            if turn is None or not extend_turn(turn, line, time, is_hook_or_compaction=ended is not None):
+            if turn is None or not turn.extend(line, time, is_hook_or_compaction=ended is not None):
                 return
             if not turn.has_responses and lineage.turn_kind != "prompt":
                 return  # a command that asks the model nothing is no loop
-            self._turns[lineage.turn or ""] = _OpenTurn(turn, line, lineage, state.session, state.version)
+            self._turns[lineage.turn or ""] = _OpenTurn(turn, self._turn_fields(line, lineage))
         if ended:
             rule = rules.HOOK_RAN if ended.hook_event else rules.COMPACTED
-            native = self._turn_fields(line, lineage) | ended._asdict()
-            self._emit(rule, time, checks.opaque_id(line.uuid), native, state.version)
+            self._emit(rule, time, checks.opaque_id(line.uuid), self._turn_fields(line, lineage) | ended._asdict())
 
     def _track_subagent_runs(self, line: Line, time: int) -> None:
         """A subagent that is given more to do goes on in the same file, for the turn that resumed it."""
@@ -210,15 +182,13 @@ class TranscriptMapper:
         inherited = state.threads.get(crc32(parent.encode())) if type(parent) is str else None
         if line.agentId == _SIDE_REQUEST_AGENT:
             return inherited or Lineage()
+        if self._agent:
+            self._track_subagent_runs(line, time)
         if self._agent or line.agentId or line.isSidechain is True:
-            if self._agent:
-                self._track_subagent_runs(line, time)
             agent = checks.agent_id(line.agentId) or self._agent or (inherited and inherited.agent)
-            if inherited and agent and inherited.agent == agent:
-                return inherited
             # Inline sidechains of 1.0 have no agent id, so their first line's id stands in.
             return (inherited or state.current)._replace(agent=agent or checks.opaque_id(line.uuid))
-        lineage = inherited._replace(agent=None) if inherited and inherited.agent else inherited or state.current
+        lineage = inherited._replace(agent=None) if inherited else state.current
         return self._main_lineage(line, lineage, time)
 
     def _main_lineage(self, line: Line, lineage: Lineage, time: int) -> Lineage:
@@ -229,7 +199,7 @@ class TranscriptMapper:
                 lineage = Lineage(checks.opaque_id(line.uuid), "unknown")
                 self._promptless = (time, lineage)
                 state.timeline.open_turn(lineage.turn or "", None, time)
-        elif opens := opening(line, state.prompt):
+        elif opens := lines.opening(line, state.prompt):
             uuid = checks.opaque_id(line.uuid)
             if uuid and not opens.mid_turn:
                 lineage = Lineage(uuid, opens.kind)
@@ -238,22 +208,21 @@ class TranscriptMapper:
             if opens.kind == "prompt":
                 prompt_line = (line.attachment and checks.opaque_id(line.attachment.source_uuid)) or uuid
                 native = self._turn_fields(line, lineage) | {"uuid": prompt_line, "promptId": line.promptId}
-                self._emit(rules.PROMPT_SUBMITTED, time, prompt_line, native, state.version)
+                self._emit(rules.PROMPT_SUBMITTED, time, prompt_line, native)
         if line.uuid:
             state.current, state.prompt = lineage, checks.opaque_id(line.promptId) or state.prompt
         return lineage
 
     def _adopt_early_lines(self, opened: Lineage, time: int) -> None:
         """2.1.201 may write a session's first response before the prompt that it answers."""
-        promptless, self._promptless = self._promptless, None
-        if promptless is None:
-            return
-        began, early = promptless
+        began, early = self._promptless or (0, Lineage())
+        self._promptless = None
         if began < time:
             return
         self.state.threads = {line: opened if old == early else old for line, old in self.state.threads.items()}
         if begun := self._turns.pop(early.turn or "", None):
-            begun.turn.start, begun.lineage = time, opened
+            begun.turn.start = time
+            begun.context.update(turn=opened.turn, turnKind=opened.turn_kind)
             self.state.timeline.turns[opened.turn or ""], self._turns[opened.turn or ""] = begun.turn, begun
         for response in self._messages.values():
             if response.context["turn"] == early.turn:
@@ -266,62 +235,59 @@ class TranscriptMapper:
             return
         if state.session not in state.sessions:
             state.sessions = [*state.sessions[-_SESSIONS_REMEMBERED:], state.session]
-            self._emit(rules.SESSION_STARTED, time, state.session, self._file_fields(line), state.version)
+            self._emit(rules.SESSION_STARTED, time, state.session, self._file_fields(line))
         if time >= self._last_lines.get(state.session, (0,))[0]:
             self._last_lines[state.session] = (time, line)
 
     def _response(self, line: Line, message: Message, lineage: Lineage, time: int) -> bool:
-        state = self.state
         native_id = checks.opaque_id(message.id) or checks.opaque_id(line.requestId) or checks.opaque_id(line.uuid)
         if native_id is None:
             return False
-        key = self._response_key(native_id, line, lineage)
-        if response := self._messages.pop(key, None):
+        known = self._identify_response(native_id, line, message, lineage)
+        if response := self._messages.pop(known.key, None):
             response.time = max(time, response.time)
-            if output_of(line) >= output_of(response.line):
-                response.line = line
+            if usage.output_of(message) >= usage.output_of(response.message):
+                response.line, response.message = line, message
         else:
             context = self._turn_fields(line, lineage)
             context["querySource"] = _query_source(line, lineage, context.get("agentType"))
-            response = _OpenMessage(time, line, context, state.version, state.responses[native_id].lead)
+            response = _OpenMessage(time, line, message, context, known.lead)
         response.stop_reason = message.stop_reason or response.stop_reason
         if message.diagnostics:
-            response.context["cache_miss_reason"] = cache_miss_reason(line)
-        if state.responses[native_id].may_be_several:
+            response.context["cache_miss_reason"] = member(member(message.diagnostics, "cache_miss_reason"), "type")
+        if known.may_be_several:
             response.context["mayBeSeveral"] = True
         for block in blocks(line):
             if block.type == "tool_use":
                 self._tool_use(block, response)
-        self._messages[key] = response
+        self._messages[known.key] = response
         if len(self._messages) > _MESSAGES_OPEN:
             oldest = next(iter(self._messages))
             self._close(oldest, self._messages.pop(oldest))
         return True
 
-    def _response_key(self, native_id: str, line: Line, lineage: Lineage) -> str:
-        """Return the record's key. Where ids may repeat, the uuid of the first line is added, which a fork keeps."""
+    def _identify_response(self, native_id: str, line: Line, message: Message, lineage: Lineage) -> Response:
         state = self.state
         earlier = state.responses.pop(native_id, None)
-        now = Response.of(line, lineage.turn, lineage.agent, state.user_lines)
-        if earlier and not is_another_response(earlier, now):
+        now = Response.of(line, message, lineage, state.user_lines)
+        if earlier and not earlier.is_other_than(now):
             now = earlier.continued_by(now, has_unique_id=checks.is_global_id(native_id))
         else:
             now.id_repeats = earlier is not None
-            now.key = self._id_with_line(native_id, line) if earlier else self._record_id(native_id, line)
+            now.key = self._record_id(native_id, line, repeats=now.id_repeats)
             now.lead = state.timeline.begin_response(line, lineage.agent or "", now.key)
         put_bounded(state.responses, native_id, now, _MESSAGES_OPEN)
-        return now.key
+        return now
 
     def _close(self, key: str, response: _OpenMessage) -> None:
-        native = response.context | response_fields(response.line, response.stop_reason)
+        native = response.context | usage.response_fields(response.line, response.message, response.stop_reason)
         native |= response.lead.fields(response.time)
         if response.tool_uses:
             native["tool_use.id"], native["tool_use.name"] = zip(*response.tool_uses.values(), strict=True)
-        self._emit(rules.MESSAGE_COMPLETED, response.time, key, native, response.version)
-        for number, fields in enumerate(separate_passes(response.line, response.stop_reason)):
+        self._emit(rules.MESSAGE_COMPLETED, response.time, key, native)
+        for number, fields in enumerate(usage.separate_passes(response.line, response.message, response.stop_reason)):
             own_key = record_id(f"pass{number}-{crc32(key.encode()):08x}", key.rpartition(":")[2])
-            native = response.context | fields | {"partOf": key}
-            self._emit(rules.MESSAGE_COMPLETED, response.time, own_key, native, response.version)
+            self._emit(rules.MESSAGE_COMPLETED, response.time, own_key, response.context | fields | {"partOf": key})
 
     def _tool_use(self, block: ContentBlock, response: _OpenMessage) -> None:
         tool_id, kinds = checks.tool_use_id(block.id), self._keep.kinds
@@ -332,16 +298,15 @@ class TranscriptMapper:
         distinct = tool_id if is_unique else (tool_id, str(block.name), crc32(block.input))
         if distinct in response.tool_uses:
             return
-        name = str(vocabulary.tool_name(block.name) or checks.OTHER)
-        has_names = name == "Skill" or name in vocabulary.AGENT_TOOLS
-        given = (try_decode(_decode_tool_input, block.input) if has_names else None) or _ToolInput()
+        name = vocabulary.tool_name(block.name) or checks.OTHER
+        given = lines.tool_details(block.input) if name in ("Skill", *vocabulary.AGENT_TOOLS) else lines.ToolDetails()
         use = ToolUse(
             time=response.time,
             name=name,
             mcp_server=vocabulary.mcp_server(block.name) if "mcp" in kinds else None,
             mcp_tool=vocabulary.mcp_tool(block.name) if "mcp" in kinds else None,
             skill=names.chosen_name(given.skill) if "skill" in kinds else None,
-            agent_type=str(vocabulary.agent_type(given.subagent_type) or "") or None,
+            agent_type=vocabulary.agent_type(given.subagent_type),
             agent_name=names.chosen_name(given.subagent_type) if "agent" in kinds else None,
         )
         # A use that an earlier response made under the same id was never answered.
@@ -355,51 +320,46 @@ class TranscriptMapper:
         if tool_id is None:
             return
         native = self._turn_fields(line, lineage)
-        native["tool_use_id"], native["outcome"] = tool_id, tool_outcome(line, block)
-        native["result_size"] = result_size(block)
+        native.update(tool_use_id=tool_id, outcome=usage.tool_outcome(line, block), result_size=usage.size_of(block))
         waiting = self.state.tool_uses.pop(tool_id, [])
         use = waiting.pop(0) if waiting else None
         if waiting:
             self.state.tool_uses[tool_id] = waiting
         if use:
             native["tool_name"], native["duration_ms"] = use.name, max(0, time - use.time) // MILLISECOND
-            if self._keep.kinds:
-                native.update(mcp_server=use.mcp_server, mcp_tool=use.mcp_tool, skill=use.skill)
-        may_have_launched = use is None or use.name in vocabulary.AGENT_TOOLS
-        if may_have_launched and (launch := try_decode(_decode_launch, line.toolUseResult)):
-            native["toolUseResult.agentId"] = launch.agentId
-        self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, line), native, self.state.version)
+            native.update(mcp_server=use.mcp_server, mcp_tool=use.mcp_tool, skill=use.skill)
+        if use is None or use.name in vocabulary.AGENT_TOOLS:
+            native["toolUseResult.agentId"] = lines.tool_details(line.toolUseResult).agentId
+        self._emit(rules.TOOL_COMPLETED, time, self._record_id(tool_id, line), native)
 
-    def _side_request(self, line: Line, lineage: Lineage, time: int) -> Lineage:
+    def _side_request(self, line: Line, call: Attachment, lineage: Lineage, time: int) -> Lineage:
         """A side request is one that the client or a plugin makes outside the conversation."""
-        model, fields = side_request_fields(line)
+        model, fields = usage.side_request_fields(call)
         if fields is not None:
             native = self._file_fields(line) | fields | {"requestedModel": lineage.model}
             request_id = checks.opaque_id(fields["requestId"])
             key = self._record_id(request_id, line) if request_id else checks.opaque_id(line.uuid)
-            self._emit(rules.MESSAGE_COMPLETED, time, key, native, self.state.version)
+            self._emit(rules.MESSAGE_COMPLETED, time, key, native)
         return lineage._replace(model=vocabulary.model(model) or lineage.model)
 
     def _reported_costs(self, line: Line) -> None:
         state = self.state
-        for fields in reported_costs(line) if state.session and state.last_time else ():
-            if vocabulary.model_identity(fields["model"]):
-                key = record_id(f"model-{crc32(fields['model'].encode()):08x}", state.session or "")
-                self._emit(rules.COST_REPORTED, state.last_time, key, self._file_fields(line) | fields, state.version)
+        for fields in usage.reported_costs(line) if state.session and state.last_time else ():
+            key = record_id(f"model-{crc32(fields['model'].encode()):08x}", state.session or "")
+            self._emit(rules.COST_REPORTED, state.last_time, key, self._file_fields(line) | fields)
 
-    def _record_id(self, native_id: str, line: Line) -> str:
-        """A gateway's id may repeat, so the record's key then includes the id of the line."""
-        return native_id if checks.is_global_id(native_id) else self._id_with_line(native_id, line)
-
-    def _id_with_line(self, native_id: str, line: Line) -> str:
+    def _record_id(self, native_id: str, line: Line, *, repeats: bool = False) -> str:
+        """Where an id may repeat, as a gateway's may, the key includes the uuid of the line, which a fork keeps."""
+        if checks.is_global_id(native_id) and not repeats:
+            return native_id
         return record_id(native_id, checks.opaque_id(line.uuid) or self.state.session or "")
 
     def _file_fields(self, line: Line) -> dict[str, Any]:
-        state = self.state
         fields = {
-            "sessionId": state.session,
+            "version": self.state.version,
+            "sessionId": self.state.session,
             "entrypoint": line.entrypoint,
-            "fileStart": (state.start or 0) // MILLISECOND,
+            "fileStart": (self.state.start or 0) // MILLISECOND,
         }
         if self._keep.kinds and isinstance(self._directory, str):
             fields["cwd"] = self._directory
@@ -424,10 +384,11 @@ class TranscriptMapper:
             fields["toolUseId"] = None if self.state.resumed_at else self._sidecar.toolUseId
         return fields
 
-    def _emit(self, rule: Rule, time: int, native_id: str | None, native: dict[str, Any], version: str | None) -> None:
+    def _emit(self, rule: Rule, time: int, native_id: str | None, native: dict[str, Any]) -> None:
         if native_id is None:
             return
         present = {key: value for key, value in native.items() if value is not None}
+        version = present.pop("version", None)
         values, unavailable = copy_allowed(rule, present, version, self._keep, self.batch.dropped)
         add_derived(rule.type, present, values, unavailable)
         values[keys.RECORD_ID] = native_id

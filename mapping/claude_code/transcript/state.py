@@ -10,8 +10,8 @@ from zlib import crc32
 import msgspec
 
 from mapping.claude_code import vocabulary
-from mapping.claude_code.transcript.lines import INTERRUPTION, Line, blocks, texts
-from mapping.claude_code.transcript.usage import input_of, limit_of, output_of
+from mapping.claude_code.transcript.lines import INTERRUPTION, Line, Message, blocks, member, objects_in, texts
+from mapping.claude_code.transcript.usage import limit_of, output_of, whole_input
 from mapping.filter import checks
 from mapping.model.durations import MILLISECOND
 
@@ -60,6 +60,26 @@ class TurnProgress(msgspec.Struct, array_like=True, gc=False):
         duration = (self.last - self.start) // MILLISECOND
         return {"duration_ms": duration, "turn_duration": self.active_ms, "outcome": self.outcome}
 
+    def extend(self, line: Line, time: int, *, is_hook_or_compaction: bool) -> bool:
+        """Return False for a main-thread line that is no part of the turn's work, such as a recap an hour later."""
+        if line.type == "assistant":
+            self.has_responses, self.outcome = True, _outcome_after(line)
+        elif line.type == "user":
+            if any(text.startswith(INTERRUPTION) for text in texts(line)):
+                self.outcome = "interrupted"
+            elif any(block.type == "tool_result" for block in blocks(line)):
+                self.outcome = None
+            else:
+                return False
+        elif line.subtype == "turn_duration" and (active_ms := checks.milliseconds(line.durationMs)) is not None:
+            self.active_ms, self.outcome = (self.active_ms or 0) + active_ms, self.outcome or "finished"
+        elif line.attachment and line.attachment.type == "max_turns_reached":
+            self.outcome = "stopped"
+        elif not is_hook_or_compaction and line.subtype not in _RETRIES:
+            return False
+        self.last = max(self.last, time)
+        return True
+
 
 class HookOrCompaction(NamedTuple):
     """A hook's run, or else a compaction in mid-turn, that ended at its line."""
@@ -101,11 +121,10 @@ class FileTimeline(msgspec.Struct):
         """Note what a line adds to its agent's next request. Return the hook or compaction that ended at the line."""
         lead = self._lead(agent)
         if line.subtype in _RETRIES:
-            status = checks.status_code(line.error.get("status")) if isinstance(line.error, dict) else None
             if line.subtype == "model_fallback":
                 lead.retry_reason = "model_fallback"
             elif not lead.retries or lead.retry_reason != "model_fallback":
-                lead.retry_reason = vocabulary.retry_reason_of(status)
+                lead.retry_reason = vocabulary.retry_reason_of(checks.status_code(member(line.error, "status")))
             lead.retries += 1
             lead.retried_at = max(lead.sent, time) + (checks.milliseconds(line.retryInMs) or 0) * MILLISECOND
             return None
@@ -133,37 +152,15 @@ def _hook_or_compaction(line: Line, agent: str, lead: RequestLeadUp, time: int) 
         failed = 1 if hook.type == "hook_non_blocking_error" else None
         return HookOrCompaction(duration or 0, hook.hookEvent, failed) if is_hook else None
     if line.subtype == "stop_hook_summary":
-        hooks = [each for each in line.hookInfos if isinstance(each, dict)] if isinstance(line.hookInfos, list) else []
+        hooks = objects_in(line.hookInfos)
         stated = [ms for each in hooks if (ms := checks.milliseconds(each.get("durationMs"))) is not None]
         # A hook that blocks on purpose is among the errors too, but its feedback has then entered the conversation.
         failed = len(line.hookErrors) if isinstance(line.hookErrors, list) and not lead.prompt_length else 0
         duration = max(stated, default=since_last_line_ms)  # the hooks run in parallel
         return HookOrCompaction(duration, "SubagentStop" if agent else "Stop", failed or None) if hooks else None
-    compaction = line.compactMetadata
-    if isinstance(compaction, dict) and compaction.get("trigger") == "auto":
-        return HookOrCompaction(checks.milliseconds(compaction.get("durationMs")) or since_last_line_ms)
+    if member(line.compactMetadata, "trigger") == "auto":
+        return HookOrCompaction(checks.milliseconds(line.compactMetadata.get("durationMs")) or since_last_line_ms)
     return None
-
-
-def extend_turn(turn: TurnProgress, line: Line, time: int, *, is_hook_or_compaction: bool) -> bool:
-    """Return False for a main-thread line that is no part of the turn's work, such as a recap an hour later."""
-    if line.type == "assistant":
-        turn.has_responses, turn.outcome = True, _outcome_after(line)
-    elif line.type == "user":
-        if any(text.startswith(INTERRUPTION) for text in texts(line)):
-            turn.outcome = "interrupted"
-        elif any(block.type == "tool_result" for block in blocks(line)):
-            turn.outcome = None
-        else:
-            return False
-    elif line.subtype == "turn_duration" and (active_ms := checks.milliseconds(line.durationMs)) is not None:
-        turn.active_ms, turn.outcome = (turn.active_ms or 0) + active_ms, turn.outcome or "finished"
-    elif line.attachment and line.attachment.type == "max_turns_reached":
-        turn.outcome = "stopped"
-    elif not is_hook_or_compaction and line.subtype not in _RETRIES:
-        return False
-    turn.last = max(turn.last, time)
-    return True
 
 
 def _outcome_after(response: Line) -> str | None:
@@ -183,6 +180,15 @@ def put_bounded(memory: dict[Any, Any], key: object, value: object, limit: int) 
         del memory[next(iter(memory))]
 
 
+class Lineage(NamedTuple):
+    """What a line inherits from its parent."""
+
+    turn: str | None = None
+    turn_kind: str | None = None
+    agent: str | None = None
+    model: str | None = None  # of a side request, whose answer does not name it
+
+
 class Response(msgspec.Struct, array_like=True, gc=False):
     """What the lines so far say of one response."""
 
@@ -199,10 +205,10 @@ class Response(msgspec.Struct, array_like=True, gc=False):
     lead: RequestLeadUp = msgspec.field(default_factory=RequestLeadUp)
 
     @classmethod
-    def of(cls, line: Line, turn: str | None, agent: str | None, user_lines: int) -> "Response":
-        stop_reason = vocabulary.stop_reason(line.message and line.message.stop_reason)
-        request_id = checks.opaque_id(line.requestId)
-        return cls(request_id, turn, agent, user_lines, input_of(line), output_of(line), str(stop_reason or "") or None)
+    def of(cls, line: Line, message: Message, lineage: Lineage, user_lines: int) -> "Response":
+        request_id, stop_reason = checks.opaque_id(line.requestId), vocabulary.stop_reason(message.stop_reason)
+        input, output = whole_input(message.usage), output_of(message)
+        return cls(request_id, lineage.turn, lineage.agent, user_lines, input, output, stop_reason)
 
     def continued_by(self, line: "Response", *, has_unique_id: bool) -> "Response":
         """Return the response as of its next line.
@@ -216,33 +222,23 @@ class Response(msgspec.Struct, array_like=True, gc=False):
         line.stop_reason = line.stop_reason or self.stop_reason
         return line
 
-
-def is_another_response(earlier: Response, line: Response) -> bool:
-    """Whether a line with a known message id starts another response, as with a gateway that repeats ids."""
-    if earlier.request_id and line.request_id and earlier.request_id != line.request_id:
-        return True
-    has_ended = earlier.stop_reason is not None
-    has_unique_id = bool(line.request_id and checks.is_global_id(line.request_id))
-    if line.user_lines == earlier.user_lines and earlier.agent == line.agent:
-        # Some gateways give the real counts only on a response's last line.
-        inputs_differ = earlier.input > 0 and line.input > 0 and earlier.input != line.input
-        return has_ended and inputs_differ and not has_unique_id
-    # A server tool makes the input grow within a response, but only before it has ended.
-    if earlier.input != line.input and (has_ended or (earlier.input and not has_unique_id)):
-        return True
-    if has_unique_id:
-        return False
-    ends_differently = line.stop_reason not in (None, earlier.stop_reason) or line.output != earlier.output
-    return (earlier.turn, earlier.agent) != (line.turn, line.agent) or (has_ended and ends_differently)
-
-
-class Lineage(NamedTuple):
-    """What a line inherits from its parent."""
-
-    turn: str | None = None
-    turn_kind: str | None = None
-    agent: str | None = None
-    model: str | None = None  # of a side request, whose answer does not name it
+    def is_other_than(self, line: "Response") -> bool:
+        """Whether a line with a known message id starts another response, as with a gateway that repeats ids."""
+        if self.request_id and line.request_id and self.request_id != line.request_id:
+            return True
+        has_ended = self.stop_reason is not None
+        has_unique_id = bool(line.request_id and checks.is_global_id(line.request_id))
+        if line.user_lines == self.user_lines and self.agent == line.agent:
+            # Some gateways give the real counts only on a response's last line.
+            inputs_differ = self.input > 0 and line.input > 0 and self.input != line.input
+            return has_ended and inputs_differ and not has_unique_id
+        # A server tool makes the input grow within a response, but only before it has ended.
+        if self.input != line.input and (has_ended or (self.input and not has_unique_id)):
+            return True
+        if has_unique_id:
+            return False
+        ends_differently = line.stop_reason not in (None, self.stop_reason) or line.output != self.output
+        return (self.turn, self.agent) != (line.turn, line.agent) or (has_ended and ends_differently)
 
 
 class ToolUse(NamedTuple):
@@ -273,10 +269,3 @@ class FileState(msgspec.Struct):
     # In a subagent's file only.
     has_finished: bool = False
     resumed_at: int | None = None
-
-
-class Sidecar(msgspec.Struct):
-    """The `.meta.json` beside a subagent's file."""
-
-    agentType: Any = None
-    toolUseId: Any = None

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from mapping.claude_code.transcript.lines import ContentBlock, Line, texts
-from mapping.claude_code.vocabulary import named_limit
+from mapping.claude_code.transcript.lines import Attachment, ContentBlock, Line, Message, member, objects_in, texts
+from mapping.claude_code.vocabulary import model_identity, named_limit
 from mapping.filter import checks
 from mapping.lenient_json import try_decode
 
@@ -46,30 +46,18 @@ _TEXT_START = re.compile(rb'(?:\[.*?"text":\s*)?"(?:<tool_use_error>)?(?:Error: 
 _decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def is_synthetic(line: Line) -> bool:
-    """The client writes some answers itself. Such an answer stands for a request only if it reports an error."""
-    return line.message is not None and line.message.model == "<synthetic>" and line.isApiErrorMessage is not True
-
-
-def output_of(line: Line) -> int:
+def output_of(message: Message) -> int:
     """Return -1 for an unknown output, so that any known output is larger."""
-    usage = line.message and line.message.usage
-    tokens = checks.count(usage.get("output_tokens")) if isinstance(usage, dict) else None
+    tokens = checks.count(member(message.usage, "output_tokens"))
     return -1 if tokens is None else tokens
 
 
-def input_of(line: Line) -> int:
-    return _whole_input(line.message and line.message.usage)
+def whole_input(usage: object) -> int:
+    return sum(checks.count(member(usage, field)) or 0 for field in _INPUT_FIELDS)
 
 
-def _whole_input(usage: object) -> int:
-    return sum(checks.count(usage.get(field)) or 0 for field in _INPUT_FIELDS) if isinstance(usage, dict) else 0
-
-
-def separate_passes(line: Line, stop_reason: object) -> Iterator[dict[str, Any]]:
+def separate_passes(line: Line, message: Message, stop_reason: object) -> Iterator[dict[str, Any]]:
     """Yield the inferences that ran inside a request and are billed beside it, such as the advisor's."""
-    message = line.message
-    assert message is not None
     for usage in _passes(message.usage):
         if isinstance(kind := usage.get("type"), str) and kind in _SEPARATE_PASSES:
             yield {
@@ -82,21 +70,18 @@ def separate_passes(line: Line, stop_reason: object) -> Iterator[dict[str, Any]]
 
 
 def _passes(usage: object) -> list[dict[str, Any]]:
-    passes = usage.get("iterations") if isinstance(usage, dict) else None
-    return [each for each in passes[:_MAX_PASSES] if isinstance(each, dict)] if isinstance(passes, list) else []
+    return objects_in(member(usage, "iterations"))[:_MAX_PASSES]
 
 
 def reported_costs(line: Line) -> Iterator[dict[str, Any]]:
-    """Yield each model's running totals in a `cost-state` line, unless the client says that it guessed."""
+    """Yield each public model's running totals in a `cost-state` line, unless the client says that it guessed."""
     if isinstance(line.modelUsage, dict) and line.hasUnknownModelCost is not True:
         for model, usage in islice(line.modelUsage.items(), _MAX_PASSES):
-            if isinstance(usage, dict):
+            if isinstance(usage, dict) and model_identity(model):
                 yield {"model": model} | {ours: usage.get(theirs) for theirs, ours in _REPORTED_FIELDS.items()}
 
 
-def response_fields(line: Line, stop_reason: object) -> dict[str, Any]:
-    message = line.message
-    assert message is not None
+def response_fields(line: Line, message: Message, stop_reason: object) -> dict[str, Any]:
     if line.isApiErrorMessage is True:
         # An error line's message id, model and zero usage are all placeholders.
         error = None if line.error == "unknown" else line.error
@@ -121,24 +106,17 @@ def limit_of(line: Line) -> str:
     return named_limit(" ".join(texts(line)))
 
 
-def cache_miss_reason(line: Line) -> object:
-    diagnostics = line.message and line.message.diagnostics
-    reason = diagnostics.get("cache_miss_reason") if isinstance(diagnostics, dict) else None
-    return reason.get("type") if isinstance(reason, dict) else None
-
-
-def side_request_fields(line: Line) -> tuple[object, dict[str, Any] | None]:
+def side_request_fields(call: Attachment) -> tuple[object, dict[str, Any] | None]:
     """Read a `model_call` attachment. One line names the model that was asked; a later one holds the answer."""
-    assert line.attachment is not None
-    sent = try_decode(_decode_object, line.attachment.sent) or {}
-    came = try_decode(_decode_object, line.attachment.came)
+    sent = try_decode(_decode_object, call.sent) or {}
+    came = try_decode(_decode_object, call.came)
     if came is None:
         return sent.get("model"), None
     failed = "failure" if came.get("isAnswered") is False else "success"
     return sent.get("model"), {
         "requestId": came.get("requestId"),
         "stop_reason": came.get("stop_reason"),
-        "querySource": line.attachment.source,
+        "querySource": call.source,
         "outcome": "cancelled" if came.get("isAborted") is True else failed,
         **_usage_fields(came.get("usage")),
     }
@@ -149,8 +127,6 @@ def _usage_fields(usage: object) -> dict[str, Any]:
         return {}
     get = usage.get
     uncached, read, written = get("input_tokens"), get("cache_read_input_tokens"), get("cache_creation_input_tokens")
-    by_lifetime = found if isinstance(found := get("cache_creation"), dict) else {}
-    server_tools = found if isinstance(found := get("server_tool_use"), dict) else {}
     own_passes = [each for each in _passes(usage) if each.get("type") == "message"]
     # Endpoints with no cache, or with no charge for writing it, leave those counts out.
     if uncached is not None:
@@ -159,14 +135,14 @@ def _usage_fields(usage: object) -> dict[str, Any]:
         "input_tokens": uncached,
         "cache_read_input_tokens": read,
         "cache_creation_input_tokens": written,
-        "ephemeral_5m_input_tokens": by_lifetime.get("ephemeral_5m_input_tokens"),
-        "ephemeral_1h_input_tokens": by_lifetime.get("ephemeral_1h_input_tokens"),
+        "ephemeral_5m_input_tokens": member(get("cache_creation"), "ephemeral_5m_input_tokens"),
+        "ephemeral_1h_input_tokens": member(get("cache_creation"), "ephemeral_1h_input_tokens"),
         "output_tokens": get("output_tokens"),
         "speed": get("speed"),
         "inference_geo": None if get("inference_geo") in ("", "global", "not_available") else get("inference_geo"),
-        "web_search_requests": server_tools.get("web_search_requests") or None,
+        "web_search_requests": member(get("server_tool_use"), "web_search_requests") or None,
         # The top level adds the passes up, but a price tier applies to each.
-        "largestPass": max(map(_whole_input, own_passes)) if len(own_passes) > 1 else None,
+        "largestPass": max(map(whole_input, own_passes)) if len(own_passes) > 1 else None,
         "firstPassRead": own_passes[0].get("cache_read_input_tokens") if len(own_passes) > 1 else None,
     }
 
@@ -184,7 +160,7 @@ def tool_outcome(line: Line, result: ContentBlock) -> str:
     return "cancelled" if _CANCELLED.match(text) else "failure"
 
 
-def result_size(result: ContentBlock) -> int:
+def size_of(result: ContentBlock) -> int:
     size = len(result.content)
     return _IMAGE_BYTES if size > _IMAGE_BYTES and b'"image"' in bytes(memoryview(result.content)[:32]) else size
 

@@ -12,8 +12,8 @@ import msgspec
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from mapping.claude_code.transcript.lines import MAX_LINE_BYTES, parse_line
-from mapping.claude_code.transcript.mapper import TranscriptMapper
-from mapping.claude_code.transcript.state import FileState, Sidecar
+from mapping.claude_code.transcript.mapper import Sidecar, TranscriptMapper
+from mapping.claude_code.transcript.state import FileState
 from mapping.filter.names import KINDS, Keep
 from receiver.limits import RefusedError
 from receiver.otlp.encoding import SIGNALS
