@@ -29,7 +29,7 @@ class DecodedRequest(ABC):
 
     record_count = 0  # so far
     is_for_another_signal = False
-    _record_error: type[Exception]  # what a subclass raises for one bad record
+    _faults: tuple[type[Exception], ...]  # what a subclass raises for one bad record
 
     @abstractmethod
     def __iter__(self) -> Iterator[NativeScope]: ...
@@ -44,7 +44,7 @@ class DecodedRequest(ABC):
         for record in records:
             try:
                 yield decode(record)
-            except self._record_error:
+            except self._faults:
                 yield Malformed()
 
 

@@ -6,6 +6,7 @@ import logging
 import time
 import zlib
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final, Literal
@@ -33,7 +34,7 @@ _SMALL_BYTES, _SMALL_COMPRESSED_BYTES = 2**16, 2**13
 # The value that zlib needs for each Content-Encoding; 0 for none.
 WINDOW_BITS: Final = {"": 0, "none": 0, "identity": 0, "gzip": 31, "deflate": 15}
 _MAX_GZIP_MEMBERS = 64
-_STEP_BYTES = 2**20
+_STEP_BYTES = 2**13  # of input, which inflates to about a thousand times as much at most
 _REPLY_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 log = logging.getLogger("looptally")
@@ -129,27 +130,20 @@ def _reply(export: Export, batch: Batch) -> bytes:
 
 
 def _inflate(body: bytes, window_bits: int) -> bytes:
-    if not window_bits:
+    if not window_bits or not body:
         return body
     # Unlike a join of parts, a buffer never holds the result twice.
     inflated, rest = io.BytesIO(), memoryview(body)
-    # A gzip body may be several streams in a row.
-    for _ in range(_MAX_GZIP_MEMBERS):
-        if not rest:
-            return inflated.getvalue()
-        stream = zlib.decompressobj(window_bits)
-        while not stream.eof:
-            # zlib copies the input that it has not used yet, so the input is given in steps too.
-            given = rest[:_STEP_BYTES]
-            try:
-                written = inflated.write(stream.decompress(given, _STEP_BYTES))
-            except zlib.error:
-                break
-            rest = rest[len(given) - len(stream.unused_data if stream.eof else stream.unconsumed_tail) :]
-            if inflated.tell() > MAX_BODY_BYTES:
-                raise RefusedError(Refusal.TOO_LARGE)
-            if not rest and not written:
-                break
-        if not stream.eof:
-            break
+    with suppress(zlib.error):
+        # A gzip body may be several streams in a row.
+        for _ in range(_MAX_GZIP_MEMBERS):
+            stream = zlib.decompressobj(window_bits)
+            while rest and not stream.eof:
+                step = rest[:_STEP_BYTES]
+                inflated.write(stream.decompress(step))
+                rest = rest[len(step) - len(stream.unused_data) :]
+                if inflated.tell() > MAX_BODY_BYTES:
+                    raise RefusedError(Refusal.TOO_LARGE)
+            if stream.eof and not rest:
+                return inflated.getvalue()
     raise RefusedError(Refusal.BAD_COMPRESSION)

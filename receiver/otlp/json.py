@@ -3,9 +3,12 @@
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from binascii import unhexlify
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
-from typing import Any, Final, TypeVar
+from itertools import chain
+from typing import Any, Final
 
 import msgspec
 from msgspec import Raw
@@ -33,7 +36,6 @@ from receiver.otlp.encoding import (
     Signal,
 )
 
-T = TypeVar("T")
 _BAD_ID, _BAD_TIME = b"?", -1
 _STATUS_CODES = {"STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2, "1": 1, "2": 2}
 _TEMPORALITIES = {"AGGREGATION_TEMPORALITY_DELTA": 1, "AGGREGATION_TEMPORALITY_CUMULATIVE": 2, "1": 1, "2": 2}
@@ -68,7 +70,7 @@ def _message(**fields: Any) -> Any:
     return msgspec.defstruct("Message", optional, gc=False)
 
 
-def _decoder(**fields: Any) -> Callable[[bytes], Any]:
+def _decoder(**fields: Any) -> Callable[[bytes | Raw], Any]:
     return msgspec.json.Decoder(_message(**fields)).decode
 
 
@@ -121,12 +123,8 @@ _decode_point = _decoder(
 _decode_number: Callable[[bytes], int | float] = msgspec.json.Decoder(int | float).decode
 
 
-class _MalformedError(Exception):
-    pass
-
-
 class JsonRequest(DecodedRequest):
-    _record_error = _MalformedError
+    _faults = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
     def __init__(self, signal: Signal | None, body: bytes) -> None:
         """With no signal named, the records of every signal are read."""
@@ -134,7 +132,9 @@ class JsonRequest(DecodedRequest):
         if len(body) > MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
             raise RefusedError(Refusal.TOO_MANY_VALUES)
         body = body.removeprefix(codecs.BOM_UTF8)
-        self._request = _frame(decode_document(_decode_request, body if body and not body.isspace() else b"{}"))
+        self._request = decode_document(_decode_request, body if body and not body.isspace() else b"{}")
+        if self._request is None:
+            raise RefusedError(Refusal.NOT_JSON)
         self.signals = [found for found in SIGNALS if _field(self._request, _PATHS[found][0])]
         self._wanted = [signal] if signal else self.signals
         self.is_for_another_signal = bool(self.signals) and signal is not None and signal not in self.signals
@@ -145,30 +145,36 @@ class JsonRequest(DecodedRequest):
         for signal in self._wanted:
             resources, scopes, records = _PATHS[signal]
             for of_resource in self._frames(_decode_of_resource, _field(self._request, resources)):
-                listed = _field(of_resource.resource, "attributes")
-                resource = self._attributes(listed) if len(listed) <= MAX_ATTRIBUTES else {}
+                resource: Attributes = {}
+                with suppress(msgspec.DecodeError):
+                    resource = self._attributes(of_resource.resource)
                 for of_scope in self._frames(_decode_of_scope, _field(of_resource, scopes)):
                     name, version = (_field(of_scope.scope, key) or "" for key in ("name", "version"))
                     yield NativeScope(resource, name, version, self._records(signal, _field(of_scope, records)))
 
-    def _frames(self, decode: Callable[[bytes], T], encoded: Sequence[Raw]) -> Iterator[T]:
+    def _frames(self, decode: Callable[[bytes], Any], encoded: Sequence[Raw]) -> Iterator[Any]:
+        """Decode messages around the records, whose damage fails the whole request."""
+        self._count_frames(encoded)
+        for data in encoded:
+            if (frame := try_decode(decode, data)) is None:
+                raise RefusedError(Refusal.NOT_JSON)
+            yield frame
+
+    def _count_frames(self, encoded: Sequence[Raw]) -> None:
         self._frames_left -= len(encoded)
         if self._frames_left < 0:
             raise RefusedError(Refusal.TOO_MANY_VALUES)
-        return (_frame(try_decode(decode, data)) for data in encoded)
 
     def _records(self, signal: Signal, encoded: Sequence[Raw]) -> Iterator[NativeRecord]:
         if signal == "metrics":
-            for metric in self._frames(lambda data: try_decode(_decode_metric, data) or Malformed(), encoded):
-                yield from [metric] if isinstance(metric, Malformed) else self._points(metric)
-        else:
-            yield from self._decode_each(self._span if signal == "traces" else self._log, encoded)
+            self._count_frames(encoded)
+            return chain.from_iterable(map(self._points, encoded))
+        return self._decode_each(self._span if signal == "traces" else self._log, encoded)
 
     def _span(self, data: Raw) -> NativeSpan:
-        span = _record(_decode_span, data)
+        span = _decode_span(data)
         events = span.events or ()
-        if events:
-            self._count(events)
+        self._count(events)
         return NativeSpan(
             span.name or "",
             _id(span.traceId or span.trace_id),
@@ -176,60 +182,48 @@ class JsonRequest(DecodedRequest):
             _id(span.parentSpanId or span.parent_span_id),
             _time(span.startTimeUnixNano or span.start_time_unix_nano),
             _time(span.endTimeUnixNano or span.end_time_unix_nano),
-            _STATUS_CODES.get(str(whole_as_int(span.status.code)), 0) if span.status else 0,
-            self._attributes(span.attributes),
-            map(self._span_event, events) if events else (),
+            _STATUS_CODES.get(str(whole_as_int(_field(span.status, "code"))), 0),
+            self._attributes(span),
+            map(self._span_event, events),
         )
 
     def _span_event(self, data: Raw) -> NativeSpanEvent:
-        event = try_decode(_decode_span_event, data)
-        listed = _field(event, "attributes")
-        if len(listed) > MAX_ATTRIBUTES:
-            return UNREADABLE_EVENT
-        attributes = self._attributes(listed)
-        return NativeSpanEvent(_field(event, "name") or "", _time(_field(event, "time_unix_nano")), attributes)
+        with suppress(*self._faults):
+            event = _decode_span_event(data)
+            return NativeSpanEvent(event.name or "", _time(_field(event, "time_unix_nano")), self._attributes(event))
+        return UNREADABLE_EVENT
 
     def _log(self, data: Raw) -> NativeLog:
-        log = _record(_decode_log, data)
+        log = _decode_log(data)
         body = try_decode(_decode_text_value, log.body) if len(log.body) < 256 else None
         return NativeLog(
             log.eventName or log.event_name or _field(body, "string_value") or "",
             _id(log.traceId or log.trace_id),
             _id(log.spanId or log.span_id),
             _time(log.timeUnixNano or log.time_unix_nano) or _time(_field(log, "observed_time_unix_nano")),
-            self._attributes(log.attributes),
+            self._attributes(log),
         )
 
-    def _points(self, metric: Any) -> Iterator[NativeRecord]:
+    def _points(self, data: Raw) -> Iterable[NativeRecord]:
+        if (metric := try_decode(_decode_metric, data)) is None:
+            return [Malformed()]
         series = metric.sum or metric.gauge or metric.histogram or metric.summary
         series = series or _field(metric, "exponential_histogram")
         temporality = _TEMPORALITIES.get(str(whole_as_int(_field(metric.sum, "aggregation_temporality"))), 0)
         return self._decode_each(partial(self._point, metric.name or "", temporality), _field(series, "data_points"))
 
     def _point(self, name: str, temporality: int, data: Raw) -> NativePoint:
-        point = _record(_decode_point, data)
+        point = _decode_point(data)
         values = (point.asDouble, point.as_double, point.asInt, point.as_int)
         value = next((value for value in values if value is not None), None)
         start, time = _time(_field(point, "start_time_unix_nano")), _time(_field(point, "time_unix_nano"))
-        return NativePoint(name, temporality, start, time, value, self._attributes(point.attributes))
+        return NativePoint(name, temporality, start, time, value, self._attributes(point))
 
-    def _attributes(self, encoded: Sequence[Raw] | None) -> Attributes:
-        if encoded and len(encoded) > MAX_ATTRIBUTES:
-            raise _MalformedError
-        return dict(map(self._cached_attribute, map(bytes, encoded or ())))
-
-
-def _frame(decoded: T | None) -> T:
-    if decoded is None:
-        raise RefusedError(Refusal.NOT_JSON)
-    return decoded
-
-
-def _record(decode: Callable[[bytes], T], data: Raw) -> T:
-    decoded = try_decode(decode, data)
-    if decoded is None:
-        raise _MalformedError
-    return decoded
+    def _attributes(self, message: Any) -> Attributes:
+        encoded = _field(message, "attributes")
+        if len(encoded) > MAX_ATTRIBUTES:
+            raise msgspec.DecodeError
+        return dict(map(self._cached_attribute, map(bytes, encoded)))
 
 
 def _attribute(data: bytes) -> tuple[str, object]:
@@ -256,14 +250,11 @@ def _number(value: object) -> object:
     return UNUSABLE if number is None else number
 
 
-def _id(text: object) -> bytes:
-    if not text:
-        return b""
+def _id(text: Any) -> bytes:
     try:
-        decoded = bytes.fromhex(text) if isinstance(text, str) else _BAD_ID
-    except ValueError:
+        return unhexlify(text or "")
+    except (ValueError, TypeError):
         return _BAD_ID
-    return decoded if len(decoded) * 2 == len(str(text)) else _BAD_ID
 
 
 def _time(value: object) -> int:

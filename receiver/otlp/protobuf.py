@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
-from typing import Any, Final, NamedTuple, TypeVar
+from itertools import chain
+from typing import Any, Final, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -40,41 +42,104 @@ _MAX_WALKED_FIELDS = 16 * MAX_RECORDS
 _UNDECODED = {"attributes": messages.KeyValue.DESCRIPTOR, "events": messages.SpanEvent.DESCRIPTOR}
 
 
-class WireFields(NamedTuple):
-    """The fields of one message, by field number. Of an integer that is given twice, the last value counts."""
+class ProtobufRequest(DecodedRequest):
+    """The library parses the records. The messages around them are walked here, which copies nothing."""
 
-    nested: defaultdict[int, list[memoryview]]
-    numbers: dict[int, int]
+    _faults = (DecodeError,)
 
-
-class FieldWalker:
-    """Walks the encoded messages of one request, without copying or building them.
-
-    Raises DecodeError for a broken message, and RefusedError once the request has too many fields.
-    """
-
-    def __init__(self) -> None:
+    def __init__(self, signal: Signal, body: bytes) -> None:
+        self._signal, self._body = signal, body
+        self._cached_attribute = AttributeCache(_attribute).__getitem__
         self._fields_left = _MAX_WALKED_FIELDS
 
-    def split(self, data: memoryview) -> WireFields:
-        fields = WireFields(defaultdict(list), {})
-        for number, wire_type, content, _ in self._walk(data):
-            if wire_type == _LENGTH:
-                fields.nested[number].append(content)
-            elif wire_type == _VARINT:
-                fields.numbers[number], _ = _read_varint(content, 0)
-        return fields
+    def __iter__(self) -> Iterator[NativeScope]:
+        for of_resource in map(self._split, self._split(memoryview(self._body))[RESOURCES]):
+            resource: Attributes = {}
+            with suppress(DecodeError):
+                resource = self._attributes(self._parse(messages.Resource, _merged(of_resource[RESOURCE])))
+            for of_scope in map(self._split, of_resource[SCOPES]):
+                scope = messages.InstrumentationScope()
+                with suppress(DecodeError):
+                    scope = self._parse(messages.InstrumentationScope, _merged(of_scope[SCOPE]))
+                yield NativeScope(resource, _text(scope.name), _text(scope.version), self._records(of_scope[RECORDS]))
 
-    def without_long_texts(self, descriptor: Any, data: memoryview) -> bytes:
+    def _records(self, encoded: list[memoryview]) -> Iterator[NativeRecord]:
+        if self._signal == "metrics":
+            return chain.from_iterable(map(self._points, encoded))
+        return self._decode_each(self._span if self._signal == "traces" else self._log, encoded)
+
+    def _span(self, data: memoryview) -> NativeSpan:
+        span = self._parse(messages.Span, data)
+        self._count(span.events)
+        return NativeSpan(
+            _text(span.name),
+            span.trace_id,
+            span.span_id,
+            span.parent_span_id,
+            span.start_time_unix_nano,
+            span.end_time_unix_nano,
+            span.status.code,
+            self._attributes(span),
+            map(self._span_event, span.events),
+        )
+
+    def _span_event(self, data: bytes) -> NativeSpanEvent:
+        with suppress(DecodeError):
+            event = self._parse(messages.SpanEvent, memoryview(data))
+            return NativeSpanEvent(_text(event.name), event.time_unix_nano, self._attributes(event))
+        return UNREADABLE_EVENT
+
+    def _log(self, data: memoryview) -> NativeLog:
+        log = self._parse(messages.LogRecord, data)
+        name = _text((log.event_name or log.body.string_value)[:128])
+        time = log.time_unix_nano or log.observed_time_unix_nano
+        return NativeLog(name, log.trace_id, log.span_id, time, self._attributes(log))
+
+    def _points(self, data: memoryview) -> Iterator[NativeRecord]:
+        metric = self._split(data)
+        name = _text(_merged(metric[NAME])[:256].tobytes())
+        for kind in (GAUGE, SUM, *DISTRIBUTIONS):
+            for series in metric[kind]:
+                given = self._split(series, _VARINT)[TEMPORALITY] if kind == SUM else []
+                temporality = _read_varint(given[-1], 0)[0] if given else 0
+                yield from self._decode_each(partial(self._point, name, kind, temporality), self._split(series)[POINTS])
+
+    def _point(self, name: str, kind: int, temporality: int, data: memoryview) -> NativePoint:
+        # A distribution's point has other fields, and is only counted.
+        point = messages.NumberDataPoint() if kind in DISTRIBUTIONS else self._parse(messages.NumberDataPoint, data)
+        start, time = point.start_time_unix_nano, point.time_unix_nano
+        return NativePoint(name, temporality, start, time, _value(point), self._attributes(point))
+
+    def _attributes(self, message: Any) -> Attributes:
+        if len(message.attributes) > MAX_ATTRIBUTES:
+            raise DecodeError
+        return dict(map(self._cached_attribute, message.attributes[:]))
+
+    def _parse(self, message: type[M], data: memoryview) -> M:
+        is_large = len(data) > _TRUSTED_BYTES
+        return message.FromString(self._without_long_texts(message.DESCRIPTOR, data) if is_large else data.tobytes())
+
+    def _without_long_texts(self, descriptor: Any, data: memoryview) -> bytes:
         shortened = BytesIO()
         for number, _, content, whole in self._walk(data):
             if len(content) <= MAX_TEXT_BYTES:
                 shortened.write(whole)
             elif field := descriptor.fields_by_number.get(number):
                 inner = _UNDECODED.get(field.name, field.message_type)
-                value = self.without_long_texts(inner, content) if inner else LONG_TEXT.encode()
+                value = self._without_long_texts(inner, content) if inner else LONG_TEXT.encode()
                 shortened.writelines((_varint(number * _WIRE_TYPES + _LENGTH), _varint(len(value)), value))
         return shortened.getvalue()
+
+    def _split(self, data: memoryview, wanted_type: int = _LENGTH) -> defaultdict[int, list[memoryview]]:
+        """Return the fields of a message around the records, by number. Its damage fails the whole request."""
+        fields = defaultdict(list)
+        try:
+            for number, wire_type, content, _ in self._walk(data):
+                if wire_type == wanted_type:
+                    fields[number].append(content)
+        except DecodeError:
+            raise RefusedError(Refusal.NOT_PROTOBUF) from None
+        return fields
 
     def _walk(self, data: memoryview) -> Iterator[tuple[int, int, memoryview, memoryview]]:
         """Yield each field's number, its wire type, its content, and its bytes including the tag."""
@@ -114,105 +179,6 @@ def _varint(value: int) -> bytes:
     return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
 
 
-class ProtobufRequest(DecodedRequest):
-    _record_error = DecodeError
-
-    def __init__(self, signal: Signal, body: bytes) -> None:
-        self._signal, self._body = signal, body
-        self._cached_attribute = AttributeCache(_attribute).__getitem__
-        self._walker = FieldWalker()
-
-    def __iter__(self) -> Iterator[NativeScope]:
-        for resource_data in self._fields(memoryview(self._body)).nested[RESOURCES]:
-            of_resource = self._fields(resource_data).nested
-            resource = self._resource(_merged(of_resource[RESOURCE]))
-            for scope_data in of_resource[SCOPES]:
-                of_scope = self._fields(scope_data).nested
-                name, version = self._scope(of_scope[SCOPE])
-                yield NativeScope(resource, name, version, self._records(of_scope[RECORDS]))
-
-    def _records(self, encoded: list[memoryview]) -> Iterator[NativeRecord]:
-        if self._signal == "metrics":
-            for metric in encoded:
-                yield from self._points(self._fields(metric))
-        else:
-            yield from self._decode_each(self._span if self._signal == "traces" else self._log, encoded)
-
-    def _resource(self, data: memoryview) -> Attributes:
-        try:
-            return self._attributes(self._parse(messages.Resource, data))
-        except DecodeError:
-            return {}
-
-    def _span(self, data: memoryview) -> NativeSpan:
-        span = self._parse(messages.Span, data)
-        events = span.events
-        if events:
-            self._count(events)
-        return NativeSpan(
-            _text(span.name),
-            span.trace_id,
-            span.span_id,
-            span.parent_span_id,
-            span.start_time_unix_nano,
-            span.end_time_unix_nano,
-            span.status.code,
-            self._attributes(span),
-            map(self._span_event, events) if events else (),
-        )
-
-    def _span_event(self, data: bytes) -> NativeSpanEvent:
-        try:
-            event = self._parse(messages.SpanEvent, memoryview(data))
-            return NativeSpanEvent(_text(event.name), event.time_unix_nano, self._attributes(event))
-        except DecodeError:
-            return UNREADABLE_EVENT
-
-    def _log(self, data: memoryview) -> NativeLog:
-        log = self._parse(messages.LogRecord, data)
-        name = _text((log.event_name or log.body.string_value)[:128])
-        time = log.time_unix_nano or log.observed_time_unix_nano
-        return NativeLog(name, log.trace_id, log.span_id, time, self._attributes(log))
-
-    def _points(self, metric: WireFields) -> Iterator[NativeRecord]:
-        name = _text(_merged(metric.nested[NAME])[:256].tobytes())
-        for kind in (GAUGE, SUM, *DISTRIBUTIONS):
-            for series in map(self._fields, metric.nested[kind]):
-                temporality = series.numbers.get(TEMPORALITY, 0) if kind == SUM else 0
-                yield from self._decode_each(partial(self._point, name, kind, temporality), series.nested[POINTS])
-
-    def _point(self, name: str, kind: int, temporality: int, data: memoryview) -> NativePoint:
-        # A distribution's point has other fields, and is only counted.
-        point = messages.NumberDataPoint() if kind in DISTRIBUTIONS else self._parse(messages.NumberDataPoint, data)
-        value = getattr(point, value_field) if (value_field := point.WhichOneof("value")) else None
-        start, time = point.start_time_unix_nano, point.time_unix_nano
-        return NativePoint(name, temporality, start, time, value, self._attributes(point))
-
-    def _parse(self, message: type[M], data: memoryview) -> M:
-        if len(data) > _TRUSTED_BYTES:
-            return message.FromString(self._walker.without_long_texts(message.DESCRIPTOR, data))
-        return message.FromString(data.tobytes())
-
-    def _attributes(self, message: Any) -> Attributes:
-        attributes = message.attributes
-        if len(attributes) > MAX_ATTRIBUTES:
-            raise DecodeError
-        return dict(map(self._cached_attribute, attributes[:]))
-
-    def _fields(self, data: memoryview) -> WireFields:
-        try:
-            return self._walker.split(data)
-        except DecodeError:
-            raise RefusedError(Refusal.NOT_PROTOBUF) from None
-
-    def _scope(self, parts: Sequence[memoryview]) -> tuple[str, str]:
-        try:
-            scope = self._parse(messages.InstrumentationScope, _merged(parts))
-        except DecodeError:
-            return "", ""
-        return _text(scope.name), _text(scope.version)
-
-
 def _merged(parts: Sequence[memoryview]) -> memoryview:
     """Protobuf merges the fields of a message that is given several times."""
     return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
@@ -222,21 +188,21 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8", "replace")
 
 
+def _value(message: messages.AnyValue | messages.NumberDataPoint) -> object:
+    kind = message.WhichOneof("value")
+    try:
+        value = getattr(message, kind) if kind else UNUSABLE
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return UNUSABLE
+
+
 def _attribute(data: bytes) -> tuple[str, object]:
     try:
         attribute = messages.KeyValue.FromString(data)
     except DecodeError:
         return "", UNUSABLE
-    key, value = attribute.key.decode("utf-8", "replace"), attribute.value
-    if text := value.string_value:
-        try:
-            return key, text.decode()
-        except UnicodeDecodeError:
-            return key, UNUSABLE
-    kind = value.WhichOneof("value")
-    if kind == "string_value":
-        return key, ""
-    return key, getattr(value, kind) if kind else UNUSABLE
+    return _text(attribute.key), _value(attribute.value)
 
 
 def _partial_success(signal: Signal, rejected: int, message: str) -> bytes:
