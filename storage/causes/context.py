@@ -94,7 +94,7 @@ def step_of(call: Call, prompt_size: int, asked_for: list[ToolCall], surface: st
         cost=cost,
         prices=ByKind(*[min(round(rate * scale), _HIGHEST_PRICE) for rate in call.rates]),
         model=call.model,
-        version=call.observations[0].record.version,
+        version=call.version,
         surface=surface,
         is_via_gateway=any((keys.PROVIDER, "not_exposed") in each.record.unavailable for each in call.trusted),
         is_fallback=usage.retry_reason == "model_fallback",

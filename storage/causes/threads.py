@@ -57,6 +57,11 @@ class SegmentRow(msgspec.Struct, frozen=True, gc=False):
     def state_before(self) -> ThreadState:
         return decode(self.context, type=ThreadState)
 
+    def context_after(self) -> bytes:
+        state = self.state_before()
+        self.segment().replay(state)
+        return encode(state)
+
     def before_replay(self) -> Self:
         """Return the row as the fold of its unit alone gives it."""
         return replace(self, parent_key=None, carry=b"", indicators=None, causes=None, context=_NEW_THREAD)
@@ -158,7 +163,7 @@ class ThreadChange:
             for id, previous in descendants.previous.items()
         }
         for row, parent in descendants.parents(parent_keys):
-            context = self._context_after(parent) if parent else _NEW_THREAD
+            context = (self._contexts_after.get(parent.id) or parent.context_after()) if parent else _NEW_THREAD
             self._replay(row, segments[row.id], parent_keys[row.id], context)
 
     def apply(self, tx: Transaction) -> None:
@@ -177,13 +182,6 @@ class ThreadChange:
             self.removed.append(row)
         packed = {"causes": causes.packed(), "indicators": indicators.packed()}
         self.added.append(replace(row, parent_key=parent_key, context=context, carry=encode(carry), **packed))
-
-    def _context_after(self, row: SegmentRow) -> bytes:
-        if row.id not in self._contexts_after:
-            state = row.state_before()
-            row.segment().replay(state)
-            self._contexts_after[row.id] = encode(state)
-        return self._contexts_after[row.id]
 
 
 class ResultCosts:

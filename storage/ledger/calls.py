@@ -64,7 +64,7 @@ def weighted(tokens: ByKind[int], rates: ByKind[float]) -> float:
 
 
 class Call:
-    """One model request, retries included. Pricing sets `cost`, `fee`, `rates` and `price_version`."""
+    """One model request, retries included. Pricing sets the attributes from `cost` on."""
 
     def __init__(self, observations: list[StoredRecord]) -> None:
         self.sources = {each.source for each in observations}
@@ -74,6 +74,7 @@ class Call:
         self.observations = observations  # the best source first, and within a source the best reading
         best = observations[0]
         self.id = best.digest
+        self.version = best.record.version  # of the client
         self.span = best if best.source == SPAN else None
         # The observations that are in no conflict. A conflict of the span leaves none, and the call is then lost.
         is_lost = best.conflicted and best.source == SPAN
@@ -87,13 +88,13 @@ class Call:
         self.interval = next(filter(None, (each.interval for each in self.trusted)), None)
         # A request of the conversation itself: not a subagent's, and not a chore such as making a title.
         self.is_main = bool(self.trusted) and fields.agent_id is None and fields.query_source in _MAIN_SOURCES
+        # The call may stand for several requests, or repeat another call.
+        self.doubtful = self.sources == {TRANSCRIPT} and fields.may_be_several
         self.cost: int | None = None  # nano-dollars
         self.fee = 0  # the part of the cost that is not for tokens
         self.tokens = tokens_by_kind(fields)  # the client's cost may show that the writes were for an hour
         self.rates = USUAL_RATES  # in any unit: only the proportions are used
         self.price_version: str | None = None  # set when the cost is an estimate
-        # The call may stand for several requests, or repeat another call.
-        self.doubtful = self.sources == {TRANSCRIPT} and fields.may_be_several
 
     @property
     def is_partial(self) -> bool:

@@ -25,7 +25,6 @@ class Dimension(NamedTuple):
     help: str
     of_call: Callable[[Call], str | None] | None = None  # None for a dimension that holds for a whole loop
     kept_as: str | None = None  # the attribute, if the operator has to keep the name
-    varies_in_a_loop: bool = True
 
 
 def agent_of(call: Call) -> str | None:
@@ -50,13 +49,7 @@ DIMENSIONS: Final = (
     Dimension(
         "query_source", "Query source", "What a request was for, such as compact", lambda call: call.fields.query_source
     ),
-    Dimension(
-        "client_version",
-        "Client version",
-        "The version of Claude Code",
-        lambda call: call.observations[0].record.version,
-        varies_in_a_loop=False,
-    ),
+    Dimension("client_version", "Client version", "The version of Claude Code", lambda call: call.version),
     Dimension("surface", "Surface", "Where the client ran: terminal, sdk, desktop, cowork, editor, slack or cloud"),
     Dimension("effort", "Effort", "The reasoning level that was asked for", lambda call: call.fields.effort),
     Dimension("speed", "Speed", "fast or normal", lambda call: call.fields.speed),
@@ -75,7 +68,7 @@ DIMENSIONS: Final = (
     Dimension("mcp", "MCP server", "The MCP server in use", _mcp_server_of, keys.MCP_SERVER),
 )
 # One loop can span several values of these dimensions, so loops are not counted by them.
-WITHIN_LOOPS: Final = frozenset(each.name for each in DIMENSIONS if each.of_call and each.varies_in_a_loop)
+WITHIN_LOOPS: Final = frozenset(each.name for each in DIMENSIONS if each.of_call) - {"client_version"}
 NAMES: Final = tuple(dimension.name for dimension in DIMENSIONS)
 _OF_CALLS = {dimension.name: dimension.of_call for dimension in DIMENSIONS if dimension.of_call}
 _OF_LOOPS = {each.name: each.kept_as for each in DIMENSIONS if each.kept_as and not each.of_call}

@@ -3,7 +3,7 @@
 1. `evidence` removes duplicates and finds conflicts.
 2. `calls` joins the observations of each request, and `tool_joining` those of each tool call.
 3. `membership` puts each observation into a loop.
-4. `turns` and `loops` describe each loop, and `measures` says what each part adds to the totals.
+4. `loops` describes each loop, with its time and outcome from `turns`. `measures` says what each part adds.
 
 The result depends on the set of records alone, never on their order. So a late record is counted by folding its unit
 again, and a rebuild gives the same figures.
@@ -19,7 +19,7 @@ from storage.ledger.intervals import grouped, time_of
 from storage.ledger.loops import FoldedLoop, Work
 from storage.ledger.measures import Fact
 from storage.ledger.membership import Membership, SpanTree
-from storage.ledger.tool_calls import ToolCall
+from storage.ledger.tool_calls import time_tools
 from storage.ledger.tool_joining import join_tool_calls
 
 # Sets the cost of each call that can be priced.
@@ -55,13 +55,12 @@ def fold(members: Iterable[StoredRecord], price: Pricer) -> Ledger:
 
     # What belongs to no loop still counts in usage.
     work = [*loops, *(Work(call.observations, calls=[call]) for call in calls_in[None])]
-    work += [Work(tool.observations, tools=[tool]) for tool in tools_in[None] if not _is_bare_acceptance(tool)]
+    for tool in tools_in[None]:
+        # With no id and no loop, an accepted decision cannot be paired with its result, so only the result counts.
+        if tool.id or tool.is_lost or tool.outcome != "unknown":
+            time_tools([tool], ())
+            work.append(Work(tool.observations, tools=[tool]))
     work += [Work([each]) for each in observations if each.record.type in _BETWEEN_TURNS and each not in group_of]
-    facts = sorted((fact for each in work for fact in each.facts()), key=time_of)
+    facts = sorted((fact for each in work for fact in each.facts), key=time_of)
     loops.sort(key=lambda loop: (loop.summary.first_seen, loop.summary.link))
     return Ledger(evidence, tree, calls, loops, facts, work)
-
-
-def _is_bare_acceptance(tool: ToolCall) -> bool:
-    """With no id and no loop, an accepted decision cannot be paired with its result, so only the result counts."""
-    return not tool.id and not tool.is_lost and tool.outcome == "unknown"

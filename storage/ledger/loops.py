@@ -59,7 +59,7 @@ class Place(NamedTuple):
 
 
 class Work:
-    """The requests and tool calls of one loop, or one thing that happened outside any loop, and what each adds."""
+    """The requests and tool calls of a loop, or one thing outside any loop, with the place and the fact of each."""
 
     def __init__(
         self,
@@ -74,18 +74,12 @@ class Work:
         self.context = dimensions.of_loop(members)
         self.places: dict[Call | ToolCall, Place] = {call: self._place_of_call(call) for call in calls}
         self.places.update({tool: self._place_of_tool(tool) for tool in tools})
-        time_tools(tools, calls)
-
-    @property
-    def place(self) -> Place:
-        """Where the loop itself counts, with its hooks: under the settings of its main thread's first request."""
-        first = min(self.calls, key=lambda call: not call.is_main, default=None)
-        own = self.places[first].dimensions if first else self._with_client_version(self.members)
-        return Place(self.session or next((each.fields.session for each in self.members), None) or "", own)
-
-    def facts(self) -> list[Fact]:
-        facts = [measures.fact_of_call(call, *self.places[call], self.link) for call in self.calls]
-        return facts + [measures.fact_of_tool_call(tool, *self.places[tool], self.link) for tool in self.tools]
+        self.facts = [measures.fact_of_call(call, *self.places[call], self.link) for call in calls]
+        self.facts += [measures.fact_of_tool_call(tool, *self.places[tool], self.link) for tool in tools]
+        # A loop itself counts, with its hooks, under the model and settings of its main thread's first request.
+        first = next((call for call in calls if call.is_main), calls[0] if calls else None)
+        session = self.session or (members[0].fields.session if members else None)
+        self.place = Place(session or "", self._dimensions_like(first, members))
 
     def _place_of_call(self, call: Call) -> Place:
         session = call.fields.session or call.observations[0].fields.session
@@ -94,40 +88,41 @@ class Work:
         return Place(session or self.session or "", dimensions.of_call(call, self.context))
 
     def _place_of_tool(self, tool: ToolCall) -> Place:
-        if asker := tool.asked_by:
-            inherited = (self.places.get(asker) or self._place_of_call(asker)).dimensions
-        else:
-            inherited = self._with_client_version(tool.observations)
+        asker = tool.asked_by
         session = self.session or tool.fields.session or (asker.fields.session if asker else None)
-        return Place(session or "", dimensions.of_tool_call(tool, inherited))
+        return Place(session or "", dimensions.of_tool_call(tool, self._dimensions_like(asker, tool.observations)))
 
-    def _with_client_version(self, observations: Sequence[StoredRecord]) -> Dimensions:
+    def _dimensions_like(self, call: Call | None, observations: Sequence[StoredRecord]) -> Dimensions:
+        """What is no request counts under a request's dimensions. With no request, it knows only its client."""
+        if call:
+            return (self.places.get(call) or self._place_of_call(call)).dimensions
         return dimensions.changed(self.context, client_version=observations[0].record.version if observations else None)
 
 
 class FoldedLoop(Work):
+    """The work of a loop, with the loop's own time, fact and summary."""
+
     def __init__(self, group: Group, calls: list[Call], tools: list[ToolCall]) -> None:
+        self.group = group
         group.members.sort(key=address_of)
         flag_possible_duplicates(calls)
         tools, unjoined = keep_best_source(tools)
         tools.sort(key=lambda tool: (tool.time, tool.id or ""))
         find_askers(calls, tools)
-        super().__init__(group.members, calls, tools, group)
-        self.group = group
+        time_tools(tools, calls)
         self.turn = TurnAnalysis(group.root.interval if group.root else None, group.members, calls, tools)
+        # The steps above correct the calls and tool calls, so their facts come only now.
+        super().__init__(group.members, calls, tools, group)
         own = Fact(group.members[0].record.time, *self.place, self._own_measures(unjoined), loop=group.link)
-        self._facts = [*super().facts(), own]
-        self.summary = self._summary(measures.total(fact.measures for fact in self._facts))
+        self.facts.append(own)
+        self.summary = self._summary(measures.total(fact.measures for fact in self.facts))
         _add_values_for_medians(own, self.summary)
+        self.tags = self._tags()
 
-    def facts(self) -> list[Fact]:
-        return self._facts
-
-    @property
-    def tags(self) -> set[str]:
-        """Every name and value by which a filter finds the loop."""
+    def _tags(self) -> set[str]:
+        """Return every name and value by which a filter finds the loop."""
         summary = self.summary
-        pairs = [pair for own in {fact.dimensions for fact in self._facts} for pair in own]
+        pairs = [pair for own in {fact.dimensions for fact in self.facts} for pair in own]
         pairs += [("outcome", call.outcome) for call in self.calls if call.trusted]
         for tool, outcome in {(tool.name, tool.outcome) for tool in self.tools if not tool.is_lost}:
             pairs += (("outcome", outcome), ("tool", f"{tool} {outcome}"))

@@ -6,8 +6,9 @@ carries both names, such as an event with a span id, or a request that two sourc
 first, and two groups with different root spans never merge. Groups that still lack a root are then placed by time.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import accumulate, islice, pairwise
 from operator import attrgetter
 from typing import Self
 
@@ -15,7 +16,7 @@ from mapping.model import record
 from mapping.model.record import SafeRecord
 from storage.ledger.calls import Call
 from storage.ledger.evidence import EVENT, SPAN, TRANSCRIPT, StoredRecord, merged_fields
-from storage.ledger.intervals import around, grouped, time_of
+from storage.ledger.intervals import grouped, time_of
 from storage.ledger.links import (
     CALL_TYPES,
     SpanRef,
@@ -32,6 +33,7 @@ from storage.ledger.tool_calls import ToolCall
 # The kinds of name, the best first: a root span, a prompt id, a transcript's opening line, the top of a broken chain
 # of spans, and a subagent's run. Each of the first three stands for a whole turn.
 _ROOT, _PROMPT, _TURN, _SPAN, _AGENT = range(5)
+_MAX_OVERLAPPING_ROOTS = 16
 
 
 class SpanTree:
@@ -104,8 +106,7 @@ class Group(DisjointSet):
         if self.root and self.root.fields.session:
             return self.root.fields.session
         named = [member for member in self.members if member.fields.session]
-        if len({member.fields.session for member in named}) > 1:
-            named.sort(key=lambda member: (member.source, member.record.type not in CALL_TYPES, member.address))
+        named.sort(key=lambda member: (member.source, member.record.type not in CALL_TYPES, member.address))
         return named[0].fields.session if named else None
 
 
@@ -258,18 +259,17 @@ class Membership:
 
     def _place_by_time(self, rootless: list[Group]) -> None:
         """Merge each group that lacks a root into the root of its session that was running when the group began."""
-        roots = (group.root.record for group in self.loops() if group.root)
-        in_order = sorted(roots, key=attrgetter("time", "span_id"))
-        by_session = grouped(in_order, lambda root: self._tree.roots[ref_of(root)].fields.session)
+        by_session = grouped((group.root for group in self.loops() if group.root), lambda root: root.fields.session)
+        indexes = {session: _RootIndex(roots) for session, roots in by_session.items()}
         for group in rootless:
             session, span = group.session, group.first_span
-            if group.rank == _ROOT or session not in by_session:
+            if group.rank == _ROOT or session not in indexes:
                 continue
             # Spans go to the latest root of their trace. Without a trace in common, only a single root is proof.
-            running = _running_at(by_session[session], span.time) if span else []
-            holders = [root for root in running if span and root.trace_id == span.trace_id][-1:]
+            running = indexes[session].running_at(span.time) if span else []
+            holders = [root for root in running if span and root.trace_id == span.trace_id][:1]
             if not holders and session and group.rank <= _TURN:
-                holders = _running_at(by_session[session], min(member.record.time for member in group.members))
+                holders = indexes[session].running_at(min(member.record.time for member in group.members))
             if len(holders) == 1:
                 holder = self._groups[ref_of(holders[0])]
                 _merge(holder, group)
@@ -286,8 +286,18 @@ class Membership:
                 latest[key] = group
 
 
-def _running_at(roots: Sequence[SafeRecord], time: int) -> list[SafeRecord]:
-    return [root for root in around(roots, time) if root.time <= time <= root.end]
+class _RootIndex:
+    """The root spans of one session, in order of their starts."""
+
+    def __init__(self, roots: list[StoredRecord]) -> None:
+        self._spans = sorted((root.record for root in roots), key=attrgetter("time", "span_id"))
+        self._latest_end = list(accumulate((span.end for span in self._spans), max))
+
+    def running_at(self, time: int) -> list[SafeRecord]:
+        """Return the roots whose interval holds the time, the latest to start first."""
+        possible = range(bisect_left(self._latest_end, time), bisect_right(self._spans, time, key=time_of))
+        running = (self._spans[at] for at in reversed(possible) if self._spans[at].end >= time)
+        return list(islice(running, _MAX_OVERLAPPING_ROOTS))
 
 
 def _best(groups: Iterable[Group]) -> Group | None:

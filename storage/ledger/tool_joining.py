@@ -1,8 +1,8 @@
 """Joins the observations of each tool call, so that the tool call counts once.
 
-Each wrapper span starts a tool call, and takes in its child spans. So does each *mention*: a report of an event or a
-transcript (a decision or a result), or the ask of a response. These then join by tool-use id. The end of this file
-handles Claude Code 2.1.100 to 2.1.140, whose observations lack the ids.
+Each wrapper span, with its child spans, starts as a tool call of its own. So does each *mention*: the report of an
+event or a transcript (a decision or a result), and the ask of a response. These then join by tool-use id. The end of
+this file handles Claude Code 2.1.100 to 2.1.140, whose observations lack the ids.
 """
 
 from bisect import bisect_right
@@ -25,13 +25,13 @@ from storage.ledger.tool_calls import ToolCall
 _CHILDREN = (record.EXECUTION, record.PERMISSION_WAIT)
 # Results come first, since a decision is matched to the result that follows the decision.
 _REPORTS = (record.TOOL_RESULT, record.TOOL_COMPLETED, record.TOOL_DECISION)
-_ASK = "ask"
+_ASK = "ask"  # a response's request for a tool, as a transcript shows it; it has no record of its own
 _AT_ONCE = 5 * MILLISECOND  # two records that the client writes at one moment differ by a millisecond or two
 
 
 def join_tool_calls(observations: Sequence[StoredRecord], calls: Sequence[Call]) -> list[ToolCall]:
-    spans = grouped((each for each in observations if each.record.type == record.TOOL), lambda s: ref_of(s.record))
-    wrappers = {ref: _tool_call_of(*variants) for ref, variants in spans.items()}
+    spans = [each for each in observations if each.record.type == record.TOOL]
+    wrappers = {ref: _tool_call_of(*same) for ref, same in grouped(spans, lambda span: ref_of(span.record)).items()}
     orphans = _attach_children([each for each in observations if each.record.type in _CHILDREN], wrappers)
     reports = [_tool_call_of(each) for each in observations if each.record.type in _REPORTS]
     tools = _join_by_id([*wrappers.values(), *reports], calls)
@@ -73,7 +73,7 @@ def _join_by_id(seen: list[ToolCall], calls: Sequence[Call]) -> list[ToolCall]:
             ask = ToolCall(messages[0].time, id)
             ask.asked_by, ask.asked_name = call, name
             by_id[scoped(id, messages[0].fields.session)].append(ask)
-    tools = by_id.pop(None, [])
+    tools = by_id.pop(None, [])  # these have no id to join by
     for same_id in by_id.values():
         tools += _as_several(same_id) if _id_repeats(same_id) else [reduce(ToolCall.absorb, same_id)]
     return tools

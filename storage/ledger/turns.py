@@ -85,6 +85,7 @@ class TurnAnalysis:
         self._last = self._main_calls[-1] if self._main_calls else None
         self._main_tools = [tool for tool in tools if tool.asked_by is None or tool.asked_by.is_main]
         self._last_tools = [tool for tool in tools if tool.asked_by is self._last]
+        self._no_tool_followed = bool(self._last and not self._last.fields.stop_reason and not self._last_tools)
         # A loop has several ends if its transcript shows the loop as several turns.
         self._ends = [member for member in self._members if member.record.type == record.TURN_ENDED]
         self._compactions = [member for member in self._members if member.record.type in _COMPACTION_TYPES]
@@ -109,14 +110,11 @@ class TurnAnalysis:
     @property
     def seems_answered(self) -> bool:
         """A guess for a turn that no span shows, since events give no stop reason."""
-        if not self._no_tool_followed() or any(call.span for call in self._calls):
+        if not self._no_tool_followed or any(call.span for call in self._calls):
             return False
         # A hook that defers a tool to a later process is the only sign that the tool was wanted.
         last = self._main_calls[-1].interval
         return not any(last and run.event == "PreToolUse" and run.interval.end > last.start for run in self.hooks)
-
-    def _no_tool_followed(self) -> bool:
-        return self._last is not None and not self._last.fields.stop_reason and not self._last_tools
 
     def _outcome(self) -> TurnOutcome | None:
         last = self._last
@@ -131,7 +129,7 @@ class TurnAnalysis:
             return None
         if last.outcome == "failure":
             return outcome_of_failure(last.fields.limit, last.fields.error_type, last.fields.status_code)
-        if last.fields.stop_reason in FINAL_STOP_REASONS or (self.root and self._no_tool_followed()):
+        if last.fields.stop_reason in FINAL_STOP_REASONS or (self.root and self._no_tool_followed):
             return "finished"
         return self._outcome_with_a_tool_wanted(self.root.end) if self.root else None
 

@@ -10,7 +10,7 @@ from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import MILLISECOND, QUARTER_HOUR
 from storage.causes.context import CAUSE_NAMES, ROUGH, ROUGH_CAUSES, Costs, Rebuild
-from storage.causes.cutting import fixed_costs_of, thread_of
+from storage.causes.segments import fixed_costs_of, thread_of
 from storage.causes.threads import SEGMENT_COLUMNS, ResultCosts, SegmentRow, by_position, first_starts, segments_with
 from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
 from storage.ledger.calls import Call

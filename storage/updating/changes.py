@@ -15,7 +15,7 @@ from typing import Final
 
 import msgspec
 
-from storage.causes.cutting import PlacedSegment
+from storage.causes.segments import PlacedSegment
 from storage.causes.threads import SegmentRow, ThreadChange
 from storage.engines.protocol import IGNORE, Row, Transaction, delete_by_keys, select_by_keys, upsert
 from storage.hashing import hash64

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from storage.causes.cutting import PlacedSegment, cut_segments
+from storage.causes.segments import PlacedSegment, cut_segments
 from storage.engines.protocol import Transaction, select_by_keys
 from storage.errors import StoreError
 from storage.ledger.evidence import Address, Deduplicated, StoredRecord
