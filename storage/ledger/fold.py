@@ -18,7 +18,7 @@ from storage.ledger.evidence import Deduplicated, StoredRecord, deduplicate
 from storage.ledger.intervals import grouped, time_of
 from storage.ledger.loops import FoldedLoop, Work
 from storage.ledger.measures import Fact
-from storage.ledger.membership import Membership, SpanTree
+from storage.ledger.membership import Membership
 from storage.ledger.tool_calls import time_tools
 from storage.ledger.tool_joining import join_tool_calls
 
@@ -32,7 +32,6 @@ class Ledger:
     """All that is derived from one unit."""
 
     evidence: Deduplicated
-    tree: SpanTree
     calls: list[Call] = field(default_factory=list)
     loops: list[FoldedLoop] = field(default_factory=list)
     facts: list[Fact] = field(default_factory=list)
@@ -46,8 +45,7 @@ def fold(members: Iterable[StoredRecord], price: Pricer) -> Ledger:
     price(calls)
     tools = join_tool_calls(observations, calls)
 
-    tree = SpanTree(observations)
-    groups = Membership(observations, calls, tools, tree).loops()
+    groups = Membership(observations, calls, tools).loops()
     group_of = {member: group for group in groups for member in group.members}
     calls_in = grouped(calls, lambda call: group_of.get(call.observations[0]))
     tools_in = grouped(tools, lambda tool: group_of.get(tool.first_observation))
@@ -63,4 +61,4 @@ def fold(members: Iterable[StoredRecord], price: Pricer) -> Ledger:
     work += [Work([each]) for each in observations if each.record.type in _BETWEEN_TURNS and each not in group_of]
     facts = sorted((fact for each in work for fact in each.facts), key=time_of)
     loops.sort(key=lambda loop: (loop.summary.first_seen, loop.summary.link))
-    return Ledger(evidence, tree, calls, loops, facts, work)
+    return Ledger(evidence, calls, loops, facts, work)

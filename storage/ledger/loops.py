@@ -72,10 +72,15 @@ class Work:
         self.link = group.link if group else None
         self.session = group.session if group else None
         self.context = dimensions.of_loop(members)
-        self.places: dict[Call | ToolCall, Place] = {call: self._place_of_call(call) for call in calls}
-        self.places.update({tool: self._place_of_tool(tool) for tool in tools})
-        self.facts = [measures.fact_of_call(call, *self.places[call], self.link) for call in calls]
-        self.facts += [measures.fact_of_tool_call(tool, *self.places[tool], self.link) for tool in tools]
+        self.places: dict[Call | ToolCall, Place] = {}
+        self.fact_of: dict[Call | ToolCall, Fact] = {}
+        for call in calls:
+            self.places[call] = place = self._place_of_call(call)
+            self.fact_of[call] = measures.of_call(call, *place, self.link)
+        for tool in tools:
+            self.places[tool] = place = self._place_of_tool(tool)
+            self.fact_of[tool] = measures.of_tool_call(tool, *place, self.link)
+        self.facts = list(self.fact_of.values())
         # A loop itself counts, with its hooks, under the model and settings of its main thread's first request.
         first = next((call for call in calls if call.is_main), calls[0] if calls else None)
         session = self.session or (members[0].fields.session if members else None)

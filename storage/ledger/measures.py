@@ -89,19 +89,14 @@ def total(vectors: Iterable[Vector]) -> list[int]:
     return list(map(sum, zip(*vectors, strict=True))) or [0] * len(MEASURES)
 
 
-def fact_of_call(call: Call, session: str, dimensions: Dimensions, loop: int | None) -> Fact:
-    fact = Fact(call.time, session, dimensions, of_call(call), outcome=call.outcome, loop=loop)
-    fact.execution_ms = call.interval.ms if call.interval else None
-    fact.first_token_ms = call.fields.first_token_ms
-    return fact
-
-
-def of_call(call: Call) -> list[int]:
-    vector = one_fact()
+def of_call(call: Call, session: str, dimensions: Dimensions, loop: int | None) -> Fact:
+    fields, vector = call.fields, one_fact()
+    fact = Fact(call.time, session, dimensions, vector, outcome=call.outcome, loop=loop)
     vector[AT["gap_conflict"]] = int(len(call.trusted) < len(call.observations))
     if not call.trusted:
-        return vector
-    fields = call.fields
+        return fact
+    fact.execution_ms = call.interval.ms if call.interval else None
+    fact.first_token_ms = fields.first_token_ms
     vector[AT["requests"]] = 1
     vector[AT["failed_requests"]] = int(call.outcome == "failure")
     known = [token for token in TOKENS if getattr(fields, token) is not None]
@@ -119,24 +114,18 @@ def of_call(call: Call) -> list[int]:
     vector[AT["gap_unjoined"]] = vector[AT["doubtful"]] = int(call.doubtful)
     vector[AT["live_only"]] = int(TRANSCRIPT not in call.sources)
     vector[AT["gap_history_only"]] = int(call.sources == {TRANSCRIPT})
-    return vector
-
-
-def fact_of_tool_call(tool: ToolCall, session: str, dimensions: Dimensions, loop: int | None) -> Fact:
-    outcome = None if tool.is_lost else tool.outcome
-    fact = Fact(tool.time, session, dimensions, of_tool_call(tool, outcome), outcome and tool.name, outcome, loop=loop)
-    fact.execution_ms = tool.execution_ms
-    fact.wait_ms = tool.wait.ms if tool.wait else UNKNOWN_WAIT if tool.may_include_wait else None
     return fact
 
 
-def of_tool_call(tool: ToolCall, outcome: str | None) -> list[int]:
-    """`outcome` is None for a tool call that is lost to a conflict."""
+def of_tool_call(tool: ToolCall, session: str, dimensions: Dimensions, loop: int | None) -> Fact:
     vector = one_fact()
+    fact = Fact(tool.time, session, dimensions, vector, execution_ms=tool.execution_ms, loop=loop)
+    fact.wait_ms = tool.wait.ms if tool.wait else UNKNOWN_WAIT if tool.may_include_wait else None
     vector[AT["gap_conflict"]] = int(any(each.conflicted for each in tool.observations))
-    if outcome:
-        vector[AT[f"tool_{outcome}"]] = 1
-    return vector
+    if not tool.is_lost:
+        fact.tool, fact.outcome = tool.name, tool.outcome
+        vector[AT[f"tool_{tool.outcome}"]] = 1
+    return fact
 
 
 # `status` shows these measures of all requests ever stored, so the table `ledger_counts` has their sums by model.

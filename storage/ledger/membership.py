@@ -130,10 +130,8 @@ def _merge(one: Group | None, other: Group | None, *, weak: bool = False) -> boo
 
 
 class Membership:
-    def __init__(
-        self, observations: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall], tree: SpanTree
-    ) -> None:
-        self._tree = tree
+    def __init__(self, observations: Sequence[StoredRecord], calls: Sequence[Call], tools: Sequence[ToolCall]) -> None:
+        self._tree = tree = SpanTree(observations)
         self._groups: dict[object, Group] = {
             ref: Group(_ROOT, span_link(*ref), None if root.conflicted else root) for ref, root in tree.roots.items()
         }

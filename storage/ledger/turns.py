@@ -82,8 +82,9 @@ class TurnAnalysis:
         self._calls = [call for call in calls if call.trusted]
         self._tools = [tool for tool in tools if not tool.is_lost]
         self._main_calls = [call for call in calls if call.is_main]
-        self._last = self._main_calls[-1] if self._main_calls else None
         self._main_tools = [tool for tool in tools if tool.asked_by is None or tool.asked_by.is_main]
+        # The main thread's last request, and the tools that it asked for, tell how the turn ended.
+        self._last = self._main_calls[-1] if self._main_calls else None
         self._last_tools = [tool for tool in tools if tool.asked_by is self._last]
         self._no_tool_followed = bool(self._last and not self._last.fields.stop_reason and not self._last_tools)
         # A loop has several ends if its transcript shows the loop as several turns.

@@ -11,7 +11,7 @@ from mapping.model.fields import Fields
 from storage.ledger.calls import IMPLIED, USUAL_RATES, ByKind, tokens_by_kind, weighted
 from storage.prices.tables import KINDS, PricePeriod, PriceTable, Tier, fee_by
 
-_RATES_BY_READ = {multiple: USUAL_RATES._replace(cache_read=multiple) for multiple in (0.1, 0.05, 0.025)}
+_CANDIDATES = [USUAL_RATES._replace(cache_read=multiple) for multiple in (0.1, 0.05, 0.025)]
 # The client rounds some figures to millionths of a dollar.
 _ROUNDING_NANODOLLARS = 600
 
@@ -25,7 +25,7 @@ class Implied(NamedTuple):
     read_multiple: float
 
     def table(self) -> PriceTable:
-        by_kind = zip(KINDS, _RATES_BY_READ[self.read_multiple], strict=True)
+        by_kind = zip(KINDS, USUAL_RATES._replace(cache_read=self.read_multiple), strict=True)
         rates = {kind: [Tier(-1, round(self.input_picodollars * multiple))] for kind, multiple in by_kind}
         return PriceTable(IMPLIED, [PricePeriod(0, rates)])
 
@@ -44,9 +44,10 @@ def fit(usage: Fields, nanodollars: int) -> Fit:
     if nanodollars <= 0 or not any(said):
         return Fit(said, USUAL_RATES, None)
     readings = [said]
+    # Where the request does not say for how long it wrote to the cache, the figure may show it.
     if usage.cache_write_1h is None and not usage.cache_ttl:
         readings.append(said._replace(cache_write_5m=0, cache_write_1h=said.cache_write_5m))
-    for tokens, rates in product(readings, _RATES_BY_READ.values()):
+    for tokens, rates in product(readings, _CANDIDATES):
         weight = weighted(tokens, rates)
         price = nanodollars * 1000 / weight
         round_price = float(f"{price:.2g}")

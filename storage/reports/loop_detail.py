@@ -102,7 +102,7 @@ class _LoopSteps:
 
     def __init__(self, loop: ledger_loops.FoldedLoop, tree: SpanTree) -> None:
         self.tools = [tool for tool in loop.tools if not tool.is_lost]
-        self._calls, self._tree = loop.calls, tree
+        self._fact_of, self._tree = loop.fact_of, tree
         self._above: dict[SpanRef, ToolCall | None] = {
             ref_of(tool.observations[0].record): tool for tool in self.tools if tool.has_wrapper
         }
@@ -118,7 +118,7 @@ class _LoopSteps:
             self._parents[item] = self._parents[item] or self._launchers.get(agent or "")
 
     def call(self, call: Call) -> CallDetail:
-        fields, vector = call.fields, measures.of_call(call)
+        fields, vector = call.fields, self._fact_of[call].measures
         step = self._step(call, call.span)
         if step["duration_ms"] is None:
             step["duration_ms"] = fields.duration_ms
@@ -162,15 +162,11 @@ class _LoopSteps:
     def _subagent(self, agent: str, items: list[_Item]) -> Subagent:
         launcher = self._launchers.get(agent) or self._parents[items[0]]
         names = (agent_of(item) for item in items if isinstance(item, Call))
-        vectors = (
-            measures.of_call(item) if isinstance(item, Call) else measures.of_tool_call(item, item.outcome)
-            for item in items
-        )
         return {
             "id": agent,
             "name": (launcher and launcher.fields.agent_name) or next(filter(None, names), None),
             "launched_by": self._ids[launcher] if launcher else None,
-            "totals": totals_of(measures.total(vectors)),
+            "totals": totals_of(measures.total(self._fact_of[item].measures for item in items)),
         }
 
     def _step(self, item: _Item, own_span: StoredRecord | None) -> Step:
@@ -293,7 +289,7 @@ class LoopDetail(Loop):
 def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
     start = cursors.offset(query)
     realm, unit, ledger, loop = find_loop(context, query.id)
-    steps = _LoopSteps(loop, ledger.tree)
+    steps = _LoopSteps(loop, SpanTree(ledger.evidence.observations))
     causes = LoopCauses(context.tx, realm, unit, loop_id(realm, loop.summary.link))
     tool_calls: list[ExplainedToolCall] = [
         {**steps.tool_call(tool), "result": causes.of_result(tool)} for tool in steps.tools

@@ -16,7 +16,7 @@ from storage.ledger.evidence import Address, Deduplicated, StoredRecord
 from storage.ledger.fold import Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
 from storage.ledger.measures import AT, UNCOUNTED, Fact, one_fact
-from storage.ledger.membership import DisjointSet, SpanTree
+from storage.ledger.membership import DisjointSet
 from storage.ledger.time_extents import TimeExtent, extent_of, overlapping
 from storage.records import reading as records
 
@@ -73,7 +73,7 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Folde
         raise
     except Exception as error:
         log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
-        ledger = Ledger(Deduplicated(members), SpanTree(()))
+        ledger = Ledger(Deduplicated(members))
         ledger.evidence.counts[UNCOUNTED] = len(members)
         gap = one_fact()
         gap[AT["gap_uncounted"]] = 1
