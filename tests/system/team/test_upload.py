@@ -3,6 +3,9 @@
 import gzip
 import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +15,7 @@ from tests.support.captures import BASIC, Capture
 from tests.support.commands import looptally
 from tests.support.conversations import DAY, Conversation
 from tests.support.records import chat
-from tests.support.server import JSON
+from tests.support.server import JSON, Reply
 
 INGEST, READ = "token-that-writes-payments", "token-that-reads-every-realm"
 AS_SENDER = {"authorization": f"Bearer {INGEST}"}
@@ -59,6 +62,31 @@ def test_an_upload_goes_on_where_it_stopped(team, claude):
     upload(team)
     assert team.totals()["tokens"] == BASIC.expected("history")["tokens"]
     assert team.metrics()['looptally_records_total{signal="history"}'] < len(team.items("records"))
+
+
+def test_a_server_that_answers_503_for_a_while_gets_everything(team, monkeypatch):
+    """Twelve refusals outlast the first import, and the second one waits for the last two."""
+    waits, refusals = [], [Reply(503, {}, b"")] * 12
+    monkeypatch.setattr("looptally.cli.upload.time", SimpleNamespace(sleep=waits.append))
+
+    class BusyFront(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            headers = JSON | AS_SENDER | {"content-encoding": "gzip"}
+            reply = refusals.pop() if refusals else team.request("POST", self.path, body, headers)
+            self.send_response(reply.status)
+            self.end_headers()
+            self.wfile.write(reply.body)
+
+    with HTTPServer(("127.0.0.1", 0), BusyFront) as front:
+        front.url = f"http://127.0.0.1:{front.server_port}"
+        threading.Thread(target=front.serve_forever, args=[0.01], daemon=True).start()
+        assert "import again to send the rest" in upload(front, "--claude-dir", BASIC.folder, code=1).err
+        assert team.totals()["requests"] == 0
+        assert upload(front, "--claude-dir", BASIC.folder).out.startswith("Sent ")
+        front.shutdown()
+    assert len(waits) == 12
+    assert team.totals()["tokens"] == BASIC.expected("history")["tokens"]
 
 
 def test_content_is_filtered_before_it_is_sent(team, monkeypatch):
