@@ -11,7 +11,10 @@ def main() -> None:
     gc.disable()  # until the command is loaded: see receiver/tuning.py
     _import_nothing_from_the_current_folder()
     if sys.argv[1:] == ["statusline"]:
-        _draw_the_status_line()
+        from looptally.statusline.command import run as print_status_line
+
+        print_status_line()
+        os._exit(0)  # the interpreter's shutdown is slow, and the status line leaves no buffered output
     from looptally.cli.main import main as run
 
     run()
@@ -32,14 +35,6 @@ def _is_current_folder(path: str) -> bool:
         return os.path.samefile(path or os.curdir, os.curdir)
     except OSError:
         return False
-
-
-def _draw_the_status_line() -> None:
-    """Exit at once, since the interpreter's shutdown is slow. The status line leaves no buffered output."""
-    from looptally.statusline.command import run
-
-    run()
-    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -34,24 +34,22 @@ def draw(data: bytes, timeout: float = _TIMEOUT_SECONDS) -> str:
     seen = client_input.parse(data, now.timestamp())
     before = memory.load(seen.session) if seen.session else Memory()
     known = before.after(seen, now.timestamp(), midnight.timestamp())
-    turn_warning = _TURN_WARNING_USD
     try:
         replies = receiver.consult(seen, midnight.astimezone().isoformat(), known.terminal.unsent_since, timeout)
-        trouble = "receiver down" if replies.is_down else None
-        if chosen := config.setting(config.TURN_WARNING):
-            if (usd := _decimal(chosen.removeprefix("$"))) is None:
-                trouble = f"{config.TURN_WARNING} is no number"
-            else:
-                turn_warning = usd
+        chosen = config.setting(config.TURN_WARNING)
     except UserError:
-        replies, trouble = receiver.Replies(), "bad settings"
+        replies, chosen = receiver.Replies(trouble="bad settings"), None
+    trouble, turn_warning = replies.trouble, _decimal(chosen.removeprefix("$")) if chosen else _TURN_WARNING_USD
+    if turn_warning is None:
+        trouble, turn_warning = f"{config.TURN_WARNING} is no number", _TURN_WARNING_USD
     if replies.took_limits:
         known = known.with_limits_sent()
     known = _with_answer(known, seen, replies.answer)
     if seen.session and known != before:
         memory.save(seen.session, known)
-    costs = _costs(seen, known, replies.answer)._replace(turn_warning=turn_warning)
-    parts = list(line.parts_of(seen, costs, now, trouble))
+    parts = list(line.parts_of(seen, known, _today(known, replies.answer), turn_warning, now))
+    if trouble:
+        parts.append(line.warning(trouble))
     columns = os.environ.get("COLUMNS", "")
     width = int(columns) - _CLIENTS_MARGIN if columns.isdecimal() else sys.maxsize
     return line.fitted(parts, width, in_colour=not os.environ.get("NO_COLOR"))
@@ -74,29 +72,27 @@ def _with_answer(known: Memory, seen: ClientInput, answer: object) -> Memory:
     if at(answer, "totals") is None:
         return known
     return known._replace(
-        others_today_usd=max((_usd(answer, "totals") or 0) - (_usd(answer, "session_totals") or 0), 0),
+        others_today_usd=max(_usd(answer, "totals") - _usd(answer, "session_totals"), 0),
         cache_write_usd=_decimal(at(answer, "cache_write_usd", lifetime)) or known.cache_write_usd,
     )
 
 
-def _costs(seen: ClientInput, known: Memory, answer: object) -> line.ShownCosts:
-    tokens, price = seen.cache and seen.cache.tokens_if_cold, known.cache_write_usd
-    costs = line.ShownCosts(known.terminal.turn_usd, cold_start=tokens * price / 1e6 if tokens and price else None)
+def _today(known: Memory, answer: object) -> str | None:
     if known.others_today_usd is None:
-        return costs
+        return None
     own = known.own_today_usd or 0
     if at(answer, "totals") is None:
-        return costs._replace(today=known.others_today_usd + own, today_prefix=AT_LEAST)
-    stored = _usd(answer, "session_totals") or 0
+        return AT_LEAST + line.amount(known.others_today_usd + own)
+    stored = _usd(answer, "session_totals")
     # The client's figure is ahead of the store's, but the client does not know the operator's own prices.
     own = stored if at(answer, "session_totals", "cost", "basis") == "estimated" else max(own, stored)
     gaps, is_estimate = at(answer, "totals", "gaps"), at(answer, "totals", "cost", "basis") in ("estimated", "mixed")
-    prefix = mark_of(at(answer, "totals", "bound"), gaps if isinstance(gaps, dict) else {}, is_estimate=is_estimate)
-    return costs._replace(today=known.others_today_usd + own, today_prefix=prefix)
+    mark = mark_of(at(answer, "totals", "bound"), gaps if isinstance(gaps, dict) else {}, is_estimate=is_estimate)
+    return mark + line.amount(known.others_today_usd + own)
 
 
-def _usd(answer: object, totals: str) -> float | None:
-    return _decimal(at(answer, totals, "cost", "usd"))
+def _usd(answer: object, totals: str) -> float:
+    return _decimal(at(answer, totals, "cost", "usd")) or 0
 
 
 def _decimal(text: object) -> float | None:

@@ -7,12 +7,12 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 from platformdirs import user_cache_path
 
-from looptally.statusline.client_input import ClientInput, at, decoded, number
+from looptally.statusline.client_input import ClientInput
 from mapping.claude_code.plan_limits import WINDOW_SECONDS
 
 # Longer than a weekly window, so that an idle terminal's figures are never taken for new ones.
@@ -27,9 +27,9 @@ class Terminal(NamedTuple):
     started: float | None = None
     session_usd: float | None = None
     prompt: float | None = None
-    turn_usd: float | None = None
     five_hour: float | None = None
     seven_day: float | None = None
+    turn_usd: float | None = None
     unsent_since: float | None = None  # when the two percentages came, until the receiver has taken them
 
 
@@ -56,8 +56,7 @@ class Memory(NamedTuple):
             return memory
         percents = {limit.name: limit.percent for limit in seen.limits}
         prompt = digest(seen.prompt) if seen.prompt else None
-        latest = Terminal(seen.started, seen.session_usd, prompt)
-        latest = latest._replace(five_hour=percents.get("five_hour"), seven_day=percents.get("seven_day"))
+        latest = Terminal(seen.started, seen.session_usd, prompt, percents.get("five_hour"), percents.get("seven_day"))
         before = self._earlier_state_of(latest)
         grown = seen.session_usd - (before.session_usd or 0) if before else 0
         # Before any prompt, a resumed session's total is what it spent earlier.
@@ -96,17 +95,11 @@ def digest(*parts: object) -> int:
 
 
 def load(session: str) -> Memory:
-    try:
-        document = decoded(_file_of(session).read_bytes())
-    except OSError:
-        return Memory()
-    kept = at(document, "terminals")
-    terminals = tuple(Terminal(**_numbers(each, Terminal._fields)) for each in (kept if isinstance(kept, list) else ()))
-    return Memory(**_numbers(document, Memory._fields))._replace(terminals=terminals)
-
-
-def _numbers(node: object, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: number(at(node, name), 2**53) for name in names}
+    """A file that is missing or damaged, or that another release wrote with other fields, knows nothing."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        fields = json.loads(_file_of(session).read_bytes())
+        return Memory(**fields)._replace(terminals=tuple(Terminal(**each) for each in fields["terminals"]))
+    return Memory()
 
 
 def save(session: str, memory: Memory) -> None:
@@ -119,14 +112,10 @@ def save(session: str, memory: Memory) -> None:
         draft.write_text(json.dumps(memory._asdict() | {"terminals": [each._asdict() for each in memory.terminals]}))
         draft.replace(path)
         if is_new:
-            _remove_older_than(path.parent, path.stat().st_mtime - _KEPT_SECONDS)
+            for other in path.parent.iterdir():
+                if other.stat().st_mtime < path.stat().st_mtime - _KEPT_SECONDS:
+                    other.unlink()
 
 
 def _file_of(session: str) -> Path:
     return user_cache_path("looptally", appauthor=False) / "statusline" / f"{digest(session):08x}.json"
-
-
-def _remove_older_than(folder: Path, moment: float) -> None:
-    for path in folder.iterdir():
-        if path.stat().st_mtime < moment:
-            path.unlink()

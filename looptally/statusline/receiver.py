@@ -21,10 +21,11 @@ from receiver.peers import is_another_users_port
 
 _CUMULATIVE = 2
 _HOLD_SECONDS = 5
+_DOWN = "receiver down"
 
 
 class Replies(NamedTuple):
-    is_down: bool = False
+    trouble: str | None = None
     answer: object = None  # of /api/v1/statusline, if it came in time
     took_limits: bool = False
 
@@ -36,7 +37,7 @@ def consult(seen: ClientInput, midnight: str, limits_time: float | None, timeout
     if url is None or url.scheme != "http" or not url.hostname or not is_loopback(url.hostname):
         return Replies()
     if not config.setting("endpoint") and is_another_users_port(url.hostname, url.port or 80):
-        return Replies(is_down=True)
+        return Replies(_DOWN)
     question = {"since": midnight, "session": seen.session, "model": seen.model, "speed": seen.is_fast and "fast"}
     query = urlencode({name: value for name, value in question.items() if value})
     host, base = url.netloc.rpartition("@")[2], url.path.rstrip("/")
@@ -52,13 +53,13 @@ def consult(seen: ClientInput, midnight: str, limits_time: float | None, timeout
         connections = [_send(request, url.hostname.encode(), url.port or 80, timeout) for request in requests]
     except OSError as error:
         # A time-out only shows a busy machine, except on Windows, which takes seconds to refuse a connection.
-        return Replies(is_down=isinstance(error, ConnectionRefusedError) or os.name == "nt")
+        return Replies(_DOWN if isinstance(error, ConnectionRefusedError) or os.name == "nt" else None)
     answer, *receipts = (_answer(connection, deadline) for connection in connections)
     if time.monotonic() >= deadline and sys.platform == "linux":
         _hold_open(connections)
     for connection in connections:
         connection.close()
-    return Replies(False, answer, receipts == [{}])
+    return Replies(answer=answer, took_limits=receipts == [{}])
 
 
 def _address() -> str:
