@@ -13,7 +13,10 @@ from looptally.cli.options import EVENTS_ONLY, KEPT_NAMES, PATH, PRICES
 from looptally.cli.people import kept_names
 from looptally.cli.source import store_for_import
 from looptally.cli.terminal import screen
+from looptally.cli.terminal.output import lines_of
 from looptally.display.text import warn
+from looptally.measuring.measurement import copy_or_set_aside, run_command, run_unmeasured, summary_of
+from looptally.measuring.wording import summary_sections, write_summary
 from looptally.server.logs import configure_logs
 from mapping.model.errors import UserError
 from storage.prices.lists import PriceList
@@ -51,11 +54,6 @@ def measure(
       looptally measure --summary "$GITHUB_STEP_SUMMARY" -- ./review.sh
       looptally measure --summary cost.json -- python agent.py
     """
-    # Loaded late, since the list of commands would wait for the receiver.
-    from looptally.cli.terminal.output import lines_of
-    from looptally.measuring.measurement import copy_or_set_aside, run_command, run_unmeasured, summary_of
-    from looptally.measuring.wording import summary_sections, write_summary
-
     kept = kept_names(keep, label, person_key_file, needs_key=True)
     configure_logs(as_json=False)
     with ExitStack() as opened:

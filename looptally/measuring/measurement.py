@@ -67,9 +67,9 @@ def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, event
         words = client_command(program, launch.arguments) if is_client else [program, *launch.arguments]
         exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment | {clients.marker: "1"})
         duration_ms = (time.monotonic_ns() - started) // MILLISECOND
-        running_clients, running_processes = clients.wait_for_the_last()
-    refusals = receiver.refusals.total()
-    return Run(start, duration_ms, exit_code, clients.sessions, running_clients, running_processes, refusals)
+        holes = clients.wait_for_the_last()
+    holes["refused_exports"] = receiver.refusals.total()
+    return Run(start, duration_ms, exit_code, clients.sessions, holes)
 
 
 def run_unmeasured(command: Sequence[str]) -> int:

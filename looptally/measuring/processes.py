@@ -14,6 +14,7 @@ import psutil
 
 from looptally.claude_code.catalog.running import records_stamp, running_clients
 from looptally.display.text import complain, one_line
+from looptally.measuring.summary import Hole
 from receiver.background import BackgroundThread
 
 _PAUSE_SECONDS = 0.02
@@ -80,7 +81,7 @@ class ClientWatch(BackgroundThread):
         self._ours: set[psutil.Process] = set()
         super().__init__("clients")
 
-    def wait_for_the_last(self) -> tuple[int, int]:
+    def wait_for_the_last(self) -> dict[Hole, int]:
         """Return how many clients are still running, and how many other processes, which may yet become one."""
         deadline = time.monotonic() + _FLUSH_SECONDS
         # A scan can miss a process that is just starting another program, so only two empty ones count.
@@ -88,7 +89,7 @@ class ClientWatch(BackgroundThread):
             if time.monotonic() > deadline:
                 break
         clients = self._note_ours()
-        return clients, max(processes - clients, 0)
+        return {"running_clients": clients, "running_processes": max(processes - clients, 0)}
 
     def _left_running(self) -> int:
         time.sleep(_SCAN_PAUSE_SECONDS)

@@ -1,7 +1,7 @@
 """Gathers what a command's clients cost, why, and what failed. A summary never holds the command line."""
 
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from typing import Literal, NamedTuple, TypedDict
 
 from looptally.readers.loops import many_loops, whole_loop
@@ -23,6 +23,7 @@ Hole = Literal[
     "lost_events",
     "unreadable_transcripts",
 ]
+_Work = Literal["turn", "request", "tool"]
 
 
 class Run(NamedTuple):
@@ -30,9 +31,7 @@ class Run(NamedTuple):
     duration_ms: int
     exit_code: int
     sessions: Set[str]
-    running_clients: int
-    running_processes: int
-    refused_exports: int
+    holes: dict[Hole, int]  # those that only show while the command runs
 
 
 class ModelTotals(TypedDict):
@@ -43,7 +42,7 @@ class ModelTotals(TypedDict):
 class Failure(TypedDict):
     """`name` is a request's model or a tool's name. `reason` is a request's error, or else the outcome."""
 
-    kind: Literal["turn", "request", "tool"]
+    kind: _Work
     name: str | None
     reason: str
     count: int
@@ -79,9 +78,7 @@ def summarise(reader: Reader, run: Run, unreadable_transcripts: int) -> Summary:
     holes: dict[Hole, int] = {
         "silent_sessions": len(run.sessions - stored_sessions(reader)),
         "open_turns": sum(_is_open(loop, run.exit_code) for loop in loops),
-        "running_clients": run.running_clients,
-        "running_processes": run.running_processes,
-        "refused_exports": run.refused_exports,
+        **run.holes,
         "lost_events": reader.ask(reports.STATUS, Query())["lost_events"] or 0,
         "unreadable_transcripts": unreadable_transcripts,
     }
@@ -103,7 +100,7 @@ def summarise(reader: Reader, run: Run, unreadable_transcripts: int) -> Summary:
         ],
         "causes": reader.ask(reports.CAUSES, Selection(since=since))["causes"],
         "findings": reader.ask(reports.ADVICE, Selection(since=since))["findings"],
-        "failures": [*_of_turns(loops, run.exit_code), *_of_requests(reader, loops), *_of_tools(reader, since)],
+        "failures": _failures(reader, loops, since, run.exit_code),
         "loops": loops,
     }
 
@@ -114,30 +111,20 @@ def _is_open(loop: Loop, exit_code: int) -> bool:
     return loop["state"] != "ended" and bool(is_suspect)
 
 
-def _of_turns(loops: list[Loop], exit_code: int) -> Iterator[Failure]:
-    """A client that is terminated still closes its turn's span, so only the exit code tells that from an end."""
-    endings = Counter(
-        loop["outcome"] or ("unknown" if exit_code or _is_open(loop, exit_code) else "finished") for loop in loops
-    )
-    for reason, count in endings.most_common():
-        if reason != "finished":
-            yield {"kind": "turn", "name": None, "reason": reason, "count": count}
-
-
-def _of_requests(reader: Reader, loops: list[Loop]) -> Iterator[Failure]:
-    errors = Counter(
-        (call["model"], f"HTTP {call['status_code']}" if call["status_code"] else call["error_type"] or "failure")
-        for loop in loops
-        if loop["totals"]["failed_requests"]
-        for call in whole_loop(reader, loop["id"])["calls"]
-        if call["outcome"] == "failure"
-    )
-    for (model, reason), count in errors.most_common():
-        yield {"kind": "request", "name": model, "reason": reason, "count": count}
-
-
-def _of_tools(reader: Reader, since: str) -> Iterator[Failure]:
+def _failures(reader: Reader, loops: list[Loop], since: str, exit_code: int) -> list[Failure]:
+    counts: Counter[tuple[_Work, str | None, str]] = Counter()
+    for loop in loops:
+        # A client that is terminated still closes its turn's span, so only the exit code tells that from an end.
+        ending = loop["outcome"] or ("unknown" if exit_code or _is_open(loop, exit_code) else "finished")
+        if ending != "finished":
+            counts["turn", None, ending] += 1
+    for loop in loops:
+        for call in whole_loop(reader, loop["id"])["calls"] if loop["totals"]["failed_requests"] else ():
+            if call["outcome"] == "failure":
+                error = f"HTTP {call['status_code']}" if call["status_code"] else call["error_type"] or "failure"
+                counts["request", call["model"], error] += 1
     for tool in reader.ask(reports.TOOLS, ToolsQuery(since=since))["items"]:
-        for reason in ("failure", "denied", "cancelled", "unknown"):
-            if count := tool["calls"][reason]:
-                yield {"kind": "tool", "name": tool["name"], "reason": reason, "count": count}
+        for outcome in ("failure", "denied", "cancelled", "unknown"):
+            if count := tool["calls"][outcome]:
+                counts["tool", tool["name"], outcome] += count
+    return [Failure(kind=kind, name=name, reason=why, count=times) for (kind, name, why), times in counts.items()]
