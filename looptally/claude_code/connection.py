@@ -23,7 +23,7 @@ STATUS_LINE = "statusLine"
 _OPEN_TO_OTHERS = 0o077 if os.name == "posix" else 0
 
 
-class _UndoRecord(msgspec.Struct):
+class UndoRecord(msgspec.Struct):
     had_file: bool
     had_env: bool
     earlier: Changes = {}
@@ -51,7 +51,7 @@ class Connection:
         # Read again: the client may have saved a setting while the user read the question.
         settings = self._settings()
         env = settings.get("env", {})
-        record = self._record()
+        record = self.record()
         record.by_setup = by_setup or (record.by_setup and ENDPOINT not in changes)
         for name, value in changes.items():
             # After several connects, undo goes back to the last value that was the user's own.
@@ -62,29 +62,24 @@ class Connection:
         self._save_record(record)
         self._save({"env": changes})
 
-    def is_made(self) -> bool:
-        return bool(self._record().written)
-
-    def is_made_by_setup(self) -> bool:
-        return self._record().by_setup
-
     def endpoint_from_setup(self) -> str | None:
         """Return the endpoint in the file, unless `connect` or the user has chosen it."""
-        record, endpoint = self._record(), self.env().get(ENDPOINT)
+        record, endpoint = self.record(), self.env().get(ENDPOINT)
         return endpoint if record.by_setup and _digest(endpoint) in record.written.get(ENDPOINT, []) else None
 
     def changes_to_undo(self) -> tuple[Changes, list[str]]:
-        """Return the changes, and the variables that stay because the user has since set them."""
-        record = self._record()
+        """Return the changes, and a warning if variables stay because the user has since set them."""
+        record = self.record()
         if not record.written:
             raise UserError(f"nothing to undo: `looptally connect` has not changed {self.settings_file}")
         env = self._settings().get("env", {})
         differing = {name: value for name, value in record.earlier.items() if env.get(name) != value}
         edited = [name for name in differing if _digest(env.get(name)) not in record.written.get(name, [])]
-        return {name: value for name, value in differing.items() if name not in edited}, edited
+        warnings = [f"changed since you connected, and so left alone: {', '.join(edited)}"] if edited else []
+        return {name: value for name, value in differing.items() if name not in edited}, warnings
 
     def undo(self, changes: Changes) -> None:
-        record = self._record()
+        record = self.record()
         if changes:
             is_env_left = any(value is not None for value in (self._settings().get("env", {}) | changes).values())
             self._save({"env": changes if is_env_left or record.had_env else None})
@@ -98,12 +93,12 @@ class Connection:
 
     def added_status_line(self) -> bool:
         """Say whether the status line's command is one that looptally wrote. Options such as `padding` may differ."""
-        return _digest(_status_line(self.status_line_command())) in (self._record().status_line or "").split()
+        return _digest(_status_line(self.status_line_command())) in (self.record().status_line or "").split()
 
     def add_status_line(self, command: str) -> None:
         """The user's own status line stays, even one that was added while the user read the question."""
         if not self.status_line_command() or self.added_status_line():
-            record = self._record()
+            record = self.record()
             record.status_line = f"{record.status_line or ''} {_digest(_status_line(command))}".strip()
             self._save_record(record)
             self._save({STATUS_LINE: _status_line(command)})
@@ -118,9 +113,9 @@ class Connection:
         remove_drafts(self.settings_file)
         remove_drafts(self.undo_file)
         if self.undo_file.exists() and not self.added_status_line():
-            self._save_record(msgspec.structs.replace(self._record(), status_line=None))
+            self._save_record(msgspec.structs.replace(self.record(), status_line=None))
 
-    def _save_record(self, record: _UndoRecord) -> None:
+    def _save_record(self, record: UndoRecord) -> None:
         is_needed = record.written or record.status_line
         _replace(self.undo_file, json.dumps(msgspec.to_builtins(record), indent=2).encode() if is_needed else None)
 
@@ -137,16 +132,16 @@ class Connection:
         text = self.settings_file.read_bytes().decode() if self.settings_file.exists() else ""
         return text if "{" in text else "{}\n"
 
-    def _record(self) -> _UndoRecord:
+    def record(self) -> UndoRecord:
         if not self.undo_file.exists():
-            return _UndoRecord(self.settings_file.exists(), "env" in self._settings())
+            return UndoRecord(self.settings_file.exists(), "env" in self._settings())
         with suppress(OSError, ValueError, msgspec.ValidationError):
-            return msgspec.convert(json.loads(self.undo_file.read_bytes()), _UndoRecord)
+            return msgspec.convert(json.loads(self.undo_file.read_bytes()), UndoRecord)
         raise UserError(f"{self.undo_file} is damaged, so the earlier values are unknown; delete it to go on")
 
     def _save(self, changes: Mapping[str, Changes | None]) -> None:
         text = json_text.edited(self._text(), changes)
-        is_needed = text.strip() != "{}" or self._record().had_file or self.settings_file.is_symlink()
+        is_needed = text.strip() != "{}" or self.record().had_file or self.settings_file.is_symlink()
         # Half an emoji has no UTF-8 form, and goes back to the JSON escape that it was.
         data = text.encode(errors="backslashreplace") if is_needed else None
         _replace(self.settings_file, data, is_secret=bool((changes.get("env") or {}).get(HEADERS)))

@@ -1,6 +1,6 @@
 """`looptally connect` and `looptally run`: turn Claude Code's telemetry on, for good or for one process."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -25,7 +25,6 @@ from mapping.model.errors import UserError
 Form = Literal["bash", "fish", "powershell", "managed"]
 _ENDPOINT_HELP = f"The receiver's HTTP address. Default: this machine's, usually {names.DEFAULT_ENDPOINT}."
 _KEEP_HELP = "The names that the receiver keeps. With project, Claude Code is asked for the repository's name."
-_QUESTION = "Make this change?"
 _PRINT_HELP = "Only print the variables, for bash, fish, powershell or managed."
 
 
@@ -96,15 +95,10 @@ def _connect(folder: Path, variables: dict[str, str], yes: bool) -> None:
     endpoint = variables[names.ENDPOINT]
     configuration, connection = _checked_configuration(folder, endpoint), Connection(folder)
     changes = connection.changes_to_connect(variables)
-    if changes:
-        _show(connection, changes)
-    for hazard in hazards(configuration, connection.env(), variables):
-        warn(hazard)
+    _propose(connection, changes, hazards(configuration, connection.env(), variables), yes)
     if not changes:
         print(f"Already connected to {endpoint}. `looptally doctor` checks that telemetry arrives.")
         return
-    if not yes:
-        confirm(_QUESTION)
     connection.connect(changes)
     if any(diversions(configuration, endpoint)):
         print(f"Saved, but only what managed settings do not send elsewhere will reach {endpoint}.")
@@ -114,18 +108,13 @@ def _connect(folder: Path, variables: dict[str, str], yes: bool) -> None:
 
 
 def _undo(connection: Connection, yes: bool) -> None:
-    changes, edited = connection.changes_to_undo()
-    if changes:
-        _show(connection, changes)
-    if edited:
-        warn(f"changed since you connected, and so left alone: {', '.join(edited)}")
-    if changes and not yes:
-        confirm(_QUESTION)
+    changes, warnings = connection.changes_to_undo()
+    _propose(connection, changes, warnings, yes)
     connection.undo(changes)
     print("Restored the earlier values." if changes else "There was nothing left to restore.")
 
 
-def _show(connection: Connection, changes: Changes) -> None:
+def _propose(connection: Connection, changes: Changes, warnings: Iterable[str], yes: bool) -> None:
     env = connection.env()
     lines = [
         [Styled("  " + one_line(f"{sign} {name}={shown(name, str(value))}"), colour)]
@@ -133,7 +122,12 @@ def _show(connection: Connection, changes: Changes) -> None:
         for sign, value, colour in (("-", env.get(name), "red"), ("+", new, "green"))
         if value is not None
     ]
-    write([[Styled(f'In the "env" block of {one_line(str(connection.settings_file))}:')], BLANK, *lines, BLANK])
+    if changes:
+        write([[Styled(f'In the "env" block of {one_line(str(connection.settings_file))}:')], BLANK, *lines, BLANK])
+    for warning in warnings:
+        warn(warning)
+    if changes and not yes:
+        confirm("Make this change?")
 
 
 _PROJECT_HELP = "Book the spend to this project. The receiver keeps it with `--keep project`."

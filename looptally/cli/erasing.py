@@ -196,14 +196,12 @@ def _delete_damaged_copies(store: StoreUpkeep) -> None:
 
 
 def _scrub(store: StoreUpkeep, subject: str) -> None:
-    for tries_left in reversed(range(_SCRUB_TRIES)):
+    for _ in range(_SCRUB_TRIES):
         try:
-            store.scrub(while_serving=False)
+            return store.scrub(while_serving=False)
         except StoreError as error:
-            if not tries_left:
-                raise UserError(f"the bytes of the records {subject} are left until you repeat this: {error}") from None
-        else:
-            return
+            fault = str(error)
+    raise UserError(f"the bytes of the records {subject} are left until you repeat this: {fault}")
 
 
 def _amounts(erased: Erased) -> str:

@@ -2,9 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import click
@@ -12,7 +11,7 @@ import click
 from looptally.cli.command import command, option
 from looptally.cli.options import CLAUDE_DIR_HELP, DB, INGEST_TOKEN, KEPT_NAMES, PATH, PRICES, announced_range, period
 from looptally.cli.people import kept_names
-from looptally.cli.source import store_for_import, tell_unpriced
+from looptally.cli.source import existing_folder, store_for_import, tell_unpriced, tell_unreadable
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import claude_folder, store_location
 from looptally.display.text import complain, counted, one_line
@@ -24,7 +23,6 @@ from receiver.access import REALM
 from receiver.files.documents import FileFault
 from receiver.files.importer import FileImport, FileReport
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportReport
 from receiver.transcripts.parallel import import_all
 from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
@@ -36,7 +34,6 @@ _REALM_HELP = "Put it all in this realm. Default: an exported line's own, else w
 _NAMES_HINT = "Names were left out. To keep some, import again with, say: --keep project,agent,skill,mcp"
 _URL_HELP = "Send the filtered records to this server instead of a store."
 _STANDARD_INPUT = Path("-")
-_Opener = Callable[[], AbstractContextManager[Store]]
 
 
 @command(
@@ -81,49 +78,69 @@ def import_(
     """
     if realm is not None and not REALM.fullmatch(realm):
         raise UserError("--realm takes a name of up to 64 letters, digits and . _ -")
+    origins = map(click.get_current_context().get_parameter_source, ("db", "realm", "prices"))
+    if url and click.ParameterSource.COMMANDLINE in origins:
+        raise UserError("with --url, the server has the store and the prices, and the token decides the realm")
     wanted = announced_range(since, until, tz)
     kept = kept_names(keep, label, person_key_file, needs_key=False)
-    opener: _Opener = partial(store_for_import, store_location(db), prices, kept)
+    # The paths are checked first, so that a misspelt one makes no store.
+    total_bytes = sum(_size(path) for path in files if path != _STANDARD_INPUT)
+    folders = [] if files else [existing_folder(each.expanduser()) for each in claude_dir or [claude_folder(None)]]
+    destination: AbstractContextManager[Store] = store_for_import(store_location(db), prices, kept)
     if url:
-        origins = map(click.get_current_context().get_parameter_source, ("db", "realm", "prices"))
-        if click.ParameterSource.COMMANDLINE in origins:
-            raise UserError("with --url, the server has the store and the prices, and the token decides the realm")
         # Loaded late, since the HTTP client is slow to load.
         from looptally.cli.upload import Upload
 
-        opener, realm = partial(Upload, url, token, store_location(db), sends_files=bool(files)), DEFAULT_REALM
-    if not files:
-        for folder in [claude_folder(each) for each in claude_dir] or [claude_folder(None)]:
-            _import_transcripts(opener, folder, realm, kept, wanted, is_upload=bool(url))
-    elif not _import_files(opener, files, realm, kept, wanted, is_upload=bool(url)):
-        sys.exit(1)
+        destination, realm = Upload(url, token, store_location(db), sends_files=bool(files)), DEFAULT_REALM
+    with destination as store:
+        for folder in folders:
+            _import_transcripts(store, folder, realm, kept, wanted, is_upload=bool(url))
+        if files:
+            report = _read_files(FileImport(store, realm, kept, wanted.start, wanted.end), files, total_bytes)
+            store.catch_up(sorted(report.realms), seconds=60)
+            _summarise_files(report, len(files), kept, wanted, is_upload=bool(url))
+            tell_unpriced(store, sorted(report.realms))
+            if report.bad_line_count:
+                sys.exit(1)
 
 
 def _import_transcripts(
-    opener: _Opener, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, *, is_upload: bool
+    store: Store, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, *, is_upload: bool
 ) -> None:
-    shown = one_line(str(folder))
-    if not folder.is_dir():
-        raise UserError(f"{shown} is not a folder; name Claude Code's folder with --claude-dir")
     transcripts, unreadable_folders = find_transcripts(folder)
-    if unreadable_folders:
-        complain(f"{counted(unreadable_folders, 'folder')} could not be read; check the permissions under {shown}")
+    by_realm = assign_realms(store, transcripts, chosen_realm, complain)
+    finish_rebuild(store)
+    for realm, own in by_realm.items():
+        if own and realm != (chosen_realm or DEFAULT_REALM):
+            print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
+    report = import_all(store, by_realm, keep, progress_bar, wanted.start, wanted.end)
+    store.catch_up(list(by_realm), seconds=60)
+
+    for damage in report.damage:
+        complain(f"skipped {damage}")
+    if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
+        complain(f"skipped {counted(unlisted, 'more damaged line')}")
+    if unfinished := report.unfinished_files:
+        complain(f"left an unfinished last line for the next import in {counted(unfinished, 'transcript')}")
+    tell_unreadable(folder, unreadable_folders + report.unreadable_files)
+    found = counted(len(transcripts), "transcript")
+    origin = f"of {counted(len(report.sessions), 'session')}, from {report.files_read:,} of {found}"
     if not transcripts:
         print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
         print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
-        return
-    with opener() as store:
-        by_realm = assign_realms(store, transcripts, chosen_realm, complain)
-        finish_rebuild(store)
-        for realm, own in by_realm.items():
-            if realm != (chosen_realm or DEFAULT_REALM):
-                print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
-        report = import_all(store, by_realm, keep, progress_bar, wanted.start, wanted.end)
-        store.catch_up(list(by_realm), seconds=60)
-        _summarise_transcripts(report, len(transcripts), ranged=bool(wanted.since or wanted.until), is_upload=is_upload)
-        if report.records_added and not keep.kinds:
-            print(_NAMES_HINT)
-        tell_unpriced(store, list(by_realm))
+    elif report.records_added and is_upload:
+        print(f"Sent {counted(report.records_added, 'record')} {origin}.")
+    elif report.records_added:
+        print(f"Imported {counted(report.records_added, 'new record')} {origin}.")
+        print("See them with `looptally usage` or `looptally loops`.")
+    elif (wanted.since or wanted.until) and not report.records_read:
+        print(f"Nothing to import in that range from {found}.")
+    else:
+        print(f"Nothing new in {found}.")
+    _tell_erased(report.dropped)
+    if report.records_added and not keep.kinds:
+        print(_NAMES_HINT)
+    tell_unpriced(store, list(by_realm))
 
 
 def _tell_erased(dropped: Counter[Drop]) -> None:
@@ -131,67 +148,30 @@ def _tell_erased(dropped: Counter[Drop]) -> None:
         print(f"Left out {counted(erased, 'record')} of what was pruned or forgotten.")
 
 
-def _summarise_transcripts(report: ImportReport, found: int, *, ranged: bool, is_upload: bool) -> None:
-    for damage in report.damage:
-        complain(f"skipped {damage}")
-    if (unlisted := report.dropped[Drop.DAMAGED_LINE] - len(report.damage)) > 0:
-        complain(f"skipped {counted(unlisted, 'more damaged line')}")
-    if report.unfinished_files:
-        complain(
-            f"left an unfinished last line for the next import in {counted(report.unfinished_files, 'transcript')}"
-        )
-    if report.unreadable_files:
-        complain(f"{counted(report.unreadable_files, 'transcript')} could not be read; check their permissions")
-    origin = (
-        f"of {counted(len(report.sessions), 'session')}, from {report.files_read:,} of {counted(found, 'transcript')}"
-    )
-    if report.records_added and is_upload:
-        print(f"Sent {counted(report.records_added, 'record')} {origin}.")
-    elif report.records_added:
-        print(f"Imported {counted(report.records_added, 'new record')} {origin}.")
-        print("See them with `looptally usage` or `looptally loops`.")
-    elif ranged and not report.records_read:
-        print(f"Nothing to import in that range from {counted(found, 'transcript')}.")
-    else:
-        print(f"Nothing new in {counted(found, 'transcript')}.")
-    _tell_erased(report.dropped)
-
-
-def _import_files(
-    opener: _Opener, paths: Sequence[Path], realm: str | None, keep: Keep, wanted: Range, *, is_upload: bool
-) -> bool:
-    """Return whether every line could be read."""
-    total_bytes = sum(_size(path) for path in paths if path != _STANDARD_INPUT)
-    with opener() as store:
-        job = FileImport(store, realm, keep, wanted.start, wanted.end)
-        with closing(job), progress_bar(total_bytes) as advance:
-            for path in paths:
-                try:
-                    with nullcontext(sys.stdin.buffer) if path == _STANDARD_INPUT else path.open("rb") as file:
-                        job.read("standard input" if path == _STANDARD_INPUT else one_line(str(path)), file, advance)
-                except OSError as error:
-                    raise _unreadable(path, error) from None
-        realms = sorted(job.report.realms)
-        store.catch_up(realms, seconds=60)
-        _summarise_files(job.report, len(paths), keep, ranged=bool(wanted.since or wanted.until), is_upload=is_upload)
-        tell_unpriced(store, realms)
-    return not job.report.bad_line_count
+def _read_files(job: FileImport, paths: Sequence[Path], total_bytes: int) -> FileReport:
+    with closing(job), progress_bar(total_bytes) as advance:
+        for path in paths:
+            with _reading(path), nullcontext(sys.stdin.buffer) if path == _STANDARD_INPUT else path.open("rb") as file:
+                job.read("standard input" if path == _STANDARD_INPUT else one_line(str(path)), file, advance)
+    return job.report
 
 
 def _size(path: Path) -> int:
     if path.is_dir():
         raise UserError(f"{one_line(str(path))} is a folder; name files, or Claude Code's folder with --claude-dir")
-    try:
+    with _reading(path):
         return path.stat().st_size
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise _unreadable(path, error) from None
+        raise UserError(f"cannot read {one_line(str(path))}: {error.strerror}") from None
 
 
-def _unreadable(path: Path, error: OSError) -> UserError:
-    return UserError(f"cannot read {one_line(str(path))}: {error.strerror}")
-
-
-def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged: bool, is_upload: bool) -> None:
+def _summarise_files(report: FileReport, file_count: int, keep: Keep, wanted: Range, *, is_upload: bool) -> None:
     for bad in report.bad_lines:
         complain(f"{bad.file}, line {bad.line}: {bad.fault}")
     files, points = counted(file_count, "file"), counted(report.points_read, "counter point")
@@ -200,7 +180,7 @@ def _summarise_files(report: FileReport, file_count: int, keep: Keep, *, ranged:
         done = f"Sent {records}" if is_upload else f"Read {records} ({report.records_added:,} new)"
         print(f"{done} and {points} from {files}.")
     else:
-        print(f"Nothing to import {'in that range ' if ranged else ''}from {files}.")
+        print(f"Nothing to import {'in that range ' if wanted.since or wanted.until else ''}from {files}.")
     if report.bad_line_count:
         print(f"Could not read {counted(report.bad_line_count, 'line')} in full.")
     if not report.records_read and any(bad.fault is FileFault.UNKNOWN_SHAPE for bad in report.bad_lines):

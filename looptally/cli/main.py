@@ -4,10 +4,8 @@ import io
 import os
 import shlex
 import sys
-from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 from click.shell_completion import get_completion_class
@@ -35,6 +33,12 @@ _PANELS = {
     },
 }
 _MODULES = {name: module for modules in _PANELS.values() for name, module in modules.items()}
+# Where a shell's completion script goes in the home folder. Fish finds its script, and the others' rc file loads it.
+_COMPLETION_SCRIPTS = {
+    "bash": ".bash_completions/looptally.sh",
+    "zsh": ".zfunc/_looptally",
+    "fish": ".config/fish/completions/looptally.fish",
+}
 
 
 class _LazyGroup(click.Group):
@@ -45,9 +49,9 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name not in _MODULES:
-            if not ctx.resilient_parsing and (similar := get_close_matches(name, _MODULES, 1)):
-                ctx.fail(f"No such command {name!r}. Did you mean {similar[0]!r}?")
-            return None
+            if ctx.resilient_parsing:
+                return None
+            raise click.NoSuchCommand(name, possibilities=_MODULES, ctx=ctx)
         defined = vars(import_module(f"looptally.cli.{_MODULES[name]}")).values()
         return next(each for each in defined if isinstance(each, click.Command) and each.name == name)
 
@@ -73,7 +77,7 @@ def looptally(ctx: click.Context, install_completion: bool, show_completion: boo
     """What each Claude Code turn cost, why it was slow and what failed. No prompt or command is ever stored."""
     collect_garbage_rarely()
     if install_completion or show_completion:
-        print(_install_completion(ctx.command) if install_completion else _completion_script(ctx.command))
+        print(_set_up_completion(ctx.command, install=install_completion))
         ctx.exit()
     if ctx.invoked_subcommand is None:
         print(ctx.get_help())
@@ -93,49 +97,25 @@ def main() -> None:
         sys.exit(1)
 
 
-class _CompletionFiles(NamedTuple):
-    script: str
-    start_up_file: str | None  # the file that has to load the script, unless the shell finds the script
-
-
-_COMPLETION_FILES = {
-    "bash": _CompletionFiles(".bash_completions/looptally.sh", ".bashrc"),
-    "zsh": _CompletionFiles(".zfunc/_looptally", ".zshrc"),
-    "fish": _CompletionFiles(".config/fish/completions/looptally.fish", None),
-}
-
-
-def _shell() -> str:
-    return Path(os.environ.get("SHELL") or ("powershell" if os.name == "nt" else "")).name.replace("pwsh", "powershell")
-
-
-def _completion_script(program: click.Command) -> str:
-    if (completion := get_completion_class(_shell())) is None:
+def _set_up_completion(program: click.Command, *, install: bool) -> str:
+    """Return the script. With `install`, write it where the user's shell loads it, and return what to tell the user."""
+    shell = Path(os.environ.get("SHELL") or ("pwsh" if os.name == "nt" else "")).name.replace("pwsh", "powershell")
+    if (completion := get_completion_class(shell)) is None:
         raise UserError("completion works in bash, zsh, fish and PowerShell; set SHELL to one of them")
-    return completion(program, {}, "looptally", "_LOOPTALLY_COMPLETE").source()
-
-
-def _install_completion(program: click.Command) -> str:
-    """Write the completion script where the user's shell loads it, and return what to tell the user."""
-    script = _completion_script(program)
-    if (place := _COMPLETION_FILES.get(_shell())) is None:
+    script = completion(program, {}, "looptally", "_LOOPTALLY_COMPLETE").source()
+    if not install:
+        return script
+    if shell not in _COMPLETION_SCRIPTS:
         return "Add this line to your $PROFILE: looptally --show-completion | Out-String | Invoke-Expression"
-    path = Path.home() / place.script
+    path, rc_file = Path.home() / _COMPLETION_SCRIPTS[shell], Path.home() / f".{shell}rc"
+    start = "autoload -Uz compinit; compinit; " if shell == "zsh" else ""
+    load = os.fsencode(f"{start}source {shlex.quote(str(path))}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(script, encoding="utf-8")
-        if place.start_up_file:
-            load = f"source {shlex.quote(str(path))}"
-            _add_line(
-                Path.home() / place.start_up_file,
-                f"autoload -Uz compinit; compinit; {load}" if _shell() == "zsh" else load,
-            )
+        if shell != "fish" and not (rc_file.exists() and load in rc_file.read_bytes()):
+            with rc_file.open("ab") as file:
+                file.write(b"\n" + load + b"\n")
     except OSError as error:
         raise UserError(f"cannot write {error.filename}: {error.strerror}") from None
     return f"Wrote {path}. Completion works in the shells that you start from now on."
-
-
-def _add_line(file: Path, line: str) -> None:
-    if not file.exists() or os.fsencode(line) not in file.read_bytes():
-        with file.open("ab") as opened:
-            opened.write(os.fsencode(f"\n{line}\n"))

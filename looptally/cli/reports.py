@@ -1,23 +1,14 @@
 """The commands that ask for a report. Each imports its own report and layout, so that none loads the others'."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from looptally.cli.command import Decorator, command, flag, option, several, switch
-from looptally.cli.options import (
-    CLAUDE_DIR,
-    LIMIT,
-    OUTPUT,
-    POSITIVE,
-    TABLE_LIMIT,
-    ZONE,
-    period,
-    zone_of,
-)
+from looptally.cli.command import Command, Decorator, command, flag, option, several, switch
+from looptally.cli.options import CLAUDE_DIR, LIMIT, OUTPUT, POSITIVE, TABLE_LIMIT, ZONE, period, zone_of
 from looptally.cli.source import Source, source_options
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.output import emit, lines_of
@@ -75,6 +66,11 @@ def _filters(query: type[Query]) -> Decorator:
     return several(*filters)
 
 
+def _report(query: type[Query], *own_options: Decorator) -> Callable[..., Command]:
+    """Make a command with what every report of a period takes: a source, the query's filters and a format."""
+    return command(period(), source_options, _filters(query), *own_options, OUTPUT)
+
+
 def _group_by(groupings: Sequence[str], default: str, **details: Any) -> Decorator:
     def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         earlier, comma, last = typed.rpartition(",")
@@ -87,14 +83,11 @@ def _group_by(groupings: Sequence[str], default: str, **details: Any) -> Decorat
     return option("group-by", help, "NAMES", multiple=True, shell_complete=complete, callback=or_default, **details)
 
 
-@command(
-    period(),
-    source_options,
-    _filters(Selection),
+@_report(
+    Selection,
     _group_by(GROUPINGS, "day"),
     option("limit", _GROUPS_HELP, "N", type=POSITIVE, envvar="LOOPTALLY_USAGE_LIMIT"),
     CLAUDE_DIR,
-    OUTPUT,
 )
 def usage(source: Source, limit: int | None, claude_dir: Path | None, output: str, **given: Any) -> None:
     """Add up tokens and cost: by day, model, project and more.
@@ -133,13 +126,10 @@ def _unpriced_requests(reader: Reader, query: UsageQuery) -> dict[str | None, in
     return {group["key"]["model"]: group["totals"]["gaps"].get("unpriced", 0) for group in groups}
 
 
-@command(
-    period(),
-    source_options,
-    _filters(LoopsQuery),
+@_report(
+    LoopsQuery,
     option("sort", "The newest or largest comes first.", type=click.Choice(["time", "cost", "duration", "wait"])),
     LIMIT,
-    OUTPUT,
 )
 def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
     """List turns, each with its cost, its time and what failed.
@@ -218,7 +208,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
     )
 
 
-@command(period(), source_options, _filters(Selection), OUTPUT)
+@_report(Selection)
 def tools(source: Source, output: str, **given: Any) -> None:
     """Count tool calls and failures by tool, and say how long each ran.
 
@@ -278,17 +268,10 @@ def tail(source: Source, lines: int, output: str, **given: Any) -> None:
         follow(reader, source.selection(LoopsQuery, reader, **given), lines, output)
 
 
-@command(
-    period(),
-    source_options,
-    _filters(Selection),
+@_report(
+    Selection,
     flag("all", "Show every finding.", "whole"),
-    option(
-        "versus",
-        "Compare: previous (the period before), a moment, or values as in branch=main,next.",
-        "SIDES",
-    ),
-    OUTPUT,
+    option("versus", "Compare: previous (the period before), a moment, or values as in branch=main,next.", "SIDES"),
 )
 def why(source: Source, whole: bool, versus: str | None, output: str, **given: Any) -> None:
     """Split the cost by cause, and say what to change.
@@ -345,13 +328,7 @@ def _compare(source: Source, versus: str, output: str, given: dict[str, Any]) ->
     emit(output, answer, comparison_csv(answer), lambda: lines_of(comparison_sections(answer, query)))
 
 
-@command(
-    period(),
-    source_options,
-    _filters(ActivityQuery),
-    _group_by(ACTIVITY_GROUPINGS, "week", envvar="LOOPTALLY_ACTIVITY_GROUP_BY"),
-    OUTPUT,
-)
+@_report(ActivityQuery, _group_by(ACTIVITY_GROUPINGS, "week", envvar="LOOPTALLY_ACTIVITY_GROUP_BY"))
 def activity(source: Source, output: str, **given: Any) -> None:
     """Count people, sessions, lines and commits, beside the cost.
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from looptally import config
 from looptally.cli.command import command, confirm, flag, option, switch
 from looptally.cli.options import CLAUDE_DIR, DB, YES, port
 from looptally.cli.people import read_key
-from looptally.cli.source import import_new, store_for_import
+from looptally.cli.source import existing_folder, import_new, store_for_import
 from looptally.cli.terminal.output import lines_of
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph, write
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, followed_folders, store_location
@@ -19,6 +18,9 @@ from looptally.display.text import counted, one_line, safe_location, warn
 from looptally.display.totals import cost
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
+from looptally.setup import plan
+from looptally.setup.plan import Choices, SetupStep
+from looptally.setup.ports import usable_port
 from looptally.statusline.command import run as print_status_line
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
@@ -27,9 +29,6 @@ from storage.prices.lists import read_price_file
 from storage.reports.parameters import Selection, UsageQuery
 from storage.reports.time_ranges import RECENT
 from storage.store import Store
-
-if TYPE_CHECKING:
-    from looptally.setup.plan import Choices, SetupStep
 
 _TITLE_WIDTH = 13
 _KEEP_HELP = "The names to store, as for `serve`, or none. Default: project."
@@ -74,10 +73,6 @@ def setup(
       looptally setup --yes --no-service --keep none
       looptally setup --undo
     """
-    # Loaded late, since the list of commands would otherwise wait for these modules.
-    from looptally.setup import plan
-    from looptally.setup.ports import usable_port
-
     location, folder = store_location(db), claude_folder(claude_dir).absolute()
     if undo:
         # This folder too, in case the settings file no longer names it.
@@ -86,7 +81,7 @@ def setup(
         plan.tidy(folders)
         return
     may_take_usual = plan.may_take_usual_ports(folder)
-    choices = plan.Choices(
+    choices = Choices(
         db=location if "://" in location else str(Path(location).expanduser().absolute()),
         claude_folder=folder,
         names_folder=claude_dir is not None,
@@ -100,31 +95,37 @@ def setup(
     )
     _check(choices)
     # The later steps need the store and the settings, so a failure of the first two ends the set-up.
-    first = [plan.SetupStep("History", _history_text(choices), lambda: _import(choices)), plan.settings_step(choices)]
+    first = [SetupStep("History", _history_text(choices), lambda: _import(choices)), plan.settings_step(choices)]
     rest = [plan.service_step(choices), plan.connection_step(choices), plan.status_line_step(choices)]
     _propose([*first, *rest], yes)
     for step in first:
         _take(step)
-    failed = [step for step in rest if not _went_well(step)]
+    has_failed = False
+    for step in rest:
+        try:
+            _take(step)
+        except UserError as error:
+            write(_row(step, f"Failed: {error}", "red"))
+            has_failed = True
     with Store(choices.db) as store:
         write([BLANK, *_welcome(LocalReader(store))])
-    if failed:
+    if has_failed:
         raise UserError("not everything is set up; mend what failed, and run `looptally setup` again")
 
 
-def _check(choices: "Choices") -> None:
+def _check(choices: Choices) -> None:
     """Refuse choices that, once saved, would keep the service from starting or from finding transcripts."""
     if choices.http_port == choices.grpc_port:
         raise UserError("--http-port and --grpc-port must differ")
-    if choices.names_folder and not choices.claude_folder.is_dir():
-        raise UserError(f"{one_line(str(choices.claude_folder))} is not a folder; check --claude-dir")
+    if choices.names_folder:
+        existing_folder(choices.claude_folder)
     if "person" in choices.keep.kinds:
         if not (key_file := config.setting("person-key-file")):
             raise UserError(f"--keep person needs a line person-key-file in {config.settings_file()}")
         read_key(Path(key_file))
 
 
-def _history_text(choices: "Choices") -> str:
+def _history_text(choices: Choices) -> str:
     transcripts = find_transcripts(choices.claude_folder).transcripts
     size = figures.size(sum(transcript.size for transcript in transcripts))
     found = f"{counted(len(transcripts), 'transcript')} ({size})" if transcripts else "transcripts (none yet)"
@@ -134,14 +135,14 @@ def _history_text(choices: "Choices") -> str:
     return f"Import {found} {places}. {names}. No prompt, answer or command is stored."
 
 
-def _import(choices: "Choices") -> str:
+def _import(choices: Choices) -> str:
     prices = config.setting("prices")
     with store_for_import(choices.db, read_price_file(Path(prices)) if prices else None, choices.keep) as store:
         files_read = import_new(store, choices.claude_folder, choices.keep)
     return f"Imported {counted(files_read, 'transcript')}." if files_read else "Nothing new."
 
 
-def _undo(steps: Sequence["SetupStep"], location: str, yes: bool) -> None:
+def _undo(steps: Sequence[SetupStep], location: str, yes: bool) -> None:
     if not steps:
         print("There is nothing to undo: `looptally setup` has left nothing here.")
         return
@@ -151,7 +152,7 @@ def _undo(steps: Sequence["SetupStep"], location: str, yes: bool) -> None:
     print(f"\nYour data stays in {one_line(safe_location(location))}.")
 
 
-def _propose(steps: Sequence["SetupStep"], yes: bool) -> None:
+def _propose(steps: Sequence[SetupStep], yes: bool) -> None:
     lines = [line for step in steps for line in _row(step, step.text, "" if step.run else "dim")]
     write([[Styled("looptally will do this:", "bold")], BLANK, *lines, BLANK])
     for warning in (warning for step in steps for warning in step.warnings):
@@ -161,21 +162,12 @@ def _propose(steps: Sequence["SetupStep"], yes: bool) -> None:
         print()
 
 
-def _take(step: "SetupStep") -> None:
+def _take(step: SetupStep) -> None:
     if step.run:
         write(_row(step, step.run() or step.done, "green"))
 
 
-def _went_well(step: "SetupStep") -> bool:
-    try:
-        _take(step)
-    except UserError as error:
-        write(_row(step, f"Failed: {error}", "red"))
-        return False
-    return True
-
-
-def _row(step: "SetupStep", text: str, style: str) -> list[TextLine]:
+def _row(step: SetupStep, text: str, style: str) -> list[TextLine]:
     """Words are never split, so that a path can be copied."""
     return paragraph(one_line(text), style, Styled(f"  {step.title:{_TITLE_WIDTH}}", "bold"), split_words=False)
 

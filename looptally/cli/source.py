@@ -18,6 +18,7 @@ from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import store_location
 from looptally.display.text import complain, counted, one_line, warn
 from looptally.readers.reader import LocalReader, Reader
+from looptally.readers.warnings import use_prices
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts
@@ -67,9 +68,19 @@ def import_new(store: Store, folder: Path, keep: Keep) -> int:
             warn(f"skipped {damage}")
     if files_read or store.left_to_rebuild():
         store.catch_up(list(by_realm))
-    if unreadable:
-        warn(f"{counted(unreadable, 'item')} under {folder} could not be read, so this may be short")
+    tell_unreadable(folder, unreadable)
     return files_read
+
+
+def tell_unreadable(folder: Path, count: int) -> None:
+    if count:
+        warn(f"{counted(count, 'item')} under {folder} could not be read, so totals may be short; check permissions")
+
+
+def existing_folder(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise UserError(f"{one_line(str(folder))} is not a folder; name Claude Code's folder with --claude-dir")
+    return folder
 
 
 def _real(location: str) -> str:
@@ -147,8 +158,6 @@ def _origin(name: str) -> click.ParameterSource:
 
 
 def set_prices(store: Store, prices: PriceList | None, keep: Keep) -> None:
-    from looptally.readers.warnings import use_prices
-
     for warning in use_prices(store, prices, keep):
         complain(one_line(warning))
 

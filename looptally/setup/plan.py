@@ -231,28 +231,20 @@ def undoing_steps(claude_folders: Sequence[Path]) -> Iterator[SetupStep]:
         if step := _without_status_line(connection):
             yield step
         elif is_followed and "looptally" in str(connection.status_line_command()):
-            yield SetupStep(
-                "Status line", f"The one in {connection.settings_file} is yours. It stays, and runs looptally."
-            )
+            text = f"The one in {connection.settings_file} is yours. It stays, and runs looptally."
+            yield SetupStep("Status line", text)
         # Older releases did not record which command had connected.
         has_our_address = same_endpoint(connection.env().get(names.ENDPOINT, ""), receiver_address())
-        if connection.is_made_by_setup() or (is_followed and connection.is_made() and has_our_address):
-            yield _without_connection(connection)
+        if connection.record().by_setup or (is_followed and connection.record().written and has_our_address):
+            changes, warnings = connection.changes_to_undo()
+            text = f"Restore {counted(len(changes), 'variable')} in {connection.settings_file}."
+            yield SetupStep("Telemetry", text, partial(connection.undo, changes), "Restored.", warnings)
         elif is_followed and (endpoint := connection.env().get(names.ENDPOINT)):
-            yield SetupStep(
-                "Telemetry", f"It keeps going to {shown(names.ENDPOINT, endpoint)}, which setup did not choose."
-            )
+            text = f"It keeps going to {shown(names.ENDPOINT, endpoint)}, which setup did not choose."
+            yield SetupStep("Telemetry", text)
     if step := _without_service(local_service()):
         yield step
     if settings_file.has_lines():
         # Last, since the file tells what there is to undo.
         text = f"Take back what setup wrote in {config.settings_file()}."
         yield SetupStep("Settings", text, settings_file.remove, "Removed.")
-
-
-def _without_connection(connection: Connection) -> SetupStep:
-    changes, edited = connection.changes_to_undo()
-
-    text = f"Restore {counted(len(changes), 'variable')} in {connection.settings_file}."
-    warnings = [f"changed since, and so left alone: {', '.join(edited)}"] if edited else []
-    return SetupStep("Telemetry", text, partial(connection.undo, changes), "Restored.", warnings)

@@ -35,10 +35,7 @@ class Service(ABC):
     encoding: ClassVar[str] = "utf-8"
     file: Path
     where_to_look: str  # tells the user where to find out why the service does not run
-
-    @abstractmethod
-    def is_available(self) -> bool:
-        """Say whether the manager serves this user. Over SSH or in a container it may not."""
+    probe: Sequence[str]  # a command that works only if the manager serves this user
 
     @abstractmethod
     def is_running(self) -> bool: ...
@@ -54,6 +51,10 @@ class Service(ABC):
     @abstractmethod
     def stop(self) -> None:
         """Stop the service, for later logins too. A service that does not run is no error."""
+
+    def is_available(self) -> bool:
+        """Over SSH or in a container the manager may not serve this user."""
+        return output_of(*self.probe) is not None
 
     def is_installed(self) -> bool:
         with suppress(OSError, UnicodeError):
@@ -95,12 +96,10 @@ def call(*command: str) -> str:
 class SystemdService(Service):
     manager = "systemd"
     where_to_look = "`journalctl --user -u looptally` has its log."
+    probe = (*_SYSTEMCTL, "show", "--property=Version")
 
     def __init__(self) -> None:
         self.file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user", _UNIT)
-
-    def is_available(self) -> bool:
-        return output_of(*_SYSTEMCTL, "show", "--property=Version") is not None
 
     def is_running(self) -> bool:
         return output_of(*_SYSTEMCTL, "is-active", _UNIT) is not None
@@ -157,9 +156,7 @@ class LaunchdService(Service):
         self._log = Path.home() / "Library" / "Logs" / f"{_LABEL}.log"
         self._domain = f"gui/{os.getuid()}"
         self.where_to_look = f"Its log is {self._log}."
-
-    def is_available(self) -> bool:
-        return output_of("launchctl", "print", self._domain) is not None
+        self.probe = ("launchctl", "print", self._domain)
 
     def is_running(self) -> bool:
         return "state = running" in (self._description() or "")
@@ -201,14 +198,12 @@ class ScheduledTask(Service):
     manager = "Task Scheduler"
     encoding = "utf-16"
     where_to_look = "It keeps no log; `looptally serve --history` in a terminal shows the reason."
+    probe = ("schtasks", "/?")
 
     def __init__(self) -> None:
         self.file = config.settings_file().with_name("scheduled-task.xml")
         self._user = "\\".join(filter(None, (os.environ.get("USERDOMAIN"), getpass.getuser())))
         self._task = f"looptally-{getpass.getuser()}"  # all users share one list of tasks
-
-    def is_available(self) -> bool:
-        return output_of("schtasks", "/?") is not None
 
     def is_running(self) -> bool:
         # schtasks would answer in the user's language.
@@ -254,11 +249,9 @@ class ScheduledTask(Service):
             call("schtasks", "/Delete", "/TN", self._task, "/F")
 
 
-_BY_PLATFORM: dict[str, type[Service]] = {"darwin": LaunchdService, "win32": ScheduledTask}
-
-
 def local_service() -> Service:
-    return _BY_PLATFORM.get(sys.platform, SystemdService)()
+    by_platform: dict[str, type[Service]] = {"darwin": LaunchdService, "win32": ScheduledTask}
+    return by_platform.get(sys.platform, SystemdService)()
 
 
 def own_command() -> list[str]:
