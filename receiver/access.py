@@ -13,6 +13,7 @@ from receiver.peers import Address, can_identify_peers, is_trusted, socket_user
 from storage.delivery import DEFAULT_REALM
 from storage.files import read_text
 
+Tokens = Iterable[str | Path]  # the values of an option, and files
 MIN_TOKEN_LENGTH = 16
 REALM = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 # An equals sign stands only at the end, as in base64, so the sign can also separate a name from its token.
@@ -22,7 +23,7 @@ _BASE64_OF_32_BYTES = 44
 
 
 @dataclass(frozen=True, repr=False)
-class TokenEntry:
+class _Entry:
     text: str
     origin: str = ""  # the entry's file and line, as the start of a message
 
@@ -40,27 +41,16 @@ class Grant:
 class Access:
     """With no tokens at all, the user who runs the receiver may do everything. With `any_user`, so may everyone."""
 
-    def __init__(
-        self,
-        ingest_entries: Iterable[str | TokenEntry] = (),
-        read_entries: Iterable[str | TokenEntry] = (),
-        *,
-        any_user: bool = False,
-    ) -> None:
-        given: list[tuple[TokenEntry, Grant]] = []
-        for entry in _entries(ingest_entries):
+    def __init__(self, ingest_tokens: Tokens = (), read_tokens: Tokens = (), *, any_user: bool = False) -> None:
+        self.grants: list[Grant] = []
+        for entry in _entries(ingest_tokens):
             names, digest = _parse(entry, "an ingest token", "NAME=TOKEN")
             if len(names) != 1:
                 raise entry.error("an ingest token needs one name, which becomes its realm: NAME=TOKEN")
-            given.append((entry, Grant(digest, writes_to=names[0])))
-        for entry in _entries(read_entries):
+            self._add(Grant(digest, writes_to=names[0]), entry)
+        for entry in _entries(read_tokens):
             names, digest = _parse(entry, "a read token", "TOKEN or REALM,REALM=TOKEN")
-            given.append((entry, Grant(digest, reads=names or None)))
-        by_digest: dict[bytes, Grant] = {}
-        for entry, grant in given:
-            if by_digest.setdefault(grant.digest, grant) != grant:
-                raise entry.error("one token is given twice with different rights; make a token for each")
-        self.grants = list(by_digest.values())
+            self._add(Grant(digest, reads=names or None), entry)
         is_private = self.is_open and not any_user
         self.checks_users = is_private and can_identify_peers()
         self.is_exposed = is_private and not self.checks_users
@@ -92,6 +82,11 @@ class Access:
             raise RefusedError(Refusal.WRONG_ROLE)
         return grant
 
+    def _add(self, grant: Grant, entry: _Entry) -> None:
+        if any(other.digest == grant.digest and other != grant for other in self.grants):
+            raise entry.error("one token is given twice with different rights; make a token for each")
+        self.grants.append(grant)
+
     def _grant(self, token: str | None) -> Grant:
         if not token:
             raise RefusedError(Refusal.NO_TOKEN)
@@ -108,26 +103,21 @@ def bearer_token(authorization: str | None) -> str | None:
     return token.strip() if scheme.lower() == "bearer" else None
 
 
-def entries_in_file(path: Path) -> list[TokenEntry]:
-    """One entry a line; `#` starts a comment."""
-    lines = enumerate((line.partition("#")[0].strip() for line in read_text(path).splitlines()), 1)
-    entries = [TokenEntry(line, f"{path}, line {number}: ") for number, line in lines if line]
-    if not entries:
-        raise UserError(f"the token file {path} holds no token")
-    return entries
-
-
-def _entries(values: Iterable[str | TokenEntry]) -> Iterator[TokenEntry]:
-    for value in values:
-        if isinstance(value, TokenEntry):
-            yield value
-        elif value.strip():
-            yield from map(TokenEntry, value.split())
+def _entries(sources: Tokens) -> Iterator[_Entry]:
+    """A value has spaces between its entries. A file has one entry a line, and `#` starts a comment."""
+    for source in sources:
+        if isinstance(source, Path):
+            lines = [line.partition("#")[0].strip() for line in read_text(source).splitlines()]
+            if not any(lines):
+                raise UserError(f"the token file {source} holds no token")
+            yield from (_Entry(line, f"{source}, line {number}: ") for number, line in enumerate(lines, 1) if line)
+        elif source.strip():
+            yield from map(_Entry, source.split())
         else:
             raise UserError("a token is empty; is its variable set?")
 
 
-def _parse(entry: TokenEntry, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
+def _parse(entry: _Entry, role: str, shape: str) -> tuple[tuple[str, ...], bytes]:
     # Neither a quote nor a space can be part of a name or token, so both are dropped around the parts.
     text = "".join(part.strip() for part in re.split("([=,])", _QUOTED.sub(r"\2", entry.text)))
     if text.endswith("=") and text.count("=") == 1 and len(text) != _BASE64_OF_32_BYTES:

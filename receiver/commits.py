@@ -173,12 +173,11 @@ class CommitQueue:
             self._fail(group, error)
             return
         # Even an empty group is written, to learn whether the store works again.
-        outcomes = [self._commit_together(part) for part in by_node.values() or [[]]]
-        if written := [records for records in outcomes if records is not None]:
-            self._on_commit(sum(written))
+        if records := sum(map(self._commit_together, by_node.values() or [[]])):
+            self._on_commit(records)
 
-    def _commit_together(self, group: list[_Prepared]) -> int | None:
-        """Return how many records were written, or None if the transaction failed."""
+    def _commit_together(self, group: list[_Prepared]) -> int:
+        """Return how many records were written."""
         for delivery, _ in group:
             since = self._refused_since.get(delivery.realm)
             if since and self._clock() - since > _CLIENT_TIMEOUT:
@@ -187,8 +186,11 @@ class CommitQueue:
         try:
             self._write([delivery for delivery, _ in group])
         except Exception as error:
+            if len(group) > 1 and (isinstance(error, DataRejectedError) or not isinstance(error, StoreError)):
+                # The fault lies in one of the exports, and must not cost the others.
+                return sum(self._commit_together([member]) for member in group)
             self._fail(group, error)
-            return None
+            return 0
         self.failures.worked()
         for delivery, future in group:
             self._refused_since.pop(delivery.realm, None)
@@ -200,11 +202,6 @@ class CommitQueue:
         return sum(len(delivery.batch.records) for delivery, _ in group)
 
     def _fail(self, group: list[_Prepared], error: Exception) -> None:
-        if len(group) > 1 and (isinstance(error, DataRejectedError) or not isinstance(error, StoreError)):
-            # The fault lies in one of the exports, and must not cost the others.
-            for member in group:
-                self._on_commit(self._commit_together([member]) or 0)
-            return
         # With one worker away, the receiver is still of use to the other realms.
         if isinstance(error, StoreError) and not isinstance(error, WorkerAwayError):
             self.failures.failed(error)

@@ -3,12 +3,11 @@
 import signal
 import sys
 import time
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -16,9 +15,8 @@ from looptally.cli.command import command, flag, option
 from looptally.cli.options import CLAUDE_DIR, DB, KEPT_NAMES, PATH, PRICES, port
 from looptally.cli.people import kept_names
 from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, store_location
-from looptally.server.settings import CacheWriteKey, Settings
 from mapping.model.errors import UserError
-from receiver.access import Access, entries_in_file
+from receiver.access import Access
 from storage.reports.time_ranges import age_in_seconds
 from storage.store import Store
 
@@ -64,7 +62,7 @@ class _Header(click.ParamType[str]):
     option(
         "forward-cache-write-key",
         "The name for cache writes there.",
-        type=click.Choice(get_args(CacheWriteKey)),
+        type=click.Choice(["cache_creation", "cache_write"]),
         default="cache_creation",
     ),
 )
@@ -77,10 +75,15 @@ def serve(**options: Any) -> None:
       looptally serve --host 0.0.0.0 --ingest-token-file senders.txt
     """
     # Loaded late, since the list of commands would otherwise wait for these modules.
+    from looptally.forwarding.destination import Destination
     from looptally.server import running
+    from looptally.server.settings import Settings
 
     given = SimpleNamespace(**options)
-    if given.forward_header and not given.forward:
+    destination = None
+    if given.forward:
+        destination = Destination(given.forward, given.forward_header, given.forward_cache_write_key)
+    elif given.forward_header:
         raise UserError("--forward-header needs --forward URL")
     settings = Settings(
         db=store_location(given.db),
@@ -95,29 +98,17 @@ def serve(**options: Any) -> None:
         retain_seconds=age_in_seconds(given.retain, "--retain") if given.retain else None,
         spool_bytes=given.spool_size * 2**20,
         access=Access(
-            [*given.ingest_token, *(entries_in_file(given.ingest_token_file) if given.ingest_token_file else ())],
-            [*given.read_token, *(entries_in_file(given.read_token_file) if given.read_token_file else ())],
+            [*given.ingest_token, *filter(None, [given.ingest_token_file])],
+            [*given.read_token, *filter(None, [given.read_token_file])],
             any_user=given.any_user or given.no_auth,
         ),
         no_auth=given.no_auth,
         tls_cert=given.tls_cert,
         tls_key=given.tls_key,
-        forward_url=given.forward,
-        forward_headers=_headers(given.forward_header),
-        cache_write_key=given.forward_cache_write_key,
+        destination=destination,
         json_logs=given.log_format == "json",
     )
     running.serve(settings)
-
-
-def _headers(given: Sequence[str]) -> dict[str, str]:
-    entries = [line for line in given if line.strip()]
-    if not all("=" in entry for entry in entries):
-        raise UserError("--forward-header takes KEY=VALUE")
-    headers = {key.strip(): value.strip() for key, _, value in (entry.partition("=") for entry in entries)}
-    if len({key.lower() for key in headers}) < len(entries):
-        raise UserError("--forward-header names one header twice; join its values with a comma")
-    return headers
 
 
 # The first variable names the key in the settings file, so the file's `http-port` does not apply to the demo.
@@ -138,6 +129,7 @@ def demo(http_port: int) -> None:
     # Loaded late, since the list of commands would otherwise wait for these modules.
     from looptally.demo.feed import KEEP, Feed
     from looptally.server import running
+    from looptally.server.settings import Settings
 
     # The folder must also go when the command is ended before it serves, or its terminal is closed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())

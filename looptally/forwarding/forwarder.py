@@ -4,11 +4,11 @@ import logging
 import random
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from looptally.forwarding.destination import Destination, NotDeliveredError
-from looptally.reports.otlp import encode
 from mapping.canonical import rfc3339
 from mapping.model.record import SafeRecord
 from receiver.background import BackgroundThread, FailureLog
@@ -23,14 +23,6 @@ _BAD_REQUEST = (400, 413, 422)
 _TEMPORARY = (None, 429, 502, 503, 504)
 
 log = logging.getLogger("looptally")
-
-
-@dataclass(frozen=True)
-class Timing:
-    poll_seconds: float = 0.5
-    max_backoff_seconds: float = 30.0
-    reply_seconds: float = 15.0
-    closing_seconds: float = 3.0
 
 
 @dataclass(frozen=True)
@@ -108,14 +100,13 @@ class Forwarder(BackgroundThread):
     def __init__(
         self,
         store: StoreReader,
-        url: str,
-        headers: Mapping[str, str],
-        cache_write_key: str = "cache_creation",
-        timing: Timing | None = None,
+        destination: Destination,
+        poll_seconds: float = 0.5,
+        max_backoff_seconds: float = 30.0,
+        closing_seconds: float = 3.0,
     ) -> None:
-        self._timing = timing or Timing()
-        self._destination = Destination(url, headers, self._timing.reply_seconds)
-        self._store, self._cache_write_key = store, cache_write_key
+        self._store, self._destination, self._closing_seconds = store, destination, closing_seconds
+        self._poll_seconds, self._max_backoff_seconds = poll_seconds, max_backoff_seconds
         self._outbox = store.outbox(self._destination.id)
         self._queues: dict[str, SendQueue] = {}
         self._sent, self._started = 0, time.time_ns()
@@ -148,7 +139,7 @@ class Forwarder(BackgroundThread):
     def close(self) -> None:
         """Spend a moment on what is left, since a sidecar's store may end with it. Close the store afterwards."""
         self._closing.set()
-        self._thread.join(self._timing.closing_seconds)
+        self._thread.join(self._closing_seconds)
         self._is_abandoned = True
 
     def _run(self) -> None:
@@ -156,13 +147,13 @@ class Forwarder(BackgroundThread):
         while not self._closing.wait(pause):
             sent_before = self._sent
             try:
-                pause = 0.0 if self._round() else self._timing.poll_seconds
+                pause = 0.0 if self._round() else self._poll_seconds
                 backoff = 0.0
                 self.failures.worked()
             except Exception as error:
                 # A destination that still takes some spans is not down.
                 backoff = backoff if self._sent == sent_before else 0.0
-                backoff = min(self._timing.max_backoff_seconds, backoff * 2 or self._timing.poll_seconds)
+                backoff = min(self._max_backoff_seconds, backoff * 2 or self._poll_seconds)
                 asked = error.retry_after if isinstance(error, NotDeliveredError) else 0.0
                 pause = max(asked, backoff * random.uniform(0.75, 1.0))
                 self._report(error)
@@ -192,13 +183,7 @@ class Forwarder(BackgroundThread):
     def _deliver(self, batch: SpanBatch, queue: SendQueue) -> None:
         queue.update(batch)
         while queue.first():
-            try:
-                self._send_first(batch.realm, queue)
-            except NotDeliveredError as error:
-                # Most such answers mean a wrong setting or a broken destination, for which no span may be lost.
-                if error.status in _TEMPORARY or not queue.blame_or_postpone_first():
-                    raise
-                self._finish_first(queue, 1, error.status)
+            self._send_first(batch.realm, queue)
             if self._is_abandoned:
                 raise NotDeliveredError("stopped")
         self._outbox.mark_done(batch)
@@ -207,29 +192,30 @@ class Forwarder(BackgroundThread):
     def _send_first(self, realm: str, queue: SendQueue) -> None:
         spans = queue.first()
         try:
-            rejected = min(len(spans), self._destination.send(encode(realm, spans, self._cache_write_key)))
+            rejected, why = self._destination.send(realm, spans), "it took only part of a request"
         except NotDeliveredError as error:
-            if error.status not in _BAD_REQUEST:
-                raise
-            if len(spans) > 1:
+            if error.status in _BAD_REQUEST and len(spans) > 1:
                 queue.halve_first()
                 return
-            # One span must not block the rest for ever. The span is to blame only if an empty request passes.
-            self._destination.send(encode(realm, [], self._cache_write_key))
-            self._finish_first(queue, 1, error.status)
-        else:
-            self._finish_first(queue, rejected)
-
-    def _finish_first(self, queue: SendQueue, rejected: int, status: int | None = None) -> None:
-        sent = len(queue.first()) - rejected
-        queue.remove_first(was_taken=sent > 0)
-        self._sent += sent
+            # One span must not block the rest for ever. But most such answers mean a wrong setting or a broken
+            # destination, for which no span may be lost.
+            is_to_blame = error.status in _BAD_REQUEST and self._takes_an_empty_request(realm)
+            if error.status in _TEMPORARY or not (is_to_blame or queue.blame_or_postpone_first()):
+                raise
+            rejected, why = 1, f"it answered {error.status}"
+        queue.remove_first(was_taken=rejected < len(spans))
+        self._sent += len(spans) - rejected
         if rejected:
-            why = f"it answered {status}" if status else "it took only part of a request"
             if why not in self.rejections:
                 log.warning("%s rejects some spans: %s; /status counts them", self._destination.name, why)
             earlier = self.rejections.get(why, Rejections(0, 0))
             self.rejections[why] = Rejections(earlier.spans + rejected, time.time_ns())
+
+    def _takes_an_empty_request(self, realm: str) -> bool:
+        with suppress(NotDeliveredError):
+            self._destination.send(realm, [])
+            return True
+        return False
 
     def _report(self, error: Exception) -> None:
         if not self._is_abandoned:

@@ -1,7 +1,6 @@
 """The web application: the API, the pages and the probes for supervisors and Prometheus, behind the access check."""
 
 import asyncio
-from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -22,7 +21,7 @@ _probes = APIRouter()
 
 
 @_probes.get("/healthz")
-async def healthz(request: Request) -> Response:
+async def healthz() -> Response:
     return PlainTextResponse("ok\n")
 
 
@@ -46,14 +45,10 @@ def metrics(request: Request) -> Response:
     return Response(generate_latest(Metrics(state_of(request))), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-class _App(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        return api.openapi_document()
-
-
 def create_app(state: AppState) -> AccessMiddleware:
     # FastAPI's own reference pages load scripts from other hosts.
-    app = _App(docs_url=None, redoc_url=None, redirect_slashes=False)
+    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.openapi = api.openapi_document  # type: ignore[method-assign]
     for router in (api.router(), _probes, pages.router):
         app.include_router(router)
     app.mount("/static", pages.STATIC_FILES)

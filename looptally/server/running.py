@@ -57,9 +57,8 @@ def _open_state(settings: Settings, opened: ExitStack) -> AppState:
     store = opened.enter_context(Store(settings.db, may_be_away=True))
     spool = _open_spool(settings, store, opened)
     forwarder = spooling = None
-    if settings.forward_url:
-        forwarder = Forwarder(store, settings.forward_url, settings.forward_headers, settings.cache_write_key)
-        opened.callback(forwarder.close)
+    if settings.destination:
+        forwarder = opened.enter_context(closing(Forwarder(store, settings.destination)))
     updater = opened.enter_context(closing(BackgroundUpdater(store)))
     if spool:
         spooling = opened.enter_context(closing(SpoolingWriter(store, spool, settings.spool_bytes, updater.notice)))

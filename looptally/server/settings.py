@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
+from looptally.forwarding.destination import Destination
 from looptally.urls import is_loopback
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.access import REALM, Access
 from storage.delivery import DEFAULT_REALM
 from storage.prices.lists import PriceList
-
-CacheWriteKey = Literal["cache_creation", "cache_write"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,9 +29,7 @@ class Settings:
     no_auth: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    forward_url: str | None = None
-    forward_headers: dict[str, str] = field(default_factory=dict)
-    cache_write_key: CacheWriteKey = "cache_creation"
+    destination: Destination | None = None  # of forwarded spans
     json_logs: bool = False
     is_demo: bool = False
 

@@ -79,11 +79,11 @@ def awaited_realms(request: Request) -> list[str]:
 
 
 def failures(request: Request) -> Iterator[Diagnosis]:
-    """Work without the store. Only a reader of every realm sees a reason, which names the store or a destination."""
+    """Work without the store."""
     state, sees_all = state_of(request), request.state.readable is None
     for name, log in list(state.failures.items()):
         if (reason := log.reason) and (sees_all or name != "forwarding_failing"):
-            yield _with_detail(_FAILURES[name], reason if sees_all else None).diagnosis(name, since=log.since)
+            yield _with_reason(request, _FAILURES[name], reason).diagnosis(name, since=log.since)
     yield from spooled(request)
     for why, (count, last) in list(state.forwarder.rejections.items()) if state.forwarder and sees_all else ():
         health = _REJECTED._replace(cause=_REJECTED.cause.format(why))
@@ -95,15 +95,16 @@ def spooled(request: Request) -> Iterator[Diagnosis]:
     if state.spooling and (records := state.spooled(readable)):
         log, health = state.spooling.failures, _SPOOLING._replace(cause=_SPOOLING.cause.format(records))
         if log.reason:
-            health = _with_detail(health, log.reason if readable is None else None)
+            health = _with_reason(request, health, log.reason)
         yield health.diagnosis("spooling", count=records, since=log.since)
 
 
 def unreadable(request: Request, error: StoreError) -> Diagnosis:
-    reason = str(error) if request.state.readable is None else None
-    return _with_detail(_UNREADABLE, reason).diagnosis("store_unreadable")
+    return _with_reason(request, _UNREADABLE, str(error)).diagnosis("store_unreadable")
 
 
-def _with_detail(health: Health, reason: str | None) -> Health:
-    detail = f"{reason[0].upper()}{reason[1:]}." if reason else "Whoever runs the server can see why."
+def _with_reason(request: Request, health: Health, reason: str) -> Health:
+    """Only a reader of every realm sees a reason, which names the store or a destination."""
+    sees_all = request.state.readable is None
+    detail = f"{reason[:1].upper()}{reason[1:]}." if sees_all else "Whoever runs the server can see why."
     return health._replace(remedy=f"{detail} {health.remedy}")

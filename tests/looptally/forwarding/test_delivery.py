@@ -11,7 +11,8 @@ from itertools import pairwise
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from looptally.forwarding.forwarder import Forwarder, Timing
+from looptally.forwarding.destination import Destination
+from looptally.forwarding.forwarder import Forwarder
 from mapping.model.errors import UserError
 from storage.store import Store
 from tests.looptally.forwarding.viewer import Reply, Viewer
@@ -20,7 +21,7 @@ from tests.support.server import eventually
 
 pytestmark = pytest.mark.slow
 
-SECRET = {"Authorization": "Bearer CANARY-key"}
+SECRET = "Bearer CANARY-key"
 NO_PAUSES = {"max_backoff_seconds": 0.002}
 
 
@@ -42,8 +43,9 @@ def add(store, numbers, realm="default", **fields):
     store.catch_up()
 
 
-def forwarding(store, url, headers=SECRET, **timing):
-    return closing(Forwarder(store, url, headers, timing=Timing(poll_seconds=0.1, **timing)))
+def forwarding(store, url, reply_seconds=15, **timing):
+    destination = Destination(url, [f"Authorization={SECRET}"], "cache_creation", reply_seconds)
+    return closing(Forwarder(store, destination, poll_seconds=0.1, **timing))
 
 
 def drain(store, url, **timing):
@@ -69,9 +71,7 @@ def test_spans_go_once_despite_resends_restarts_and_a_rebuild(either_store, view
     assert drain(either_store, viewer.url)["sent_spans"] == 100
     assert viewer.numbers() == [*range(1, 1301), 2000]
     assert max(len(request.spans) for request in viewer.requests) <= 512
-    assert {(sent.path, sent.headers["Authorization"]) for sent in viewer.requests} == {
-        ("/v1/traces", *SECRET.values())
-    }
+    assert {(sent.path, sent.headers["Authorization"]) for sent in viewer.requests} == {("/v1/traces", SECRET)}
 
 
 def test_an_outage_across_a_restart_loses_nothing_and_shows_its_lag(either_store, viewer, caplog):
@@ -287,17 +287,18 @@ def test_tls_is_verified(store, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("url", "headers", "advice"),
     [
-        ("127.0.0.1:6006", {}, "http://"),
-        ("grpc://127.0.0.1:4317", {}, "http://"),
-        ("http://127.0.0.1:CANARY", {}, "http://"),
-        ("http://127.0.0.1:1/a CANARY", {}, "http://"),
-        ("http://user:CANARY@127.0.0.1:1", {}, "no user or password"),
-        ("http://127.0.0.1:1", {"Authorization: Basic CANARY": "="}, "NAME=VALUE"),
-        ("http://127.0.0.1:1", {"Key": "CANARY\r\nOther: 1"}, "NAME=VALUE"),
-        ("http://127.0.0.1:1", {"content-type": "application/json"}, "protobuf"),
+        ("127.0.0.1:6006", [], "http://"),
+        ("grpc://127.0.0.1:4317", [], "http://"),
+        ("http://127.0.0.1:CANARY", [], "http://"),
+        ("http://127.0.0.1:1/a CANARY", [], "http://"),
+        ("http://user:CANARY@127.0.0.1:1", [], "no user or password"),
+        ("http://127.0.0.1:1", ["Authorization: Basic CANARY=="], "NAME=VALUE"),
+        ("http://127.0.0.1:1", ["CANARY"], "NAME=VALUE"),
+        ("http://127.0.0.1:1", ["Key=CANARY\r\nOther: 1"], "NAME=VALUE"),
+        ("http://127.0.0.1:1", ["content-type=application/json"], "protobuf"),
     ],
 )
-def test_bad_settings_are_refused_at_start(store, url, headers, advice):
+def test_bad_settings_are_refused_at_start(url, headers, advice):
     with pytest.raises(UserError, match=advice) as failure:
-        Forwarder(store, url, headers)
+        Destination(url, headers, "cache_creation")
     assert "CANARY" not in str(failure.value)

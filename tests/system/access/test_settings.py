@@ -5,7 +5,7 @@ import pytest
 from looptally.server.listeners import tls_context
 from looptally.server.settings import Settings
 from mapping.model.errors import UserError
-from receiver.access import Access, entries_in_file
+from receiver.access import Access
 from receiver.limits import RefusedError
 from tests.support.server import Server
 from tests.system.access import team
@@ -98,7 +98,7 @@ def test_a_token_file_with_no_tokens_never_leaves_the_server_open(tmp_path, cont
     if content is not None:
         (tmp_path / "tokens").write_bytes(content)
     with pytest.raises(UserError, match=problem):
-        entries_in_file(tmp_path / "tokens")
+        Access([tmp_path / "tokens"])
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_a_token_file_with_no_tokens_never_leaves_the_server_open(tmp_path, cont
 )
 def test_a_token_file_may_have_quotes_and_spaces_around_the_parts(tmp_path, line):
     (tmp_path / "tokens").write_text(line.format(TOKEN), encoding="utf-8")
-    assert Access(entries_in_file(tmp_path / "tokens")).realm_of_sender(f"Bearer {TOKEN}") == "a"
-    assert Access([], entries_in_file(tmp_path / "tokens")).reader(TOKEN).reads == ("a",)
+    assert Access([tmp_path / "tokens"]).realm_of_sender(f"Bearer {TOKEN}") == "a"
+    assert Access([], [tmp_path / "tokens"]).reader(TOKEN).reads == ("a",)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_token_file_may_have_quotes_and_spaces_around_the_parts(tmp_path, line
 def test_a_bad_entry_in_a_file_is_named_by_its_line(tmp_path, line, problem):
     (tmp_path / "tokens").write_text(f"# readers\na={TOKEN}\n\n{line}\n")
     with pytest.raises(UserError, match=f"tokens, line 4: .*{problem}") as raised:
-        Access([], entries_in_file(tmp_path / "tokens"))
+        Access([], [tmp_path / "tokens"])
     assert "SECRET" not in str(raised.value)
 
 
