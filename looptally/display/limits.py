@@ -24,8 +24,7 @@ from looptally.display.sections import (
 )
 from looptally.display.text import counted
 from looptally.display.totals import COST, REQUESTS, SPEND_FIELDS, cost, cost_bars, legend
-from storage.reports.blocks import Block, LimitHit
-from storage.reports.limits import Limits, Window
+from storage.reports.limits import Block, LimitHit, Limits, Window
 from storage.reports.loops import Loop
 from storage.reports.parameters import LimitsQuery, selection_of
 

@@ -19,7 +19,7 @@ from storage.reports.parameters import PERIODS, ActivityQuery, Selection, select
 from storage.reports.report import ReadContext, Report
 from storage.reports.time_ranges import period_keys
 from storage.reports.totals import Totals, totals_of
-from storage.reports.usage import Key, grouped_rows, grouped_sums, in_order, whole_sums
+from storage.reports.usage import Key, grouped, grouped_sums, in_order, whole_sums
 
 _Session = tuple[str, str]  # the realm and the id
 
@@ -75,11 +75,13 @@ class _ActivitySums:
         self.sessions: set[_Session] = set()
         self.counters: defaultdict[str | None, float] = defaultdict(float)
 
-    def note(self, values: Mapping[str, str | None]) -> None:
+    def add(self, values: Mapping[str, str | None], figure: str | None = None, amount: float = 0) -> None:
         if person := values.get("person"):
             self.people.add(person)
         if session := values["session"]:
             self.sessions.add((values["realm"] or "", session))
+        if amount:
+            self.counters[figure] += amount * _FIGURES[figure].factor if figure else amount
 
     def figures(self, sums: Vector, with_counters: set[_Session]) -> ActivityFigures:
         uncounted = len(self.sessions - with_counters)
@@ -94,48 +96,39 @@ class _ActivitySums:
 
 
 def activity(context: ReadContext, query: ActivityQuery) -> Activity:
-    tx, realms, names, selection = context.tx, context.realms, query.group_by, selection_of(query)
+    names, selection = query.group_by, selection_of(query)
     whole, groups = _ActivitySums(), defaultdict[Key, _ActivitySums](_ActivitySums)
 
-    def sums_for(values: Mapping[str, str | None]) -> tuple[_ActivitySums, _ActivitySums]:
-        return whole, groups[tuple(map(values.get, names))]
+    def add(values: Mapping[str, str | None], figure: str | None = None, amount: float = 0) -> None:
+        whole.add(values, figure, amount)
+        groups[tuple(map(values.get, names))].add(values, figure, amount)
 
     finer = list(dict.fromkeys([*names, "realm", "session", "person"]))
-    for key in grouped_rows(tx, realms, selection, finer, _count_of_facts):
-        values = dict(zip(finer, key, strict=True))
-        for each in sums_for(values):
-            each.note(values)
+    for key in grouped(context, selection, finer, ["facts"]):
+        add(dict(zip(finer, key, strict=True)))
 
     # Every time zone's periods begin on a quarter hour.
     step = MAX_TIME if set(names).isdisjoint(PERIODS) else QUARTER_HOUR
     grown, wanted = counter_growth(context, query, _COUNTERS, step=step), selection.dimensions()
     needed = [name for name in dict.fromkeys([*names, *wanted]) if name not in (*PERIODS, "realm")]
     periods_at = cache(lambda time: period_keys(datetime.fromtimestamp(time // SECOND, query.zone)))
-    for series, dimensions in zip(grown, _dimensions_of_attributess(context, query, grown, needed), strict=True):
-        if not all(dimensions.get(name) in allowed for name, allowed in wanted.items()):
-            continue
-        figure = _figure_of(series)
-        for time, amount in series.amounts.items():
-            values = {"realm": series.realm, "session": series.session, **periods_at(time), **dimensions}
-            for each in sums_for(values) if amount else ():
-                each.note(values)
-                each.counters[figure] += amount * _FIGURES[figure].factor if figure else amount
+    for series, dimensions in zip(grown, _dimensions_of_counters(context, query, grown, needed), strict=True):
+        if all(dimensions.get(name) in allowed for name, allowed in wanted.items()):
+            figure, values = _figure_of(series), {"realm": series.realm, "session": series.session, **dimensions}
+            for time, amount in series.amounts.items():
+                if amount:
+                    add(values | periods_at(time), figure, amount)
 
     with_counters = {(series.realm, series.session) for series in grown}
-    sums = dict.fromkeys(groups, total(())) | grouped_sums(tx, realms, selection, names)
+    sums = dict.fromkeys(groups, total(())) | grouped_sums(context, selection, names) if names else {}
     return {
-        **whole.figures(whole_sums(tx, realms, selection), with_counters),
+        **whole.figures(whole_sums(context, selection), with_counters),
         "groups": [
             {"key": dict(zip(names, key, strict=True)), **groups[key].figures(sums[key], with_counters)}
             for key in in_order(sums, names)
-            if names
         ],
         "pending": context.pending,
     }
-
-
-def _count_of_facts(table: str) -> str:
-    return "SUM(s.facts)"
 
 
 def _figure_of(series: SeriesGrowth) -> str | None:
@@ -145,7 +138,7 @@ def _figure_of(series: SeriesGrowth) -> str | None:
     return None
 
 
-def _dimensions_of_attributess(
+def _dimensions_of_counters(
     context: ReadContext, query: ActivityQuery, grown: Sequence[SeriesGrowth], names: Sequence[str]
 ) -> list[dict[str, str]]:
     """A counter has no branch, and often no project, so a series takes the one under which its session did most."""
@@ -155,11 +148,10 @@ def _dimensions_of_attributess(
     # Counters are sent after the work that they count. Whole days are also the quickest to read.
     around = Selection(since=rfc3339(max(query.start // DAY - 1, 0) * DAY), until=query.until, tz=query.tz)
     work: Counter[tuple[_Session, str, str]] = Counter()
-    groups = grouped_rows(context.tx, context.realms, around, ["realm", "session", *names], _count_of_facts)
-    for (realm, session, *values), rows in groups.items():
+    for (realm, session, *values), group in grouped(context, around, ["realm", "session", *names], ["facts"]).items():
         for name, value in zip(names, values, strict=True):
             if realm and session and value:
-                work[(realm, session), name, value] += sum(facts for (facts,) in rows)
+                work[(realm, session), name, value] += group.sums[0]
     usual: defaultdict[_Session, dict[str, str]] = defaultdict(dict)
     for owner, name, value in sorted(work, key=lambda key: (-work[key], key)):
         usual[owner].setdefault(name, value)

@@ -7,19 +7,18 @@ from typing import Literal, NamedTuple
 from typing_extensions import TypedDict
 
 from mapping.canonical import rfc3339
-from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import MILLISECOND, QUARTER_HOUR
 from storage.causes.context import CAUSE_NAMES, ROUGH, ROUGH_CAUSES, Costs, Rebuild
 from storage.causes.segments import fixed_costs_of, thread_of
 from storage.causes.threads import SEGMENT_COLUMNS, ResultCosts, SegmentRow, by_position, first_starts, segments_with
-from storage.engines.protocol import EACH_REALM, Row, Transaction, unindexed
+from storage.engines.protocol import Transaction
 from storage.ledger.calls import Call
 from storage.ledger.intervals import TimeRange
 from storage.ledger.tool_calls import ToolCall
-from storage.reports.conditions import WhereClause
 from storage.reports.loops import hex_id
 from storage.reports.parameters import ContextQuery, Selection
 from storage.reports.report import ReadContext, Report, Timestamp
+from storage.reports.sql import Select, rows_within
 from storage.reports.totals import Totals, totals_of, usd
 from storage.reports.usage import whole_sums
 from storage.updating.rollups import DAY_WIDTH, HOUR_WIDTH, QUARTER_WIDTH, block_of, cover
@@ -49,55 +48,34 @@ def packed_by_day(context: ReadContext, selection: Selection, column: PackedColu
     days: defaultdict[int, list[str | None]] = defaultdict(list)
     for width, start, end in cover(selection.start, selection.end, widths):
         if width:
-            where = WhereClause("s.realm = ? AND s.width = ?", EACH_REALM, width)
-            where.add("s.start >= ? AND s.start <= ?", start, end - 1)
-            joined = where.select(selection)
-            select = f"SELECT s.start, s.{column} FROM {table} s{joined} WHERE {where}"
-            found = [
-                (time, packed) for _, time, packed in context.tx.rows_of_each(context.realms, select, where.parameters)
-            ]
+            blocks = rows_within(table, width, start, end, selection)
+            for _, time, packed in blocks.rows(context, f"s.start, s.{column}"):
+                days[block_of(time, DAY_WIDTH)].append(packed)
         else:
-            found = [
-                (part.start, part.packed) for part in segment_parts(context, selection, column, TimeRange(start, end))
-            ]
-        for time, packed in found:
-            days[block_of(time, DAY_WIDTH)].append(packed)
+            for part in segment_parts(context, selection, column, TimeRange(start, end)):
+                days[block_of(part.start, DAY_WIDTH)].append(part.packed)
     return dict(sorted(days.items()))
 
 
 def segment_parts(
-    context: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, condition: str = "TRUE"
+    context: ReadContext, selection: Selection, column: PackedColumn, within: TimeRange, containing: str = ""
 ) -> Iterator[SegmentPart]:
     """A segment lies in one quarter hour, so only the segments of a partly selected quarter have to be replayed.
 
-    The SQL `condition` only saves work: a replayed segment need not meet it.
+    `containing` only saves work: a part that lacks this text may be left out.
     """
     for width, start, end in cover(max(within.start, selection.start), min(within.end, selection.end), [QUARTER_WIDTH]):
         if width:
-            selected = f"s.loop, s.start, s.session, s.{column}"
-            rows = _segments(context, selection, selected, TimeRange(start, end), condition)
-            yield from map(SegmentPart._make, rows)
+            whole = rows_within("segments", 0, start, end, selection)
+            if containing:
+                whole.where(f"instr(s.{column}, ?) > 0", containing)
+            yield from map(SegmentPart._make, whole.rows(context, f"s.loop, s.start, s.session, s.{column}"))
             continue
-        quarters = TimeRange(block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR)
-        for realm, *columns in _segments(context, selection, SEGMENT_COLUMNS, quarters):
+        first, after = block_of(start, QUARTER_WIDTH), block_of(end - 1, QUARTER_WIDTH) + QUARTER_HOUR
+        for realm, *columns in rows_within("segments", 0, first, after, selection).rows(context, SEGMENT_COLUMNS):
             row = SegmentRow(*columns)
             replay = row.segment().replay(row.state_before(), TimeRange(start, end))
             yield SegmentPart(realm, row.loop, row.start, row.session, getattr(replay, column).packed())
-
-
-def _segments(
-    context: ReadContext, selection: Selection, columns: str, within: TimeRange, condition: str = "TRUE"
-) -> list[Row]:
-    where, source, start = WhereClause(condition), "segments s", "s.start"
-    if selection.session and within.end - within.start > 2 * QUARTER_HOUR:
-        # Over a long range, a session's few units lead to its segments sooner than the index of times does.
-        sessions = ", ".join("?" * len(selection.session))
-        units = f"SELECT DISTINCT unit FROM session_activity WHERE realm = ? AND session IN ({sessions})"
-        source, start = f"({units}) a CROSS JOIN segments s", unindexed("s.start")
-        where.add("s.unit = a.unit", EACH_REALM, *selection.session)
-    where.add(f"s.realm = ? AND {start} >= ? AND {start} <= ?", EACH_REALM, within.start, min(within.end - 1, MAX_TIME))
-    source += where.select(selection)
-    return context.tx.rows_of_each(context.realms, f"SELECT {columns} FROM {source} WHERE {where}", where.parameters)
 
 
 class CausePart(TypedDict):
@@ -126,7 +104,7 @@ class Causes(TypedDict):
 
 
 def causes(context: ReadContext, query: Selection) -> Causes:
-    totals = totals_of(whole_sums(context.tx, context.realms, query))
+    totals = totals_of(whole_sums(context, query))
     return {"causes": causes_of(costs_of(context, query)), "totals": totals, "pending": context.pending}
 
 
@@ -255,8 +233,7 @@ class SessionContext(TypedDict):
 
 def session_context(context: ReadContext, query: ContextQuery) -> SessionContext:
     """A session that several realms have is read from the first."""
-    select = f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE s.realm = ? AND s.thread = ?"
-    found = context.tx.rows_of_each(context.realms, select, [EACH_REALM, thread_of(query.session).id])
+    found = Select("segments s").where("s.thread = ?", thread_of(query.session).id).rows(context, SEGMENT_COLUMNS)
     first = min((realm for realm, *_ in found), default=None)
     rows = [SegmentRow(*columns) for realm, *columns in found if realm == first]
     points = list(_points(sorted(rows, key=by_position)))

@@ -4,7 +4,7 @@ Each update of the ledger marks what it changed with its epoch, which is a time,
 order. So the position of a follower (a program that reads the feed) is one epoch for each realm.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
 import msgspec
@@ -14,9 +14,10 @@ from storage.engines.protocol import EACH_REALM, unindexed
 from storage.ledger.time_extents import ABANDONED_AFTER, ROOT_SPAN_DELAY, ROOTLESS
 from storage.records.realms import epochs_of
 from storage.reports import cursors
-from storage.reports.loops import Loop, conditions, decode_summary, describe, has_wanted_state, hex_id
+from storage.reports.loops import Loop, decode_summary, describe, has_wanted_state, hex_id, narrow_loops
 from storage.reports.parameters import ChangesQuery, CursorExpiredError
 from storage.reports.report import ReadContext, Report
+from storage.reports.sql import Select
 
 _LAST_ID: Final = 2**63 - 1
 # The ages at which the state of a loop with no root span changes without a new record.
@@ -77,7 +78,7 @@ def changes(context: ReadContext, query: ChangesQuery) -> Changes:
         # An id that was removed may have come back since, and a loop may be found twice. The last change counts.
         latest = {change.position.id: change for change in page}
         summaries = [(change.realm, decode_summary(change.summary)) for change in latest.values() if change.summary]
-        items = [loop for loop in describe(context.tx, summaries) if has_wanted_state(query, loop)]
+        items = [loop for loop in describe(context, summaries) if has_wanted_state(query, loop)]
         removed = [hex_id(id) for id, change in latest.items() if not change.summary]
         if items or removed or not is_full:
             return {"items": items, "removed": removed, "cursor": cursors.encode(*cursor), "pending": context.pending}
@@ -86,8 +87,7 @@ def changes(context: ReadContext, query: ChangesQuery) -> Changes:
 def _checked_cursor(context: ReadContext, query: ChangesQuery, newest: Mapping[str, _Position]) -> _Cursor:
     """Return the query's cursor, with the realms that are new to the follower. Raises CursorExpiredError."""
     cursor: _Cursor = cursors.decode(query.cursor, _Cursor) or _Cursor(_Position(query.now), {})
-    rows = context.tx.rows_of_each(context.realms, "SELECT start FROM feeds WHERE realm = ?", [EACH_REALM])
-    starts = {realm: _Position(start) for realm, start in rows}
+    starts = {realm: _Position(start) for realm, start in Select("feeds").rows(context, "start")}
     for realm, progress in cursor.realms.items():
         if realm not in starts or not starts[realm] <= progress.removals <= newest[realm]:
             raise CursorExpiredError("the changes since this cursor are no longer known; start again without one")
@@ -99,39 +99,31 @@ def _checked_cursor(context: ReadContext, query: ChangesQuery, newest: Mapping[s
 def _stored_changes(
     context: ReadContext, query: ChangesQuery, cursor: _Cursor, newest: Mapping[str, _Position]
 ) -> list[_LoopChange]:
-    def after(positions: Mapping[str, _Position], select: str, parameters: list[object]) -> list[_LoopChange]:
+    def after(positions: Mapping[str, _Position], select: Select, summary: str) -> list[_LoopChange]:
         behind = {realm: position for realm, position in positions.items() if position < newest[realm]}
         epochs = msgspec.json.encode({realm: position.time for realm, position in behind.items()}).decode()
         ids = msgspec.json.encode({realm: position.id for realm, position in behind.items()}).decode()
-        rows = context.tx.rows_of_each(
-            list(behind),
-            f"{select} AND (epoch, id) > ({_OF_REALM}, {_OF_REALM}) ORDER BY epoch, id LIMIT ?",
-            [*parameters, epochs, EACH_REALM, ids, EACH_REALM, query.limit],
-        )
+        select.where(f"(epoch, id) > ({_OF_REALM}, {_OF_REALM})", epochs, EACH_REALM, ids, EACH_REALM)
+        oldest_first = f"ORDER BY epoch, id LIMIT {query.limit}"
+        rows = select.rows(context.within(*behind), f"epoch, id, {summary}", ending=oldest_first)
         return [_LoopChange(_Position(epoch, id), realm, summary) for realm, epoch, id, summary in rows]
 
-    where = conditions(query, unindexed("first_seen"))
     loops = {realm: progress.loops for realm, progress in cursor.realms.items()}
     removals = {realm: progress.removals for realm, progress in cursor.realms.items()}
-    return [
-        *after(loops, f"SELECT epoch, id, summary FROM loops WHERE {where}", where.parameters),
-        *after(removals, "SELECT epoch, id, NULL FROM removed_loops WHERE realm = ?", [EACH_REALM]),
-    ]
+    return after(loops, _wanted_loops(query), "summary") + after(removals, Select("removed_loops"), "NULL")
 
 
-def _fallen_quiet(context: ReadContext, query: ChangesQuery, clock: _Position) -> list[_LoopChange]:
-    where = conditions(query, unindexed("first_seen"))
-    select = (
-        f"SELECT last_seen, id, summary FROM loops WHERE {where} AND state = {ROOTLESS}"
-        " AND (last_seen, id) > (?, ?) AND last_seen <= ? ORDER BY last_seen, id LIMIT ?"
-    )
-    return [
-        _LoopChange(_Position(last_seen + quiet, id), realm, summary)
-        for quiet in _QUIET_PERIODS
-        for realm, last_seen, id, summary in context.tx.rows_of_each(
-            context.realms, select, [*where.parameters, clock.time - quiet, clock.id, query.now - quiet, query.limit]
-        )
-    ]
+def _fallen_quiet(context: ReadContext, query: ChangesQuery, clock: _Position) -> Iterator[_LoopChange]:
+    oldest_first = f"ORDER BY last_seen, id LIMIT {query.limit}"
+    for quiet in _QUIET_PERIODS:
+        select = _wanted_loops(query).where(f"state = {ROOTLESS} AND last_seen <= ?", query.now - quiet)
+        select.where("(last_seen, id) > (?, ?)", clock.time - quiet, clock.id)
+        for realm, last_seen, id, summary in select.rows(context, "last_seen, id, summary", ending=oldest_first):
+            yield _LoopChange(_Position(last_seen + quiet, id), realm, summary)
+
+
+def _wanted_loops(query: ChangesQuery) -> Select:
+    return narrow_loops(Select("loops"), query, unindexed("first_seen"))
 
 
 CHANGES = Report("changes", changes, "The turns that are new, changed or removed since a cursor.")

@@ -16,12 +16,11 @@ from mapping.canonical import rfc3339
 from mapping.model.durations import DAY, MINUTE
 from storage.causes.context import CAUSE_NAMES, Costs
 from storage.causes.indicators import Indicators
-from storage.ledger.counts import HISTOGRAMS, Histogram
 from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.ledger.intervals import TimeRange
 from storage.ledger.measures import total
 from storage.ledger.turns import TURN_PARTS
-from storage.reports.causes import packed_by_day, segment_parts
+from storage.reports.causes import costs_of, segment_parts
 from storage.reports.parameters import (
     GROUPINGS,
     MAX_LIMIT,
@@ -36,7 +35,7 @@ from storage.reports.parameters import (
 from storage.reports.report import ReadContext, Report
 from storage.reports.time_ranges import moment, normalised, periods_over
 from storage.reports.totals import TimeOfLoops, Totals, figures_of, usd
-from storage.reports.usage import Key, grouped_rows, histograms_in, whole_sums
+from storage.reports.usage import Key, grouped, whole_sums
 
 LEAST_SESSIONS: Final = 5
 _MOST_TESTED = 400  # sessions of one side
@@ -64,14 +63,13 @@ class CompareQuery(Selection):
                 raise ParameterError("by", f"must name one of {', '.join(GROUPINGS)}, label:KEY, and no moment")
             if not (self.a and self.b and set(self.a).isdisjoint(self.b)):
                 raise ParameterError("b" if self.a else "a", "needs a value for each side, and none on both")
-            self._set("sides", (self._with_values(whole, "a"), self._with_values(whole, "b")))
+            self.sides = self._with_values(whole, "a"), self._with_values(whole, "b")
         elif self.at:
             if not self.start < (at := self._moment("at", self.at)) < self.end:
                 raise ParameterError("at", "must lie within the range")
-            self._set("sides", ([replace(whole, until=rfc3339(at))], [replace(whole, since=rfc3339(at))]))
+            self.sides = [replace(whole, until=rfc3339(at))], [replace(whole, since=rfc3339(at))]
         elif days := days_to_period_before(self):
-            ends = (self.start, min(self.end, self.now))
-            self._set("sides", ([_between(whole, *(end - days * DAY for end in ends))], [whole]))
+            self.sides = [whole.between(self.start - days * DAY, min(self.end, self.now) - days * DAY)], [whole]
         else:
             raise ParameterError("since", "finds no period before, since the range needs a start in the past")
 
@@ -82,7 +80,7 @@ class CompareQuery(Selection):
         if by in PERIODS:
             starts = sorted(self._moment(side, value) for value in values)
             periods = periods_over([(start, start + 1) for start in starts], [by], self.zone)
-            return [_between(whole, max(each.start, self.start), min(each.end, self.end)) for each in periods]
+            return [whole.between(max(each.start, self.start), min(each.end, self.end)) for each in periods]
         filtered = {"realm": self.realm, "session": self.session, **self.dimensions()}.get(by)
         if filtered and not (values := [value for value in values if value in filtered]):
             raise ParameterError(side, "names a value that a filter leaves out")
@@ -90,10 +88,6 @@ class CompareQuery(Selection):
             return [replace(whole, **{by: values})]  # type: ignore[arg-type]
         others = [label for label in self.label if not label.startswith(f"{key}=")]
         return [replace(whole, label=[*others, *(f"{key}={value}" for value in values)])]
-
-
-def _between(whole: Selection, start: int, end: int) -> Selection:
-    return replace(whole, since=rfc3339(start), until=rfc3339(max(start, end)))
 
 
 def days_to_period_before(query: Selection) -> int:
@@ -177,8 +171,6 @@ _RATIOS = {
     "tool_failure_rate": Ratio("tool_failure", "finished_tools"),
     "request_failure_rate": Ratio("known_failures", "outcome_known_requests"),
 }
-
-
 _SUMS = {
     **{name: name for name in ("requests", "failed_requests", "cost", "gap_history_only", "tool_failure")},
     **{name: name for name in ("input_tokens", "input_known", "cache_read_tokens", "gap_unpriced")},
@@ -195,14 +187,16 @@ class _SideSums:
     def __init__(self, context: ReadContext, selections: Sequence[Selection], *, with_causes: bool) -> None:
         self.whole, self.by_session = Sums(), defaultdict[str, Sums](Counter)
         self.mixes = defaultdict[str, Counter[str | None]](Counter)
-        realms = [realm for realm in context.realms if realm in (selections[0].realm or context.realms)]
-        context, sessions = context._replace(realms=realms), set[str]()
+        if chosen := selections[0].realm:
+            context = context.within(*(realm for realm in context.realms if realm in chosen))
+        sessions = set[str]()
         for selection in selections:
             for key, sums in _grouped(context, selection, list(_MIXES)).items():
                 self.whole.update(sums)
                 for warning, value in zip(_MIXES.values(), key, strict=True):
                     self.mixes[warning][value] += sums["requests"]
-            sessions.update(_session_ids(context, selection))
+            requests = grouped(context, selection, ["session"], ["requests"])
+            sessions.update(session for (session,), group in requests.items() if session and group.sums[0])
         transcribed = self.whole["gap_history_only"]
         self.mixes["sources"].update({"transcript": transcribed, "telemetry": self.whole["requests"] - transcribed})
         # The hash picks a sample that is random, and yet the same every time and on both sides.
@@ -213,42 +207,30 @@ class _SideSums:
                 self.by_session[session or ""].update(sums)
             if with_causes:
                 self._add_causes(context, selection, tested)
-        whole = figures_of(total(whole_sums(context.tx, realms, selection) for selection in selections))
+        whole = figures_of(total(whole_sums(context, selection) for selection in selections))
         turns = self.whole["turn_cost_count"]
         self.summary = Side(totals=whole["totals"], time=whole["time"], sessions=len(sessions), turns=turns)
 
     def _add_causes(self, context: ReadContext, selection: Selection, tested: Selection) -> None:
-        for packed in packed_by_day(context, selection, "causes").values():
-            for paid, amount in Costs.pairs(*packed):
-                self.whole[paid.cause] += amount.nanodollars
+        for paid, amount in costs_of(context, selection).items():
+            self.whole[paid.cause] += amount.nanodollars
         within = TimeRange(selection.start, selection.end)
-        for part in segment_parts(context, tested, "causes", within, "instr(s.causes, 'cache_rebuild') > 0"):
+        for part in segment_parts(context, tested, "causes", within, containing="cache_rebuild"):
             for paid, amount in Costs.pairs(part.packed):
                 self.by_session[part.session][paid.cause] += amount.nanodollars
-        for part in segment_parts(context, tested, "indicators", within, "instr(s.indicators, 'start_size') > 0"):
+        for part in segment_parts(context, tested, "indicators", within, containing="start_size"):
             for indicator, amount in Indicators.pairs(part.packed):
                 if indicator.kind == "start_size" and indicator.role == "main":
                     for sums in (self.whole, self.by_session[part.session]):
                         sums.update(start_tokens=amount.tokens, starts=amount.count)
 
 
-def _session_ids(context: ReadContext, selection: Selection) -> list[str]:
-    """One text of all ids is far quicker than a row for each session."""
-    listed = "string_agg(s.session, ' ') FILTER (WHERE s.requests > 0)"
-    rows = grouped_rows(context.tx, context.realms, selection, (), lambda _: listed, by_session=True).get((), [])
-    return [id for (ids,) in rows if ids for id in ids.split()]
-
-
 def _grouped(context: ReadContext, selection: Selection, names: Sequence[str]) -> dict[Key, Sums]:
-    def select(table: str) -> str:
-        return ", ".join([*(f"SUM({expression})" for expression in _SUMS.values()), histograms_in(table)])
-
     has_whole_turns, groups = WITHIN_LOOPS.isdisjoint(selection.dimensions()), {}
-    for key, rows in grouped_rows(context.tx, context.realms, selection, names, select).items():
-        columns = dict(zip((*_SUMS, *HISTOGRAMS), zip(*rows, strict=True), strict=True))
-        sums = groups[key] = Sums({name: sum(columns[name]) for name in _SUMS})
+    for key, group in grouped(context, selection, names, list(_SUMS.values()), with_histograms=True).items():
+        sums = groups[key] = Sums(dict(zip(_SUMS, group.sums, strict=True)))
         for name in ("turn_cost", "first_token_ms"):
-            pairs = Histogram.pairs(*columns[name])
+            pairs = group.histogram(name)
             sums[name], sums[f"{name}_count"] = sum(value * n for value, n in pairs), sum(n for _, n in pairs)
         # A histogram is rounded, so it serves only a selection that has some of a turn's requests and not the others.
         if has_whole_turns:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
@@ -12,11 +13,11 @@ from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import is_name
 from mapping.model.durations import DAY
 from mapping.model.record import Temporality
-from storage.engines.protocol import EACH_REALM, unindexed
+from storage.engines.protocol import unindexed
 from storage.reports import cursors
-from storage.reports.conditions import WhereClause
 from storage.reports.parameters import CountersQuery, Range
 from storage.reports.report import ReadContext, Report
+from storage.reports.sql import Select
 
 _BEFORE_THE_RANGE = -1
 
@@ -66,38 +67,30 @@ def counter_growth(
 ) -> list[SeriesGrowth]:
     """Return each series that has points in the range, with its growth in each `step` of nanoseconds."""
     last_day = unindexed("s.last_day") if sessions else "s.last_day"
-    where = WhereClause(f"s.realm = ? AND {last_day} >= ?", EACH_REALM, within.start // DAY)
-    where.any_of("s.name", names)
-    where.any_of("s.session", sessions)
-    own_points = "p.realm = s.realm AND p.series = s.id AND p.time <= ?"
-    found = {
-        (realm, id): SeriesGrowth(realm, name, session, temporality, msgspec.json.decode(text), defaultdict(float))
-        for realm, id, name, session, temporality, text in context.tx.rows_of_each(
-            context.realms,
-            f"SELECT s.id, s.name, s.session, s.temporality, s.attributes FROM series s WHERE {where}"
-            f" AND EXISTS (SELECT 1 FROM points p WHERE p.realm = ? AND {own_points})",
-            [*where.parameters, EACH_REALM, within.end - 1],
-        )
-    }
+    select = Select("series s").where(f"{last_day} >= ?", within.start // DAY)
+    select.any_of("s.name", names).any_of("s.session", sessions)
+    series = {row[:2]: row[2:] for row in select.rows(context, "id, name, session, temporality, attributes")}
     # A cumulative series starts anew with each start time, and its points before the range give its first level.
-    rows = context.tx.rows_of_each(
-        context.realms,
-        "SELECT s.id, CASE WHEN s.temporality = 'delta' THEN 0 ELSE p.start END,"
+    select.join("points", "p", "p.series = s.id").where("p.time <= ?", within.end - 1)
+    select.where("p.time >= CASE WHEN s.temporality = 'delta' THEN ? ELSE 0 END", within.start)
+    columns = (
+        "s.id, CASE WHEN s.temporality = 'delta' THEN 0 ELSE p.start END,"
         f" CASE WHEN p.time < ? THEN {_BEFORE_THE_RANGE} ELSE p.time / {step} END, SUM(p.value), MAX(p.value)"
-        f" FROM series s CROSS JOIN points p WHERE {where} AND {own_points}"
-        " AND p.time >= CASE WHEN s.temporality = 'delta' THEN ? ELSE 0 END GROUP BY 1, 2, 3",
-        [within.start, *where.parameters, within.end - 1, within.start],
     )
-    levels: dict[tuple[str, int, int], float] = {}
-    for realm, id, start_time, step_number, amount, highest in sorted(rows):
-        series = found[realm, id]
-        if series.temporality != "delta":
-            level = levels.get((realm, id, start_time), 0)
-            amount = max(highest - level, 0)
-            levels[realm, id, start_time] = max(highest, level)
-        if step_number != _BEFORE_THE_RANGE:
-            series.amounts[step_number * step] += amount
-    return [series for series in found.values() if series.amounts]
+    rows = sorted(select.rows(context, columns, within.start, ending="GROUP BY 1, 2, 3"))
+    grown = []
+    for (realm, id), steps in groupby(rows, key=lambda row: row[:2]):
+        name, session, temporality, attributes = series[realm, id]
+        amounts, levels = defaultdict[int, float](float), defaultdict[int, float](float)
+        for _, _, start_time, step_number, amount, highest in steps:
+            if temporality != "delta":
+                amount = max(highest - levels[start_time], 0)
+                levels[start_time] = max(highest, levels[start_time])
+            if step_number != _BEFORE_THE_RANGE:
+                amounts[step_number * step] += amount
+        if amounts:
+            grown.append(SeriesGrowth(realm, name, session, temporality, msgspec.json.decode(attributes), amounts))
+    return grown
 
 
 COUNTERS = Report("counters", counters, "The client's own metrics. They never enter the totals.")

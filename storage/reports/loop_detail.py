@@ -300,7 +300,7 @@ def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
     page = slice(start, start + query.limit)
     unattributed = {part: list(map(_interval, found)) for part, found in loop.turn.unattributed.items() if found}
     return {
-        **describe(context.tx, [(realm, loop.summary)])[0],
+        **describe(context, [(realm, loop.summary)])[0],
         "timeline": loop.turn.whole and {**_interval(loop.turn.whole), "unattributed": unattributed},
         "causes": causes.of_loop(),
         "costliest_results": _costliest(tool_calls),

@@ -1,7 +1,8 @@
 """The list of loops, from their stored summaries."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NotRequired, cast
 
 import msgspec
@@ -17,16 +18,17 @@ from storage.ledger.measures import AT, OUTCOMES, TIME_PARTS
 from storage.ledger.time_extents import ABANDONED_AFTER, ROOT_SPAN_DELAY, ROOTLESS
 from storage.ledger.turns import TURN_PARTS, Basis, TurnOutcome, TurnTime
 from storage.reports import cursors
-from storage.reports.conditions import WhereClause, any_row
 from storage.reports.parameters import MAX_LIMIT, LoopFilters, LoopsQuery, ParameterError, Selection, State
 from storage.reports.report import ReadContext, Report, Timestamp
+from storage.reports.sql import Select, any_row
 from storage.reports.totals import TimeParts, Totals, TurnParts, cache_read_ratio, totals_of
 from storage.reports.usage import Loss, losses, with_lost_events
 
 _SORT_COLUMNS = {"time": "first_seen", "cost": "cost", "duration": "duration", "wait": "wait"}
 # The lost events that may be a loop's, by the same rule as in `_lost_in`.
 _HOLES_OF_LOOP = (
-    "holes h WHERE h.realm = ? AND h.scope = loops.scope AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
+    "FROM holes h WHERE h.realm = ? AND h.scope = loops.scope"
+    " AND h.first <= loops.extent_end AND h.last >= loops.first_seen"
     f" AND (h.first >= loops.first_seen OR instr(loops.tags, '{tag('kind', 'unknown')}') > 0)"
 )
 # The points of one counter and type of a session, from a time on.
@@ -94,43 +96,40 @@ def loops(context: ReadContext, query: LoopsQuery) -> Loops:
     after = cursors.decode(query.cursor, tuple[str, cursors.Int64, cursors.Int64])
     if after and after[0] != query.sort:
         raise ParameterError("cursor", "belongs to another sort")
-    position, size = after and after[1:], query.limit + 1
-    found: list[tuple[_Position, Loop]] = []
-    while len(found) <= query.limit:
-        batch = _loops_after(context, query, position, size)
-        found += [(at, loop) for at, loop in batch if has_wanted_state(query, loop)]
-        if len(batch) < size:
-            break
-        position, size = batch[-1][0], MAX_LIMIT
-    page = found[: query.limit]
-    return {
-        "items": [loop for _, loop in page],
-        "next_cursor": cursors.encode(query.sort, *page[-1][0]) if len(found) > len(page) else None,
-        "pending": context.pending,
-    }
+    wanted = (pair for pair in _in_order(context, query, after and after[1:]) if has_wanted_state(query, pair[1]))
+    page = list(islice(wanted, query.limit))
+    next_cursor = cursors.encode(query.sort, *page[-1][0]) if next(wanted, None) else None
+    return {"items": [loop for _, loop in page], "next_cursor": next_cursor, "pending": context.pending}
 
 
-def _loops_after(
-    context: ReadContext, query: LoopsQuery, after: _Position | None, size: int
-) -> list[tuple[_Position, Loop]]:
-    column, source, parameters = _SORT_COLUMNS[query.sort], "loops", list[object]()
+def _in_order(context: ReadContext, query: LoopsQuery, after: _Position | None) -> Iterator[tuple[_Position, Loop]]:
+    """Read one page and a loop more, and then further batches for as long as the caller wants them."""
+    size = query.limit + 1
+    while len(batch := _batch(context, query, after, size)) == size:
+        yield from batch
+        after, size = batch[-1][0], MAX_LIMIT
+    yield from batch
+
+
+def _batch(context: ReadContext, query: LoopsQuery, after: _Position | None, size: int) -> list[tuple[_Position, Loop]]:
+    column, select = _SORT_COLUMNS[query.sort], Select("loops")
     if query.sort == "wait" and query.by_step and query.waited:
-        steps, parameters = _matching_steps(query)
-        column, waited = "step_wait", f"SELECT CAST(SUM(s.wait_ms) AS BIGINT) FROM {steps}"
-        source = f"(SELECT loops.*, ({waited}) AS {column} FROM loops) loops"
+        column, steps = "step_wait", _matching_steps(query)
+        waited = f"SELECT CAST(SUM(s.wait_ms) AS BIGINT) {steps}"
+        select = Select(f"(SELECT loops.*, ({waited}) AS {column} FROM loops) loops", *steps.parameters)
     # Sorting the few loops of a session or trace is quicker than walking the sorted index.
     are_few = query.session or query.trace_id
     value, first_seen = (unindexed(name) if are_few else name for name in (column, "first_seen"))
-    where = conditions(query, first_seen)
+    narrow_loops(select, query, first_seen)
     if after:
-        where.add(f"({value}, id) < (?, ?)", *after)
-    select = f"SELECT {column}, id, summary FROM {source} WHERE {where} ORDER BY {value} DESC, id DESC LIMIT ?"
-    found = context.tx.rows_of_each(context.realms, select, [*parameters, *where.parameters, size])
-    rows = sorted(((sorted_by, id, realm, summary) for realm, sorted_by, id, summary in found), reverse=True)[:size]
-    described = describe(context.tx, [(realm, decode_summary(summary)) for _, _, realm, summary in rows])
-    for row, loop in zip(rows, described, strict=True) if parameters else ():
-        loop["step_wait_ms"] = row[0]
-    return [(row[:2], loop) for row, loop in zip(rows, described, strict=True)]
+        select.where(f"({value}, id) < (?, ?)", *after)
+    found = select.rows(context, f"{column}, id, summary", ending=f"ORDER BY {value} DESC, id DESC LIMIT {size}")
+    rows = sorted(found, key=lambda row: row[1:3], reverse=True)[:size]
+    described = describe(context, [(realm, decode_summary(summary)) for realm, _, _, summary in rows])
+    batch = [((sorted_by, id), loop) for (_, sorted_by, id, _), loop in zip(rows, described, strict=True)]
+    for (step_wait, _), loop in batch if column == "step_wait" else ():
+        loop["step_wait_ms"] = step_wait
+    return batch
 
 
 def has_wanted_state(query: LoopFilters, loop: Loop) -> bool:
@@ -138,15 +137,15 @@ def has_wanted_state(query: LoopFilters, loop: Loop) -> bool:
     return query.complete in (None, loop["complete"]) and (not query.state or loop["state"] in query.state)
 
 
-def conditions(query: LoopFilters, first_seen: str) -> WhereClause:
-    where = WhereClause("realm = ?", EACH_REALM)
+def narrow_loops(select: Select, query: LoopFilters, first_seen: str) -> Select:
+    """Keep the loops that meet the range and the filters, apart from `has_wanted_state`."""
     if query.since or query.until:
         reaches_range = unindexed("last_seen") if query.by_step else first_seen
-        where.add(f"{reaches_range} >= ? AND {first_seen} <= ?", query.start, query.end - 1)
-    where.any_of("scope", [text_link(session) for session in query.session])
-    where.any_of("trace_id", query.trace_id)
+        select.where(f"{reaches_range} >= ? AND {first_seen} <= ?", query.start, query.end - 1)
+    select.any_of("scope", [text_link(session) for session in query.session])
+    select.any_of("trace_id", query.trace_id)
     if query.state == ["running"]:
-        where.add("state = ? AND extent_end > ?", ROOTLESS, query.now - ABANDONED_AFTER)
+        select.where("state = ? AND extent_end > ?", ROOTLESS, query.now - ABANDONED_AFTER)
     wanted: dict[str, Sequence[str]] = {**query.dimensions(), "kind": query.kind, "gap": query.gap}
     wanted["turn_outcome"] = query.turn_outcome
     if query.tool:
@@ -157,42 +156,34 @@ def conditions(query: LoopFilters, first_seen: str) -> WhereClause:
         if tags := sorted({tag(name, value) for value in values}):
             tagged = " OR ".join(["instr(tags, ?) > 0"] * len(tags))
             if name == "gap" and "events_lost" in values:
-                where.add(f"({tagged} OR {any_row(_HOLES_OF_LOOP)})", *tags, EACH_REALM)
+                select.where(f"({tagged} OR {any_row(_HOLES_OF_LOOP)})", *tags, EACH_REALM)
             else:
-                where.add(f"({tagged})", *tags)
+                select.where(f"({tagged})", *tags)
     # With `by_step`, the matching step itself must have waited, which is checked below.
     a_step_waited = query.by_step and query.waited
     for name, is_wanted in (("work", query.worked), ("waited", None if a_step_waited else query.waited)):
         if is_wanted is not None:
-            where.add(f"instr(tags, ?) {'>' if is_wanted else '='} 0", tag(name, "yes"))
+            select.where(f"instr(tags, ?) {'>' if is_wanted else '='} 0", tag(name, "yes"))
     if query.by_step:
-        steps, parameters = _matching_steps(query)
-        where.add(any_row(steps), *parameters)
-    return where
+        steps = _matching_steps(query)
+        select.where(any_row(steps), *steps.parameters)
+    return select
 
 
-def loop_in_unit(tx: Transaction, realm: str, unit: int, id: int) -> Loop:
-    [(summary,)] = tx.rows("SELECT summary FROM loops WHERE realm = ? AND unit = ? AND id = ?", [realm, unit, id])
-    return describe(tx, [(realm, decode_summary(summary))])[0]
-
-
-def _matching_steps(query: LoopFilters) -> tuple[str, list[object]]:
+def _matching_steps(query: LoopFilters) -> Select:
     """Search the same facts that the other reports count, so that a count links to exactly its loops."""
-    step = WhereClause("s.realm = ? AND s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0", EACH_REALM)
+    steps = Select("facts s").where("s.unit = loops.unit AND s.loop = loops.id AND s.loops = 0")
     # Reading a unit's few facts is quicker than the index of times.
-    step.add(f"{unindexed('s.start')} BETWEEN ? AND ?", query.start, query.end - 1)
-    step.any_of("s.tool", query.tool)
-    step.any_of("s.outcome", query.outcome)
+    steps.where(f"{unindexed('s.start')} BETWEEN ? AND ?", query.start, query.end - 1)
     if query.waited:
-        step.add("s.wait_ms >= 0")
-    joined = step.select(query)
-    return f"facts s{joined} WHERE {step}", step.parameters
+        steps.where("s.wait_ms >= 0")
+    return steps.any_of("s.tool", query.tool).any_of("s.outcome", query.outcome).narrow(query)
 
 
-def describe(tx: Transaction, in_realms: Sequence[tuple[str, LoopSummary]]) -> list[Loop]:
+def describe(context: ReadContext, in_realms: Sequence[tuple[str, LoopSummary]]) -> list[Loop]:
     sessions = sorted({summary.session for _, summary in in_realms if summary.session})
-    found = losses(tx, sorted({realm for realm, _ in in_realms}), Selection(session=sessions))
-    return [_described(tx, realm, summary, _lost_in(realm, summary, found)) for realm, summary in in_realms]
+    found = losses(context.within(*{realm for realm, _ in in_realms}), Selection(session=sessions))
+    return [_described(context.tx, realm, summary, _lost_in(realm, summary, found)) for realm, summary in in_realms]
 
 
 def _headless_end(tx: Transaction, realm: str, summary: LoopSummary) -> int | None:

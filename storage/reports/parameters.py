@@ -7,10 +7,11 @@ checked here, when a query is made.
 import re
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import MISSING, Field, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Final, Literal, dataclass_transform
+from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Final, Literal, Self, dataclass_transform
 from zoneinfo import ZoneInfo
 
+from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
 from mapping.model.errors import UserError
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, NAMES, WITHIN_LOOPS
@@ -67,26 +68,15 @@ def _limit(default: int, help: str = "The most items on a page") -> Any:
     return single(help, default, ge=1, le=MAX_LIMIT)
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-class _Parameters:
-    """Makes each subclass a frozen dataclass. Generating methods for each would slow every command's start."""
-
-    def __init_subclass__(cls) -> None:
-        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would spend time on generating one
-        dataclass(init=False, repr=False, eq=False, frozen=True, kw_only=True)(cls)
-
-    def __init__(self: Any, **given: Any) -> None:
-        if unknown := given.keys() - {each.name for each in fields(self)}:
-            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
-        made = {each.name: each.default_factory() for each in fields(self) if each.default_factory is not MISSING}
-        vars(self).update(made | given)
-        self.__post_init__()
-
-
-class Query(_Parameters):
+@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
+@dataclass(kw_only=True)
+class Query:
     """The parameter that every report takes. Making a query with a bad value raises ParameterError."""
 
     realm: list[str] = repeated("A realm, of those that the token may read")
+
+    def __init_subclass__(cls) -> None:
+        dataclass(kw_only=True, repr=False, eq=False)(cls)
 
     def __post_init__(self) -> None:
         for name, parameter in self.parameters().items():
@@ -110,9 +100,6 @@ class Query(_Parameters):
         values = {name: (getattr(self, name), each.default) for name, each in self.parameters().items()}
         return {name: value for name, (value, default) in values.items() if value not in (default, [])}
 
-    def _set(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)
-
 
 class Paging(Query):
     limit: int = _limit(100)
@@ -132,27 +119,29 @@ class Range(Query):
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            self._set("zone", zone_named(self.tz))
+            self.zone = zone_named(self.tz)
         except ValueError as error:
             raise ParameterError("tz", str(error)) from None
-        start, end = self._resolve("since", 0), self._resolve("until", MAX_TIME + 1)
+        self.since, self.until = _unless_all_time(self.since), _unless_all_time(self.until)
+        start = self._moment("since", self.since) if self.since else 0
+        end = self._moment("until", self.until) if self.until else MAX_TIME + 1
         if start > end:
             raise ParameterError("until", "must not be before since")
-        self._set("start", min(start, MAX_TIME))
-        self._set("end", end)
+        self.start, self.end = min(start, MAX_TIME), end
 
-    def _resolve(self, name: str, for_all_time: int) -> int:
-        text = getattr(self, name)
-        if text is None or normalised(text) == ALL_TIME:
-            self._set(name, None)
-            return for_all_time
-        return self._moment(name, text)
+    def between(self, start: int, end: int) -> Self:
+        """Return the same question about another range."""
+        return replace(self, since=rfc3339(start), until=rfc3339(max(start, end)))
 
     def _moment(self, name: str, text: str) -> int:
         try:
             return moment(text, self.zone, self.now)
         except ValueError as error:
             raise ParameterError(name, str(error)) from None
+
+
+def _unless_all_time(text: str | None) -> str | None:
+    return text if text and normalised(text) != ALL_TIME else None
 
 
 class _ByLabel(Range):
@@ -220,7 +209,7 @@ class UsageQuery(Selection):
     group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(GROUPINGS)}, label:KEY")
 
     def __post_init__(self) -> None:
-        self._set("group_by", _groupings_among(GROUPINGS, self.group_by))
+        self.group_by = _groupings_among(GROUPINGS, self.group_by)
         super().__post_init__()
 
 
@@ -228,7 +217,7 @@ class ActivityQuery(_ByDimensionOfActivity):
     group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(ACTIVITY_GROUPINGS)}, label:KEY")
 
     def __post_init__(self) -> None:
-        self._set("group_by", _groupings_among(ACTIVITY_GROUPINGS, self.group_by))
+        self.group_by = _groupings_among(ACTIVITY_GROUPINGS, self.group_by)
         super().__post_init__()
 
 

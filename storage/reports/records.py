@@ -6,11 +6,12 @@ from typing_extensions import TypedDict
 
 from mapping.canonical import to_json
 from mapping.filter.checks import MAX_TIME
-from storage.engines.protocol import EACH_REALM, Transaction
+from storage.engines.protocol import Transaction
 from storage.records import reading
 from storage.reports import cursors
 from storage.reports.parameters import IdentityQuery, Paging, RecordsQuery
 from storage.reports.report import ReadContext, Report, Timestamp
+from storage.reports.sql import Select
 from storage.reports.status import ledger_counts
 
 _VARIANTS_SHOWN = 20
@@ -158,19 +159,11 @@ def identity(context: ReadContext, query: IdentityQuery) -> Identity:
 
 def conflicts(context: ReadContext, query: Paging) -> Conflicts:
     after = cursors.decode(query.cursor, tuple[cursors.Int64, cursors.Int64, cursors.AsciiText])
-    found = context.tx.rows_of_each(
-        context.realms,
-        "SELECT time, digest, refs FROM conflicts WHERE realm = ? AND (time, digest, realm) < (?, ?, ?)"
-        " ORDER BY time DESC, digest DESC LIMIT ?",
-        [EACH_REALM, *(after or (MAX_TIME, MAX_TIME, "~")), query.limit + 1],
-    )
-    rows = sorted(((time, digest, realm, refs) for realm, time, digest, refs in found), reverse=True)
-    page = rows[: query.limit]
-    return {
-        "items": [_conflict(context.tx, realm, refs) for _, _, realm, refs in page],
-        "next_cursor": cursors.encode(*page[-1][:3]) if len(rows) > len(page) else None,
-        "pending": context.pending,
-    }
+    select = Select("conflicts").where("(time, digest, realm) < (?, ?, ?)", *(after or (MAX_TIME, MAX_TIME, "~")))
+    rows = select.rows(context, "time, digest, refs", ending=f"ORDER BY time DESC, digest DESC LIMIT {query.limit + 1}")
+    page, next_cursor = cursors.descending(rows, query)
+    items = [_conflict(context.tx, realm, refs) for realm, _, _, refs in page]
+    return {"items": items, "next_cursor": next_cursor, "pending": context.pending}
 
 
 def _conflict(tx: Transaction, realm: str, packed: bytes) -> Conflict:
@@ -185,13 +178,9 @@ def _conflict(tx: Transaction, realm: str, packed: bytes) -> Conflict:
 RECORDS = Report(
     "records", list_records, "Canonical records. A duplicate appears once, and each conflicting variant once."
 )
-
-
 IDENTITY = Report(
     "identity", identity, "How many OTLP records were consistent, duplicates, conflicting or without a key."
 )
-
-
 CONFLICTS = Report(
     "conflicts", conflicts, "Keys under which different records came, the newest first, with their variants."
 )

@@ -8,9 +8,9 @@ from mapping.claude_code.vocabulary import model_identity
 from storage.causes.context import ThreadStep
 from storage.causes.segments import NO_THREAD
 from storage.causes.threads import SEGMENT_COLUMNS, SegmentRow
-from storage.engines.protocol import EACH_REALM
 from storage.reports.parameters import Selection, StatuslineQuery
 from storage.reports.report import ReadContext, Report
+from storage.reports.sql import Select
 from storage.reports.totals import Totals, totals_of, usd
 from storage.reports.usage import whole_sums
 
@@ -29,7 +29,7 @@ class Statusline(TypedDict):
 def statusline(context: ReadContext, query: StatuslineQuery) -> Statusline:
     def totals(sessions: list[str]) -> Totals:
         selection = Selection(since=query.since, until=query.until, tz=query.tz, session=sessions)
-        return totals_of(whole_sums(context.tx, context.realms, selection))
+        return totals_of(whole_sums(context, selection))
 
     step = next(_priced_steps(context, query), None)
     prices = {"5m": step.prices.cache_write_5m, "1h": step.prices.cache_write_1h} if step else {}
@@ -47,10 +47,8 @@ def _priced_steps(context: ReadContext, query: StatuslineQuery) -> Iterator[Thre
     if query.model is None:
         return
     wanted = (model_identity(query.model) or query.model, query.speed == "fast")
-    latest = (
-        f"SELECT {SEGMENT_COLUMNS} FROM segments s WHERE s.realm = ? AND s.thread <> ? ORDER BY s.start DESC LIMIT ?"
-    )
-    rows = context.tx.rows_of_each(context.realms, latest, [EACH_REALM, NO_THREAD, _SEGMENTS_SEARCHED])
+    in_threads = Select("segments s").where("s.thread <> ?", NO_THREAD)
+    rows = in_threads.rows(context, SEGMENT_COLUMNS, ending=f"ORDER BY s.start DESC LIMIT {_SEGMENTS_SEARCHED}")
     for row in sorted((SegmentRow(*row[1:]) for row in rows), key=lambda row: row.position, reverse=True):
         for step in reversed(row.segment().steps):
             if step.cost and (model_identity(step.model or "") or step.model, step.speed == "fast") == wanted:

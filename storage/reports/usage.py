@@ -3,11 +3,11 @@
 Totals are marked where events were lost: in a hole in a session's event numbers, or in an outage of the server.
 """
 
+import operator
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -15,22 +15,21 @@ from typing_extensions import TypedDict
 
 from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import DAY
-from storage.engines.protocol import EACH_REALM, Row, Transaction
+from storage.engines.protocol import Row
 from storage.ledger.counts import HISTOGRAMS, Histogram, percentile, rounded
 from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.ledger.links import text_link
 from storage.ledger.measures import AT, GAPS, MEASURES, OUTCOMES, Vector, total
 from storage.records.ingest_counts import outages_of
-from storage.reports.conditions import DIMENSION, WhereClause
 from storage.reports.parameters import PERIODS, Query, Selection, UsageQuery
 from storage.reports.report import ReadContext, Report
+from storage.reports.sql import DIMENSION, Select, rows_within
 from storage.reports.time_ranges import Period, periods_over
 from storage.reports.totals import Figures, figures_of, usd
-from storage.updating.rollups import DAY_WIDTH, SESSION_WIDTHS, WIDTHS, cover
+from storage.updating.rollups import DAY_WIDTH, SESSION_WIDTHS, WIDTHS, block_of, cover
 
 Key = tuple[str | None, ...]
 _ANY = ""  # in the key of a loss, a value that is unknown and so matches every group
-_SUMS = ", ".join(f"SUM(s.{measure})" for measure in MEASURES)
 _COUNTS_OF_WORK = ("requests", *(f"tool_{outcome}" for outcome in OUTCOMES), *(f"gap_{gap}" for gap in GAPS))
 
 
@@ -58,25 +57,38 @@ class Usage(Figures, Typical):
     pending: int
 
 
+class Group(msgspec.Struct, gc=False):
+    sums: Vector = ()
+    histograms: list[Sequence[str | None]] = []  # each row has one packed histogram for each of HISTOGRAMS
+
+    def add(self, sums: Vector, histograms: Sequence[Sequence[str | None]]) -> None:
+        self.sums = list(map(operator.add, self.sums, sums)) if self.sums else sums
+        self.histograms += histograms
+
+    def histogram(self, name: str) -> list[tuple[int, int]]:
+        at = HISTOGRAMS.index(name)
+        return Histogram.pairs(*[row[at] for row in self.histograms])
+
+
 def usage(context: ReadContext, query: UsageQuery) -> Usage:
     names = query.group_by
-    rows = grouped_rows(context.tx, context.realms, query, names, lambda table: f"{_SUMS}, {histograms_in(table)}")
-    sums: dict[Key, Vector] = {key: total(row[: len(MEASURES)] for row in own) for key, own in rows.items()}
-    whole = _with_losses(context.tx, context.realms, query, (), {(): total(sums.values())})[()]
-    histograms = {key: [row[len(MEASURES) :] for row in own] for key, own in rows.items()}
-    # A command that did nothing has no model, and would show as an empty group under no name.
-    shown = [key for key in in_order(sums, names) if names and (None not in key or _did_work(sums[key]))]
-    sums = _with_losses(context.tx, context.realms, query, names, {key: sums[key] for key in shown})
+    groups = grouped(context, query, names, with_histograms=True)
+    sums = _with_losses(context, query, names, groups)
+    whole = Group(total(()))
+    for group in groups.values():
+        whole.add(group.sums, group.histograms)
     return {
-        **figures_of(whole),
-        **_typical(whole, list(chain.from_iterable(histograms.values())), [*query.dimensions()]),
+        **figures_of(with_lost_events(whole.sums, _events_lost(context, query))),
+        **_typical(whole, [*query.dimensions()]),
         "groups": [
             {
                 "key": dict(zip(names, key, strict=True)),
                 **figures_of(sums[key]),
-                **_typical(sums[key], histograms[key], [*names, *query.dimensions()]),
+                **_typical(groups[key], [*names, *query.dimensions()]),
             }
-            for key in shown
+            for key in in_order(sums, names)
+            # A command that did nothing has no model, and would show as an empty group under no name.
+            if names and (None not in key or any(groups[key].sums[AT[name]] for name in _COUNTS_OF_WORK))
         ],
         "pending": context.pending,
     }
@@ -96,60 +108,51 @@ def in_order(sums: Mapping[Key, Vector], names: Sequence[str]) -> list[Key]:
     )
 
 
-def histograms_in(table: str) -> str:
-    packed = "'[' || CAST(s.{} AS TEXT) || ',1]'" if table == "facts" else "s.{}"
-    return ", ".join(f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS)
+def _sortable(period: str | None, unit: str) -> object:
+    return (datetime.fromisoformat(period or ""), period) if unit == "hour" else period
 
 
-def _typical(measures: Vector, packed_histograms: Sequence[Row], split_by: Sequence[str]) -> Typical:
-    """Each row has one packed histogram for each of `HISTOGRAMS`."""
-    medians = {}
-    for at, name in enumerate(HISTOGRAMS):
-        median = percentile(Histogram.pairs(*[row[at] for row in packed_histograms]), 50)
+def _typical(group: Group, split_by: Sequence[str]) -> Typical:
+    def median(name: str) -> int | None:
+        found = percentile(group.histogram(name), 50)
         # The values that came from single facts are not rounded yet.
-        medians[name] = None if median is None else rounded(median)
-    cost, requests = medians["turn_cost"], measures[AT["requests"]]
+        return None if found is None else rounded(found)
+
+    measures = group.sums
+    cost, requests = median("turn_cost"), measures[AT["requests"]]
     # A failure in a transcript names no model, so a split by requests finds only the successes.
     knows_failures = requests and (WITHIN_LOOPS.isdisjoint(split_by) or not measures[AT["gap_history_only"]])
     return {
         "medians": {
             "turn_usd": None if cost is None else usd(cost),
-            "turn_ms": medians["turn_ms"],
-            "first_token_ms": medians["first_token_ms"],
+            "turn_ms": median("turn_ms"),
+            "first_token_ms": median("first_token_ms"),
         },
         "failure_rate": round(measures[AT["failed_requests"]] / requests, 6) if knows_failures else None,
     }
 
 
-def _did_work(vector: Vector) -> bool:
-    return any(vector[AT[name]] for name in _COUNTS_OF_WORK)
+def whole_sums(context: ReadContext, selection: Selection) -> Vector:
+    sums = total(group.sums for group in grouped(context, selection, ()).values())
+    return with_lost_events(sums, _events_lost(context, selection))
 
 
-def _sortable(period: str | None, unit: str) -> object:
-    return (datetime.fromisoformat(period or ""), period) if unit == "hour" else period
+def _events_lost(context: ReadContext, selection: Selection) -> int:
+    return sum(loss.events for loss in losses(context, selection))
 
 
-def whole_sums(tx: Transaction, realms: Sequence[str], selection: Selection) -> Vector:
-    return grouped_sums(tx, realms, selection, ())[()]
-
-
-def grouped_sums(
-    tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str]
-) -> dict[Key, Vector]:
+def grouped_sums(context: ReadContext, selection: Selection, names: Sequence[str]) -> dict[Key, Vector]:
     """One loss can touch several groups, so the groups' counts of lost events do not add up."""
-    parts = grouped_rows(tx, realms, selection, names, lambda table: _SUMS)
-    if not names:
-        parts.setdefault((), [])
-    return _with_losses(tx, realms, selection, names, {key: total(vectors) for key, vectors in parts.items()})
+    return _with_losses(context, selection, names, grouped(context, selection, names))
 
 
 def _with_losses(
-    tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str], sums: dict[Key, Vector]
+    context: ReadContext, selection: Selection, names: Sequence[str], groups: Mapping[Key, Group]
 ) -> dict[Key, Vector]:
     """Give the gap `events_lost` to each group that the lost events may have belonged to."""
-    if not sums or not (found := losses(tx, realms, selection, _dimensions_among(names))):
-        return sums
-    periods = _periods(tx, realms, selection, names)
+    if not (found := losses(context, selection, _dimensions_among(names))):
+        return {key: group.sums for key, group in groups.items()}
+    periods = _periods(context, selection, names)
     lost: Counter[Key] = Counter()
     for loss in found:
         first = bisect_right(periods, loss.first, key=lambda period: period.end)
@@ -163,63 +166,60 @@ def _with_losses(
         )
         return sum(lost[each] for each in {key, of_outage})
 
-    return {key: with_lost_events(vector, lost_in(key)) for key, vector in sums.items()}
+    return {key: with_lost_events(group.sums, lost_in(key)) for key, group in groups.items()}
 
 
 def _dimensions_among(names: Sequence[str]) -> list[str]:
     return [name for name in names if name not in (*PERIODS, "realm", "session")]
 
 
-def grouped_rows(
-    tx: Transaction,
-    realms: Sequence[str],
+def grouped(
+    context: ReadContext,
     selection: Selection,
     names: Sequence[str],
-    select: Callable[[str], str],
+    measures: Sequence[str] = MEASURES,
     *,
-    by_session: bool = False,
-) -> dict[Key, list[Row]]:
-    """Return the partial sums of each group. `select` gives the aggregates over the rows `s` of a table."""
-    by_session = by_session or bool(selection.session) or "session" in names
-    table = "session_sums" if by_session else "sums"
+    with_histograms: bool = False,
+) -> dict[Key, Group]:
+    """Add up some measures, or SQL expressions of them, by the groupings `names`. Lost events are not marked."""
+    by_session = selection.session or "session" in names
+    rollup = "session_sums" if by_session else "sums"
     widths = () if selection.trace_id else SESSION_WIDTHS if by_session else WIDTHS  # no rollup knows traces
-    periods = _periods(tx, realms, selection, names)
+    periods, dimensions = _periods(context, selection, names), _dimensions_among(names)
     # Whole blocks of time come from a rollup, and the edges of the range from single facts.
-    ranges_by_source: defaultdict[str, list[Row]] = defaultdict(list)
+    ranges_by_table: defaultdict[str, list[Row]] = defaultdict(list)
     for number, period in enumerate(periods):
         for width, start, end in cover(period.start, min(period.end, selection.end), widths):
-            ranges_by_source[table if width else "facts"].append((number, width, start, end - 1))
-    dimensions = _dimensions_among(names)
-    columns = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]
-    parts: dict[Key, list[Row]] = {}
-    for source, ranges in ranges_by_source.items():
-        wanted, wanted_parameters = tx.as_table(("period", "width", "opens", "closes"), ranges)
-        where = WhereClause("s.realm = ? AND s.start >= w.opens AND s.start <= w.closes", EACH_REALM)
-        if source != "facts":
-            where.add("s.width = w.width")
-        joined = where.select(selection, join_dimensions=bool(dimensions))
-        for realm, period, session, *rest in tx.rows_of_each(
-            realms,
-            f"SELECT {', '.join(columns)}, {select(source)} FROM {wanted} w CROSS JOIN {source} s{joined} WHERE {where}"
-            f" GROUP BY {', '.join(str(at + 1) for at in range(len(columns)))}",
-            [*dimensions, *wanted_parameters, *where.parameters],
-        ):
+            ranges_by_table[rollup if width else "facts"].append((number, width, start, end - 1))
+    keys = ["w.period", "s.session" if "session" in names else "''", *[DIMENSION] * len(dimensions)]
+    by_keys = f"GROUP BY {', '.join(str(at + 1) for at in range(len(keys)))}"
+    groups = defaultdict[Key, Group](Group)
+    for table, ranges in ranges_by_table.items():
+        wanted, parameters = context.tx.as_table(("period", "width", "opens", "closes"), ranges)
+        select = Select(f"{wanted} w CROSS JOIN {table} s", *parameters).narrow(selection)
+        select.where("s.start BETWEEN w.opens AND w.closes")
+        if table == rollup:
+            select.where("s.width = w.width")
+        if dimensions:
+            select.join_dimensions()
+        packed = "s.{}" if table == rollup else "'[' || CAST(s.{} AS TEXT) || ',1]'"
+        columns = [*keys, *(f"SUM({measure})" for measure in measures)]
+        columns += [f"string_agg({packed.format(name)}, ',')" for name in HISTOGRAMS if with_histograms]
+        for realm, period, session, *rest in select.rows(context, ", ".join(columns), *dimensions, ending=by_keys):
             values = {"realm": realm, "session": session or None, **periods[period].keys}
             values.update(zip(dimensions, rest, strict=False))
-            parts.setdefault(tuple(values[name] for name in names), []).append(tuple(rest[len(dimensions) :]))
-    return parts
+            key, figures = tuple([values[name] for name in names]), rest[len(dimensions) :]
+            groups[key].add(figures[: len(measures)], [figures[len(measures) :]])
+    return dict(groups)
 
 
-def _periods(tx: Transaction, realms: Sequence[str], selection: Selection, names: Sequence[str]) -> list[Period]:
+def _periods(context: ReadContext, selection: Selection, names: Sequence[str]) -> list[Period]:
     if not (units := [name for name in names if name in PERIODS]):
         return [Period(selection.start, selection.end, {})]
     # Only days with data are cut into periods, so a stray record of 1970 costs one day.
-    first_day, last = selection.start // DAY * DAY, selection.end - 1
-    where = WhereClause("realm = ? AND width = ? AND start BETWEEN ? AND ?", EACH_REALM, DAY_WIDTH, first_day, last)
-    where.any_of("session", selection.session)
-    table = "session_sums" if selection.session else "sums"
-    rows = tx.rows_of_each(realms, f"SELECT DISTINCT start FROM {table} WHERE {where}", where.parameters)
-    days = sorted({day for _, day in rows})
+    rollup, first_day = "session_sums" if selection.session else "sums", block_of(selection.start, DAY_WIDTH)
+    select = rows_within(rollup, DAY_WIDTH, first_day, selection.end).any_of("s.session", selection.session)
+    days = sorted({day for _, day in select.rows(context, "DISTINCT s.start")})
     ranges = [(max(day, selection.start), min(day + DAY, selection.end, MAX_TIME)) for day in days]
     return list(periods_over(ranges, units, selection.zone))
 
@@ -230,8 +230,7 @@ class Labels(TypedDict):
 
 
 def labels(context: ReadContext, query: Query) -> Labels:
-    select = "SELECT body FROM dimensions WHERE realm = ? AND instr(body, ?) > 0"
-    rows = context.tx.rows_of_each(context.realms, select, [EACH_REALM, f'"{LABEL_PREFIX}'])
+    rows = Select("dimensions").where("instr(body, ?) > 0", f'"{LABEL_PREFIX}').rows(context, "body")
     names = {name for _, body in rows for name in msgspec.json.decode(body)}
     keys = sorted(name.removeprefix(LABEL_PREFIX) for name in names if name.startswith(LABEL_PREFIX))
     return {"keys": keys, "pending": context.pending}
@@ -246,24 +245,22 @@ class Loss(NamedTuple):
     belongs_to: dict[str, str | None]  # the realm, and for a hole the session and its dimensions
 
 
-def losses(tx: Transaction, realms: Sequence[str], selection: Selection, dimensions: Sequence[str] = ()) -> list[Loss]:
+def losses(context: ReadContext, selection: Selection, dimensions: Sequence[str] = ()) -> list[Loss]:
     """A hole may concern any work of its session, so a hole is listed once for each of the session's groups."""
-    tables = "holes h"
-    where = WhereClause("h.realm = ? AND h.first <= ? AND h.last >= ?", EACH_REALM, selection.end - 1, selection.start)
-    where.any_of("h.scope", [text_link(session) for session in selection.session])
-    if selection.trace_id:
-        where.add("s.realm = ? AND s.realm = h.realm AND s.session = h.session", EACH_REALM)
-        tables += " CROSS JOIN facts s" + where.select(selection, join_dimensions=True)
-    elif dimensions or selection.dimensions():
-        where.add("s.realm = ? AND s.realm = h.realm AND s.session = h.session AND s.width = ?", EACH_REALM, DAY_WIDTH)
-        tables += " CROSS JOIN session_sums s" + where.select(selection, join_dimensions=True)
+    select = Select("holes h").where("h.first <= ? AND h.last >= ?", selection.end - 1, selection.start)
+    select.any_of("h.scope", [text_link(session) for session in selection.session])
+    if selection.trace_id or selection.dimensions() or dimensions:
+        if selection.trace_id:
+            select.join("facts", "s", "s.session = h.session")
+        else:
+            select.join("session_sums", "s", f"s.session = h.session AND s.width = {DAY_WIDTH}")
+        select.join_dimensions().narrow(selection)
     columns = ", ".join(["h.number, h.first, h.last, h.events, NULLIF(h.session, '')", *[DIMENSION] * len(dimensions)])
-    select = f"SELECT DISTINCT {columns} FROM {tables} WHERE {where}"
     found = [
         Loss(first, last, events, dict(zip(("realm", "session", *dimensions), (realm, *values), strict=True)))
-        for realm, _, first, last, events, *values in tx.rows_of_each(realms, select, [*dimensions, *where.parameters])
+        for realm, _, first, last, events, *values in select.rows(context, f"DISTINCT {columns}", *dimensions)
     ]
-    for realm, first, last in outages_of(tx, realms):
+    for realm, first, last in outages_of(context.tx, context.realms):
         if first < selection.end and last >= selection.start:
             found.append(Loss(first, last, 1, {"realm": realm}))
     return found

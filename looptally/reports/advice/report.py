@@ -44,7 +44,7 @@ class Advice(TypedDict):
 
 
 def advice(context: ReadContext, query: Selection) -> Advice:
-    whole = whole_sums(context.tx, context.realms, query)
+    whole = whole_sums(context, query)
     time = figures_of(whole)["time"]
     all_nanodollars, all_ms = whole[AT["cost"]], time["total_ms"] if time else 0
 
