@@ -8,7 +8,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
@@ -72,14 +71,18 @@ class BaseStore:
         if not create and not store_exists(location):
             raise UserError(f"there is no store at {location} yet; run `looptally setup` or `looptally import` first")
         # Outside `storage`, only tests use the database.
-        self.database = open_database(location, only_reading=only_reading, may_be_away=may_be_away)
+        self.database = _database_at(location, only_reading=only_reading)
         self.location = self.database.location  # safe to print
         self.location_for_writers = None if only_reading else location  # may hold a password
         self._updater = LedgerUpdater(self.database)
         self._repairing = threading.Lock()
         self._is_beyond_repair = False
-        with suppress(StoreAwayError) if may_be_away else nullcontext():
+        try:
             self._retry_after_repair(partial(rewrite_old_ids, self.database))
+        except BaseException as error:
+            if not (may_be_away and isinstance(error, StoreAwayError)):
+                self.close()
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -430,7 +433,7 @@ def _is_url(location: str) -> bool:
     return "://" in location
 
 
-def open_database(location: str, *, only_reading: bool = False, may_be_away: bool = False) -> Database:
+def _database_at(location: str, *, only_reading: bool) -> Database:
     """Choose the engine for a location, and load only that engine's library."""
     if not _is_url(location):
         from storage.engines.sqlite import SqliteDatabase
@@ -444,4 +447,4 @@ def open_database(location: str, *, only_reading: bool = False, may_be_away: boo
         raise UserError(
             "a PostgreSQL store needs psycopg; install looptally with its extra: pip install '.[postgres]'"
         ) from None
-    return PostgresDatabase(location, may_be_away=may_be_away)
+    return PostgresDatabase(location)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 from string import Template
-from typing import Final, Literal, NamedTuple
+from typing import Final, NamedTuple
 
 from storage.ledger.counts import HISTOGRAMS
 from storage.ledger.dimensions import LABEL_PREFIX
@@ -58,35 +58,32 @@ def start_on_ledger(engine: str) -> str:
     )
 
 
-ColumnKind = Literal["text", "integer", "dollars", "time", "json"]
-_POSTGRES_TYPES = {"text": "TEXT", "integer": "BIGINT", "dollars": "NUMERIC", "time": "TIMESTAMPTZ", "json": "JSONB"}
-_AFTER_PREFIX = f"substr(key, {len(LABEL_PREFIX) + 1})"
-_IS_LABEL = f"key LIKE '{LABEL_PREFIX}%'"
-# A view is read by the other program's SQLite, which may be years older than ours.
-_VIEW_FUNCTIONS = {
-    "sqlite": {
-        "time": "strftime('%Y-%m-%d %H:%M:%f', {} / 1e9, 'unixepoch')",
-        "hex": "CASE WHEN {0} IS NOT NULL THEN printf('%016x', {0}) END",
-        "dollars": "{} / 1e9",
-        "name": "json_extract(d.body, '$.{}')",
-        "labels": f"(SELECT json_group_object({_AFTER_PREFIX}, value) FROM json_each(d.body) WHERE {_IS_LABEL})",
-    },
-    "postgres": {
-        "time": "to_timestamp({} / 1e9)",
-        "hex": "lpad(to_hex({}), 16, '0')",
-        "dollars": "{} * 0.000000001",
-        "name": "(CAST(d.body AS JSON) ->> '{}')",
-        "labels": f"(SELECT COALESCE(jsonb_object_agg({_AFTER_PREFIX}, value), jsonb_build_object())"
-        f" FROM json_each_text(CAST(d.body AS JSON)) WHERE {_IS_LABEL})",
-    },
-}
+class _Kind(NamedTuple):
+    """A kind of column in the views: its type, and the expression by which each engine makes it from a value."""
+
+    postgres_type: str
+    postgres: str = "{}"
+    sqlite: str = "{}"  # for the other program's SQLite, which may be years older than ours
+
+
+_LABEL, _IS_LABEL = f"substr(key, {len(LABEL_PREFIX) + 1}), value", f"key LIKE '{LABEL_PREFIX}%'"
+_TEXT, _INTEGER = _Kind("TEXT"), _Kind("BIGINT")
+_DOLLARS = _Kind("NUMERIC", "{} * 0.000000001", "{} / 1e9")
+_TIME = _Kind("TIMESTAMPTZ", "to_timestamp({} / 1e9)", "strftime('%Y-%m-%d %H:%M:%f', {} / 1e9, 'unixepoch')")
+_HEX = _Kind("TEXT", "lpad(to_hex({}), 16, '0')", "CASE WHEN {0} IS NOT NULL THEN printf('%016x', {0}) END")
+_NAME = _Kind("TEXT", "(CAST(d.body AS JSON) ->> '{}')", "json_extract(d.body, '$.{}')")
+_LABELS = _Kind(
+    "JSONB",
+    f"(SELECT COALESCE(jsonb_object_agg({_LABEL}), jsonb_build_object())"
+    f" FROM json_each_text(CAST(d.body AS JSON)) WHERE {_IS_LABEL})",
+    f"(SELECT json_group_object({_LABEL}) FROM json_each(d.body) WHERE {_IS_LABEL})",
+)
 
 
 class ViewColumn(NamedTuple):
     name: str
-    kind: ColumnKind
+    kind: _Kind
     value: str  # an SQL expression over the row `f` of `facts`
-    function: str | None = None  # the engine's function that the value goes through
 
 
 class SqlView(NamedTuple):
@@ -96,18 +93,18 @@ class SqlView(NamedTuple):
 
 
 def _names(names: str) -> tuple[ViewColumn, ...]:
-    return tuple(ViewColumn(name, "text", name, "name") for name in names.split())
+    return tuple(ViewColumn(name, _NAME, name) for name in names.split())
 
 
 _COMMON = (
-    ViewColumn("realm", "text", "f.realm"),
-    ViewColumn("time", "time", "f.start", "time"),
-    ViewColumn("time_ns", "integer", "f.start"),
-    ViewColumn("session_id", "text", "NULLIF(f.session, '')"),
-    ViewColumn("loop_id", "text", "f.loop", "hex"),
+    ViewColumn("realm", _TEXT, "f.realm"),
+    ViewColumn("time", _TIME, "f.start"),
+    ViewColumn("time_ns", _INTEGER, "f.start"),
+    ViewColumn("session_id", _TEXT, "NULLIF(f.session, '')"),
+    ViewColumn("loop_id", _HEX, "f.loop"),
     *_names("model client_version surface project workspace branch person"),
-    ViewColumn("labels", "json", "", "labels"),
-    ViewColumn("outcome", "text", "f.outcome"),
+    ViewColumn("labels", _LABELS, ""),
+    ViewColumn("outcome", _TEXT, "f.outcome"),
 )
 _COST_BASIS = "CASE WHEN f.cost_reported = 1 THEN 'vendor_reported' WHEN f.cost_estimated = 1 THEN 'estimated' END"
 # Other programs read these views, so a column is never changed, and a new column goes at the end.
@@ -119,15 +116,13 @@ VIEWS: Final = (
             *_COMMON,
             *_names("query_source effort speed agent skill mcp"),
             *(
-                ViewColumn(f"{kind}_tokens", "integer", f"CASE WHEN f.{kind}_known = 1 THEN f.{kind}_tokens END")
+                ViewColumn(f"{kind}_tokens", _INTEGER, f"CASE WHEN f.{kind}_known = 1 THEN f.{kind}_tokens END")
                 for kind in TOKENS
             ),
-            ViewColumn(
-                "cost_usd", "dollars", "CASE WHEN f.cost_reported + f.cost_estimated = 1 THEN f.cost END", "dollars"
-            ),
-            ViewColumn("cost_basis", "text", _COST_BASIS),
-            ViewColumn("duration_ms", "integer", "f.execution_ms"),
-            ViewColumn("first_token_ms", "integer", "f.first_token_ms"),
+            ViewColumn("cost_usd", _DOLLARS, "CASE WHEN f.cost_reported + f.cost_estimated = 1 THEN f.cost END"),
+            ViewColumn("cost_basis", _TEXT, _COST_BASIS),
+            ViewColumn("duration_ms", _INTEGER, "f.execution_ms"),
+            ViewColumn("first_token_ms", _INTEGER, "f.first_token_ms"),
         ),
     ),
     SqlView(
@@ -136,9 +131,9 @@ VIEWS: Final = (
         (
             *_COMMON,
             *_names("agent skill mcp"),
-            ViewColumn("tool", "text", "f.tool"),
-            ViewColumn("execution_ms", "integer", "f.execution_ms"),
-            ViewColumn("permission_wait_ms", "integer", "CASE WHEN f.wait_ms >= 0 THEN f.wait_ms END"),
+            ViewColumn("tool", _TEXT, "f.tool"),
+            ViewColumn("execution_ms", _INTEGER, "f.execution_ms"),
+            ViewColumn("permission_wait_ms", _INTEGER, "CASE WHEN f.wait_ms >= 0 THEN f.wait_ms END"),
         ),
     ),
     SqlView(
@@ -146,9 +141,9 @@ VIEWS: Final = (
         "f.loops = 1",
         (
             *_COMMON,
-            ViewColumn("cost_usd", "dollars", "f.turn_cost", "dollars"),
-            ViewColumn("duration_ms", "integer", "f.turn_ms"),
-            ViewColumn("permission_wait_ms", "integer", "f.wait_ms"),
+            ViewColumn("cost_usd", _DOLLARS, "f.turn_cost"),
+            ViewColumn("duration_ms", _INTEGER, "f.turn_ms"),
+            ViewColumn("permission_wait_ms", _INTEGER, "f.wait_ms"),
         ),
     ),
 )
@@ -158,21 +153,19 @@ def _detach_view(engine: str, view: SqlView) -> str:
     """On PostgreSQL the view stays, empty for the moment, since the operator's grants and own views depend on it."""
     if engine == "sqlite":
         return f"DROP VIEW IF EXISTS {view.name};"
-    nulls = [f"CAST(NULL AS {_POSTGRES_TYPES[column.kind]})" for column in view.columns]
-    return f"{_create_view(engine, view, nulls)} WHERE false;"
+    nulls = [_postgres_column(each, f"CAST(NULL AS {each.kind.postgres_type})") for each in view.columns]
+    return f"CREATE OR REPLACE VIEW {view.name} AS SELECT {', '.join(nulls)} WHERE false;"
 
 
 def _attach_view(engine: str, view: SqlView) -> str:
-    functions = _VIEW_FUNCTIONS[engine]
-    values = [functions[each.function].format(each.value) if each.function else each.value for each in view.columns]
-    tables = "facts f JOIN dimensions d ON d.realm = f.realm AND d.id = f.dimensions"
-    return f"{_create_view(engine, view, values)} FROM {tables} WHERE {view.facts};"
+    source = f"FROM facts f JOIN dimensions d ON d.realm = f.realm AND d.id = f.dimensions WHERE {view.facts}"
+    if engine == "sqlite":
+        columns = [f"{each.kind.sqlite.format(each.value)} AS {each.name}" for each in view.columns]
+        return f"CREATE VIEW {view.name} AS SELECT {', '.join(columns)} {source};"
+    columns = [_postgres_column(each, each.kind.postgres.format(each.value)) for each in view.columns]
+    return f"CREATE OR REPLACE VIEW {view.name} AS SELECT {', '.join(columns)} {source};"
 
 
-def _create_view(engine: str, view: SqlView, values: list[str]) -> str:
-    selected = []
-    for column, value in zip(view.columns, values, strict=True):
-        collation = ' COLLATE "C"' if engine == "postgres" and column.kind == "text" else ""
-        selected.append(f"{value}{collation} AS {column.name}")
-    create = "CREATE" if engine == "sqlite" else "CREATE OR REPLACE"
-    return f"{create} VIEW {view.name} AS SELECT {', '.join(selected)}"
+def _postgres_column(column: ViewColumn, value: str) -> str:
+    collation = ' COLLATE "C"' if column.kind.postgres_type == "TEXT" else ""
+    return f"{value}{collation} AS {column.name}"

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 
 import apsw
@@ -50,15 +50,12 @@ class SqliteDatabase(Database):
             self._path = _copy_of(path, Path(self._scratch.name))
         self._write_lock = threading.Lock()
         self._readers: list[apsw.Connection] = []
-        self._durable = True
         self._log_pages = 0
         _create_private(self._path)
         with self._raising_store_errors():
             self._writer = self._connect()
             self._migrate()
-            self._writer.execute(
-                "PRAGMA synchronous = FULL; PRAGMA cache_size = -12000; PRAGMA journal_size_limit = 33554432"
-            ).fetchall()
+            self._writer.execute("PRAGMA cache_size = -12000; PRAGMA journal_size_limit = 33554432").fetchall()
             self._writer.set_wal_hook(self._note_log_size)
 
     @contextmanager
@@ -68,13 +65,11 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def writing(self, realms: Collection[str] | None = None, *, durable: bool = True) -> Iterator[Transaction]:
-        with self._raising_store_errors(), self._only_writer():
-            if durable != self._durable:
-                self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                self._durable = durable
+        with self._locked_writer() as writer:
+            writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             # SQLite does not wait when a read transaction needs to become a write, so take the lock first.
-            with _transaction(self._writer, "BEGIN IMMEDIATE"):
-                yield _SqliteTransaction(self._writer)
+            with _transaction(writer, "BEGIN IMMEDIATE"):
+                yield _SqliteTransaction(writer)
         # A sender waits for a durable commit, so the checkpoint is left to the next fold if one comes in time.
         if self._log_pages >= _LOG_PAGES * (2 if durable else 1):
             self._checkpoint()
@@ -83,8 +78,18 @@ class SqliteDatabase(Database):
         raise UserError("only a PostgreSQL store can be distributed; give --db the URL of a Citus coordinator")
 
     def set_damaged_pages_aside(self, before_editing: Callable[[], None]) -> dict[str, int]:
-        with self._reader() as reader, self._only_writer():
-            return _salvage(reader, self._writer, before_editing)
+        """Move the readable rows of each damaged table into a new table. The old pages stay until the next VACUUM."""
+        lost: dict[str, int] = {}
+        # This takes two connections, since SQLite lets no transaction write once it has met damage.
+        with self._reader() as reader, self._locked_writer() as writer, _transaction(writer, "BEGIN IMMEDIATE"):
+            tables = reader.execute("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
+            for table in [str(name) for (name,) in tables.fetchall() if not _is_whole(reader, str(name))]:
+                before_editing()
+                _replace_with_empty(writer, table)
+                columns = ", ".join("?" * len(writer.execute(f"PRAGMA table_info({table})").fetchall()))
+                writer.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({columns})", _readable_rows(reader, table))
+                lost[table] = max(0, _count(reader, table) - _count(writer, table))
+        return lost
 
     def copy_damaged_file(self) -> None:
         """SQLite does the copying, since closing a descriptor of the store would drop this process's locks on it."""
@@ -115,15 +120,15 @@ class SqliteDatabase(Database):
 
     def backup(self, target: Path) -> None:
         _create_private(target)
-        with self._raising_store_errors(), closing(self._connect()) as source:
+        with self._reader() as source:
             source.execute("VACUUM INTO ?", (str(target),))
 
     def scrub(self, *, while_serving: bool) -> None:
-        with self._raising_store_errors(), self._only_writer():
+        with self._locked_writer() as writer:
             # Moving rows between pages leaves copies that `secure_delete` does not reach.
             if not while_serving or self.size() <= _VACUUM_WHILE_SERVING_BYTES:
-                self._writer.execute("VACUUM")
-            self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+                writer.execute("VACUUM")
+            writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
     def close(self) -> None:
         with self._write_lock, suppress(apsw.Error):
@@ -159,7 +164,7 @@ class SqliteDatabase(Database):
         with suppress(StoreError), self._reader() as connection:
             connection.execute("PRAGMA wal_checkpoint").fetchall()
             # The log starts anew only once all of it is copied, so copy the rest while no process can write.
-            with self._only_writer(), _transaction(self._writer, "BEGIN IMMEDIATE"):
+            with self._locked_writer() as writer, _transaction(writer, "BEGIN IMMEDIATE"):
                 connection.execute("PRAGMA wal_checkpoint").fetchall()
 
     def _connect(self) -> apsw.Connection:
@@ -194,13 +199,14 @@ class SqliteDatabase(Database):
                 connection.pragma("application_id", _APPLICATION_ID)
 
     @contextmanager
-    def _only_writer(self) -> Iterator[None]:
-        if not self._write_lock.acquire(timeout=_BUSY_SECONDS):
-            raise apsw.BusyError
-        try:
-            yield
-        finally:
-            self._write_lock.release()
+    def _locked_writer(self) -> Iterator[apsw.Connection]:
+        with self._raising_store_errors():
+            if not self._write_lock.acquire(timeout=_BUSY_SECONDS):
+                raise apsw.BusyError
+            try:
+                yield self._writer
+            finally:
+                self._write_lock.release()
 
     @contextmanager
     def _raising_store_errors(self) -> Iterator[None]:
@@ -286,12 +292,12 @@ def _wait_for_lock(tries: int) -> bool:
 
 def _switch_to_wal(connection: apsw.Connection) -> None:
     # When two processes create one store, SQLite fails this at once instead of calling the busy handler.
-    for tries in range(10_000):
+    for tries in count(step=10):
         try:
             connection.pragma("journal_mode", "WAL")
             return
         except apsw.BusyError:
-            if not _wait_for_lock(tries * 10):
+            if not _wait_for_lock(tries):
                 raise
 
 
@@ -303,23 +309,6 @@ def _create_private(path: Path) -> None:
             os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
     except OSError as error:
         raise StoreError(f"cannot create {path} ({error.strerror}); choose a writable place with --db") from None
-
-
-def _salvage(reader: apsw.Connection, writer: apsw.Connection, before_editing: Callable[[], None]) -> dict[str, int]:
-    """Move the readable rows of each damaged table into a new table. The old pages stay until the next VACUUM.
-
-    This takes two connections, since SQLite lets no transaction write once it has met damage.
-    """
-    lost: dict[str, int] = {}
-    with _transaction(writer, "BEGIN IMMEDIATE"):
-        tables = reader.execute("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
-        for table in [str(name) for (name,) in tables.fetchall() if not _is_whole(reader, str(name))]:
-            before_editing()
-            _replace_with_empty(writer, table)
-            columns = ", ".join("?" * len(writer.execute(f"PRAGMA table_info({table})").fetchall()))
-            writer.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({columns})", _readable_rows(reader, table))
-            lost[table] = max(0, _count(reader, table) - _count(writer, table))
-    return lost
 
 
 def _is_whole(connection: apsw.Connection, table: str) -> bool:

@@ -32,33 +32,34 @@ TABLE_SIZE: Final = (
     "CASE WHEN c.oid IN (SELECT logicalrelid FROM pg_dist_partition)"
     " THEN citus_total_relation_size(c.oid) ELSE pg_total_relation_size(c.oid) END"
 )
+_COORDINATOR = 0
+_WORKERS = f"FROM pg_dist_node WHERE isactive AND noderole = 'primary' AND groupid <> {_COORDINATOR}"
 
 
-def is_installed(connection: WatchedConnection) -> bool:
-    return connection.finds("SELECT 1 FROM pg_extension WHERE extname = 'citus'")
+def _is_installed(connection: WatchedConnection) -> bool:
+    return bool(connection.value("SELECT 1 FROM pg_extension WHERE extname = 'citus'"))
 
 
 def is_distributed(connection: WatchedConnection) -> bool:
-    return is_installed(connection) and "realms" in _distributed_tables(connection)
+    return _is_installed(connection) and "realms" in _distributed_tables(connection)
 
 
 def distribute_new_store(connection: WatchedConnection, tables: ColumnTypes, location: str) -> int:
     """Distribute the store unless that has been done, and return the number of workers."""
-    if not is_installed(connection):
+    if not _is_installed(connection):
         raise UserError(f"the database {location} has no Citus; run CREATE EXTENSION citus in it, on every node")
-    holding = "SELECT COUNT(*) FROM pg_dist_node WHERE isactive AND noderole = 'primary' AND groupid <> 0"
-    [(workers,)] = connection.run(holding).fetchall()
+    workers: int = connection.value(f"SELECT COUNT(*) {_WORKERS}")
     if not workers:
         raise UserError(f"the cluster {location} has no workers; add them with citus_add_node")
     if not is_distributed(connection):
         connection.run(f"{ONE_SHARD_AT_A_TIME}; LOCK TABLE realm_names")
-        if connection.finds("SELECT 1 FROM realm_names LIMIT 1"):
+        if connection.value("SELECT 1 FROM realm_names LIMIT 1"):
             raise UserError(
                 f"the store {location} is not empty; distribute a new one, and fill it with `export` and `import`"
             )
         distribute(connection, tables)
         connection.run("SELECT create_distributed_function('instr(text, text)')", seconds=math.inf)
-    return int(workers)
+    return workers
 
 
 def distribute(connection: WatchedConnection, tables: ColumnTypes) -> None:
@@ -67,7 +68,7 @@ def distribute(connection: WatchedConnection, tables: ColumnTypes) -> None:
     for table in sorted(waiting, key=lambda table: (table != "realms", table)):
         sql = "SELECT create_distributed_table($1, 'realm', colocate_with => $2)"
         connection.run(sql, [table, "none" if table == "realms" else "realms"], seconds=math.inf)
-        if not connection.finds("SELECT 1 FROM pg_index WHERE indrelid = $1::regclass AND indisprimary", [table]):
+        if not connection.value("SELECT 1 FROM pg_index WHERE indrelid = $1::regclass AND indisprimary", [table]):
             # Citus moves shards by logical replication, which then has to find a row by all its columns.
             connection.run(f"ALTER TABLE {table} REPLICA IDENTITY FULL", seconds=math.inf)
 
@@ -88,8 +89,6 @@ def _distributed_tables(connection: WatchedConnection) -> set[str]:
     return {table for (table,) in connection.run(f"SELECT c.relname FROM {joined} WHERE {own}")}
 
 
-_COORDINATOR = 0
-_PRIMARIES = "FROM pg_dist_node WHERE isactive AND noderole = 'primary'"
 # A probe only connects. A statement would hang on a frozen worker, and so would the request to cancel it.
 _BEGIN_PROBING = (
     "BEGIN; SET LOCAL citus.node_connection_timeout = '2s'; SET LOCAL citus.max_cached_connection_lifetime = 0"
@@ -111,7 +110,7 @@ class Workers:
         self._ask, self._location = ask, location
         self._nodes: dict[str, tuple[int, float]] = {}  # by realm, each with when it was looked up
         self._away: dict[int, str] = {}  # by node, its address
-        self._busy: dict[WatchedConnection, Collection[int] | None] = {}
+        self._busy: dict[WatchedConnection, set[int] | None] = {}
         self._noting, self._closed = threading.Lock(), threading.Event()
         threading.Thread(target=self._watch, name="citus-watch", daemon=True).start()
 
@@ -124,42 +123,35 @@ class Workers:
         known = self._nodes.get(realm)
         if known is None or time.monotonic() - known[1] > _SHARDS_MOVE_SECONDS:
             shard = "get_shard_id_for_distribution_column('looptally.realms', $1::text)"
+            placement = f"SELECT groupid FROM pg_dist_placement WHERE shardid = (SELECT {shard})"
             with self._ask("BEGIN") as connection:
-                rows = connection.run(
-                    f"SELECT groupid FROM pg_dist_placement WHERE shardid = (SELECT {shard})", [realm]
-                )
-                known = self._nodes[realm] = (rows.fetchall()[0][0], time.monotonic())
+                known = self._nodes[realm] = (connection.value(placement, [realm]), time.monotonic())
         return known[0]
 
     def reaches(self, realm: str) -> bool:
         return not self._away or self.node_of(realm) not in self._away
 
-    @contextmanager
-    def serving(
-        self, realms: Collection[str] | None, lent: AbstractContextManager[WatchedConnection]
-    ) -> Iterator[WatchedConnection]:
-        """Watch a connection that needs the workers of these realms, or all. Raises WorkerAwayError."""
+    def nodes_for(self, realms: Collection[str] | None) -> set[int] | None:
+        """Return the workers of these realms, or None for all. Raises WorkerAwayError if one is known to be away."""
         nodes = None if realms is None else set(map(self.node_of, realms))
         self._refuse_if_away(nodes)
-        is_cut_off = False
-        try:
-            with lent as connection:
-                self._busy[connection] = nodes
-                try:
-                    yield connection
-                except psycopg.Error as error:
-                    is_cut_off = isinstance(error, psycopg.OperationalError)
-                    raise
-                finally:
-                    del self._busy[connection]
-        except StoreError:
-            if is_cut_off:
-                self._refuse_if_away(nodes)
-                self._probe(nodes)
-                self._refuse_if_away(nodes)
-            raise
+        return nodes
 
-    def _refuse_if_away(self, nodes: Collection[int] | None) -> None:
+    @contextmanager
+    def watching(self, connection: WatchedConnection, nodes: set[int] | None) -> Iterator[None]:
+        """Cut the connection and raise WorkerAwayError if one of the workers that it needs does not answer."""
+        self._busy[connection] = nodes
+        try:
+            yield
+        except psycopg.OperationalError:
+            self._refuse_if_away(nodes)
+            self._probe()
+            self._refuse_if_away(nodes)
+            raise
+        finally:
+            del self._busy[connection]
+
+    def _refuse_if_away(self, nodes: set[int] | None) -> None:
         for node, address in self._away.copy().items():
             if nodes is None or node in nodes:
                 raise WorkerAwayError(
@@ -168,25 +160,21 @@ class Workers:
                 ) from None
 
     def _watch(self) -> None:
-        probed = 0.0
         while not self._closed.wait(WATCH_SECONDS):
-            before = time.monotonic() - PROBE_AFTER_SECONDS
-            slow = [nodes for each, nodes in self._busy.copy().items() if (at := each.waiting) and at.since < before]
-            if probed < before and (slow or self._away):
+            if self._away or any(connection.has_waited(PROBE_AFTER_SECONDS) for connection in self._busy.copy()):
                 # The pools' watchdog looks after the coordinator.
                 with suppress(StoreError):
-                    self._probe(None if None in slow else set(self._away).union(*filter(None, slow)))
-                probed = time.monotonic()
+                    self._probe()
+                self._closed.wait(PROBE_AFTER_SECONDS)
 
-    def _probe(self, nodes: Collection[int] | None) -> None:
+    def _probe(self) -> None:
         with self._ask(_BEGIN_PROBING) as connection:
-            listed = connection.run(f"SELECT groupid, nodename, nodeport {_PRIMARIES}").fetchall()
+            listed = connection.run(f"SELECT groupid, nodename, nodeport {_WORKERS}").fetchall()
             for node in self._away.keys() - {node for node, _, _ in listed}:
                 self._note(node, "", answers=True)
             for node, host, port in listed:
-                if node != _COORDINATOR and (nodes is None or node in nodes):
-                    probe = connection.run("SELECT citus_check_connection_to_node($1, $2)", [host, port])
-                    self._note(node, f"{host}:{port}", answers=probe.fetchall()[0][0])
+                answers = connection.value("SELECT citus_check_connection_to_node($1, $2)", [host, port])
+                self._note(node, f"{host}:{port}", answers=answers)
 
     def _note(self, node: int, address: str, *, answers: bool) -> None:
         with self._noting:
@@ -197,5 +185,5 @@ class Workers:
                 self._away[node] = address
                 self._nodes.clear()
         for connection, nodes in self._busy.copy().items():
-            if not answers and connection.waiting and (nodes is None or node in nodes):
+            if not answers and connection.has_waited(0) and (nodes is None or node in nodes):
                 connection.cut()

@@ -4,10 +4,9 @@ import math
 import threading
 import time
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import psycopg
 
@@ -18,20 +17,12 @@ from storage.engines.postgres.pool import Use, WatchedConnection, WatchedPools, 
 from storage.engines.postgres.statements import Statements
 from storage.engines.protocol import Database, Transaction
 from storage.engines.schema import LEDGER_VERSION, empty_ledger, migrations, start_on_ledger
-from storage.errors import StoreAwayError, newer_store
+from storage.errors import newer_store
 from storage.hashing import hash64
 
 _SIZE_SECONDS = 60.0
 _MIGRATION_LOCK = hash64(b"looptally migration")
-
-
-class _TransactionStart(NamedTuple):
-    """The SQL that starts a transaction. Each transaction repeats the settings, in case of a connection pooler."""
-
-    begin: str
-    settings: str  # the workers of a cluster get these too
-
-
+# Each transaction repeats its settings, in case of a connection pooler. The workers of a cluster get these too.
 # Plans ignore the parameters. Otherwise a realm that the statistics have not seen yet would count as empty, and be
 # scanned whole for every key that is looked up.
 _SETTINGS = (
@@ -41,41 +32,32 @@ _SETTINGS = (
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # The idle limits free the locks of a receiver that froze or lost its network.
 _CHANGE = f"{_BEGIN}; SET LOCAL search_path = looptally; SET LOCAL idle_in_transaction_session_timeout = '10s'"
-_READ = _TransactionStart(
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = looptally", _SETTINGS
-)
-_WRITE = _TransactionStart(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = on")
-_WRITE_NOT_DURABLY = _TransactionStart(_CHANGE, f"{_SETTINGS}; SET LOCAL synchronous_commit = off")
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = looptally"
 _HOLD_LOCK = f"{_BEGIN}; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _TABLES = "FROM pg_class c WHERE c.relnamespace = to_regnamespace('looptally') AND c.relkind = 'r'"
 
 
 class PostgresDatabase(Database):
-    """It repairs no pages and copies no files, since those are for the server's administrator."""
+    """It opens the store at its first use. It repairs no pages and copies no files: those are the administrator's."""
 
     engine = "postgres"
 
-    def __init__(self, url: str, *, may_be_away: bool = False) -> None:
+    def __init__(self, url: str) -> None:
         options, self.location = parse_url(url)
         self._pools = WatchedPools(options)
         self._workers: Workers | None = None
         self._size, self._sized_at = 0, -math.inf
         self._types: dict[str, dict[str, str]] = {}  # empty until the store has been opened
         self._starting_watch = threading.Lock()
-        try:
-            self._open()
-        except BaseException as error:
-            if not (may_be_away and isinstance(error, StoreAwayError)):
-                self.close()
-                raise
 
     def reading(self, realms: Collection[str] | None = None) -> AbstractContextManager[Transaction]:
-        return self._statements("read", _READ, realms)
+        return self._statements("read", _READ, _SETTINGS, realms)
 
     def writing(
         self, realms: Collection[str] | None = None, *, durable: bool = True
     ) -> AbstractContextManager[Transaction]:
-        return self._statements("write", _WRITE if durable else _WRITE_NOT_DURABLY, realms)
+        settings = f"{_SETTINGS}; SET LOCAL synchronous_commit = {'on' if durable else 'off'}"
+        return self._statements("write", _CHANGE, settings, realms)
 
     def node_of(self, realm: str) -> int:
         return self._workers.node_of(realm) if self._workers else 0
@@ -92,15 +74,11 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def folding(self, realm: str) -> Iterator[bool]:
+        key = hash64(f"looptally folding {realm}".encode())
+        # No COMMIT: what was done under the lock stands, even if the lock was lost meanwhile.
         with self._connection("lock", _HOLD_LOCK) as connection:
-            key = hash64(f"looptally folding {realm}".encode())
             # With no parameter, no snapshot outlives the statement and holds back vacuuming.
-            [(is_free,)] = connection.run(f"SELECT pg_try_advisory_xact_lock({key})").fetchall()
-            try:
-                yield is_free
-            finally:
-                # What was done under the lock stands, even if the lock was lost meanwhile.
-                _roll_back(connection)
+            yield connection.value(f"SELECT pg_try_advisory_xact_lock({key})")
 
     def size(self) -> int:
         if not self._workers:
@@ -154,7 +132,7 @@ class PostgresDatabase(Database):
         is_distributed = citus.is_distributed(connection)
         connection.run(citus.ONE_SHARD_AT_A_TIME if is_distributed else citus.STAY_ON_COORDINATOR)
         # Not IF NOT EXISTS, which needs the right to create schemas even when an administrator has made this one.
-        if not connection.finds("SELECT 1 FROM pg_namespace WHERE nspname = 'looptally'"):
+        if not connection.value("SELECT 1 FROM pg_namespace WHERE nspname = 'looptally'"):
             connection.run("CREATE SCHEMA looptally")
         for number in range(version + 1, max(scripts) + 1):
             connection.run(scripts[number], seconds=math.inf)
@@ -168,26 +146,26 @@ class PostgresDatabase(Database):
                 connection.run(sql, seconds=math.inf)
 
     @contextmanager
-    def _statements(
-        self, use: Use, opening: _TransactionStart, realms: Collection[str] | None
-    ) -> Iterator[Transaction]:
+    def _statements(self, use: Use, begin: str, settings: str, realms: Collection[str] | None) -> Iterator[Transaction]:
         if not self._types:
             self._open()
         if not self._workers:
-            with self._transaction(use, f"{opening.begin}; {opening.settings}") as connection:
+            with self._transaction(use, f"{begin}; {settings}") as connection:
                 yield Statements(connection, self._types, is_distributed=False)
             return
-        lent = self._connection(use, f"{opening.begin}; {citus.PASS_SETTINGS_ON}")
-        with self._workers.serving(realms, lent) as connection, _committing(connection):
+        nodes, begin = self._workers.nodes_for(realms), f"{begin}; {citus.PASS_SETTINGS_ON}"
+        with self._connection(use, begin) as connection, self._workers.watching(connection, nodes):
             # The settings go in a call of their own, since Citus sends its workers the whole text of the call.
-            connection.run(opening.settings)
+            connection.run(settings)
             connection.run(citus.STOP_PASSING_ON)
             yield Statements(connection, self._types, is_distributed=True)
+            connection.run("COMMIT")
 
     @contextmanager
     def _transaction(self, use: Use, begin: str) -> Iterator[WatchedConnection]:
-        with self._connection(use, begin) as connection, _committing(connection):
+        with self._connection(use, begin) as connection:
             yield connection
+            connection.run("COMMIT")
 
     @contextmanager
     def _connection(self, use: Use, opening: str) -> Iterator[WatchedConnection]:
@@ -198,30 +176,15 @@ class PostgresDatabase(Database):
             raise store_error(self.location, error) from None
 
 
-@contextmanager
-def _committing(connection: WatchedConnection) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        _roll_back(connection)
-        raise
-    connection.run("COMMIT")
-
-
-def _roll_back(connection: WatchedConnection) -> None:
-    with suppress(psycopg.Error):
-        connection.run("ROLLBACK")
-
-
 def _version(connection: WatchedConnection) -> int:
     # Read from the catalog's tables, since the catalog's cache may not show yet what another process has just made.
-    if not connection.finds(f"SELECT 1 {_TABLES} AND c.relname = 'migrations'"):
+    if not connection.value(f"SELECT 1 {_TABLES} AND c.relname = 'migrations'"):
         return 0
-    return int(connection.run("SELECT COALESCE(MAX(version), 0) FROM looptally.migrations").fetchall()[0][0])
+    return int(connection.value("SELECT COALESCE(MAX(version), 0) FROM looptally.migrations"))
 
 
 def _ledger_version(connection: WatchedConnection) -> int:
-    return int(connection.run("SELECT version FROM looptally.ledger_version").fetchall()[0][0])
+    return int(connection.value("SELECT version FROM looptally.ledger_version"))
 
 
 def _column_types(connection: WatchedConnection) -> dict[str, dict[str, str]]:

@@ -16,6 +16,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ConnectionTimeout
+from psycopg.pq import TransactionStatus
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from mapping.model.errors import UserError
@@ -59,15 +60,10 @@ class _Endpoint(NamedTuple):
     port: int
 
 
-class _Wait(NamedTuple):
-    since: float
-    deadline: float
-
-
 class WatchedConnection(psycopg.Connection[Row]):
     """A connection that another thread can cut, and that shows how long its statement has waited."""
 
-    waiting: _Wait | None = None
+    _waits_since = deadline = math.inf  # of the running statement, on the monotonic clock
     was_cut = False
     server: _Endpoint  # a URL may name several
     _socket: socket.socket
@@ -85,7 +81,7 @@ class WatchedConnection(psycopg.Connection[Row]):
     def run(
         self, sql: str, values: Sequence[object] | None = None, seconds: float = QUICK_SECONDS
     ) -> psycopg.RawCursor[Row]:
-        self.waiting = _Wait(now := time.monotonic(), now + seconds)
+        self._waits_since, self.deadline = time.monotonic(), time.monotonic() + seconds
         try:
             return psycopg.RawCursor(self).execute(sql.encode(), values)
         except psycopg.OperationalError:
@@ -93,10 +89,22 @@ class WatchedConnection(psycopg.Connection[Row]):
                 raise ConnectionTimeout from None
             raise
         finally:
-            self.waiting = None
+            self._waits_since = self.deadline = math.inf
 
-    def finds(self, select: str, values: Sequence[object] | None = None) -> bool:
-        return bool(self.run(select, values).fetchall())
+    def has_waited(self, seconds: float) -> bool:
+        return time.monotonic() - self._waits_since >= seconds
+
+    def value(self, select: str, values: Sequence[object] | None = None) -> Any:
+        """Return the first column of the first row, or None."""
+        row = self.run(select, values).fetchone()
+        return row[0] if row else None
+
+    def roll_back_or_close(self) -> None:
+        with suppress(psycopg.Error):
+            if self.info.transaction_status != TransactionStatus.IDLE:
+                self.run("ROLLBACK")
+        if self.was_cut or self.info.transaction_status != TransactionStatus.IDLE:
+            self.close()
 
     def cut(self) -> None:
         self.was_cut = True
@@ -132,7 +140,10 @@ class WatchedPools:
 
     @contextmanager
     def connection(self, use: Use, opening: str) -> Iterator[WatchedConnection]:
-        """Run `opening` first, which also shows whether an idle connection outlived its server."""
+        """Run `opening` first, which also shows whether an idle connection outlived its server.
+
+        A transaction that the caller leaves open is rolled back.
+        """
         for is_last_try in (False, True):
             connection, is_opened = self._take(use), False
             self._lent.add(connection)
@@ -149,9 +160,8 @@ class WatchedPools:
                 for pool in self._pools.values():
                     pool.drain()
             finally:
+                connection.roll_back_or_close()
                 self._lent.discard(connection)
-                if connection.was_cut or connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
-                    connection.close()
                 self._pools[use].putconn(connection)
 
     def close(self) -> None:
@@ -176,21 +186,17 @@ class WatchedPools:
 
     def _watch(self) -> None:
         """A hung server's kernel still acknowledges packets, and its own timeouts hang with it."""
-        answered: dict[_Endpoint, float] = {}
+        probed_at = -math.inf
         while not self._closed.wait(WATCH_SECONDS):
-            now = time.monotonic()
-            waits = {connection: wait for connection in self._lent.copy() if (wait := connection.waiting)}
-            for connection, wait in waits.items():
-                if now > wait.deadline:
+            now, hung = time.monotonic(), set[_Endpoint]()
+            slow = {each.server for each in self._lent.copy() if each.has_waited(PROBE_AFTER_SECONDS)}
+            if slow and now - probed_at > PROBE_AFTER_SECONDS:
+                hung, probed_at = set(filter(self._is_hung, slow)), time.monotonic()
+            for connection in self._lent.copy():
+                if now > connection.deadline or (
+                    connection.server in hung and connection.has_waited(PROBE_AFTER_SECONDS)
+                ):
                     connection.cut()
-            slow = {each.server for each, wait in waits.items() if now - wait.since > PROBE_AFTER_SECONDS}
-            for server in slow:
-                if now - answered.get(server, -math.inf) <= PROBE_AFTER_SECONDS:
-                    continue
-                if self._is_hung(server):
-                    self._cut_connections_to(server, since=now + PROBE_AFTER_SECONDS)
-                else:
-                    answered[server] = time.monotonic()
 
     def _is_hung(self, server: _Endpoint) -> bool:
         """After a failover, another server of the URL would answer in its place."""
@@ -200,11 +206,6 @@ class WatchedPools:
             # A refusal is an answer: a server that is full or shutting down still finishes its statements.
             return isinstance(error, ConnectionTimeout)
         return False
-
-    def _cut_connections_to(self, server: _Endpoint, since: float) -> None:
-        for connection in self._lent.copy():
-            if (wait := connection.waiting) and wait.since <= since and connection.server == server:
-                connection.cut()
 
 
 _BUSY = "is busy; try again"

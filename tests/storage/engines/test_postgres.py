@@ -13,11 +13,15 @@ import pytest
 from mapping.model.errors import UserError
 from storage.engines.schema import empty_ledger, migrations, start_on_ledger
 from storage.errors import StoreError
-from storage.store import Store, open_database
+from storage.store import Store
 from tests.support.commands import looptally
 from tests.support.postgres import PASSWORD, query
 from tests.support.records import chat, deliver, output_tokens
 from tests.support.server import eventually
+
+
+def open_database(url):
+    return Store(url).database
 
 
 @pytest.fixture
