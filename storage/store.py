@@ -25,11 +25,10 @@ from storage.records import reading as records
 from storage.records.ingest_counts import EXPECTED, add_ingest_counts, ingest_counts_of
 from storage.records.outbox import Outbox, SpanBatch
 from storage.records.realms import add_realms, advance_epoch, epochs_of, every_realm, reachable_realms
-from storage.records.tombstones import Erased, KeptName
 from storage.records.writing import PackedDeliveries
 from storage.reports.report import A, Q, ReadContext, Report
 from storage.reports.status import Damage, UnpricedModel, damage, left_to_rebuild, unpriced_models
-from storage.updating.erasure import Eraser, sessions_starting
+from storage.updating.erasure import Erased, Eraser, KeptName, drop_unused_dimensions, sessions_starting
 from storage.updating.old_ids import rewrite_old_ids
 from storage.updating.realms import move_realm, moved_realms, sessions_by_realm
 from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing, start_rebuild
@@ -128,8 +127,8 @@ class BaseStore:
         return sum(backlog.records for backlog in self._updater.backlog(realms, wanted).values())
 
     def longest_queue(self) -> int:
-        """Return how many new records wait in the realm that has most."""
-        return self._updater.longest_queue()
+        """Return how many new records wait in the realm that has most. A rebuild or a change of prices is not new."""
+        return max((backlog.new for backlog in self._updater.backlog().values()), default=0)
 
     def left_to_rebuild(self) -> int:
         return sum(backlog.rebuilding for backlog in self._retry_after_repair(self._updater.backlog).values())
@@ -195,7 +194,7 @@ class StoreReader(BaseStore):
         """Catch up for `seconds`, and longer for many new records. If the store cannot be written, it stays behind."""
         try:
             behind = self._retry_after_repair(partial(self._updater.backlog, realms, wanted)).values()
-            new_records = sum(backlog.records - backlog.rebuilding for backlog in behind)
+            new_records = sum(backlog.marked for backlog in behind)
             seconds += min(new_records * _FOLD_SECONDS_A_RECORD, _LONGEST_FOLD_SECONDS)
             return self.catch_up(realms, seconds, wanted=wanted) if behind else 0
         except StoreError:
@@ -339,7 +338,8 @@ class StoreUpkeep(BaseStore):
     def scrub(self, *, while_serving: bool) -> None:
         """Remove what erased records left behind: their names in the ledger, and their bytes in the files."""
         for realm in self.realms():
-            self._updater.drop_unused_dimensions(realm)
+            with self.database.writing() as tx:
+                drop_unused_dimensions(tx, realm)
         self._retry_after_repair(lambda: self.database.scrub(while_serving=while_serving))
 
     def damaged_copies(self) -> list[Path]:

@@ -245,10 +245,8 @@ class _SqliteTransaction:
         return changed
 
     def as_table(self, columns: Sequence[str], rows: Collection[Row]) -> tuple[str, list[object]]:
-        if len(columns) == 1:
-            return f"(SELECT value AS {columns[0]} FROM json_each(?))", [_json([row[0] for row in rows])]
         fields = ", ".join(f"value ->> {at} AS {column}" for at, column in enumerate(columns))
-        return f"(SELECT {fields} FROM jsonb_each(?))", [_json(list(rows))]
+        return f"(SELECT {fields} FROM jsonb_each(?))", [msgspec.json.encode(list(rows)).decode()]
 
     def wait_for_readers_of(self, table: str) -> None:
         """There is only one writer at a time."""
@@ -267,10 +265,6 @@ def _copy_of(path: Path, folder: Path) -> Path:
             f"the store {path} is read-only and could not be copied for reading: {error.strerror}"
         ) from None
     return folder / path.name
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 @contextmanager

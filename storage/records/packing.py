@@ -4,16 +4,14 @@ Shapes hold only closed vocabulary and key names, so erasing a record's body era
 Digests are stored, so this encoding may never change without a migration.
 """
 
-from collections.abc import Callable, Mapping
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
 from mapping.filter.names import is_name
-from mapping.model import keys
 from mapping.model.durations import DAY
+from mapping.model.keys import SESSION
 from mapping.model.record import DEFAULT_NAMESPACE, Identity, Point, SafeRecord
 from storage.hashing import hash64
 
@@ -42,20 +40,14 @@ decode_shape = msgspec.msgpack.Decoder(Shape).decode
 
 
 def pack(record: SafeRecord) -> Packed:
-    attributes = record.attributes
-    shape_id, shape, in_order = _shape(
-        record.type, record.identity, record.version, record.unavailable, record.status, record.profile, *attributes
+    attributes, keys = record.attributes, tuple(record.attributes)
+    shape_id, shape, sorted_keys = _encoded_shape(
+        Shape(record.type, record.identity, record.version, record.unavailable, record.status, record.profile, keys)
     )
-    body = _encode(
-        (
-            record.trace_id,
-            record.span_id,
-            record.parent_span_id,
-            record.end - record.time if record.end else None,
-            None if record.namespace == DEFAULT_NAMESPACE else record.namespace,
-            in_order(attributes),
-        )
-    )
+    duration = record.end - record.time if record.end else None
+    namespace = None if record.namespace == DEFAULT_NAMESPACE else record.namespace
+    values = [attributes[key] for key in sorted_keys]
+    body = _encode((record.trace_id, record.span_id, record.parent_span_id, duration, namespace, values))
     return Packed(record.time, digest_of(shape_id, body), shape_id, body, shape)
 
 
@@ -84,20 +76,11 @@ def unpack(time: int, shape: Shape, body: bytes) -> SafeRecord:
 
 
 @lru_cache(maxsize=4096)
-def _shape(
-    type: str,
-    identity: Identity,
-    version: str | None,
-    unavailable: tuple[tuple[str, str], ...],
-    status: str | None,
-    profile: str,
-    *unsorted_keys: str,
-) -> tuple[int, bytes, Callable[[Mapping[str, Any]], object]]:
-    keys = tuple(sorted(unsorted_keys))
-    encoded = _encode(Shape(type, identity, version, unavailable, status, profile, keys))
-    # `itemgetter` returns a tuple only for two keys or more.
-    in_order = itemgetter(*keys) if len(keys) > 1 else lambda attributes: list(attributes.values())
-    return hash64(encoded), encoded, in_order
+def _encoded_shape(unsorted: Shape) -> tuple[int, bytes, tuple[str, ...]]:
+    """Return the shape's id, its stored form and its keys, which are sorted there."""
+    shape = unsorted._replace(keys=tuple(sorted(unsorted.keys)))
+    encoded = _encode(shape)
+    return hash64(encoded), encoded, shape.keys
 
 
 _HAS_MORE_NAMES = "length(excluded.attributes) > length(series.attributes)"
@@ -124,7 +107,7 @@ class SeriesRow(NamedTuple):
     def of(cls, point: Point) -> "SeriesRow":
         """Within a session, kept names are no part of the id, so a point sent with and without names counts once."""
         name, temporality, attributes = point.name, point.temporality, dict(point.attributes)
-        session = attributes.get(keys.SESSION, "")
+        session = attributes.get(SESSION, "")
         identifying = {key: value for key, value in attributes.items() if not (session and is_name(key))}
         id = hash64(f"{name} {temporality} ".encode() + msgspec.json.encode(identifying))
         return cls(id, name, session, temporality, msgspec.json.encode(attributes).decode(), point.time // DAY)

@@ -6,8 +6,6 @@ prune: imports may bring nothing older.
 
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from mapping.filter.checks import is_global_id
 from mapping.model import keys, record
@@ -16,23 +14,6 @@ from storage.delivery import NO_REALM, Delivery
 from storage.engines.protocol import IGNORE, Transaction, select_by_keys
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord, stored_record
 from storage.ledger.links import CALL_TYPES, SAME_MOMENT, counts_of, text_link
-
-
-class KeptName(NamedTuple):
-    """A name that the operator chose to keep, such as a person or a label."""
-
-    attribute: str
-    value: str
-
-    def is_on(self, member: StoredRecord) -> bool:
-        return member.record.attributes.get(self.attribute) == self.value
-
-
-@dataclass
-class Erased:
-    records: int = 0
-    loops: int = 0
-    points: int = 0
 
 
 def session_key(session: str | None) -> int:

@@ -29,16 +29,15 @@ from storage.ledger.time_extents import ABANDONED_AFTER, ROOTLESS, TimeExtent, e
 from storage.records.reading import pack_addresses
 from storage.updating.rollups import FACT_COLUMNS, FactRow, RollupChange
 from storage.updating.sessions import SessionActivity, SessionChange, activity_in
-from storage.updating.units import StoredUnit, Unit, UnitLoader
+from storage.updating.units import FoldedUnit, UnitLoader
 
-# A unit's rows in these tables are replaced whole. Of its links and facts, only the changed rows are written.
+# A unit's rows in these tables are replaced whole. In the others, only the changed rows are written.
 _UNIT_TABLES: Final = {
     "units": ("realm", "unit", "first", "counts", "members"),
     "loops": (
         *("realm", "unit", "n", "scope", "extent_start", "extent_end", "state", "orphan_key"),
         *("id", "first_seen", "last_seen", "cost", "duration", "wait", "trace_id", "tags", "summary", "epoch"),
     ),
-    "session_activity": ("realm", *SessionActivity._fields),
     "conflicts": ("realm", "unit", "n", "time", "digest", "refs"),
 }
 _encode = msgspec.msgpack.Encoder().encode
@@ -49,7 +48,7 @@ class LedgerChange:
     """All rows are made in the reading transaction, so that the write transaction is short."""
 
     def __init__(
-        self, tx: Transaction, realm: str, epoch: int, next_unit: int, loader: UnitLoader, units: Sequence[Unit]
+        self, tx: Transaction, realm: str, epoch: int, next_unit: int, loader: UnitLoader, units: Sequence[FoldedUnit]
     ) -> None:
         # An epoch numbers a realm's changes. It is a time, so that no epoch is used twice after a power cut undid one.
         self.epoch = max(epoch + 1, time.time_ns())
@@ -63,10 +62,9 @@ class LedgerChange:
         self._dimensions: dict[int, str] = {}
         self._links: set[tuple[int, int]] = set()
         self._erased = list(map(address_of, loader.erased))
-        self._newly_hidden: list[Address] = []
-        self._newly_shown: list[Address] = []
+        self._toggled: list[Address] = []  # hidden and to be shown, or the reverse
         self._counts: Counter[tuple[str, str]] = Counter()  # by name and model
-        self._former_unit = {member: stored for stored in loader.replaced.values() for member in stored.members}
+        self._former_unit = {member: stored.id for stored in loader.replaced.values() for member in stored.members}
         self._lent_ids: set[int] = set()
         old_loops = select_by_keys(tx, "loops", realm, ("unit",), self._replaced, "id, summary, epoch")
         self._epochs_by_summary = {summary: changed for _, summary, changed in old_loops}
@@ -82,8 +80,8 @@ class LedgerChange:
         stored_facts = select_by_keys(tx, "facts", realm, ("unit",), self._replaced, ", ".join(FACT_COLUMNS))
         old_facts = set(map(FactRow.of, stored_facts))
         # A growing loop keeps most of its facts, and those need no writing.
-        self._removed_facts = list(old_facts.difference(self._facts)) if old_facts else []
-        self._facts = [fact for fact in self._facts if fact not in old_facts] if old_facts else self._facts
+        self._removed_facts = list(old_facts.difference(self._facts))
+        self._facts = [fact for fact in self._facts if fact not in old_facts]
         self.threads = ThreadChange(tx, realm, loader.replaced, self._segments)
         self._sessions = SessionChange(tx, realm, self._replaced, self._activity)
         self._rollups = RollupChange(realm)
@@ -91,33 +89,30 @@ class LedgerChange:
         self._rollups.add(self._removed_facts, self.threads.removed, sign=-1)
         self._rollups.prepare(tx)
 
-    def _add(self, unit: Unit) -> None:
-        assert unit.folded is not None
-        members, evidence = unit.members, unit.folded.ledger.evidence
+    def _add(self, unit: FoldedUnit) -> None:
+        members, evidence = unit.members, unit.ledger.evidence
         if redundant := set(evidence.redundant):
             self._erased += map(address_of, redundant)
             members = [member for member in members if member not in redundant]
         unit_id = self._id_for(members)
         self._links.update(self._links_of(members, unit_id))
         self.new_spans += [each.address for each in members if each.source == SPAN and each not in self._former_unit]
-        hidden, outranked = {member for member in members if member.hidden}, set(evidence.outranked)
-        self._newly_hidden += map(address_of, outranked - hidden)
-        self._newly_shown += map(address_of, hidden - outranked)
+        hidden = {member for member in members if member.hidden}
+        self._toggled += map(address_of, hidden.symmetric_difference(evidence.outranked))
         counts = {(name, ""): count for name, count in evidence.counts.items()}
-        counts.update(request_counts(unit.folded.ledger.facts))
+        counts.update(request_counts(unit.ledger.facts))
         self._counts.update(counts)
         addresses = list(map(address_of, members))
         first, _ = min(addresses)
         self._rows["units"].append((self._realm, unit_id, first, _encode(counts), pack_addresses(addresses)))
-        self._add_ledger(unit_id, *unit.folded)
+        self._add_ledger(unit_id, unit.ledger, unit.segments)
 
     def _id_for(self, members: list[StoredRecord]) -> int:
         """The stored unit that had most of the records lends its id, so that few links and facts have to move."""
-        former: Counter[StoredUnit | None] = Counter(map(self._former_unit.get, members) if self._former_unit else ())
-        for stored, _ in former.most_common():
-            if stored and stored.id not in self._lent_ids:
-                self._lent_ids.add(stored.id)
-                return stored.id
+        for id, _ in Counter(map(self._former_unit.get, members)).most_common():
+            if id is not None and id not in self._lent_ids:
+                self._lent_ids.add(id)
+                return id
         self.next_unit += 1
         return self.next_unit - 1
 
@@ -149,9 +144,7 @@ class LedgerChange:
                 self._removed_loops.remove(id)
             elif summary.first_seen > self.epoch - ABANDONED_AFTER:
                 self._just_begun.append(extent)
-        for activity in activity_in(unit_id, ledger.evidence.observations):
-            self._activity.append(activity)
-            rows["session_activity"].append((realm, *activity))
+        self._activity += activity_in(unit_id, ledger.evidence.observations)
         for n, variants in enumerate(ledger.evidence.conflicts):
             addresses = pack_addresses(map(address_of, variants))
             rows["conflicts"].append((realm, unit_id, n, *variants[0].address, addresses))
@@ -183,11 +176,10 @@ class LedgerChange:
             # A row may hold a model's name, which must not outlive its records.
             tx.run("DELETE FROM ledger_counts WHERE realm = ? AND count = 0", [realm])
         delete_by_keys(tx, "records", realm, ("time", "digest"), sorted(self._erased))
-        for hidden, addresses in ((1, self._newly_hidden), (0, self._newly_shown)):
-            if addresses:
-                chosen, parameters = tx.as_table(("time", "digest"), sorted(addresses))
-                update = f"UPDATE records SET hidden = {hidden} WHERE realm = ? AND (time, digest) IN {chosen}"
-                tx.run(update, [realm, *parameters])
+        if self._toggled:
+            chosen, parameters = tx.as_table(("time", "digest"), sorted(self._toggled))
+            toggle = "UPDATE records SET hidden = CASE hidden WHEN 0 THEN 1 ELSE 0 END"
+            tx.run(f"{toggle} WHERE realm = ? AND (time, digest) IN {chosen}", [realm, *parameters])
         self._write_feeds(tx)
 
     def _write_feeds(self, tx: Transaction) -> None:

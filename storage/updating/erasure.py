@@ -16,7 +16,7 @@ from mapping.model import record
 from mapping.model.durations import DAY
 from mapping.model.record import Erasure
 from storage.delivery import NO_REALM
-from storage.engines.protocol import EACH_REALM, Database, Transaction, select_by_keys
+from storage.engines.protocol import EACH_REALM, Database, Row, Transaction, select_by_keys
 from storage.ledger.evidence import TRANSCRIPT, StoredRecord
 from storage.ledger.fold import Ledger
 from storage.ledger.links import text_link
@@ -24,9 +24,12 @@ from storage.ledger.loops import FoldedLoop
 from storage.ledger.measures import UNCOUNTED
 from storage.records import reading as records
 from storage.records import tombstones
-from storage.records.tombstones import Erased, KeptName, history_key, request_keys, turn_key
+from storage.records.realms import advance_epoch
+from storage.records.tombstones import history_key, request_keys, turn_key
 from storage.updating.changes import LedgerChange
-from storage.updating.units import StoredUnit, UnitLoader, fold_or_leave_uncounted, load_units
+from storage.updating.rebuilding import left_of_rebuilds
+from storage.updating.rollups import DAY_WIDTH
+from storage.updating.units import UnitLoader, fold_or_leave_uncounted
 from storage.updating.updater import LedgerUpdater
 
 _UNITS_A_STEP = 16
@@ -37,11 +40,21 @@ _REMOVALS_KEPT = 7 * DAY
 _CLEAR_FILES = "UPDATE files SET session = '', state = ? WHERE realm = ? AND session <> ''"
 
 
+class KeptName(NamedTuple):
+    """A name that the operator chose to keep, such as a person or a label."""
+
+    attribute: str
+    value: str
+
+    def is_on(self, member: StoredRecord) -> bool:
+        return member.record.attributes.get(self.attribute) == self.value
+
+
 @dataclass
-class _ToErase:
-    records: set[StoredRecord] = field(default_factory=set)
-    tombstones: set[int] = field(default_factory=set)
+class Erased:
+    records: int = 0
     loops: int = 0
+    points: int = 0
 
 
 class _Forgotten(NamedTuple):
@@ -56,6 +69,11 @@ class _Forgotten(NamedTuple):
         return has_name or loop.summary.session in self.sessions
 
 
+class _ToErase(NamedTuple):
+    records: set[StoredRecord]
+    tombstones: Collection[int] = ()
+
+
 _Picker = Callable[[Ledger, list[StoredRecord]], _ToErase]
 
 
@@ -64,47 +82,41 @@ class _ErasingStep:
 
     def __init__(self, ids: Sequence[int], pick: _Picker, remember: Callable[[Transaction, Erasure], None]) -> None:
         self._ids, self._pick, self._remember = ids, pick, remember
-        self.to_erase = _ToErase()
-        self.found_all = False
 
     def load(self, tx: Transaction, loader: UnitLoader) -> bool:
-        self.pick_from(loader.add_stored(self._ids))
-        loader.erased = self.to_erase.records
-        return True
-
-    def pick_from(self, units: Sequence[StoredUnit]) -> None:
-        self.to_erase, self.found_all = _ToErase(), len(units) == len(self._ids)
+        units = loader.add_stored(self._ids)
+        self.found_all, self.erased, self._tombstones = len(units) == len(self._ids), Erased(), set[int]()
         for unit in units:
             ledger = fold_or_leave_uncounted(unit.members, lambda calls: None).ledger
-            own = self._pick(ledger, unit.members)
-            self.to_erase.records |= own.records
-            self.to_erase.tombstones |= own.tombstones
-            self.to_erase.loops += sum(own.records.issuperset(loop.group.members) for loop in ledger.loops)
+            picked, keys = self._pick(ledger, unit.members)
+            loader.erased |= picked
+            self._tombstones.update(keys)
+            self.erased.records += len(picked)
+            self.erased.loops += sum(picked.issuperset(loop.group.members) for loop in ledger.loops)
+        return True
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
-        self._remember(tx, Erasure(self.to_erase.tombstones))
+        self._remember(tx, Erasure(self._tombstones))
 
 
+@dataclass
 class Eraser:
     """The caller scrubs the store's files afterwards."""
 
-    def __init__(
-        self,
-        database: Database,
-        updater: LedgerUpdater,
-        *,
-        whole_store: bool,
-        dry_run: bool,
-        stopping: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self._database, self._updater, self._dry_run, self._stopping = database, updater, dry_run, stopping
-        self._whole_store = whole_store
-        self.erased = Erased()
+    database: Database
+    updater: LedgerUpdater
+    whole_store: bool  # if so, the realms that come later inherit the erasure
+    dry_run: bool
+    stopping: Callable[[], bool] = lambda: False
+    erased: Erased = field(default_factory=Erased)
 
     def prune(self, realm: str, before: int) -> None:
         self._block_writes(realm, Erasure(horizon=before))
         self._erase_units(realm, partial(_units_before, realm, before), partial(_older_than, before))
-        self._erase_points(realm, self._series_before(realm, before), before)
+        has_old = "SELECT 1 FROM points p WHERE p.realm = ? AND p.realm = s.realm AND p.series = s.id AND p.time < ?"
+        with self.database.reading() as tx:
+            series = tx.rows(f"SELECT id FROM series s WHERE realm = ? AND EXISTS ({has_old})", [realm, realm, before])
+        self._erase_points(realm, series, before)
         self._write("DELETE FROM arrivals WHERE realm = ? AND last < ?", [realm, before])
         self._expire_removals(realm, time.time_ns() - _REMOVALS_KEPT)
         # A copied transcript has a recent date, however old its lines are.
@@ -118,19 +130,18 @@ class Eraser:
         if isinstance(what, str):
             self._forget(realm, _Forgotten({what}))
             return
-        sessions, series = _sessions_with(self._database, realm, what), _series_with(self._database, realm, what)
+        sessions, series = _sessions_with(self.database, realm, what), _series_with(self.database, realm, what)
         if sessions or series:
             named = sessions.union(series.values()) - {""}
             self._forget(realm, _Forgotten(named, what if "" in sessions else None))
-            self._erase_points(realm, [id for id, session in series.items() if not session], MAX_TIME)
+            self._erase_points(realm, [(id,) for id, session in series.items() if not session], MAX_TIME)
 
     def _forget(self, realm: str, forgotten: _Forgotten) -> None:
         sessions = forgotten.sessions
         self._block_writes(realm, Erasure(set(map(tombstones.session_key, sessions))))
-        with self._database.reading() as tx:
+        with self.database.reading() as tx:
             files = _files_that_name(tx, realm, sessions)
-            of_session = "SELECT id FROM series WHERE realm = ? AND session = ?"
-            series = [id for session in sessions for (id,) in tx.rows(of_session, [realm, session])]
+            series = select_by_keys(tx, "series", realm, ("session",), list(zip(sessions)), "id")
         for file in files:
             self._write(f"{_CLEAR_FILES} AND id = ?", [b"", realm, file])
         self._erase_units(realm, partial(_units_of, realm, forgotten), partial(_records_of, forgotten))
@@ -145,60 +156,51 @@ class Eraser:
 
     def _block_writes(self, realm: str, erasure: Erasure) -> None:
         """After this call, every writer has either finished or will see the erasure."""
-        if not self._dry_run:
-            with self._database.writing() as tx:
+        if not self.dry_run:
+            with self.database.writing() as tx:
                 tx.wait_for_readers_of("tombstones")
                 self._remember(realm, tx, erasure)
 
     def _remember(self, realm: str, tx: Transaction, erasure: Erasure) -> None:
         tombstones.add_erasure(tx, realm, erasure)
-        if self._whole_store:
+        if self.whole_store:
             tombstones.add_erasure(tx, NO_REALM, erasure)
 
     def _erase_units(self, realm: str, find: Callable[[Transaction], Sequence[int]], pick: _Picker) -> None:
         """Units may merge, split or be rebuilt meanwhile, so go on until an up-to-date ledger has nothing to erase."""
-        while not self._stopping():
-            if self._updater.catch_up([realm], seconds=1.0):
+        while not self.stopping():
+            if self.updater.catch_up([realm], seconds=1.0):
                 continue
-            with self._database.reading() as tx:
-                if tx.rows("SELECT 1 FROM realms WHERE realm = ? AND rebuild_time IS NOT NULL", [realm]):
+            with self.database.reading() as tx:
+                if left_of_rebuilds(tx, [realm]):
                     continue
                 ids = find(tx)
-            before, found_all = self.erased.records, True
+            is_clean = True
             for at in range(0, len(ids), _UNITS_A_STEP):
-                if not self._stopping():
-                    found_all &= self._erase(realm, ids[at : at + _UNITS_A_STEP], pick)
-            if self._dry_run or (found_all and self.erased.records == before):
+                if self.stopping():
+                    return
+                step = _ErasingStep(ids[at : at + _UNITS_A_STEP], pick, partial(self._remember, realm))
+                self._run(realm, step)
+                is_clean &= step.found_all and not step.erased.records
+            if self.dry_run or is_clean:
                 return
 
-    def _erase(self, realm: str, ids: Sequence[int], pick: _Picker) -> bool:
-        """Return whether all these units still existed."""
-        step = _ErasingStep(ids, pick, partial(self._remember, realm))
-        if self._dry_run:
-            with self._database.reading() as tx:
-                step.pick_from(load_units(tx, realm, ids))
+    def _run(self, realm: str, step: _ErasingStep) -> None:
+        if self.dry_run:
+            with self.database.reading() as tx:
+                step.load(tx, UnitLoader(tx, realm, lambda calls: None))
         else:
-            while not self._updater.step(realm, step):
+            while not self.updater.step(realm, step):
                 time.sleep(0.02)
-        self.erased.records += len(step.to_erase.records)
-        self.erased.loops += step.to_erase.loops
-        return step.found_all
+        self.erased.records += step.erased.records
+        self.erased.loops += step.erased.loops
 
-    def _series_before(self, realm: str, before: int) -> list[int]:
-        with self._database.reading() as tx:
-            series = tx.rows(
-                "SELECT s.id FROM series s WHERE s.realm = ? AND EXISTS"
-                " (SELECT 1 FROM points p WHERE p.realm = ? AND p.realm = s.realm AND p.series = s.id AND p.time < ?)",
-                [realm, realm, before],
-            )
-        return [id for (id,) in series]
-
-    def _erase_points(self, realm: str, series: Sequence[int], before: int) -> None:
+    def _erase_points(self, realm: str, series: Sequence[Row], before: int) -> None:
         for at in range(0, len(series), _SERIES_A_STEP):
-            with self._database.reading() if self._dry_run else self._database.writing() as tx:
-                chosen, ids = tx.as_table(("id",), list(zip(series[at : at + _SERIES_A_STEP])))
+            with self.database.reading() if self.dry_run else self.database.writing() as tx:
+                chosen, ids = tx.as_table(("id",), series[at : at + _SERIES_A_STEP])
                 old = f"FROM points WHERE realm = ? AND series IN {chosen} AND time < ?"
-                if self._dry_run:
+                if self.dry_run:
                     self.erased.points += tx.rows(f"SELECT COUNT(*) {old}", [realm, *ids, before])[0][0]
                     continue
                 self.erased.points += tx.run(f"DELETE {old}", [realm, *ids, before])
@@ -209,9 +211,17 @@ class Eraser:
                 )
 
     def _write(self, sql: str, parameters: list[object]) -> None:
-        if not self._dry_run:
-            with self._database.writing() as tx:
+        if not self.dry_run:
+            with self.database.writing() as tx:
                 tx.run(sql, parameters)
+
+
+def drop_unused_dimensions(tx: Transaction, realm: str) -> None:
+    """Dimensions hold kept names, which must not outlive the records that had them."""
+    advance_epoch(tx, realm)
+    days = f"WHERE realm = ? AND width = {DAY_WIDTH}"
+    used = f"SELECT dimensions FROM sums {days} UNION SELECT dimensions FROM dimension_cause_sums {days}"
+    tx.run(f"DELETE FROM dimensions WHERE realm = ? AND id NOT IN ({used})", [realm] * 3)
 
 
 def _sessions_with(database: Database, realm: str, name: KeptName) -> set[str]:
@@ -249,9 +259,8 @@ def _units_before(realm: str, before: int, tx: Transaction) -> list[int]:
 
 
 def _units_of(realm: str, forgotten: _Forgotten, tx: Transaction) -> list[int]:
-    present = "SELECT unit FROM session_activity WHERE realm = ? AND session = ?"
     sessions = [*forgotten.sessions, *([""] if forgotten.name else [])]
-    rows = [row for session in sessions for row in tx.rows(present, [realm, session])]
+    rows = select_by_keys(tx, "session_activity", realm, ("session",), list(zip(sessions)), "unit")
     # A fork's copies are hidden behind the originals, so they have no rows in `session_activity`.
     hidden = tx.rows("SELECT time, digest FROM records WHERE realm = ? AND hidden = 1", [realm])
     for at in range(0, len(hidden), _ROWS_A_PAGE):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from storage.engines.protocol import EACH_REALM, IGNORE, Transaction
 from storage.engines.schema import LEDGER_TABLES
+from storage.ledger.links import text_link
 from storage.records.ingest_counts import add_ingest_counts, ingest_counts_of
 from storage.records.packing import MERGING_SERIES
 from storage.records.realms import add_realms
@@ -24,10 +25,10 @@ _COLUMNS_AFTER_REALM = {
 
 def sessions_by_realm(tx: Transaction, realms: Sequence[str], sessions: Collection[str]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    select = "SELECT 1 FROM session_activity WHERE realm = ? AND session = ? LIMIT 1"
-    for session in sessions:
-        for realm, _ in tx.rows_of_each(realms, select, [EACH_REALM, session]):
-            found.setdefault(realm, set()).add(session)
+    ids, parameters = tx.as_table(("id",), [(text_link(session),) for session in sessions])
+    select = f"SELECT session FROM sessions WHERE realm = ? AND id IN {ids}"
+    for realm, session in tx.rows_of_each(realms, select, [EACH_REALM, *parameters]):
+        found.setdefault(realm, set()).add(session)
     return found
 
 

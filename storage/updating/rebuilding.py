@@ -56,8 +56,8 @@ class RebuildPage:
         if time is None:
             return False
         page = [row[:2] for row in records.raw_page(tx, self._realm, (time, digest), limit=self._room)]
+        loader.spares_damaged_units = True
         loader.add_new_records(page)
-        loader.leave_damaged_units_alone()
         if len(page) == self._room:
             self._reached = page[-1]
         return True

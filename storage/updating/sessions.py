@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from mapping.model import record
-from storage.engines.protocol import IGNORE, Transaction, select_by_keys
+from storage.engines.protocol import Transaction, delete_by_keys, select_by_keys, upsert
 from storage.ledger.evidence import StoredRecord
 from storage.ledger.links import text_link
 
@@ -112,7 +112,7 @@ def _holes(runs_with_sessions: Sequence[tuple[EventRun, str]]) -> Iterator[Hole]
 
 
 class SessionChange:
-    """Updates `sessions` and `holes`. Apply it after the replaced units' rows of `session_activity` are written."""
+    """Replaces some units' rows of `session_activity`, and updates `sessions` and `holes` with them."""
 
     def __init__(
         self, tx: Transaction, realm: str, replaced: Collection[tuple[int]], new: Sequence[SessionActivity]
@@ -131,10 +131,17 @@ class SessionChange:
         self._holes = self._holes_from(tx, dict.fromkeys(broken, 0))
 
     def apply(self, tx: Transaction, epoch: int) -> None:
-        self._write_sessions(tx)
-        if not self._lowest_changed:
-            return
-        wanted, parameters = tx.as_table(("sequence", "lowest"), list(self._lowest_changed.items()))
+        realm = self._realm
+        delete_by_keys(tx, "session_activity", realm, ("unit", "n"), [(row.unit, row.n) for row in self._removed])
+        rows = [(realm, *row) for row in sorted(self._added)]
+        tx.insert("session_activity", ("realm", *SessionActivity._fields), rows)
+        if sessions := {(row.session,) for row in self._added | self._removed if row.session}:
+            self._write_sessions(tx, sessions)
+        if self._lowest_changed:
+            self._write_holes(tx, epoch)
+
+    def _write_holes(self, tx: Transaction, epoch: int) -> None:
+        wanted, parameters = tx.as_table(("sequence", "lowest"), self._lowest_changed.items())
         redone = f"SELECT 1 FROM {wanted} w WHERE w.sequence = holes.sequence AND w.lowest <= holes.number"
         old = tx.rows(
             f"DELETE FROM holes WHERE realm = ? AND sequence IN (SELECT sequence FROM {wanted} w) AND EXISTS ({redone})"
@@ -151,30 +158,22 @@ class SessionChange:
                 [epoch, self._realm, text_link(hole.session), hole.end, hole.start],
             )
 
-    def _write_sessions(self, tx: Transaction) -> None:
+    def _write_sessions(self, tx: Transaction, sessions: Collection[tuple[str]]) -> None:
         """An index of `session_activity` gives each of a session's two ends in one lookup."""
-        realm, growing = self._realm, {row.session for row in self._added} - {""}
-        shrinking = {row.session for row in self._removed} - growing - {""}
-        if not growing and not shrinking:
-            return
-        rows = [(realm, text_link(session), session, 0, 0) for session in sorted(growing)]
-        tx.insert("sessions", ("realm", "id", "session", "first", "last"), rows, IGNORE)
-        ids, parameters = tx.as_table(("id",), [(text_link(session),) for session in growing | shrinking])
-        changed = f"realm = ? AND id IN {ids}"
-        own = "FROM session_activity a WHERE a.realm = ? AND a.realm = sessions.realm AND a.session = sessions.session"
-        if shrinking:
-            tx.run(f"DELETE FROM sessions WHERE {changed} AND NOT EXISTS (SELECT 1 {own})", [realm, *parameters, realm])
-        tx.run(
-            f"UPDATE sessions SET first = (SELECT MIN(a.first) {own}), last = (SELECT MAX(a.last) {own})"
-            f" WHERE {changed}",
-            [realm, realm, realm, *parameters],
-        )
+        realm, (wanted, parameters) = self._realm, tx.as_table(("session",), sessions)
+        own = "FROM session_activity a WHERE a.realm = ? AND a.session = w.session"
+        select = f"SELECT w.session, (SELECT MIN(a.first) {own}), (SELECT MAX(a.last) {own}) FROM {wanted} w"
+        ends = tx.rows(select, [realm, realm, *parameters])
+        rows = [(realm, text_link(session), session, first, last) for session, first, last in ends if first is not None]
+        upsert(tx, "sessions", ("realm", "id"), rows, replaced=("session", "first", "last"))
+        emptied = [(text_link(session),) for session, first, _ in ends if first is None]
+        delete_by_keys(tx, "sessions", realm, ("id",), emptied)
 
     def _holes_from(self, tx: Transaction, first_numbers: Mapping[int, int]) -> list[tuple[int, Hole]]:
         """Read each sequence from a number on, and return the holes that may have changed, with their sequences."""
         if not first_numbers:
             return []
-        wanted, parameters = tx.as_table(("sequence", "number"), list(first_numbers.items()))
+        wanted, parameters = tx.as_table(("sequence", "number"), first_numbers.items())
         stored = tx.rows(
             f"SELECT {_COLUMNS} FROM {wanted} w CROSS JOIN session_activity a"
             " WHERE a.realm = ? AND a.sequence = w.sequence AND a.last_number >= w.number - 1",

@@ -32,6 +32,7 @@ class StoredUnit:
 
 
 class FoldedUnit(NamedTuple):
+    members: list[StoredRecord]
     ledger: Ledger
     segments: list[PlacedSegment]
 
@@ -68,7 +69,7 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Folde
     """One unit must stop neither the ledger nor an erasure. Its records stay, and a rebuild tries again."""
     try:
         ledger = fold(members, price)
-        return FoldedUnit(ledger, cut_segments(ledger))
+        return FoldedUnit(members, ledger, cut_segments(ledger))
     except StoreError:
         raise
     except Exception as error:
@@ -78,7 +79,7 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Folde
         gap = one_fact()
         gap[AT["gap_uncounted"]] = 1
         ledger.facts = [Fact(member.time, member.fields.session or "", (), gap) for member in members]
-        return FoldedUnit(ledger, [])
+        return FoldedUnit(members, ledger, [])
 
 
 class FoldedAhead(NamedTuple):
@@ -98,10 +99,11 @@ class UnitLoader:
         self._tx, self._realm, self._price, self._ahead = tx, realm, price, ahead or FoldedAhead()
         self.replaced: dict[int, StoredUnit] = {}
         self.erased: set[StoredRecord] = set()
+        # The stored figures of a damaged unit still include its lost records, and folding it again would drop them.
+        self.spares_damaged_units = False
         self.links: dict[StoredRecord, Links] = {}  # of every record that was loaded
         self._known = {member.address: member for member in self._ahead.links}
         self._ungrouped: dict[Address, StoredRecord] = {}
-        self._left_alone: set[int] = set()
 
     def add_new_records(self, addresses: Collection[Address]) -> None:
         new_records = records.load(self._tx, self._realm, addresses, self._known)
@@ -111,21 +113,19 @@ class UnitLoader:
         self.add_stored([unit for (unit,) in found])
 
     def add_stored(self, ids: Collection[int]) -> list[StoredUnit]:
-        wanted = [id for id in ids if id not in self.replaced and id not in self._left_alone]
-        loaded = load_units(self._tx, self._realm, wanted, self._known)
-        for stored in loaded:
-            self.replaced[stored.id] = stored
-            self._add(stored.members)
-        return loaded
+        """Return the units that were added."""
+        added = []
+        for stored in load_units(self._tx, self._realm, set(ids) - self.replaced.keys(), self._known):
+            if stored.is_whole or not self.spares_damaged_units:
+                self.replaced[stored.id] = stored
+                self._add(stored.members)
+                added.append(stored)
+            else:
+                for member in stored.members:
+                    self._ungrouped.pop(member.address, None)
+        return added
 
-    def leave_damaged_units_alone(self) -> None:
-        """The stored figures of a damaged unit still include its lost records, and folding it again would drop them."""
-        for stored in [stored for stored in self.replaced.values() if not stored.is_whole]:
-            self._left_alone.add(self.replaced.pop(stored.id).id)
-            for member in stored.members:
-                del self._ungrouped[member.address]
-
-    def fold(self) -> list[Unit]:
+    def fold(self) -> list[FoldedUnit]:
         """Fold every unit, and again whenever a loop turns out to overlap a loop of another unit in time."""
         units = self._grouped()
         while True:
@@ -136,7 +136,7 @@ class UnitLoader:
                 one.merge(other)
             if not pairs:
                 if not self.add_stored(self._overlapping_stored_units(extents)):
-                    return units
+                    return list(map(self._folded, units))
                 units += self._grouped()
 
     def fold_by_themselves(self, members: Iterable[StoredRecord]) -> FoldedAhead:
@@ -178,15 +178,12 @@ class UnitLoader:
         return units
 
     def _folded(self, unit: Unit) -> FoldedUnit:
-        if unit.folded is None and self._ahead.ledgers:
-            unit.folded = self._ahead.ledgers.get(frozenset(unit.members))
         if unit.folded is None:
-            unit.folded = fold_or_leave_uncounted(unit.members, self._price)
+            ahead = self._ahead.ledgers.get(frozenset(unit.members))
+            unit.folded = ahead or fold_or_leave_uncounted(unit.members, self._price)
         return unit.folded
 
     def _overlapping_stored_units(self, extents: Sequence[tuple[TimeExtent, Unit]]) -> set[int]:
-        if not extents:
-            return set()
         columns = "l.unit, l.scope, l.extent_start, l.extent_end, l.state, l.orphan_key"
         # The index gives all loops that end after a time, so each scope is searched once, and not once for each loop.
         spanned: dict[int, tuple[int, int]] = {}

@@ -20,11 +20,10 @@ from storage.ledger.evidence import StoredRecord
 from storage.ledger.time_extents import ROOT_SPAN_DELAY, ROOTLESS
 from storage.prices.pricing import Pricing, model_key
 from storage.records import reading as records
-from storage.records.realms import advance_epoch, reachable_realms
+from storage.records.realms import reachable_realms
 from storage.records.writing import COUNTED_END, LONGEST_DELAY, NO_SESSION
 from storage.updating.changes import LedgerChange
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
-from storage.updating.rollups import DAY_WIDTH
 from storage.updating.units import FoldedAhead, UnitLoader
 
 # Small enough that the write lock is held for a few milliseconds.
@@ -48,9 +47,16 @@ class FoldTask(Protocol):
 
 
 class Backlog(NamedTuple):
-    records: int
-    newest_batch: int
-    rebuilding: int  # how many of the records are left of a rebuild
+    """A realm's records that wait to be counted."""
+
+    marked: int = 0  # in dirty batches
+    new: int = 0  # of those, the ones that were never counted
+    newest_batch: int = 0
+    rebuilding: int = 0  # left of a rebuild
+
+    @property
+    def records(self) -> int:
+        return self.marked + self.rebuilding
 
 
 class Wanted(NamedTuple):
@@ -90,11 +96,10 @@ class _OldestSessions:
             if self._taken and total > (self._room if opens_session else 2 * self._room):
                 break
             self._taken.append((batch,))
-        if self._taken:
-            batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "scope, refs")
-            listed = [(scope, address) for scope, refs in batches for address in records.unpack_addresses(refs)]
-            self._counted_ends = [(scope, at) for scope, (at, digest) in listed if digest == COUNTED_END]
-            loader.add_new_records(dict.fromkeys(address for _, address in listed))
+        batches = select_by_keys(tx, "marks", self._realm, ("id",), self._taken, "scope, refs")
+        listed = [(scope, address) for scope, refs in batches for address in records.unpack_addresses(refs)]
+        self._counted_ends = [(scope, at) for scope, (at, digest) in listed if digest == COUNTED_END]
+        loader.add_new_records(dict.fromkeys(address for _, address in listed))
         return bool(self._taken)
 
     def finish(self, tx: Transaction, change: LedgerChange) -> None:
@@ -130,19 +135,13 @@ class LedgerUpdater:
         with self._database.reading(realms) as tx:
             is_wanted, parameters = wanted.condition(tx)
             marks = f"FROM marks WHERE realm = ? AND (id <= ? OR again = 1) AND {is_wanted} HAVING COUNT(*) > 0"
-            dirty = tx.rows_of_each(realms, f"SELECT SUM(size), MAX(id) {marks}", [EACH_REALM, up_to, *parameters])
+            select = f"SELECT SUM(size), SUM(size * (1 - again)), MAX(id) {marks}"
+            dirty = tx.rows_of_each(realms, select, [EACH_REALM, up_to, *parameters])
             rebuilds = left_of_rebuilds(tx, realms)
-        behind = {realm: Backlog(size, newest, 0) for realm, size, newest in sorted(dirty, key=lambda row: row[-1])}
+        behind = {realm: Backlog(*counts) for realm, *counts in sorted(dirty, key=lambda row: row[-1])}
         for realm, left in rebuilds.items():
-            size, newest, _ = behind.get(realm, (0, 0, 0))
-            behind[realm] = Backlog(size + left, newest, left)
+            behind[realm] = behind.get(realm, Backlog())._replace(rebuilding=left)
         return behind
-
-    def longest_queue(self) -> int:
-        """Return how many new records wait in the realm that has most. A rebuild or a change of prices is not new."""
-        realms, marks = reachable_realms(self._database), "SELECT SUM(size) FROM marks WHERE realm = ? AND again = 0"
-        with self._database.reading(realms) as tx:
-            return max((size or 0 for _, size in tx.rows_of_each(realms, marks, [EACH_REALM])), default=0)
 
     def catch_up(
         self,
@@ -161,16 +160,15 @@ class LedgerUpdater:
             wait = -1 if deadline is None else max(0, deadline - time.monotonic())
             # Steps grow with a huge unit, so that folding it costs a constant multiple of its size, not the square.
             room = max(records_a_step, self.largest_unit)
-            stepped = [self.step(realm, self._task(realm, behind[realm], room, wanted), wait) for realm in behind]
-            if not any(stepped):
+            stepped = False
+            for realm, backlog in behind.items():
+                # New records go before a rebuild.
+                task = _OldestSessions(realm, room, wanted) if backlog.marked else RebuildPage(realm, room)
+                stepped |= self.step(realm, task, wait)
+            if not stepped:
                 time.sleep(_RETRY_SECONDS)
             behind = self.backlog(realms, wanted, newest)
         return sum(backlog.records for backlog in behind.values())
-
-    def _task(self, realm: str, backlog: Backlog, room: int, wanted: Wanted) -> FoldTask:
-        """New records go before a rebuild."""
-        has_batches = backlog.records > backlog.rebuilding
-        return _OldestSessions(realm, room, wanted) if has_batches else RebuildPage(realm, room)
 
     def step(self, realm: str, task: FoldTask, wait: float = -1) -> bool:
         """Return False if there was nothing to do, or another updater did it."""
@@ -196,7 +194,7 @@ class LedgerUpdater:
                 return False
             units = loader.fold()
             change = LedgerChange(tx, realm, epoch, next_unit, loader, units)
-            new_rates = pricing.learn_from(unit.folded.ledger for unit in units if unit.folded)
+            new_rates = pricing.learn_from(unit.ledger for unit in units)
         # A change early in a long thread replays every later segment, which costs like a huge unit of that size.
         self.largest_unit = max([change.threads.stored_replayed, *(len(unit.members) for unit in units)])
         now = time.monotonic_ns()
@@ -214,14 +212,3 @@ class LedgerUpdater:
             if new_rates:
                 mark_for_repricing(tx, realm, lambda model: model_key(model) in new_rates, by_operator=False)
         return True
-
-    def drop_unused_dimensions(self, realm: str) -> None:
-        """Dimensions hold kept names, which must not outlive the records that had them."""
-        with self._lock, self._database.writing() as tx:
-            advance_epoch(tx, realm)
-            tx.run(
-                "DELETE FROM dimensions WHERE realm = ? AND id NOT IN"
-                " (SELECT dimensions FROM sums WHERE realm = ? AND width = ?"
-                " UNION SELECT dimensions FROM dimension_cause_sums WHERE realm = ? AND width = ?)",
-                [realm, realm, DAY_WIDTH, realm, DAY_WIDTH],
-            )

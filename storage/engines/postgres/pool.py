@@ -192,11 +192,9 @@ class WatchedPools:
             slow = {each.server for each in self._lent.copy() if each.has_waited(PROBE_AFTER_SECONDS)}
             if slow and now - probed_at > PROBE_AFTER_SECONDS:
                 hung, probed_at = set(filter(self._is_hung, slow)), time.monotonic()
-            for connection in self._lent.copy():
-                if now > connection.deadline or (
-                    connection.server in hung and connection.has_waited(PROBE_AFTER_SECONDS)
-                ):
-                    connection.cut()
+            for each in self._lent.copy():
+                if now > each.deadline or (each.server in hung and each.has_waited(PROBE_AFTER_SECONDS)):
+                    each.cut()
 
     def _is_hung(self, server: _Endpoint) -> bool:
         """After a failover, another server of the URL would answer in its place."""
