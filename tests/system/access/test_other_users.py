@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import grpc
 import pytest
 
-from looptally.measuring.measurement import RefusalCount, receiving
+from looptally.measuring.measurement import receiving
 from mapping.filter.names import Keep
 from receiver.access import Access
 from receiver.limits import RefusedError
@@ -92,7 +92,7 @@ def test_a_token_works_for_any_user(start_server):
 def test_the_receiver_of_measure_takes_no_header_for_the_client(tmp_path):
     with (
         Store(str(tmp_path / "store.db")) as store,
-        receiving(store, Keep(), RefusalCount()) as endpoint,
+        receiving(store, Keep()) as (endpoint, _),
         socket.create_connection(("127.0.0.1", urlsplit(endpoint).port)) as own,
     ):
         forwarded = f"x-forwarded-for: 127.0.0.1:{own.getsockname()[1]}"
