@@ -26,7 +26,7 @@ _BESIDE_A_RECEIVER = _Pace(100, 200, 0.005)
 
 
 def is_beside_a_receiver(store: StoreWriter) -> bool:
-    return time.time_ns() - store.last_telemetry() < _RECENT
+    return time.time_ns() - max(store.live_realms().values(), default=0) < _RECENT
 
 
 class ImportWriter:

@@ -281,10 +281,6 @@ class StoreWriter(BaseStore):
         """Return a file's `FileProgress.state`, which is empty for a new file."""
         return self._read(lambda tx: records.file_state(tx, realm, file_id), [realm])
 
-    def last_telemetry(self) -> int:
-        """Return when live telemetry last arrived in any realm, or 0."""
-        return max((each.last for each in self._read_reachable(ingest_counts_of) if each.is_telemetry), default=0)
-
     def live_realms(self) -> dict[str, int]:
         """Return the realms that telemetry was sent to or that a receiver waits for, with their last arrival or 0."""
         live = [each for each in self._read_reachable(ingest_counts_of) if each.kind == EXPECTED or each.is_telemetry]

@@ -50,6 +50,9 @@ class PackedDeliveries:
 
     def __init__(self, deliveries: Sequence[Delivery]) -> None:
         self.deliveries = deliveries
+        self._pack()
+
+    def _pack(self) -> None:
         self.records: dict[Address, StoredRecord] = {}
         self._shapes: dict[tuple[str, int], bytes] = {}
         self._live: defaultdict[str, dict[Address, Row]] = defaultdict(dict)
@@ -59,7 +62,7 @@ class PackedDeliveries:
         self._counted_ends: defaultdict[tuple[str, str], list[Address]] = defaultdict(list)  # by realm and session
         self._ingest_counts: Counter[tuple[str, str, str]] = Counter()
         self._files: dict[tuple[str, int], Row] = {}
-        for delivery in deliveries:
+        for delivery in self.deliveries:
             self._add_records(delivery)
             self._add_points(delivery.realm, delivery.batch.points)
             self._add_ingest_counts(delivery)
@@ -104,12 +107,14 @@ class PackedDeliveries:
         counts.update((realm, "switch", switch) for switch in batch.content_switches)
 
     def commit(self, database: Database) -> int:
-        """Write all but what was erased, durably. Return how many records were new, telemetry's only in an import."""
+        """Write all but what was erased, durably. Return how many records were new. Live exports count as none."""
         realms = sorted({delivery.realm for delivery in self.deliveries} - {NO_REALM})
         with database.writing(realms) as tx:
             add_realms(tx, realms - epochs_of(tx, realms).keys())
-            reduced = [realm for realm in realms if leave_out_erased(tx, realm, self.deliveries)]
-            return (PackedDeliveries(self.deliveries) if reduced else self).write(tx)
+            for realm in realms:
+                if leave_out_erased(tx, realm, self.deliveries):
+                    self._pack()
+            return self.write(tx)
 
     def write(self, tx: Transaction) -> int:
         shapes = [(*key, body) for key, body in sorted(self._shapes.items())]
@@ -127,13 +132,14 @@ class PackedDeliveries:
 
     def _write_records(self, tx: Transaction, realm: str) -> int:
         live, repeatable = self._live[realm], self._repeatable[realm]
-        is_import = any(delivery.is_import for delivery in self.deliveries)
-        known = select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, live, "1") if is_import else live
+        new_live = 0
+        if any(delivery.is_import for delivery in self.deliveries):
+            new_live = len(live) - len(select_by_keys(tx, "records", realm, ADDRESS_COLUMNS, live, "digest"))
         tx.insert("records", RECORD_COLUMNS, [live[address] for address in sorted(live)], ADDING_COPIES)
         # A transcript is read again and again, so its copies mean nothing.
         added = tx.insert("records", RECORD_COLUMNS, [repeatable[address] for address in sorted(repeatable)], IGNORE)
         add_dirty_batches(tx, realm, self._dirty_batches([*live, *(repeatable if added else ())]))
-        return added + len(live) - len(known)
+        return added + new_live
 
     def _dirty_batches(self, addresses: Iterable[Address]) -> Iterator[DirtyBatch]:
         by_session: defaultdict[str | None, list[Address]] = defaultdict(list)

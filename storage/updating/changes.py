@@ -8,7 +8,6 @@ neighbours: see `ThreadChange` and `SessionChange`.
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import repeat
 from operator import attrgetter
 from typing import Final
@@ -59,7 +58,7 @@ class LedgerChange:
         self._facts: list[FactRow] = []
         self._segments: list[SegmentRow] = []
         self._activity: list[SessionActivity] = []
-        self._dimensions: dict[int, str] = {}
+        self._dimensions: dict[Dimensions, tuple[int, str]] = {}  # with their id and stored form
         self._links: set[tuple[int, int]] = set()
         self._erased = list(map(address_of, loader.erased))
         self._toggled: list[Address] = []  # hidden and to be shown, or the reverse
@@ -153,9 +152,10 @@ class LedgerChange:
         return None if loop_link is None else loop_id(self._realm, loop_link)
 
     def _intern(self, dimensions: Dimensions) -> int:
-        id, body = _interned(dimensions)
-        self._dimensions[id] = body
-        return id
+        if dimensions not in self._dimensions:
+            body = msgspec.json.encode(dict(dimensions), order="sorted")
+            self._dimensions[dimensions] = hash64(body), body.decode()
+        return self._dimensions[dimensions][0]
 
     def apply(self, tx: Transaction) -> None:
         realm = self._realm
@@ -166,7 +166,7 @@ class LedgerChange:
         tx.insert("links", ("realm", "link", "unit"), [(realm, *link) for link in sorted(self._links)], IGNORE)
         delete_by_keys(tx, "facts", realm, ("unit", "n"), [(fact.unit, fact.n) for fact in self._removed_facts])
         tx.insert("facts", ("realm", *FACT_COLUMNS), [(realm, *fact.columns()) for fact in self._facts])
-        tx.insert("dimensions", ("realm", "id", "body"), [(realm, *row) for row in self._dimensions.items()], IGNORE)
+        tx.insert("dimensions", ("realm", "id", "body"), [(realm, *row) for row in self._dimensions.values()], IGNORE)
         self._rollups.apply(tx)
         self.threads.apply(tx)
         self._sessions.apply(tx, self.epoch)
@@ -206,9 +206,3 @@ def _cost_and_times(loop: FoldedLoop) -> list[int]:
     cost = measures[AT["cost"]] if measures[AT["cost_reported"]] or measures[AT["cost_estimated"]] else None
     times = (turn.total, turn.permission_wait) if turn else (None, None)
     return [-1 if value is None else value for value in (cost, *times)]
-
-
-@lru_cache(maxsize=4096)
-def _interned(dimensions: Dimensions) -> tuple[int, str]:
-    body = msgspec.json.encode(dict(dimensions), order="sorted")
-    return hash64(body), body.decode()

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from looptally.reports.registry import USAGE
+from mapping.model.record import Batch
+from storage.delivery import Delivery
 from storage.errors import StoreError
 from storage.records.realms import add_realms
 from storage.reports.parameters import UsageQuery
@@ -13,6 +15,7 @@ from storage.updating.rebuilding import RebuildPage
 from storage.updating.updater import LedgerUpdater
 from tests.support import otlp
 from tests.support.pipeline import Pipeline
+from tests.support.records import chat, deliver, output_tokens
 from tests.support.snapshot import ledger_of
 
 
@@ -121,3 +124,14 @@ def test_a_failed_transaction_keeps_nothing(pipeline):
         tx.run("SELECT * FROM no_such_table")
 
     assert pipeline.store.realms() == []
+
+
+def test_a_write_that_is_tried_again_still_leaves_out_what_was_forgotten(pipeline):
+    store = pipeline.store
+    deliver(store, [chat(1, session="gone")])
+    store.forget("gone")
+    batch = Batch([chat(2, session="gone", output=5), chat(3, output=7)])
+    packed = store.prepare_import(Delivery("default", batch), fold_ahead=False)
+
+    assert [store.write_import(packed) for _ in range(2)] == [1, 0]
+    assert output_tokens(store) == 7
