@@ -7,23 +7,25 @@ from datetime import datetime
 from typing import Any, Final
 from zoneinfo import ZoneInfo
 
+from looptally.display.files import to_markdown
+from looptally.display.limits import limits_sections
 from looptally.display.loops import explanation
 from looptally.display.text import one_line
 from looptally.reports import registry as reports
 from storage.ledger.dimensions import WITHIN_LOOPS
 from storage.reports.causes import SessionContext
-from storage.reports.limits import Limits
 from storage.reports.loop_detail import LoopDetail
-from storage.reports.parameters import PERIODS
+from storage.reports.parameters import PERIODS, Paging
 from storage.reports.usage import Usage
 
 MOST_ROWS: Final = 40
 MOST_CHARACTERS: Final = 8000
 _MOST_IN_A_CELL = 5
 _BLANK = "-"
+_CUT = "\nThe rest is left out."
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 # Fields that repeat another field, or that only a program can use.
-_NOISE = ("time_ms", "after_ms", "untimed_loops", "prompt_line_id", "sources", "tool_call_id", "next_cursor")
+_NOISE = ("time_ms", "after_ms", "untimed_loops", "prompt_line_id", "sources", "tool_call_id", "next_cursor", "pending")
 # A model loses its place in a wide table, and can ask for one row's details.
 _DETAILS = re.compile(
     r"tokens\.(uncached_input|cache_\w+)|(tools|calls)\.(success|cancelled|unknown)|gaps\..*|tool_names|last_seen"
@@ -36,15 +38,27 @@ _USUAL = {"realm": "default", "bound": "observed"}
 _LONG_PARTS = ("spans", "events", "calls", "tool_calls", "timeline")
 _LISTED = 5
 _CONTEXT_POINTS = 20
-_WINDOW_FIELDS = ("used_percent", "reported_time", "reset_time", "percent_an_hour", "percent_at_reset", "runs_out_time")
 _CALL_FIELDS = ("time", "model", "query_source", "outcome", "error_type", "status_code", "duration_ms")
+
+
+def written(report: reports.Report[Any, Any], query: Any, answer: Any, zone: ZoneInfo) -> str:
+    """Put first what matters most in the answers that are too long to give whole."""
+    lines = ["Some records are not counted yet. Ask again in a moment."] if answer.get("pending") else []
+    if report is reports.LIMITS:
+        # Its lists hold whole turns, for which no table has room, so it is laid out as for people.
+        lines.append(to_markdown(limits_sections(answer, query, lambda loop: loop["id"], with_blocks=False)))
+    else:
+        rows = min(query.limit, MOST_ROWS) if isinstance(query, Paging) else MOST_ROWS
+        lines.append(brief(_EMPHASIS.get(report.route, dict)(answer), zone, rows))
+    text = "\n".join(lines)
+    return text if len(text) <= MOST_CHARACTERS else text[: MOST_CHARACTERS - len(_CUT)].rpartition("\n")[0] + _CUT
 
 
 def brief(answer: Mapping[str, Any], zone: ZoneInfo, rows: int = MOST_ROWS) -> str:
     """Lists are cut, all to one length, until the whole is short."""
     while len(text := _Writer(zone, rows).whole(answer)) > MOST_CHARACTERS and rows > 1:
         rows = rows * 3 // 4
-    return text[:MOST_CHARACTERS]
+    return text
 
 
 class _Writer:
@@ -53,10 +67,9 @@ class _Writer:
         self._has_times = False
 
     def whole(self, answer: Mapping[str, Any]) -> str:
-        lines = list(self._lines({name: value for name, value in answer.items() if name != "pending"}, ""))
+        lines = list(self._lines(answer, ""))
         lines += ["There are more rows. Narrow the question, or raise `limit`."] if answer.get("next_cursor") else []
         lines += [f"Times are in {self._zone.key}."] if self._has_times else []
-        lines += ["Some records are not counted yet. Ask again in a moment."] if answer.get("pending") else []
         return "\n".join(lines) or "Nothing was found."
 
     def _lines(self, node: Mapping[str, Any], prefix: str) -> Iterator[str]:
@@ -124,11 +137,6 @@ def _below(prefix: str, name: str) -> str:
     return prefix if name in _WRAPPERS else f"{prefix}{name}."
 
 
-def with_emphasis(report: reports.Report[Any, Any], answer: Any) -> Mapping[str, Any]:
-    """Put first what matters most in the answers that are too long to give whole."""
-    return _RULES.get(report.route, dict)(answer)
-
-
 def _of_loop(loop: LoopDetail) -> Mapping[str, Any]:
     calls = sorted(loop["calls"], key=lambda call: (call["outcome"] == "success", -float(call["cost"]["usd"] or 0)))
     tools = sorted(loop["tool_calls"], key=lambda tool: (tool["outcome"] == "success", -(tool["duration_ms"] or 0)))
@@ -172,41 +180,12 @@ def _of_context(context: SessionContext) -> Mapping[str, Any]:
     return {**context, "points": kept}
 
 
-def _of_limits(limits: Limits) -> Mapping[str, Any]:
-    def cost_of(each: Mapping[str, Any], *names: str) -> dict[str, Any]:
-        return _only(each, *names) | {"totals": _only(each["totals"], "requests", "cost", "bound")}
-
-    windows = {
-        window["name"]: {
-            **cost_of(window, *_WINDOW_FIELDS),
-            "projects": [cost_of(each, "project", "share") for each in window["projects"] if each["project"]],
-            "costliest_loops": [cost_of(each, "id", "first_seen", "names") for each in window["loops"]],
-        }
-        for window in limits["windows"]
-    }
-    return {
-        "note": None if windows else "No percentage of a limit is known. Blocks only approximate the plan's windows.",
-        **windows,
-        "blocks": [] if windows else [cost_of(each, "start_time", "end_time") for each in limits["blocks"]],
-        "limit_hits": [
-            _only(hit, "kind", "time", "requests")
-            | cost_of(hit["used_by"], "start_time")
-            | {"causes": [{each["cause"]: _rounded(each["usd"])} for each in hit["used_by"]["causes"][:3]]}
-            | {"costliest_loops": [each["id"] for each in hit["used_by"]["loops"][:3]]}
-            for block in limits["limit_hits"]
-            for hit in block["hits"]
-        ],
-        "pending": limits["pending"],
-    }
-
-
 def _only(item: Mapping[str, Any], *names: str) -> dict[str, Any]:
     return {name: item[name] for name in names}
 
 
-_RULES: Final[dict[str, Callable[[Any], Mapping[str, Any]]]] = {
+_EMPHASIS: Final[dict[str, Callable[[Any], Mapping[str, Any]]]] = {
     reports.LOOP.route: _of_loop,
     reports.USAGE.route: _of_usage,
     reports.CONTEXT.route: _of_context,
-    reports.LIMITS.route: _of_limits,
 }

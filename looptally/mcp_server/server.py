@@ -11,7 +11,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from looptally.display.text import collected_warnings
-from looptally.mcp_server.brief import MOST_ROWS, brief, with_emphasis
+from looptally.mcp_server.brief import MOST_ROWS, written
 from looptally.readers.loops import Asker, OpenReader, asking_turn, last_turn, whole_loop
 from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
@@ -114,8 +114,7 @@ class Toolbox:
             answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
             if isinstance(query, Selection | ActivityQuery):
                 notes += _if_nothing_matches(reader, selection_of(query))
-        rows = min(query.limit, MOST_ROWS) if "limit" in query.parameters() else MOST_ROWS
-        return "\n".join([*notes, brief(with_emphasis(report, answer), zone_named(self.tz), rows)])
+        return "\n".join([*notes, written(report, query, answer, zone_named(self.tz))])
 
     def _completed(self, report: AnyReport, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A model may give one value for a list, or null for none."""
@@ -147,8 +146,7 @@ def _with_warnings(warnings: list[str], text: str) -> str:
 
 def _if_nothing_matches(reader: Reader, selection: Selection) -> list[str]:
     """An empty answer would otherwise read as all being well."""
-    given = {name: getattr(selection, name) for name in Selection.parameters()}
-    if reader.ask(reports.USAGE, UsageQuery(now=selection.now, **given))["totals"]["requests"]:
+    if reader.ask(reports.USAGE, UsageQuery(now=selection.now, **selection.given()))["totals"]["requests"]:
         return []
     filters = ", ".join([*selection.dimensions(), *(["session"] if selection.session else [])])
     hint = f"`group_by` of `usage` lists the stored values of: {filters}." if filters else "`status` may say why."

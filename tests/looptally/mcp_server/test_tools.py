@@ -8,11 +8,12 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from looptally.display.text import warn
-from looptally.mcp_server.brief import MOST_CHARACTERS, brief
+from looptally.mcp_server.brief import MOST_CHARACTERS, written
 from looptally.mcp_server.server import TOOLS, Toolbox, listed_tools
 from looptally.readers.loops import Asker
 from looptally.readers.reader import LocalReader
 from mapping.model.errors import UserError
+from storage.reports.parameters import Query
 from tests.support import otlp
 from tests.support.commands import looptally
 from tests.support.plans import HOUR, ms, reading, turn
@@ -99,12 +100,25 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
     assert {"loop", "loops", "usage", "causes", "advice", "limits"} <= set(answers)
     assert max(map(len, answers.values())) < MOST_CHARACTERS / 2
     assert "cost: usd=93 " in answers["causes"]
-    assert "five_hour.used_percent: 60" in answers["limits"]
-    assert "costliest_loops" in answers["limits"].partition("limit_hits")[2]
+    assert "Five-hour limit: 60% used" in answers["limits"]
+    assert "Costliest turn" in answers["limits"].partition("limit hits")[2]
     assert "|failure|" in answers["loop"]
     by_day = ask("usage", group_by="day", since=None).splitlines()
     at = next(at for at, line in enumerate(by_day) if line.startswith("groups (the first 40 of 6"))
     assert by_day[at + 2] > by_day[at + 3]
+
+
+def test_each_realm_has_its_own_limit_until_the_answer_is_full(ask, pipeline):
+    now = time.time()
+    for used in range(1, 81):
+        pipeline.counters(reading("five_hour", used, now - 2 * HOUR, now - 60), realm=f"team-{used:02}")
+
+    answer = ask("limits")
+
+    assert "team-01: 1% used" in answer
+    assert "team-02: 2% used" in answer
+    assert answer.endswith("\nThe rest is left out.")
+    assert len(answer) <= MOST_CHARACTERS
 
 
 @pytest.mark.parametrize(
@@ -172,7 +186,8 @@ def test_an_answer_of_any_shape_is_written_in_few_words():
         "unknown": None,
         "pending": 3,
     }
-    assert brief(answer, ZoneInfo("Europe/Berlin")).splitlines() == [
+    assert written(TOOLS["status"], Query(), answer, ZoneInfo("Europe/Berlin")).splitlines() == [
+        "Some records are not counted yet. Ask again in a moment.",
         "requests: 0",
         "cost: usd=12.35",
         "items: kind=x",
@@ -180,5 +195,4 @@ def test_an_answer_of_any_shape_is_written_in_few_words():
         "a/b c|2026-01-02 00:30:00|0.012346",
         "d|-|100",
         "Times are in Europe/Berlin.",
-        "Some records are not counted yet. Ask again in a moment.",
     ]
