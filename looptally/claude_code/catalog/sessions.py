@@ -2,10 +2,11 @@
 
 import re
 from bisect import insort
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -20,8 +21,20 @@ _MAX_TEXT_LENGTH = 200
 _RECENT_PROMPTS = 3
 _SHORT_ID = 8  # as the pages show it; fewer digits would match ids by chance
 _COMMAND_PART = re.compile(r"<(command-name|command-args|bash-input)>([^<\n]*)")
-# The types of line that note a title or a move, each with the key of its text.
-_NOTES = {"custom-title": "customTitle", "ai-title": "aiTitle", "relocated": "relocatedCwd"}
+
+
+class _Outline(msgspec.Struct):
+    """What is read of every line. Decoding only this takes half the time that whole lines would."""
+
+    type: Any = None
+    timestamp: Any = None
+    cwd: Any = None
+    customTitle: Any = None
+    aiTitle: Any = None
+    relocatedCwd: Any = None
+
+
+_decode_outline = msgspec.json.Decoder(_Outline).decode
 
 
 class LocalSession(NamedTuple):
@@ -98,48 +111,49 @@ def read_titles(claude_folder: Path, session_ids: Iterable[str]) -> dict[str, Lo
 
 def _read(transcript: Transcript) -> LocalSession | None:
     """Return None for a file with no dated line, which is no conversation."""
-    times: list[object] = []
-    directories: list[str] = []
-    notes: dict[str, str] = {}  # a note may stand anywhere in the file, and the last of each type counts
+    lines: list[_Outline] = []
     prompts: list[str] = []
     openings: dict[str, str] = {}
     with Path(transcript.path).open("rb", buffering=2**18) as file:
         while data := file.readline(MAX_LINE_BYTES):
-            line = parse_line(data) or Line()
-            times.append(line.timestamp)
-            if line.cwd and isinstance(line.cwd, str):
-                directories.append(line.cwd)
-            if key := _NOTES.get(str(line.type)):
-                note = decode_document(msgspec.json.decode, data) or {}
-                if isinstance(note.get(key), str):
-                    notes[line.type] = note[key]
-            elif (opens := opening(line)) and opens.kind != "unknown" and (text := _as_typed(opens)):
-                openings.setdefault(str(line.uuid), text)
-                if opens.kind == "prompt":
-                    prompts.append(text)
-    if (started := _first_time(times)) is None:
+            lines.append(decode_document(_decode_outline, data.removeprefix(BOM_UTF8)) or _Outline())
+            if lines[-1].type in ("user", "attachment") and b'"tool_result"' not in data:
+                line = parse_line(data) or Line()
+                if (opens := opening(line)) and opens.kind != "unknown" and (text := _as_typed(opens)):
+                    openings.setdefault(str(line.uuid), text)
+                    if opens.kind == "prompt":
+                        prompts.append(text)
+    if (started := _first_time(lines)) is None:
         return None
-    titles = map(_first_line, (notes.get("custom-title", ""), notes.get("ai-title", ""), *prompts[:1]))
+    # A title or a move may be noted anywhere in the file, and the last note of each type counts.
+    last = {str(line.type): line for line in lines}
+    chosen, written, moved = (last.get(type, _Outline()) for type in ("custom-title", "ai-title", "relocated"))
+    titles = map(_first_line, _texts(chosen.customTitle, written.aiTitle, *prompts[:1]))
+    directories = _texts(*(line.cwd for line in lines))
     return LocalSession(
         id=transcript.session,
         title=next(filter(None, titles), None),
-        directory=_filed_under(transcript, notes.get("relocated"), *directories[:1], *directories[-1:]),
+        directory=_filed_under(transcript, _texts(moved.relocatedCwd, *directories[:1], *directories[-1:])),
         started=started,
-        last_activity=_first_time(reversed(times)) or started,
+        last_activity=_first_time(reversed(lines)) or started,
         recent_prompts=prompts[::-1][:_RECENT_PROMPTS],
         prompts=openings,
     )
 
 
-def _first_time(texts: Iterable[object]) -> int | None:
-    return next(filter(None, map(timestamp, texts)), None)
+def _texts(*values: object) -> list[str]:
+    return [value for value in values if value and isinstance(value, str)]
 
 
-def _filed_under(transcript: Transcript, *directories: str | None) -> str | None:
+def _first_time(lines: Iterable[_Outline]) -> int | None:
+    return next(filter(None, (timestamp(line.timestamp) for line in lines)), None)
+
+
+def _filed_under(transcript: Transcript, directories: list[str]) -> str | None:
     """Prefer the directory that the file's folder is named after, since Claude Code looks for the session there."""
-    known, folder = [directory for directory in directories if directory], Path(transcript.path).parent.name
-    matching = [directory for directory in known if re.sub(r"[^A-Za-z0-9]", "-", directory) == folder]
-    return next(iter(matching or known), None)
+    folder = Path(transcript.path).parent.name
+    matching = [directory for directory in directories if re.sub(r"[^A-Za-z0-9]", "-", directory) == folder]
+    return next(iter(matching or directories), None)
 
 
 def _as_typed(opens: Opening) -> str:
