@@ -53,13 +53,9 @@ def read() -> dict[str, Value]:
     }
 
 
-def variable(key: str) -> str | None:
-    return os.environ.get(variable_of(key))
-
-
 def setting(key: str) -> str | None:
     """Return the variable, else the file's value, for code that has no option to take it from."""
-    value = variable(key) or read().get(key)
+    value = os.environ.get(variable_of(key)) or read().get(key)
     return (",".join(value) if isinstance(value, list) else value) or None
 
 

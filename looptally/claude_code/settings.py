@@ -56,7 +56,7 @@ def env_of(document: Mapping[str, Any]) -> dict[str, str]:
 class Layer:
     scope: Scope
     origin: str
-    env: Mapping[str, str]
+    env: Mapping[str, str]  # with names.HEADERS_HELPER, which locks variables as a credential does
     document: Mapping[str, Any] = field(default_factory=dict)
     fault: str | None = None  # why the file is of no use to the client
 
@@ -66,7 +66,8 @@ def file_layer(scope: Scope, path: Path) -> Layer:
         document = read_settings(path)
     except UserError as error:
         return Layer(scope, str(path), {}, fault=str(error))
-    return Layer(scope, str(path), env_of(document), document)
+    helper = {name: str(value or "") for name, value in document.items() if name == names.HEADERS_HELPER}
+    return Layer(scope, str(path), env_of(document) | helper, document)
 
 
 class Configuration:
@@ -84,17 +85,11 @@ class Configuration:
             *(file_layer("project", path) for path in project if not same_file(path, self.user_file)),
             *(file_layer("managed", path) for path in (MANAGED_FOLDER / "managed-settings.json", *drop_ins)),
         ]
-        self.managed = {  # the file that decides each managed variable, and names.HEADERS_HELPER
-            name: layer
-            for layer in self.layers
-            if layer.scope == "managed"
-            for name in (*layer.env, *layer.document.keys() & {names.HEADERS_HELPER})
-        }
+        # The file that decides each managed variable.
+        self.managed = {name: layer for layer in self.layers if layer.scope == "managed" for name in layer.env}
 
     def managed_value(self, name: str) -> str:
-        if layer := self.managed.get(name):
-            return str(layer.document.get(name) or "") if name == names.HEADERS_HELPER else layer.env[name]
-        return ""
+        return self.managed[name].env[name] if name in self.managed else ""
 
     def locker(self, name: str) -> str | None:
         """Name the managed setting that makes the client remove the developer's own value of this variable."""

@@ -61,7 +61,7 @@ class Command(click.Command):
         """Return the settings file's values, checked. Click would blame a wrong one on an option nobody typed."""
         settings, defaults = config.read(), {}
         for key, each in self.options_by_key().items():
-            if key not in settings or config.variable(key):
+            if key not in settings or each.resolve_envvar_value(ctx):
                 continue
             value = settings[key]
             if isinstance(value, list) and not each.multiple:

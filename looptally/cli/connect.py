@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, get_args
 
 import click
 
@@ -22,7 +21,7 @@ from looptally.display.text import one_line, warn
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 
-Form = Literal["bash", "fish", "powershell", "managed"]
+_FORMS = click.Choice(["bash", "fish", "powershell", "managed"])
 _ENDPOINT_HELP = f"The receiver's HTTP address. Default: this machine's, usually {names.DEFAULT_ENDPOINT}."
 _KEEP_HELP = "The names that the receiver keeps. With project, Claude Code is asked for the repository's name."
 _PRINT_HELP = "Only print the variables, for bash, fish, powershell or managed."
@@ -33,7 +32,7 @@ _PRINT_HELP = "Only print the variables, for bash, fish, powershell or managed."
     INGEST_TOKEN,
     EVENTS_ONLY,
     option("keep", _KEEP_HELP, "NAMES", multiple=True),
-    option("print", _PRINT_HELP, "FORM", "form", type=click.Choice(get_args(Form)), envvar="LOOPTALLY_CONNECT_PRINT"),
+    option("print", _PRINT_HELP, "FORM", "form", type=_FORMS, envvar="LOOPTALLY_CONNECT_PRINT"),
     flag("undo", "Restore the earlier values."),
     YES,
     CLAUDE_DIR,
@@ -43,7 +42,7 @@ def connect(
     token: str | None,
     events_only: bool,
     keep: Sequence[str],
-    form: Form | None,
+    form: str | None,
     undo: bool,
     yes: bool,
     claude_dir: Path | None,
@@ -68,32 +67,24 @@ def connect(
     endpoint = checked_endpoint(endpoint or receiver_address())
     token = token or config.local_token(config.LOCAL_INGEST_TOKEN, endpoint)
     variables = names.telemetry_variables(endpoint, token, Keep.parse(keep, ()).kinds, events_only=events_only)
-    if form:
-        _print(folder, variables, form)
-    else:
-        _connect(folder, variables, yes)
-
-
-def _checked_configuration(folder: Path, endpoint: str) -> Configuration:
     configuration = Configuration(folder)
-    if leak := credential_leak(configuration, endpoint):
-        raise UserError(leak)
-    return configuration
-
-
-def _print(folder: Path, variables: dict[str, str], form: Form) -> None:
     # The managed form is for other machines, so this one's settings say nothing about it.
-    if form != "managed":
-        for warning in client_warnings(_checked_configuration(folder, variables[names.ENDPOINT]), variables):
+    if form == "managed":
+        if not events_only:
+            warn("tracing keeps Code Mode from starting for everyone under these settings; --events-only leaves it off")
+        print(render_variables(variables, form))
+    elif leak := credential_leak(configuration, endpoint):
+        raise UserError(leak)
+    elif form:
+        for warning in client_warnings(configuration, variables):
             warn(warning)
-    elif names.is_on(variables[names.TRACES_BETA]):
-        warn("tracing keeps Code Mode from starting for everyone under these settings; --events-only leaves it off")
-    print(render_variables(variables, form))
+        print(render_variables(variables, form))
+    else:
+        _connect(configuration, Connection(folder), variables, yes)
 
 
-def _connect(folder: Path, variables: dict[str, str], yes: bool) -> None:
+def _connect(configuration: Configuration, connection: Connection, variables: dict[str, str], yes: bool) -> None:
     endpoint = variables[names.ENDPOINT]
-    configuration, connection = _checked_configuration(folder, endpoint), Connection(folder)
     changes = connection.changes_to_connect(variables)
     _propose(connection, changes, hazards(configuration, connection.env(), variables), yes)
     if not changes:

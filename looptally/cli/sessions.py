@@ -66,9 +66,12 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
     except UserError as error:
         totals = {}
         warn(f"no totals: {error}")
-    running = running_sessions(folder)
+    running = running_sessions(folder).values()
     rows = [_session_item(each, totals.get(each.id), is_running=each.id in running) for each in listing.sessions]
-    _print_sessions(rows, output, Clock(zone_of(tz)))
+    if output != "table":
+        write_text(to_csv(Table(_FIELDS, rows)) if output == "csv" else json.dumps({"items": rows}, indent=2) + "\n")
+    elif rows:
+        screen.write(_lines(rows, Clock(zone_of(tz))))
 
     for session_id in listing.unreadable:
         warn(f"the transcript of session {session_id} cannot be read")
@@ -101,7 +104,7 @@ def resume(session_id: str, print_only: bool, claude_dir: Path | None) -> None:
     directory = session.directory
     if directory is None or not Path(directory).is_absolute():
         raise UserError(f"session {session.id} names no directory of this machine")
-    if session.id in running_sessions(folder):
+    if session.id in running_sessions(folder).values():
         warn("this session is still running, and both processes will write to its transcript")
     # The client must look for the session in the folder where we found it.
     variables = {} if folder == claude_folder(None) else {"CLAUDE_CONFIG_DIR": str(folder.absolute())}
@@ -143,13 +146,6 @@ def _session_item(session: LocalSession, totals: Totals | None, *, is_running: b
         "recent_prompts": session.recent_prompts,
         "totals": totals,
     }
-
-
-def _print_sessions(items: Sequence[Mapping[str, Any]], output: str, clock: Clock) -> None:
-    if output != "table":
-        write_text(to_csv(Table(_FIELDS, items)) if output == "csv" else json.dumps({"items": items}, indent=2) + "\n")
-    elif items:
-        screen.write(_lines(items, clock))
 
 
 def _lines(items: Sequence[Mapping[str, Any]], clock: Clock) -> list[TextLine]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from looptally.claude_code.catalog.running import records_stamp, running_clients
+from looptally.claude_code.catalog.running import records_stamp, running_sessions
 from looptally.display.text import complain, one_line
 from looptally.measuring.summary import Hole
 from receiver.background import BackgroundThread
@@ -104,8 +104,8 @@ class ClientWatch(BackgroundThread):
 
     def _note_ours(self) -> int:
         """Note the sessions of the command's clients, and return how many clients are running."""
-        ours = [each for each in running_clients(self._claude_folder) if self._is_ours(each.process)]
-        self.sessions.update(each.session for each in ours)
+        ours = [session for client, session in running_sessions(self._claude_folder).items() if self._is_ours(client)]
+        self.sessions.update(ours)
         return len(ours)
 
     def _is_ours(self, process: psutil.Process) -> bool:

@@ -132,8 +132,7 @@ WantedBy=default.target
         call(*_SYSTEMCTL, "restart", _UNIT)
 
     def stop(self) -> None:
-        if self.is_available():
-            output_of(*_SYSTEMCTL, "disable", "--now", _UNIT)
+        output_of(*_SYSTEMCTL, "disable", "--now", _UNIT)
         # With no manager to ask, the link that starts the service at login would stay.
         replace_file(self.file.parent / "default.target.wants" / _UNIT, None)
 

@@ -2,10 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import psutil
@@ -22,24 +20,20 @@ class _ProcessRecord(msgspec.Struct):
     procStart: str | int | None = None
 
 
-class RunningClient(NamedTuple):
-    process: psutil.Process
-    session: str
+def running_sessions(claude_folder: Path) -> dict[psutil.Process, str]:
+    """Map each running client to its session.
 
-
-def running_sessions(claude_folder: Path) -> set[str]:
-    return {client.session for client in running_clients(claude_folder)}
-
-
-def running_clients(claude_folder: Path) -> Iterator[RunningClient]:
-    """A killed client leaves its record behind, and the system may since have given its pid to another process."""
+    A killed client leaves its record behind, and the system may since have given its pid to another process.
+    """
+    sessions = {}
     # The `.key` files beside the records are secrets.
     for path in (claude_folder / "sessions").glob("*.json"):
         with suppress(OSError, ValueError, OverflowError, msgspec.DecodeError, psutil.Error):
             record = msgspec.json.decode(path.read_bytes(), type=_ProcessRecord)
             process = psutil.Process(record.pid)
             if process.status() != psutil.STATUS_ZOMBIE and _started_as_recorded(process, record):
-                yield RunningClient(process, record.sessionId)
+                sessions[process] = record.sessionId
+    return sessions
 
 
 def records_stamp(claude_folder: Path) -> object:

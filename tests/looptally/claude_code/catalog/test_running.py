@@ -21,7 +21,7 @@ def process():
 def is_running(claude, process, started=0.0, **fields):
     record = {"pid": process.pid, "sessionId": "s1", "startedAt": int((time.time() + started) * 1000)}
     write_json(claude / "sessions" / f"{process.pid}.json", record | fields)
-    return running_sessions(claude) == {"s1"}
+    return list(running_sessions(claude).values()) == ["s1"]
 
 
 def test_a_session_runs_until_its_process_is_gone(claude, process):
