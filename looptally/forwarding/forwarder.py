@@ -7,13 +7,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from looptally.forwarding.destination import Destination, NotDeliveredError
+from looptally.reports.status import ForwardStatus
 from mapping.canonical import rfc3339
 from mapping.model.record import SafeRecord
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
-from storage.reports.report import ForwardStatus, Rejections
 from storage.store import SpanBatch, StoreReader
 
 _SPANS_A_REQUEST = 512
@@ -23,6 +24,11 @@ _BAD_REQUEST = (400, 413, 422)
 _TEMPORARY = (None, 429, 502, 503, 504)
 
 log = logging.getLogger("looptally")
+
+
+class Rejections(NamedTuple):
+    spans: int
+    last: int
 
 
 @dataclass(frozen=True)

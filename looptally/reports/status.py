@@ -12,7 +12,7 @@ from mapping.filter.checks import version_numbers
 from storage.delivery import NO_REALM
 from storage.reports import status as stored
 from storage.reports.parameters import Query
-from storage.reports.report import ForwardStatus, ReadContext, Report, Timestamp
+from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.status import Damage, IngestCount, UnpricedModel, ingest_totals
 
 
@@ -39,6 +39,16 @@ class CallsBySource(TypedDict):
     live_only: int
     history_only: int
     both: int
+
+
+class ForwardStatus(TypedDict):
+    destination: str  # scheme, host and port only, since a path or query may hold a key
+    pending_spans: int | None  # of all receivers on the store; null while the store cannot be read
+    lag_seconds: float | None  # how long the oldest of them has waited
+    sent_spans: int  # by this process
+    rejected_spans: int  # by this process: the destination will never take them
+    counted_since: Timestamp  # the start of this process
+    last_error: str | None  # null once forwarding works again
 
 
 class StoreFacts(TypedDict):

@@ -69,7 +69,7 @@ def _limit(default: int, help: str = "The most items on a page") -> Any:
 
 
 @dataclass_transform(kw_only_default=True, field_specifiers=(field,))
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Query:
     """The parameter that every report takes. Making a query with a bad value raises ParameterError."""
 

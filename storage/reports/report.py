@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
 
-from typing_extensions import TypedDict
-
 from storage.engines.protocol import Row, Transaction
 from storage.ledger.links import text_link
 from storage.reports.parameters import Query
@@ -19,21 +17,6 @@ class _DateTimeFormat:
 
 
 Timestamp = Annotated[str, _DateTimeFormat()]
-
-
-class ForwardStatus(TypedDict):
-    destination: str  # scheme, host and port only, since a path or query may hold a key
-    pending_spans: int | None  # of all receivers on the store; null while the store cannot be read
-    lag_seconds: float | None  # how long the oldest of them has waited
-    sent_spans: int  # by this process
-    rejected_spans: int  # by this process: the destination will never take them
-    counted_since: Timestamp  # the start of this process
-    last_error: str | None  # null once forwarding works again
-
-
-class Rejections(NamedTuple):
-    spans: int
-    last: int
 
 
 class ReadContext(NamedTuple):
