@@ -1,7 +1,9 @@
 """The shape of the allowlist, and the one function that copies values through it."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from mapping.filter.checks import OTHER, Check, version_numbers
 from mapping.filter.names import Keep
@@ -12,7 +14,7 @@ from mapping.model.record import Drop
 _REPEATS = frozenset({"event.name", "event.timestamp", "span.type", "app.version", "gen_ai.operation.name"})
 
 
-class Field(NamedTuple):
+class Field(Struct, frozen=True):
     """One row: the native key, the canonical key, and the check between them.
 
     Two rows with one destination must agree, or the value is invalid, unless the later row is a `fallback`.
@@ -50,13 +52,14 @@ def copy_allowed(
         dropped[Drop.UNLISTED_ATTRIBUTE] += unlisted
     values: dict[str, Any] = {}
     unavailable: dict[str, str] = {}
-    for source, to, accept, since, fallback in rule.fields:
-        if source not in native or (fallback and to in values):
+    for row in rule.fields:
+        if row.source not in native or (row.fallback and row.to in values):
             continue
-        if since and version is None:
+        to = row.to
+        if row.since and version is None:
             unavailable[to] = "not_observed"
             continue
-        value = accept(native[source])
+        value = row.accept(native[row.source])
         if value is None or values.setdefault(to, value) != value:
             # Of two rows that disagree, neither wins.
             values.pop(to, None)

@@ -21,7 +21,7 @@ class Transcript(NamedTuple):
     path: str
     size: int
     modified: int
-    has_sidecar: bool
+    sidecar: str | None  # the path of the file that describes a subagent
 
     @property
     def stem(self) -> str:
@@ -36,10 +36,6 @@ class Transcript(NamedTuple):
     def agent(self) -> str | None:
         return self.stem.removeprefix("agent-") if self.stem.startswith("agent-") else None
 
-    @property
-    def sidecar(self) -> Path:
-        return Path(self.path).with_name(self.stem + _SIDECAR)
-
 
 class FoundTranscripts(NamedTuple):
     transcripts: list[Transcript]  # the oldest first
@@ -49,9 +45,8 @@ class FoundTranscripts(NamedTuple):
 def find_transcripts(claude_folder: Path) -> FoundTranscripts:
     walk = _Walk(_MAX_DEPTH)
     found = [each for folder in _project_folders(claude_folder) for each in walk.below(str(folder.resolve()))]
-    return FoundTranscripts(
-        sorted(found, key=lambda transcript: (transcript.modified, transcript.path)), len(walk.unreadable)
-    )
+    found.sort(key=lambda transcript: (transcript.modified, transcript.path))
+    return FoundTranscripts(found, len(walk.unreadable))
 
 
 def session_transcripts(claude_folder: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Transcript]:
@@ -93,10 +88,11 @@ class _Walk:
             return
         for name, entry in entries.items():
             try:
-                if name.startswith(self._prefixes) and _TRANSCRIPT.fullmatch(name) and entry.is_file():
-                    if name != "journal.jsonl":
-                        stat, has_sidecar = entry.stat(), name.partition(".jsonl")[0] + _SIDECAR in entries
-                        yield Transcript(entry.path, stat.st_size, min(max(stat.st_mtime_ns, 0), MAX_TIME), has_sidecar)
+                is_wanted = name.startswith(self._prefixes) and name != "journal.jsonl"
+                if is_wanted and _TRANSCRIPT.fullmatch(name) and entry.is_file():
+                    stat, sidecar = entry.stat(), entries.get(name.partition(".jsonl")[0] + _SIDECAR)
+                    modified = min(max(stat.st_mtime_ns, 0), MAX_TIME)
+                    yield Transcript(entry.path, stat.st_size, modified, sidecar.path if sidecar else None)
                 elif entry.is_dir() and not (depth and name in _CONTENT_FOLDERS):
                     path = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
                     if depth >= self._max_depth:

@@ -58,7 +58,7 @@ _decode_sidecar = msgspec.json.Decoder(Sidecar).decode
 def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterator[Chunk]:
     """Each chunk can be committed alone, so an interrupted import goes on from the last chunk. Raises OSError."""
     kept = ",".join(sorted(keep.kinds))
-    rules = hash64(f"{PROFILE} {kept} {transcript.has_sidecar}".encode())
+    rules = hash64(f"{PROFILE} {kept} {bool(transcript.sidecar)}".encode())
     with Path(transcript.path).open("rb", buffering=2**18) as file:
         # Another release's bookmark may have another shape.
         bookmark = try_decode(_decode_bookmark, stored) or _Bookmark(rules)
@@ -129,8 +129,8 @@ def _first_directory(file: BinaryIO) -> object:
 
 
 def _sidecar(transcript: Transcript) -> Sidecar:
-    if transcript.has_sidecar:
-        with suppress(OSError), transcript.sidecar.open("rb") as file:
+    if transcript.sidecar:
+        with suppress(OSError), Path(transcript.sidecar).open("rb") as file:
             return decode_document(_decode_sidecar, file.read(_MAX_SIDECAR_BYTES)) or Sidecar()
     return Sidecar()
 

@@ -24,7 +24,7 @@ def file_id(transcript: Transcript) -> int:
 
 def stamp(transcript: Transcript) -> int:
     """Return a hash that changes whenever the file may give other records."""
-    return hash64(f"{PROFILE} {transcript.has_sidecar} {transcript.size} {transcript.modified}".encode())
+    return hash64(f"{PROFILE} {bool(transcript.sidecar)} {transcript.size} {transcript.modified}".encode())
 
 
 def unread(transcripts: Iterable[Transcript], stamps: Mapping[int, FileStamp], keep: Keep) -> Iterator[Transcript]:

@@ -161,8 +161,8 @@ class TranscriptMapper:
                 return  # a command that asks the model nothing is no loop
             self._turns[lineage.turn or ""] = _OpenTurn(turn, self._turn_fields(line, lineage))
         if ended:
-            rule = rules.HOOK_RAN if ended.hook_event else rules.COMPACTED
-            self._emit(rule, time, checks.opaque_id(line.uuid), self._turn_fields(line, lineage) | ended._asdict())
+            rule = rules.HOOK_RAN if "hook_event" in ended else rules.COMPACTED
+            self._emit(rule, time, checks.opaque_id(line.uuid), self._turn_fields(line, lineage) | ended)
 
     def _track_subagent_runs(self, line: Line, time: int) -> None:
         """A subagent that is given more to do goes on in the same file, for the turn that resumed it."""
@@ -188,7 +188,7 @@ class TranscriptMapper:
             agent = checks.agent_id(line.agentId) or self._agent or (inherited and inherited.agent)
             # Inline sidechains of 1.0 have no agent id, so their first line's id stands in.
             return (inherited or state.current)._replace(agent=agent or checks.opaque_id(line.uuid))
-        lineage = inherited._replace(agent=None) if inherited else state.current
+        lineage = inherited._replace(agent=None) if inherited and inherited.agent else inherited or state.current
         return self._main_lineage(line, lineage, time)
 
     def _main_lineage(self, line: Line, lineage: Lineage, time: int) -> Lineage:

@@ -81,14 +81,6 @@ class TurnProgress(msgspec.Struct, array_like=True, gc=False):
         return True
 
 
-class HookOrCompaction(NamedTuple):
-    """A hook's run, or else a compaction in mid-turn, that ended at its line."""
-
-    duration_ms: int
-    hook_event: object = None
-    failed_hooks: int | None = None
-
-
 class FileTimeline(msgspec.Struct):
     """The next request of each agent, and the recent turns. The main thread's agent is the empty string."""
 
@@ -117,7 +109,7 @@ class FileTimeline(msgspec.Struct):
             self.last_response = key
         return lead
 
-    def read(self, line: Line, agent: str, time: int) -> HookOrCompaction | None:
+    def read(self, line: Line, agent: str, time: int) -> dict[str, Any] | None:
         """Note what a line adds to its agent's next request. Return the hook or compaction that ended at the line."""
         lead = self._lead(agent)
         if line.subtype in _RETRIES:
@@ -144,22 +136,24 @@ class FileTimeline(msgspec.Struct):
         return self.leads[agent]
 
 
-def _hook_or_compaction(line: Line, agent: str, lead: RequestLeadUp, time: int) -> HookOrCompaction | None:
+def _hook_or_compaction(line: Line, agent: str, lead: RequestLeadUp, time: int) -> dict[str, Any] | None:
+    """Return the fields of a hook's run, or else of a compaction in mid-turn, that ended at this line."""
     since_last_line_ms = max(0, time - (lead.sent or time)) // MILLISECOND
     if hook := line.attachment:
         duration = checks.milliseconds(hook.durationMs)
         is_hook = duration is not None and hook.hookEvent and hook.hookEvent not in _HOOKS_LEFT_OUT
         failed = 1 if hook.type == "hook_non_blocking_error" else None
-        return HookOrCompaction(duration or 0, hook.hookEvent, failed) if is_hook else None
+        return {"duration_ms": duration, "hook_event": hook.hookEvent, "failed_hooks": failed} if is_hook else None
     if line.subtype == "stop_hook_summary":
         hooks = objects_in(line.hookInfos)
         stated = [ms for each in hooks if (ms := checks.milliseconds(each.get("durationMs"))) is not None]
         # A hook that blocks on purpose is among the errors too, but its feedback has then entered the conversation.
         failed = len(line.hookErrors) if isinstance(line.hookErrors, list) and not lead.prompt_length else 0
         duration = max(stated, default=since_last_line_ms)  # the hooks run in parallel
-        return HookOrCompaction(duration, "SubagentStop" if agent else "Stop", failed or None) if hooks else None
+        event = "SubagentStop" if agent else "Stop"
+        return {"duration_ms": duration, "hook_event": event, "failed_hooks": failed or None} if hooks else None
     if member(line.compactMetadata, "trigger") == "auto":
-        return HookOrCompaction(checks.milliseconds(line.compactMetadata.get("durationMs")) or since_last_line_ms)
+        return {"duration_ms": checks.milliseconds(line.compactMetadata.get("durationMs")) or since_last_line_ms}
     return None
 
 
