@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, get_args
 
 from mapping.canonical import AGENT, PROFILE_KEY, UNAVAILABLE_KEY, VERSION_KEY
@@ -25,7 +25,6 @@ _KNOWN_PROFILE = re.compile(r"claude_code/[1-9]\d{0,3}", re.ASCII)
 _REASONS = ("not_exposed", "not_observed", "not_applicable", "redacted", "incomplete", "invalid")
 _HEX_ID = re.compile(r"([0-9a-fA-F]{16}){1,2}")
 _INVALID_ID = b"?"  # no id has this length
-_DIGITS = re.compile(r"\d{1,20}", re.ASCII)
 _TIME = re.compile(r"(.{19})(?:[.,](\d{1,9})0*)?(Z|[-+]\d\d(?::?\d\d)?)", re.ASCII)
 
 
@@ -121,19 +120,13 @@ def _checked(
         if names.is_name(key) and not keep.allows(key):
             dropped[Drop.NAME_NOT_KEPT] += 1
         elif accept:
-            if (value := _accepted(accept, raw)) is None:
+            if (value := accept(whole_as_int(raw))) is None:
                 dropped[Drop.INVALID_VALUE] += 1
             else:
                 values[key] = value
     if values.get(keys.OUTCOME) == checks.OTHER:
         values[keys.OUTCOME] = "unknown"
     return values
-
-
-def _accepted(accept: Check, raw: object) -> object:
-    value = accept(whole_as_int(raw))
-    # Some programs save every value as text.
-    return accept(int(raw)) if value is None and isinstance(raw, str) and _DIGITS.fullmatch(raw) else value
 
 
 def _identity(type: str, is_span: bool, values: dict[str, Any]) -> Identity | None:
@@ -158,12 +151,8 @@ def _id(text: object) -> bytes:
     return bytes.fromhex(text) if isinstance(text, str) and _HEX_ID.fullmatch(text) else _INVALID_ID
 
 
-def _total_input(value: object) -> int | None:
-    return value if type(value) is int and 0 <= value <= 3 * checks.MAX_COUNT else None
-
-
 _DERIVED_CHECKS: dict[str, Check] = {
-    keys.INPUT: _total_input,
+    keys.INPUT: partial(checks.count, most=3 * checks.MAX_COUNT),  # the sum of three counts
     keys.COST: checks.dollars,
     keys.OUTCOME: vocabulary.outcome,
     keys.ERROR_TYPE: vocabulary.error_class,

@@ -46,20 +46,20 @@ def is_credential(text: str) -> bool:
     return _CREDENTIAL.search(" " + text) is not None
 
 
-def amount(value: object) -> float | None:
+def amount(value: object, most: int = MAX_COUNT) -> float | None:
     """a number from 0 to 10^12"""
     if type(value) is str and _NUMBER.fullmatch(value):
         value = float(value)
-    if (type(value) is float or type(value) is int) and 0 <= value <= MAX_COUNT:
+    if (type(value) is float or type(value) is int) and 0 <= value <= most:
         return value + 0.0  # which also makes -0.0 plain zero
     return None
 
 
-def count(value: object) -> int | None:
+def count(value: object, most: int = MAX_COUNT) -> int | None:
     """a whole number from 0 to 10^12"""
     if type(value) is int:
-        return value if 0 <= value <= MAX_COUNT else None
-    number = amount(value)
+        return value if 0 <= value <= most else None
+    number = amount(value, most)
     return int(number) if number is not None and number.is_integer() else None
 
 
@@ -71,8 +71,8 @@ def milliseconds(value: object) -> int | None:
 
 def status_code(value: object) -> int | None:
     """a number from 100 to 599"""
-    number = count(value)
-    return number if number is not None and 100 <= number <= 599 else None
+    number = count(value, most=599)
+    return number if number is not None and number >= 100 else None
 
 
 def flag(value: object) -> bool | None:
@@ -84,10 +84,8 @@ def flag(value: object) -> bool | None:
 
 def dollars(value: object) -> str | None:
     """0 to 10,000 USD, as a decimal string"""
-    number = amount(value)
-    if number is None or number > MAX_COST_USD:
-        return None
-    return f"{number:.9f}".rstrip("0").rstrip(".")
+    number = amount(value, MAX_COST_USD)
+    return None if number is None else f"{number:.9f}".rstrip("0").rstrip(".")
 
 
 def microdollars(value: object) -> str | None:

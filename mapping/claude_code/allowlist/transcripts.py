@@ -23,7 +23,7 @@ def _list_of(accept: Check) -> Check:
 
 def _unix_ms(value: object) -> int | None:
     """a time"""
-    return value if type(value) is int and 0 < value < 2**53 else None
+    return checks.count(value, most=2**53 - 1) or None
 
 
 _FILE = (
