@@ -102,9 +102,11 @@ class Period(NamedTuple):
 
 def period_keys(local: datetime) -> dict[str, str]:
     """A week is named by its Monday. An hour carries its offset, since autumn repeats one."""
-    day = local.date()
+    day, hour = local.date(), local.replace(minute=0, second=0, microsecond=0)
+    if local.timestamp() - hour.timestamp() >= 3600:
+        hour = hour.replace(fold=1)  # the clocks went back within the hour, so its start came twice
     return {
-        "hour": local.replace(minute=0, second=0, microsecond=0).isoformat(),
+        "hour": hour.isoformat(),
         "day": day.isoformat(),
         "week": (day - timedelta(days=day.weekday())).isoformat(),
         "month": day.isoformat()[:7],

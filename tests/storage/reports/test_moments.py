@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from storage.reports.parameters import Range
-from storage.reports.time_ranges import moment
+from storage.reports.time_ranges import moment, period_keys
 
 BERLIN = ZoneInfo("Europe/Berlin")
 # Still Tuesday in UTC, and three days after the clocks went forward.
@@ -47,3 +47,13 @@ def test_anything_else_is_refused_with_the_ways_that_work(text):
 def test_all_is_no_limit_at_either_end():
     whole = Range(since="All", until="all")
     assert (whole.start, whole.end) == (0, 2**63)
+
+
+def test_an_hour_in_which_the_clocks_went_back_keeps_its_key_to_the_end():
+    """On the Chatham Islands, 03:45 became 02:45 at 14:00 UTC."""
+    moments = [datetime.fromisoformat(f"2026-04-04T{time}Z") for time in ("13:20", "14:20", "15:05")]
+    assert [period_keys(each.astimezone(ZoneInfo("Pacific/Chatham")))["hour"] for each in moments] == [
+        "2026-04-05T03:00:00+13:45",
+        "2026-04-05T03:00:00+12:45",
+        "2026-04-05T03:00:00+12:45",
+    ]
