@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from looptally.demo.story import HAIKU, HEAVY_PROJECT, OPUS, SONNET, Session, Step, Turn
+from mapping.canonical import rfc3339
 from mapping.model.durations import SECOND
 from mapping.model.native import NativeLog, NativePoint, NativeRecord, NativeSpan, NativeSpanEvent
 
@@ -55,7 +56,8 @@ class Playback:
         self._trace, self._prompt_id = self._rng.randbytes(16), self._uuid()
         self._counters = Counter[tuple[str, str, str]]()  # by name, and the key and value of an attribute
         root, line_id = self._rng.randbytes(8), self._uuid()
-        self.transcript.append({"type": "user", "uuid": line_id, "message": {"role": "user", "content": turn.prompt}})
+        message, timestamp = {"role": "user", "content": turn.prompt}, rfc3339(_nanos(start))
+        self.transcript.append({"type": "user", "uuid": line_id, "timestamp": timestamp, "message": message})
         command = {"command_name": turn.prompt[1:], "command_source": "builtin"} if turn.prompt[0] == "/" else {}
         self._event("user_prompt", root, start, {"message.uuid": line_id, **command})
         if turn.model:
