@@ -183,7 +183,6 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
       looptally show last
       looptally show c9e2379d9124a01e --format json
     """
-    from looptally.cli.terminal.steps import step_lines
     from looptally.display.loops import loop_sections, steps_csv
     from looptally.display.outline import rows_of
     from looptally.readers.loops import Asker, last_turn, whole_loop
@@ -200,12 +199,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
         except NotFoundError:
             raise UserError("there is no turn with this id; `looptally loops` lists them") from None
     rows = rows_of(loop)
-    emit(
-        output,
-        loop,
-        steps_csv(rows),
-        lambda: lines_of(loop_sections(loop, Clock(zone))) + step_lines(loop, rows, whole=whole),
-    )
+    emit(output, loop, steps_csv(rows), lambda: lines_of(loop_sections(loop, rows, Clock(zone), whole=whole)))
 
 
 @_report(Selection)

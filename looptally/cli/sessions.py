@@ -23,10 +23,10 @@ from looptally.config import claude_folder, store_location
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH
 from looptally.display.files import to_csv
-from looptally.display.names import telling_length
 from looptally.display.sections import Column, Figure, Table, Text, field
 from looptally.display.text import complain, one_line, warn
 from looptally.display.totals import cost
+from looptally.display.wording import telling_length
 from mapping.canonical import rfc3339
 from mapping.model.errors import UserError
 from storage.reports.parameters import SessionsQuery

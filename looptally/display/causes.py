@@ -5,25 +5,10 @@ from decimal import Decimal
 from typing import Any, Final, NamedTuple
 
 from looptally.display.figures import ESTIMATE, compact, duration, percent
-from looptally.display.names import nothing_found, scope
-from looptally.display.sections import (
-    Bar,
-    Column,
-    Figure,
-    Item,
-    Items,
-    Note,
-    PageLink,
-    Part,
-    Section,
-    Table,
-    Text,
-    field,
-    hint,
-)
+from looptally.display.sections import Bar, Column, Figure, Item, Note, PageLink, Part, Section, Table, Text, field
 from looptally.display.text import counted
 from looptally.display.totals import bound_of_whole, cost, cost_by_size, legend
-from looptally.display.wording import tool_name
+from looptally.display.wording import nothing_found, scope, tool_name
 from looptally.reports.advice.report import ASSUMPTION, Finding, rough_dollars
 from storage.causes.context import ROUGH_CAUSES
 from storage.reports.causes import Cause, CausePart, Causes
@@ -114,7 +99,7 @@ def why_sections(why: Causes, findings: Sequence[Finding], query: Selection, lis
     opening = Section(title, [*cause_table(why), *legend([why["totals"]])], "causes", scope(query))
     parts = finding_list(findings[:listed], why["totals"])
     if listed and findings[listed:]:
-        parts.append(hint(f"--all shows {counted(len(findings) - listed, 'smaller finding')}."))
+        parts.append(Note(f"--all shows {counted(len(findings) - listed, 'smaller finding')}.", "hint"))
     return [opening, Section("What to change", parts, "findings")]
 
 
@@ -127,7 +112,7 @@ def cause_table(of: Mapping[str, Any], *, with_details: bool = True) -> list[Par
         notes.append(Note(f"Unpriced, and so left out: {left_out}. `looptally status` says what to do.", "warn"))
     if not causes or not spent.is_known:
         return notes
-    whole, most = sum(float(cause["usd"]) for cause in causes) or 1, float(causes[0]["usd"]) or 1
+    whole, most = sum(float(cause["usd"]) for cause in causes) or 1, float(causes[0]["usd"])
 
     def amount(cause: Cause) -> Figure:
         return cost_of(cause["cause"], cause["usd"], totals)
@@ -139,7 +124,7 @@ def cause_table(of: Mapping[str, Any], *, with_details: bool = True) -> list[Par
         Column("Cause", lambda cause: Text(cause_name(cause), f"cause-{cause['cause']}"), kind="text"),
         Column("Cost", amount, is_main=True),
         Column("Share", share),
-        Column("", lambda cause: Bar({f"cause-{cause['cause']}": float(cause["usd"]) / most}), 2, "bar"),
+        Column("", lambda cause: Bar.of({f"cause-{cause['cause']}": float(cause["usd"])}, most), 2, "bar"),
     ]
     if with_details:
         columns.append(Column("", lambda cause: Text(_detail(cause, amount(cause)), "soft"), 1, "list"))
@@ -177,7 +162,7 @@ def finding_list(findings: Sequence[Finding], totals: Totals) -> list[Part]:
         return [Note(_NOTHING_TO_JUDGE if "unpriced" in totals["gaps"] else _NOTHING_TO_CHANGE)]
     notes = [ASSUMPTION] if any(finding["saving_usd"] for finding in findings) else []
     notes += [_OVERLAP_NOTE] if len(findings) > 1 else []
-    return [Items([_finding(finding, totals) for finding in findings]), *([Note(" ".join(notes))] if notes else [])]
+    return [[_finding(finding, totals) for finding in findings], *([Note(" ".join(notes))] if notes else [])]
 
 
 def _finding(finding: Finding, totals: Totals) -> Item:

@@ -6,11 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from looptally.display.causes import CAUSES, cost_of
 from looptally.display.figures import ESTIMATE, compact, dollars, duration, fine_percent, percent
-from looptally.display.names import nothing_found, scope
-from looptally.display.sections import Column, Facts, Figure, Note, Section, Table, Text, field, hint
+from looptally.display.sections import Column, Facts, Figure, Note, Section, Table, Text, field
 from looptally.display.text import counted
 from looptally.display.totals import cost, took, waited
-from looptally.display.wording import gap_phrase
+from looptally.display.wording import gap_phrase, nothing_found, scope
 from mapping.filter.checks import version_numbers
 from storage.reports.comparison import LEAST_SESSIONS, ComparedMeasure, CompareQuery, Comparison, Side
 from storage.reports.parameters import ParameterError, Selection, UsageQuery, selection_of
@@ -77,7 +76,7 @@ def upgrade_sections(usage: Usage, query: UsageQuery, ask: Callable[[CompareQuer
     if len(pair) < 2:
         return []
     asked = query_versus(selection_of(query), {"by": by, "a": pair[:1], "b": pair[1:]})
-    return [_measures_section(ask(asked), asked, hint(f"`looptally why --versus {by}=A,B` compares any two."))]
+    return [_measures_section(ask(asked), asked, Note(f"`looptally why --versus {by}=A,B` compares any two.", "hint"))]
 
 
 def comparison_csv(comparison: Comparison) -> Table:

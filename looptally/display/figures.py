@@ -71,8 +71,6 @@ def fine_percent(ratio: float) -> str:
     return "<0.1%" if 0 < ratio < 0.001 else f"{ratio:.1%}"
 
 
-def size(byte_count: int | None) -> str:
-    if byte_count is None:
-        return DASH
+def size(byte_count: int) -> str:
     unit, suffix = next((unit for unit in ((1e9, "GB"), (1e6, "MB")) if byte_count >= unit[0]), (1e3, "kB"))
     return f"{byte_count / unit:,.1f} {suffix}"

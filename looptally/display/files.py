@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from looptally.display.sections import Facts, Figure, Items, Note, Part, Section, Table, plain
+from looptally.display.sections import Facts, Figure, Note, Part, Section, Table, plain
 from looptally.display.text import one_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -43,8 +43,8 @@ def _markdown_lines(part: Part) -> Iterator[str]:
         yield _escaped(part.text)
     elif isinstance(part, Facts):
         yield from (f"- **{_escaped(plain(name))}:** {_escaped(plain(value))}" for name, value in part.pairs)
-    elif isinstance(part, Items):
-        for item in part.items:
+    elif isinstance(part, list):
+        for item in part:
             heading = ": ".join(filter(None, (item.title, item.aside)))
             yield f"- **{_escaped(heading)}.** {_escaped(' '.join(note.text for note in item.notes))}"
     elif isinstance(part, Table):

@@ -7,23 +7,10 @@ from typing import Any
 from looptally.display.causes import cause_name, cause_table
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH, percent
-from looptally.display.names import nothing_found, scope
-from looptally.display.sections import (
-    Bar,
-    Column,
-    Facts,
-    Figure,
-    Note,
-    PageLink,
-    Part,
-    Section,
-    Table,
-    Text,
-    field,
-    hint,
-)
+from looptally.display.sections import Bar, Column, Facts, Figure, Note, PageLink, Part, Section, Table, Text, field
 from looptally.display.text import counted
 from looptally.display.totals import COST, REQUESTS, SPEND_FIELDS, cost, cost_bars, legend
+from looptally.display.wording import nothing_found, scope
 from storage.reports.limits import Block, LimitHit, Limits, Window
 from storage.reports.loops import Loop
 from storage.reports.parameters import LimitsQuery, selection_of
@@ -78,7 +65,7 @@ def limits_sections(
         sections.append(Section("Latest limit hits", [_hits(hits, clock, realms), Note(_HITS_NOTE)], "limit-hits"))
         latest = max((hit for block in hit_blocks for hit in block["hits"]), key=lambda hit: clock.local(hit["time"]))
         sections.append(_window_use(latest, clock, name_loop))
-    closing = [hint(_ACCOUNT_NOTE)] if windows else [] if hits else [hint("No request hit a limit.")]
+    closing = [Note(_ACCOUNT_NOTE, "hint")] if windows else [] if hits else [Note("No request hit a limit.", "hint")]
     return [*sections, Section("", [*closing, *legend(shown)])]
 
 
@@ -93,7 +80,7 @@ def _window(window: Window, clock: Clock, name_loop: Callable[[Loop], str], *, n
         ("Cost", f"{spent} since {clock.in_sentence(window['start_time'])}"),
     ]
     is_tight = used >= 100 or window["runs_out_time"] is not None
-    parts: list[Part] = [Bar({"failed" if is_tight else "tool": min(used / 100, 1)}), Facts(facts)]
+    parts: list[Part] = [Bar.of({"failed" if is_tight else "tool": min(used, 100)}, 100), Facts(facts)]
     if any(each["project"] for each in window["projects"]):
         project = Column("Project", lambda row: row["project"] or "(no name kept)", kind="name")
         parts.append(

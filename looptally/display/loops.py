@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from looptally.display import totals, wording
 from looptally.display.causes import CAUSES, REBUILD_REASONS, cause_table, cost_of, costly_results
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH, compact, duration, number, percent
-from looptally.display.names import grouping, note_on_filters, nothing_found, scope, telling_length
-from looptally.display.outline import OutlineRow, what_dominated
-from looptally.display.sections import Cell, Column, Facts, Figure, Note, Section, Table, Text, field, hint
+from looptally.display.outline import OutlineRow, Timeline, what_dominated
+from looptally.display.sections import Bar, Cell, Column, Facts, Figure, Note, Section, Table, Text, field, listed
 from looptally.display.text import counted
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import TOKENS
@@ -47,30 +47,33 @@ _SUBJECTS = {
 _NOTABLE_REBUILD = Decimal("0.25")
 _CARRIED = ("tool_results", "start", "responses", "prompts", "summary")
 _RESULTS_NAMED = 3
+_STEPS_OF_A_SHORT_TURN, _TOP_OF_A_KIND, _DEEPEST_INDENT = 40, 5, 8
 
 
 def loops_sections(loops: Sequence[Loop], query: LoopsQuery, *, has_more: bool, idle: int) -> list[Section]:
     """`idle` counts the commands that did no work, and are left out."""
     hidden = f" `--kind command` lists idle commands ({idle:,} hidden)." if idle else ""
+    if not loops and idle:
+        return [Section("", [Note(f"No turn did any work.{hidden}", "")])]
     if not loops:
-        return [Section("", [Note(f"No turn did any work.{hidden}", "")]) if idle else nothing_found("turns", query)]
+        return [wording.nothing_found("turns", query)]
     more = " There are more: --limit lists them." if has_more else ""
     has_estimated_times = any(totals.took(loop).mark for loop in loops)
     notes = totals.legend([loop["totals"] for loop in loops], has_estimated_times=has_estimated_times)
-    notes.append(hint(f"{note_on_filters(query)} `looptally show ID` opens one.{more}{hidden}"))
-    return [Section(_SUBJECTS[query.sort], [Table(loop_columns(loops, query), loops), *notes], scope=scope(query))]
+    notes.append(Note(f"{wording.note_on_filters(query)} `looptally show ID` opens one.{more}{hidden}", "hint"))
+    table = Table(loop_columns(loops, query), loops)
+    return [Section(_SUBJECTS[query.sort], [table, *notes], scope=wording.scope(query))]
 
 
 def loop_columns(loops: Sequence[Loop], query: LoopsQuery) -> list[Column]:
-    clock, id_length = Clock(query.zone), telling_length({loop["id"] for loop in loops})
+    clock, id_length = Clock(query.zone), wording.telling_length({loop["id"] for loop in loops})
+
+    def started(loop: Loop) -> str:
+        return f"{clock.date(loop['first_seen'])} {clock.time_of_day(loop['first_seen'])}"
+
     return [
         Column("ID", lambda loop: Text(loop["id"], "accent", short=loop["id"][:id_length]), kind="text"),
-        Column(
-            "Started",
-            lambda loop: f"{clock.date(loop['first_seen'])} {clock.time_of_day(loop['first_seen'])}",
-            1,
-            "text",
-        ),
+        Column("Started", started, 1, "text"),
         Column("Project", lambda loop: loop["names"].get("project", ""), 3, "name"),
         Column("Model", lambda loop: wording.models(loop["models"]), 8, "name"),
         Column("Took", totals.took, 0 if query.sort == "duration" else 2),
@@ -88,7 +91,7 @@ def _notes(loop: Loop) -> list[Text]:
     found = [Text(command, "soft")] if (command := wording.command_name(loop)) else []
     if ending := wording.ending(loop):
         found.append(Text(ending, "good" if loop["state"] == "running" else "warn"))
-    return [each for note in (*found, *mishaps(loop["totals"])) for each in (Text(", "), note)][1:]
+    return listed([*found, *mishaps(loop["totals"])])
 
 
 def mishaps(of: Totals) -> list[Text]:
@@ -112,15 +115,14 @@ def steps_csv(rows: Sequence[OutlineRow]) -> Table:
     return Table(_STEP_FIELDS, steps)
 
 
-def loop_sections(loop: LoopDetail, clock: Clock) -> list[Section]:
-    """What stands above the steps of one loop."""
+def loop_sections(loop: LoopDetail, rows: list[OutlineRow], clock: Clock, *, whole: bool) -> list[Section]:
     tokens, tools, ratio = loop["totals"]["tokens"], loop["totals"]["tools"], loop["cache_read_ratio"]
     cached = "" if ratio is None else f" ({percent(ratio)} from the cache)"
     requests = _with_outcomes(wording.requests_of(loop), Counter(call["outcome"] for call in loop["calls"]))
     tool_calls = _with_outcomes(counted(tools["total"], "tool call"), tools)
     facts: list[tuple[Cell, Cell]] = [
         ("Session", loop["session_id"] or DASH),
-        *((grouping(name).removeprefix(LABEL_PREFIX), value) for name, value in loop["names"].items()),
+        *((wording.grouping(name).removeprefix(LABEL_PREFIX), value) for name, value in loop["names"].items()),
         ("Outcome", wording.ending(loop) or loop["outcome"] or DASH),
         ("Time", totals.took(loop)),
         ("Work", requests if wording.is_unanswered(loop) else f"{requests}, {tool_calls}"),
@@ -131,12 +133,60 @@ def loop_sections(loop: LoopDetail, clock: Clock) -> list[Section]:
     causes = cause_table(loop, with_details=False)
     if results := list(costly_results(loop).values())[:_RESULTS_NAMED]:
         causes.append(Note(f"Costliest results, later turns included: {', '.join(results)}."))
+    unpriced = Counter(call["model"] for call in loop["calls"] if "unpriced" in call["gaps"])
     kind = f" ({command})" if (command := wording.command_name(loop)) else ""
     return [
         Section("", [Note(sentence, "") for sentence in explanation(loop)]),
         Section(f"Turn {loop['id']}{kind}", [Facts(facts)], scope=f"{clock.second(loop['first_seen'])} ({clock.zone})"),
         Section("", causes),
+        *([_time_split(loop), _steps(loop, rows, whole=whole)] if rows else []),
+        Section("", totals.legend([loop["totals"]])),
+        *totals.unpriced(unpriced),
     ]
+
+
+def _time_split(loop: LoopDetail) -> Section:
+    """Its bars are also the key to those of the steps."""
+    if not (time := loop["time"]):
+        return Section("", [])
+    parts = {part: ms for part, ms in totals.known_parts(time).items() if ms}
+    columns = [
+        Column("Part", totals.TIME_PART_NAMES.__getitem__, kind="text"),
+        Column("Time", lambda part: totals.time_figure(time, part), is_main=True),
+        Column("", lambda part: Bar.of({part: parts[part]}, time["total_ms"]), kind="bar"),
+    ]
+    after = f"Work went on for {duration(loop['after_ms'])} after the turn." if loop["after_ms"] else ""
+    notes = [Note(note) for note in (totals.note_on_time(time), after) if note]
+    return Section("", [Table(columns, list(parts), has_headings=False), *notes])
+
+
+def _steps(loop: LoopDetail, rows: list[OutlineRow], *, whole: bool) -> Section:
+    def name(row: OutlineRow) -> Cell:
+        indent = Text("│ " * min(row.depth, _DEEPEST_INDENT), "soft")
+        return [indent, Text(row.name, "subagent" if row.subagent else "")]
+
+    columns = [
+        Column("Step", name, kind="name"),
+        Column("Timeline", Timeline(loop, rows).bar, 1, "bar"),
+        Column("Took", lambda row: "" if row.subagent else row.took),
+        Column("Input", lambda row: _tokens(row, "input"), 2),
+        Column("Output", lambda row: _tokens(row, "output"), 3),
+        Column("Cost", lambda row: row.cost),
+        Column("Notes", lambda row: Text("subagent", "subagent") if row.subagent else listed(row.remarks()), 0, "name"),
+    ]
+    if whole or len(rows) <= _STEPS_OF_A_SHORT_TURN:
+        return Section("", [Table(columns, rows)])
+    costliest = sorted(rows, key=lambda row: float(row.cost.amount or 0) if isinstance(row.cost, Figure) else 0)
+    slowest = sorted(rows, key=lambda row: row.took.amount or 0)
+    failed = [row for row in rows if row.step and row.step["outcome"] == "failure"]
+    chosen = {row.id for kind in (costliest, slowest, failed) for row in kind[-_TOP_OF_A_KIND:]}
+    note = Note(f"These {len(chosen)} of {len(rows):,} steps cost most, took longest or failed. --all shows every one.")
+    return Section("", [Table(columns, [replace(row, depth=0) for row in rows if row.id in chosen]), note])
+
+
+def _tokens(row: OutlineRow, kind: Literal["input", "output"]) -> Cell:
+    spender = row.subagent["totals"] if row.subagent else row.call
+    return Figure(spender["tokens"][kind], compact) if spender else ""
 
 
 def _with_outcomes(count: str, outcomes: Mapping[Any, Any]) -> str:

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple
 
-from looptally.display.figures import duration, percent
-from looptally.display.totals import added_up, known_parts
-from looptally.display.wording import is_unanswered, request_name, subagent_name, tool_name
+from looptally.display import wording
+from looptally.display.figures import ESTIMATE, duration, percent
+from looptally.display.sections import Bar, Cell, Figure, Piece, Text
+from looptally.display.totals import added_up, cost, cost_of_call, known_parts, took
 from mapping.claude_code.vocabulary import QUESTION_TOOLS
+from mapping.filter.checks import OTHER
 from storage.ledger.intervals import TimeRange, covered
 from storage.reports.loop_detail import CallDetail, Interval, LoopDetail, Step, Subagent, ToolCallDetail
-from storage.reports.totals import Totals
 
 _SPENT = {
     "permission_wait": "waiting for permission",
@@ -29,13 +31,6 @@ _UNATTRIBUTED = {
 }
 
 
-class Extent(NamedTuple):
-    """Unix milliseconds."""
-
-    start: float
-    end: float
-
-
 class Stretch(NamedTuple):
     """Time that went to one part of a turn's split, in Unix milliseconds."""
 
@@ -44,7 +39,7 @@ class Stretch(NamedTuple):
     end: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class OutlineRow:
     """One request, tool call or subagent, or else the time of one part that belongs to none of these.
 
@@ -56,33 +51,54 @@ class OutlineRow:
     stretches: Sequence[Stretch] = ()
     call: CallDetail | None = None
     tool: ToolCallDetail | None = None
-    subagent: Subagent | None = None
+    subagent: Subagent | None = None  # its totals include the subagents inside it
+    is_estimate: bool = False  # no span measured its time
     depth: int = 0
-    totals: Totals | None = None  # of a subagent, with the subagents inside it
+    closes: int = 0  # how many subagents' work ends with this row
 
     @property
     def step(self) -> Step | None:
         return self.call or self.tool
 
-    @property
-    def extent(self) -> Extent | None:
-        """None if only a moment is known. The extent is an estimate unless the step has a `start_time`."""
+    @cached_property
+    def extent(self) -> Stretch | None:
+        """None if only a moment is known. What no stretch covers of the extent is other time."""
         if (step := self.step) and step["start_time"]:
-            return Extent(unix_ms(step["start_time"]), unix_ms(step["time"]))
-        return Extent(self.stretches[0].start, max(each.end for each in self.stretches)) if self.stretches else None
+            return Stretch("other", unix_ms(step["start_time"]), unix_ms(step["time"]))
+        ends = [each.end for each in self.stretches]
+        return Stretch("other", self.stretches[0].start, max(ends)) if ends else None
 
-    @property
-    def took_ms(self) -> float | None:
+    @cached_property
+    def took(self) -> Figure:
         if not (extent := self.extent):
-            return None
-        return extent.end - extent.start if self.step else _covered(self.stretches, extent)
+            return Figure(None)
+        ms = extent.end - extent.start if self.step else _covered(self.stretches, extent)
+        return Figure(ms, duration, ESTIMATE if self.is_estimate else "")
+
+    @cached_property
+    def cost(self) -> Cell:
+        """A tool call has no cost, which is not the same as an unknown one."""
+        return cost(self.subagent["totals"]) if self.subagent else cost_of_call(self.call) if self.call else ""
+
+    def remarks(self) -> list[Text]:
+        """What is unusual about a step: its outcome, its attempts and a wait."""
+        found = []
+        if (step := self.step) and (outcome := step["outcome"]) != "success":
+            word, reason = wording.OUTCOMES[outcome], (self.call and self.call["status_code"]) or step["error_type"]
+            has_reason = outcome == "failure" and reason not in (None, OTHER)
+            found.append(Text(f"{word} ({reason})" if has_reason else word, outcome, short=word))
+        if self.call and (attempts := self.call["attempts"] or 1) > 1:
+            found.append(Text(f"{attempts} attempts", "retried"))
+        if self.tool and (wait := self.tool["permission_wait"]) and wait["duration_ms"] >= 1000:
+            found.append(Text(f"waited {Figure(wait['duration_ms'], duration, self.took.mark)}", "waited"))
+        return found
 
 
 def unix_ms(rfc3339: str) -> float:
     return round(datetime.fromisoformat(rfc3339).timestamp() * 1000, 3)
 
 
-def _covered(stretches: Iterable[Stretch], whole: Extent) -> int:
+def _covered(stretches: Iterable[Stretch], whole: Stretch) -> int:
     ranges = (TimeRange(round(start), round(end)) for _, start, end in stretches)
     return covered(ranges, TimeRange(round(whole.start), round(whole.end)))
 
@@ -92,13 +108,15 @@ def _stretch(part: str, interval: Interval) -> Stretch:
 
 
 def _row_of_call(call: CallDetail) -> OutlineRow:
-    end, took = unix_ms(call["time"]), call["duration_ms"]
-    return OutlineRow(call["id"], request_name(call), [] if took is None else [Stretch("model", end - took, end)], call)
+    end, ms = unix_ms(call["time"]), call["duration_ms"]
+    stretches = [] if ms is None else [Stretch("model", end - ms, end)]
+    return OutlineRow(call["id"], wording.request_name(call), stretches, call, is_estimate=not call["start_time"])
 
 
 def _row_of_tool(tool: ToolCallDetail) -> OutlineRow:
     parts = (("permission_wait", tool["permission_wait"]), ("tool", tool["execution"]))
-    return OutlineRow(tool["id"], tool_name(tool), [_stretch(part, each) for part, each in parts if each], tool=tool)
+    stretches = [_stretch(part, each) for part, each in parts if each]
+    return OutlineRow(tool["id"], wording.tool_name(tool), stretches, tool=tool, is_estimate=not tool["start_time"])
 
 
 def rows_of(loop: LoopDetail) -> list[OutlineRow]:
@@ -111,20 +129,24 @@ def rows_of(loop: LoopDetail) -> list[OutlineRow]:
         if agent_id and not (parent in tools and tools[parent]["subagent_id"] == agent_id):
             parent = f"agent-{agent_id}"
             if agent := unplaced.pop(agent_id, None):
-                children[agent["launched_by"]].append(OutlineRow(parent, subagent_name(agent), subagent=agent))
+                name = agent["name"] if agent["name"] and agent["name"] != OTHER else "Subagent"
+                children[agent["launched_by"]].append(OutlineRow(parent, name, subagent=agent.copy()))
         children[parent].append(row)
-    rows = [
-        OutlineRow(part, _UNATTRIBUTED[part], sorted(_stretch(part, each) for each in intervals))
-        for part, intervals in (loop["timeline"]["unattributed"] if loop["timeline"] else {}).items()
-    ]
+    rows = []
+    for part, intervals in (loop["timeline"]["unattributed"] if loop["timeline"] else {}).items():
+        stretches = sorted(_stretch(part, each) for each in intervals)
+        rows.append(OutlineRow(part, _UNATTRIBUTED[part], stretches, is_estimate=bool(took(loop).mark)))
     # Rows whose parents form a cycle cannot be reached from the top level, so they come last.
     for parent in (None, *children):
         waiting = children.pop(parent, [])[::-1]
         while waiting:
             row = waiting.pop()
             rows.append(row)
-            waiting += [replace(child, depth=row.depth + 1) for child in reversed(children.pop(row.id, ()))]
-    return _with_totals(rows)
+            for child in reversed(children.pop(row.id, ())):
+                child.depth = row.depth + 1
+                waiting.append(child)
+    _close_subagents(rows)
+    return rows
 
 
 def _in_order(loop: LoopDetail) -> list[tuple[OutlineRow, Step]]:
@@ -139,33 +161,47 @@ def _in_order(loop: LoopDetail) -> list[tuple[OutlineRow, Step]]:
     return sorted(steps, key=lambda pair: (began[pair[0].id], asked_at.get(pair[0].id) or began[pair[0].id]))
 
 
-def _with_totals(rows: list[OutlineRow]) -> list[OutlineRow]:
-    """Give each subagent's row its totals. From the bottom up, each is added once, however deep they nest."""
-    at_depth: defaultdict[int, list[Totals]] = defaultdict(list)
-    done = []
-    for row in reversed(rows):
-        inside = at_depth.pop(row.depth + 1, [])
-        if row.subagent:
-            inside = [added_up([row.subagent["totals"], *inside])]
-        at_depth[row.depth] += inside
-        done.append(replace(row, totals=inside[0]) if row.subagent else row)
-    return done[::-1]
-
-
 def _beginning(row: OutlineRow, step: Step) -> float:
-    return extent.start if (extent := row.extent) else unix_ms(step["time"])
+    return row.extent.start if row.extent else unix_ms(step["time"])
 
 
-def extent_of(loop: LoopDetail, rows: list[OutlineRow]) -> Extent:
-    """Return the time that a timeline has to span, which is at least a millisecond."""
-    start = min([unix_ms(loop["first_seen"]), *(extent.start for row in rows if (extent := row.extent))])
-    return Extent(start, max(unix_ms(loop["last_seen"]), start + 1))
+def _close_subagents(rows: list[OutlineRow]) -> None:
+    """Where a subagent's work ends, note that on the row, and add its totals to those of the subagent around it."""
+    around: list[tuple[int, Subagent]] = []
+    for at, row in enumerate(rows, 1):
+        if row.subagent:
+            around.append((row.depth, row.subagent))
+        while around and (at == len(rows) or rows[at].depth <= around[-1][0]):
+            row.closes += 1
+            _, inner = around.pop()
+            for _, outer in around[-1:]:
+                outer["totals"] = added_up([outer["totals"], inner["totals"]])
+
+
+class Timeline:
+    """Places a loop's rows on an axis, which is at least a millisecond long. Positions are shares of its length."""
+
+    def __init__(self, loop: LoopDetail, rows: Sequence[OutlineRow]) -> None:
+        self.start = min([unix_ms(loop["first_seen"]), *(row.extent.start for row in rows if row.extent)])
+        self.length = max(unix_ms(loop["last_seen"]) - self.start, 1)
+
+    def position(self, time: str) -> float:
+        return min(max((unix_ms(time) - self.start) / self.length, 0), 1)
+
+    def bar(self, row: OutlineRow) -> Bar:
+        if not row.extent:
+            return Bar([Piece("moment", self.position(row.step["time"]), 0)] if row.step else [])
+        pieces = []
+        for part, start, end in [row.extent, *row.stretches] if row.tool and not row.is_estimate else row.stretches:
+            # A browser draws nothing for a width that rounds to zero.
+            pieces.append(Piece(part, (start - self.start) / self.length, max((end - start) / self.length, 0.0001)))
+        return Bar(pieces)
 
 
 def what_dominated(loop: LoopDetail) -> str:
     if loop["state"] == "running":
         return "This turn is still running."
-    if is_unanswered(loop):
+    if wording.is_unanswered(loop):
         return "The transcript holds no response to this prompt. It does not record requests that were cut off."
     if loop["time"] is None or loop["timeline"] is None:
         return "This turn made no request or tool call."
@@ -179,9 +215,9 @@ def what_dominated(loop: LoopDetail) -> str:
     return f"{share} went to {_spent_on(loop, _stretch(part, loop['timeline']), parts[part])}."
 
 
-def _spent_on(loop: LoopDetail, within: Stretch, part_ms: int) -> str:
+def _spent_on(loop: LoopDetail, whole: Stretch, part_ms: int) -> str:
     """Name a part of the time, and the row that has most of the part within the turn."""
-    part, whole = within.part, Extent(within.start, within.end)
+    part = whole.part
     # A launch lasts as long as all of its subagent's work, which has rows of its own.
     launchers = {agent["launched_by"] for agent in loop["subagents"]} if part == "tool" else set()
     rows = [row for row in rows_of(loop) if row.id not in launchers]

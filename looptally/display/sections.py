@@ -6,7 +6,7 @@ A tone says what a text means, such as soft, good, warn or a tool call's outcome
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from looptally.display.figures import AT_LEAST, DASH, EXACT, number
 
@@ -58,10 +58,26 @@ class Figure(NamedTuple):
         return self.written()
 
 
-class Bar(NamedTuple):
-    """For each tone, the share of the bar's full length that it fills."""
+class Piece(NamedTuple):
+    """A stretch of a bar. Its start and its size are shares of the bar's full length."""
 
-    shares: Mapping[str, float]
+    tone: str
+    start: float
+    size: float
+
+
+class Bar(NamedTuple):
+    pieces: Sequence[Piece]
+
+    @classmethod
+    def of(cls, amounts: Mapping[str, float], whole: float) -> Self:
+        """Lay the amount of each tone end to end."""
+        pieces, reached = [], 0.0
+        for tone, amount in amounts.items():
+            if amount and whole:
+                pieces.append(Piece(tone, reached, amount / whole))
+                reached += amount / whole
+        return cls(pieces)
 
 
 Cell = str | Text | list[Text] | Figure | Bar
@@ -82,6 +98,11 @@ def texts_of(cell: Cell, usual: str = "", *, short: bool = False) -> list[Text]:
         return []
     texts = cell if isinstance(cell, list) else [Text(cell) if isinstance(cell, str) else cell]
     return [each._replace(text=each.short) if short and each.short else each for each in texts]
+
+
+def listed(texts: Iterable[Text]) -> list[Text]:
+    """Put commas between the texts."""
+    return [each for text in texts for each in (Text(", "), text)][1:]
 
 
 def plain(cell: Cell, usual: str = "") -> str:
@@ -120,10 +141,6 @@ class FilledColumn(NamedTuple):
     cells: list[Cell]
     usual: str = ""  # the mark in its heading
 
-    @property
-    def is_empty(self) -> bool:
-        return all(not isinstance(cell, Bar) and plain(cell) in ("", DASH) for cell in self.cells)
-
 
 class Table(NamedTuple):
     columns: Sequence[Column]
@@ -137,8 +154,9 @@ class Table(NamedTuple):
         filled = []
         for position, column in enumerate(self.columns):
             cells = [_cell(column, row, is_first=position == 0) for row in rows]
-            filled.append(FilledColumn(column, cells, usual_mark(cells) if self.has_headings else ""))
-        return [each for each in filled if each.column.is_main or not each.is_empty]
+            if column.is_main or any(isinstance(cell, Bar) or plain(cell) not in ("", DASH) for cell in cells):
+                filled.append(FilledColumn(column, cells, usual_mark(cells) if self.has_headings else ""))
+        return filled
 
 
 def _cell(column: Column, row: Any, *, is_first: bool) -> Cell:
@@ -154,15 +172,13 @@ class Facts(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A paragraph, with commands between backticks."""
+    """A paragraph, with commands between backticks.
+
+    Pages leave out the tone `hint`: they have controls in place of options, and explain the marks in their footer.
+    """
 
     text: str
     tone: str = "soft"
-
-
-def hint(text: str) -> Note:
-    """A note that pages leave out: they have controls in place of options, and explain the marks in their footer."""
-    return Note(text, "hint")
 
 
 class Item(NamedTuple):
@@ -175,11 +191,7 @@ class Item(NamedTuple):
     links: Sequence[Text] = ()
 
 
-class Items(NamedTuple):
-    items: Sequence[Item]
-
-
-Part = Table | Facts | Note | Items | Bar
+Part = Table | Facts | Note | list[Item] | Bar
 
 
 class Section(NamedTuple):

@@ -1,20 +1,17 @@
 """The layout of `status`: what arrives, and what was dropped, lost or doubled."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
 
 from looptally.display import wording
 from looptally.display.clock import Clock
-from looptally.display.figures import DASH, duration, number, size
+from looptally.display.figures import AT_LEAST, DASH, duration, number, size
 from looptally.display.sections import (
-    Cell,
     Column,
     Facts,
     Figure,
     Item,
-    Items,
     Note,
     PageLink,
     Part,
@@ -22,7 +19,6 @@ from looptally.display.sections import (
     Table,
     Text,
     field,
-    hint,
 )
 from looptally.display.text import counted
 from looptally.display.totals import unpriced
@@ -81,21 +77,14 @@ def engine_and_size(status: Status) -> str:
 
 def _diagnoses(status: Status, clock: Clock, *, are_current: bool) -> list[Part]:
     chosen = [each for each in status["diagnoses"] if each["is_current"] == are_current]
-    items = [
-        Item(trouble.cause, [*map(Note, trouble.occurrences), Note(trouble.remedy, "")])
-        for trouble in troubles(chosen, clock.second, names_realms=has_realms(status))
-    ]
-    return [Items(items)] if items else []
+    return [troubles(chosen, clock, names_realms=has_realms(status))] if chosen else []
 
 
 def warnings(status: Status, clock: Clock) -> list[Section]:
-    switches = [
-        Note(
-            f"Set `{switch['name']}` to 0 on that client. It was last seen {clock.in_sentence(switch['last_seen'])}.",
-            "",
-        )
-        for switch in status["content_switches"]
-    ]
+    switches = []
+    for switch in status["content_switches"]:
+        when = clock.in_sentence(switch["last_seen"])
+        switches.append(Note(f"Set `{switch['name']}` to 0 on that client. It was last seen {when}.", ""))
     damage = [
         Note(f"{wording.damage(each['what'], each['count'])}: {each['remedy']}.", "warn") for each in status["damage"]
     ]
@@ -109,32 +98,28 @@ def warnings(status: Status, clock: Clock) -> list[Section]:
 def arrivals(status: Status, clock: Clock) -> list[Section]:
     signals, calls, versions = status["signals"], status["calls"], status["client_versions"]
 
-    def last_arrival(signal: str, of: Any) -> Text:
-        moment = of[signal]["last_arrival"]
+    def last_arrival(signal: str, realm: str | None = None) -> Text:
+        moment = (status["signals_by_realm"][realm] if realm else signals)[signal]["last_arrival"]
         return Text(clock.second(moment)) if moment else Text("never", "warn")
 
     columns = [
         Column("Signal", lambda name: Text(_SIGNALS[name][0], detail=_SIGNALS[name][1]), kind="text"),
         Column("Records", lambda name: Figure(signals[name]["records"]), is_main=True),
-        Column("Last arrival", partial(last_arrival, of=signals), kind="text"),
+        Column("Last arrival", last_arrival, kind="text"),
     ]
     clients = ", ".join(client["version"] for client in versions[:_CLIENTS_NAMED]) or DASH
     seen = f"{calls['live_only']:,} only live, {calls['history_only']:,} only in transcripts, {calls['both']:,} in both"
     facts = [("Clients", f"{clients} and older" if versions[_CLIENTS_NAMED:] else clients), ("Requests", seen)]
     parts: list[Part] = [Table(columns, list(signals)), Facts(facts)]
     if any(signal["records"] is None for name, signal in signals.items() if name != "history"):
-        parts.append(hint("`looptally doctor` says why a signal does not arrive."))
+        parts.append(Note("`looptally doctor` says why a signal does not arrive.", "hint"))
 
-    realms = [{"realm": realm, **own} for realm, own in status["signals_by_realm"].items()]
+    realms = list(status["signals_by_realm"])
     by_realm = [
-        Column(
-            "Realm",
-            lambda row: Text(row["realm"], link=PageLink("status", filters={"realm": row["realm"]})),
-            kind="name",
-        ),
+        Column("Realm", lambda realm: Text(realm, link=PageLink("status", filters={"realm": realm})), kind="name"),
         *(Column(_SIGNALS[name][0], partial(last_arrival, name)) for name in signals if signals[name]["last_arrival"]),
     ]
-    drops: list[tuple[Cell, Cell]] = [
+    drops = [
         (Figure(count), Text(wording.DROPS.get(reason, reason), detail=reason))
         for reason, count in Counter(status["drops"]).most_common()
     ]
@@ -142,47 +127,42 @@ def arrivals(status: Status, clock: Clock) -> list[Section]:
         Section("What arrives", parts, "arrivals"),
         Section("What was dropped", [Facts(drops)] if drops else [], "drops"),
         Section("Last arrival, by realm", [Table(by_realm, realms)] if len(realms) > 1 else [], "by-realm"),
-        *_forwarding(status, clock),
+        _forwarding(status, clock),
     ]
 
 
-def _forwarding(status: Status, clock: Clock) -> list[Section]:
+def _forwarding(status: Status, clock: Clock) -> Section:
     if not (forwarding := status["forwarding"]):
-        return []
+        return Section("", [])
     lag = f", for up to {duration(seconds * 1000)}" if (seconds := forwarding["lag_seconds"]) else ""
     text = (
         f"Since the server started ({clock.in_sentence(forwarding['counted_since'])}):"
         f" {counted(forwarding['sent_spans'], 'span')} sent, {forwarding['rejected_spans']:,} rejected."
         f" Waiting in the store: {number(forwarding['pending_spans'])}{lag}."
     )
-    return [Section(f"Forwarding to {forwarding['destination']}", [Note(text, "")], "forwarding")]
+    return Section(f"Forwarding to {forwarding['destination']}", [Note(text, "")], "forwarding")
 
 
-class Trouble(NamedTuple):
-    """One cause, said once for all the realms that have it."""
-
-    cause: str
-    remedy: str
-    occurrences: list[str]
-
-
-def troubles(diagnoses: Iterable[Diagnosis], when: Callable[[str], str], *, names_realms: bool) -> list[Trouble]:
-    found: dict[str, Trouble] = {}
+def troubles(diagnoses: Iterable[Diagnosis], clock: Clock, *, names_realms: bool) -> list[Item]:
+    """Say each cause once. Its notes are where and when it occurred, and last of all the remedy."""
+    by_cause = defaultdict[str, list[Diagnosis]](list)
     for each in diagnoses:
-        trouble = found.setdefault(each["cause"], Trouble(each["cause"], each["remedy"], []))
-        if text := _occurrence(each, when, names_realms):
-            trouble.occurrences.append(text)
-    return list(found.values())
+        by_cause[each["cause"]].append(each)
+    items = []
+    for cause, own in by_cause.items():
+        occurrences = filter(None, (_occurrence(each, clock, names_realms) for each in own))
+        items.append(Item(cause, [*map(Note, occurrences), Note(own[0]["remedy"], "")]))
+    return items
 
 
-def _occurrence(diagnosis: Diagnosis, when: Callable[[str], str], names_realms: bool) -> str:
+def _occurrence(diagnosis: Diagnosis, clock: Clock, names_realms: bool) -> str:
     realm, count, since, last = (diagnosis["realm"], diagnosis["count"], diagnosis["since"], diagnosis["last_seen"])
     whose = f"Realm {realm}" if realm else "From an unknown realm" if diagnosis["reason"] in REFUSALS else None
     parts = (
         names_realms and whose,
         count and counted(count, "time"),
-        since and f"since {when(since)}",
-        last and f"last seen {when(last)}",
+        since and f"since {clock.second(since)}",
+        last and f"last seen {clock.second(last)}",
     )
     text = ", ".join(part for part in parts if isinstance(part, str))
     return text[:1].upper() + text[1:]
@@ -193,7 +173,7 @@ def has_realms(status: Status) -> bool:
     return bool({*status["realms"], *(each["realm"] for each in status["diagnoses"])} - {"default", None})
 
 
-def refused_exports(status: Status) -> tuple[int, bool]:
-    """Return their number, and whether there are more, which this reader may not count."""
+def refused_exports(status: Status) -> Figure:
+    """There may be more, which this reader may not count."""
     counts = [each["count"] for each in status["diagnoses"] if each["reason"] in REFUSALS]
-    return sum(filter(None, counts)), None in counts
+    return Figure(sum(filter(None, counts)), mark=AT_LEAST if None in counts else "")

@@ -4,21 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from looptally.display.figures import AT_LEAST, ESTIMATE, compact, duration, percent
-from looptally.display.names import name_of, nothing_found, scope
-from looptally.display.sections import (
-    Bar,
-    Column,
-    Figure,
-    Note,
-    PageLink,
-    Section,
-    SummaryRow,
-    Table,
-    Text,
-    field,
-)
+from looptally.display.sections import Bar, Column, Figure, Note, PageLink, Section, Table, Text, field
 from looptally.display.text import counted
 from looptally.display.totals import bound_of_whole, cost_by_size, legend, took
+from looptally.display.wording import name_of, nothing_found, scope
 from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery
@@ -36,8 +25,8 @@ _FIELDS = (
     ),
     *map(field, ("result_tokens", "usd")),
 )
+_PREFIXES, _REST_NAMES = {"mcp": "MCP", "skill": "Skill"}, {"mcp": "Other MCP tools", "skill": "Other skills"}
 _COST_NOTE = "A tool's cost is that of the tokens that it added to the context, which every later request reads again."
-_WAITS_LISTED = 6
 _WAITS_NOTE = "If you always approve one, an allow rule in Claude Code's settings saves the wait."
 
 
@@ -52,6 +41,10 @@ class ToolRow(NamedTuple):
         calls = self.tool["calls"]
         return calls["failure"] / ended if (ended := calls["success"] + calls["failure"]) else None
 
+    @property
+    def waited(self) -> int:
+        return self.tool["permission_wait_ms"]["total"] or 0
+
     def link(self, **filters: str) -> PageLink | None:
         return PageLink("loops", filters=self.filters | filters | {"by_step": "true"}) if self.filters else None
 
@@ -60,22 +53,15 @@ def tool_rows(tools: Iterable[ListedTool]) -> list[ToolRow]:
     """An MCP server or a skill whose name is kept has a row of its own. The most used comes first."""
     rows: list[ToolRow] = []
     for tool in tools:
-        rows += [*map(_of_server, tool["servers"]), *map(_of_skill, tool["skills"])]
-        if not tool["servers"] and not tool["skills"]:
-            rows.append(ToolRow(name_of("tool", tool["name"]), tool, {"tool": tool["name"]}))
+        name, kind = tool["name"], "mcp" if tool["servers"] else "skill"
+        if not (parts := tool["servers"] or tool["skills"]):
+            rows.append(ToolRow(name_of("tool", name), tool, {"tool": name}))
+        for part in parts:
+            if part["name"] == name:
+                rows.append(ToolRow(_REST_NAMES[kind], part, None))
+            else:
+                rows.append(ToolRow(f"{_PREFIXES[kind]} · {part['name']}", part, {"tool": name, kind: part["name"]}))
     return sorted(rows, key=lambda row: -row.tool["calls"]["total"])
-
-
-def _of_server(server: Tool) -> ToolRow:
-    if (name := server["name"]) == MCP_OTHER:
-        return ToolRow("Other MCP tools", server, None)
-    return ToolRow(f"MCP · {name}", server, {"tool": MCP_OTHER, "mcp": name})
-
-
-def _of_skill(skill: Tool) -> ToolRow:
-    if (name := skill["name"]) == "Skill":
-        return ToolRow("Other skills", skill, None)
-    return ToolRow(f"Skill · {name}", skill, {"tool": "Skill", "skill": name})
 
 
 def tools_csv(answer: Tools) -> Table:
@@ -93,12 +79,12 @@ def tools_sections(answer: Tools, rows: Sequence[ToolRow], query: ToolsQuery) ->
         )
     if any(tool["name"] == MCP_OTHER and not tool["servers"] for tool in tools):
         notes.append(Note("No name is stored for these MCP tools. `--keep mcp` gives each server a row."))
-    if answering := sum(_waited(row) for row in rows if row.name in QUESTION_TOOLS):
+    if answering := sum(row.waited for row in rows if row.name in QUESTION_TOOLS):
         waited = Figure(answering, duration, mark)
         notes.append(Note(f"Questions and plans waited {waited} for your answer. No rule can skip those."))
     sections = [Section("Tool calls", [_calls(rows, answer["totals"], mark), *notes], "calls", scope(query))]
-    prompting = [row for row in rows if _waited(row) and row.name not in QUESTION_TOOLS]
-    if prompting := sorted(prompting, key=_waited, reverse=True):
+    prompting = [row for row in rows if row.waited and row.name not in QUESTION_TOOLS]
+    if prompting := sorted(prompting, key=lambda row: -row.waited):
         waits = _waits(prompting, mark or took(answer).mark)
         note = Note(f"{_WAITS_NOTE} A wait that a transcript ties to no tool is in no row." if mark else _WAITS_NOTE)
         sections.append(Section("Permission prompts that cost the most waiting", [waits, note], "waits"))
@@ -112,7 +98,7 @@ def _calls(rows: Sequence[ToolRow], totals: Totals, time_mark: str) -> Table:
         calls = row.tool["calls"]
         others = calls["cancelled"] + calls["unknown"]
         counts = {"tool": calls["success"], "failed": calls["failure"], "refused": calls["denied"], "other": others}
-        return Bar({tone: count / most for tone, count in counts.items()})
+        return Bar.of(counts, most)
 
     def rate(row: ToolRow) -> Figure:
         return Figure(row.failure_rate, percent, tone="" if row.failure_rate else "soft")
@@ -138,28 +124,20 @@ def _waits(rows: Sequence[ToolRow], time_mark: str) -> Table:
     columns = [
         Column("Tool", lambda row: Text(row.name, link=row.link(waited="true", sort="wait")), kind="name"),
         _time("Waited", "permission_wait_ms", "total", 0, time_mark)._replace(is_main=True),
-        Column("", lambda row: Bar({"permission_wait": _waited(row) / _waited(rows[0])}), 3, "bar"),
+        Column("", lambda row: Bar.of({"permission_wait": row.waited}, rows[0].waited), 3, "bar"),
         Column("Prompts", lambda row: Figure(row.tool["permission_wait_ms"]["count"])),
         _time("p50", "permission_wait_ms", "p50", 1, time_mark),
         _time("p95", "permission_wait_ms", "p95", 2, time_mark),
     ]
-    if not (rest := [row.tool["permission_wait_ms"] for row in rows[_WAITS_LISTED:]]):
-        return Table(columns, rows)
-    total, count = sum(each["total"] or 0 for each in rest), sum(each["count"] for each in rest)
-    waits: Any = {"permission_wait_ms": {"total": total, "count": count, "p50": None, "p95": None}}
-    waits["may_include_wait"] = sum(row.tool["may_include_wait"] for row in rows[_WAITS_LISTED:])
-    others = SummaryRow(Text(f"{len(rest)} more", "soft"), ToolRow("", waits, None))
-    return Table(columns, [*rows[:_WAITS_LISTED], others])
+    return Table(columns, rows)
 
 
 def _outcome(title: str, outcome: str, drop_order: int) -> Column:
     def count(row: ToolRow) -> Figure:
         calls: Mapping[str, Any] = row.tool["calls"]
-        return (
-            Figure(calls[outcome], tone=outcome, link=row.link(outcome=outcome))
-            if calls[outcome]
-            else Figure(0, tone="soft")
-        )
+        if not calls[outcome]:
+            return Figure(0, tone="soft")
+        return Figure(calls[outcome], tone=outcome, link=row.link(outcome=outcome))
 
     return Column(title, count, drop_order, key=outcome)
 
@@ -170,7 +148,3 @@ def _time(title: str, time: str, measure: str, drop_order: int, mark: str) -> Co
         return Figure(row.tool[time][measure], duration, AT_LEAST if is_short else mark)
 
     return Column(title, figure, drop_order)
-
-
-def _waited(row: ToolRow) -> int:
-    return row.tool["permission_wait_ms"]["total"] or 0

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Final, cast
 
 from looptally.display.figures import AT_LEAST, ESTIMATE, EXACT, IN_DOUBT, compact, dollars, duration, holes, mark_of
-from looptally.display.sections import Bar, Column, Figure, Note, Section, field, hint, usual_mark
+from looptally.display.sections import Bar, Column, Figure, Note, Section, field, usual_mark
 from looptally.display.text import counted
 from looptally.display.wording import GAPS, gap_phrase
 from storage.ledger.measures import OUTCOMES, TIME_PARTS, TOKENS
@@ -26,7 +26,6 @@ TIME_PART_NAMES: Final = {
     "hooks": "Hooks",
     "other": "Other",
 }
-_ORIGINS = {"events": "log events", "transcript": "the transcript"}
 _PRICE_FORM = '"input": N, "output": N, "cache_read": N, "cache_write_5m": N, "cache_write_1h": N'
 _MEANINGS = {AT_LEAST: "at least", IN_DOUBT: "may lack something, or count it twice"}
 # A request's other gaps are about other requests, and take nothing from its own cost.
@@ -68,10 +67,16 @@ def time_figure(time: Mapping[str, Any] | None, part: str | None = None) -> Figu
     """All the time of one turn or of several, or one part of that time."""
     if not time:
         return Figure(None)
-    mark = ESTIMATE if time.get("estimated_loops") or time.get("basis") in _ORIGINS else ""
-    if part == "permission_wait" and (time.get("wait_unknown_loops") or time.get("tool_includes_wait")):
-        mark = AT_LEAST
+    mark = AT_LEAST if part == "permission_wait" and _hiding_waits(time) else ESTIMATE if _estimated(time) else ""
     return Figure(time["parts"][part] if part else time["total_ms"], duration, mark)
+
+
+def _estimated(time: Mapping[str, Any]) -> int:
+    return int(time.get("estimated_loops") or time.get("basis") in ("events", "transcript"))
+
+
+def _hiding_waits(time: Mapping[str, Any]) -> int:
+    return int(time.get("wait_unknown_loops") or time.get("tool_includes_wait", 0))
 
 
 def took(of: Mapping[str, Any]) -> Figure:
@@ -94,8 +99,8 @@ def cost_bars(rows: Iterable[Any], drop_order: int) -> Column:
     def usd(row: Any) -> float:
         return float(row["totals"]["cost"]["usd"] or 0)
 
-    most = max(map(usd, rows), default=0) or 1
-    return Column("", lambda row: Bar({"model": usd(row) / most}), drop_order, "bar")
+    most = max(map(usd, rows), default=0)
+    return Column("", lambda row: Bar.of({"series-0": usd(row)}, most), drop_order, "bar")
 
 
 def bound_of_whole(totals: Totals) -> Column:
@@ -156,20 +161,14 @@ def gaps_among(items: Iterable[Loop | Figures]) -> Counter[str]:
     return sum((Counter(item["totals"]["gaps"]) for item in items), Counter())
 
 
-def note_on_loop(time: Time) -> str:
-    notes = [f"Times are estimated from {_ORIGINS[time['basis']]}."] if time["basis"] in _ORIGINS else []
-    if time["tool_includes_wait"]:
-        notes.append("Tool time may include waits for permission.")
-    return " ".join(notes)
-
-
-def note_on_loops(time: TimeOfLoops) -> str:
-    notes = []
-    if estimated := time["estimated_loops"]:
-        which = "Times" if estimated == time["loops"] else f"The times of {estimated:,} of {time['loops']:,} turns"
+def note_on_time(time: Mapping[str, Any]) -> str:
+    """Say what is in doubt about the time of one turn or of several."""
+    loops, notes = time.get("loops", 1), []
+    if estimated := _estimated(time):
+        which = "Times" if estimated == loops else f"The times of {estimated:,} of {loops:,} turns"
         notes.append(f"{which} are estimated from transcripts or log events.")
-    if unknown := time["wait_unknown_loops"]:
-        where = "Tool time" if unknown == time["loops"] else f"In {unknown:,} of the turns, tool time"
+    if unknown := _hiding_waits(time):
+        where = "Tool time" if unknown == loops else f"In {unknown:,} of the turns, tool time"
         notes.append(f"{where} may include waits for permission.")
     return " ".join(notes)
 
@@ -185,10 +184,10 @@ def legend(shown: Sequence[Totals], *, has_estimated_times: bool = False) -> lis
         usual.append(GAPS["history_only"].explanation)
     if usual_mark(costs) and not all(each.mark for each in costs):
         usual.append(f"{EXACT} exact.")
-    notes = [hint(" ".join(usual))] if usual else []
+    notes = [Note(" ".join(usual), "hint")] if usual else []
     if gaps := sum((Counter(holes(totals["gaps"])) for totals in shown), Counter[str]()).most_common():
         marks = [f"{mark} {text}" for mark, text in _MEANINGS.items() if any(each.mark == mark for each in costs)]
-        notes.append(hint(f"{', '.join(marks)}: {', '.join(gap_phrase(gap, count) for gap, count in gaps)}."))
+        notes.append(Note(f"{', '.join(marks)}: {', '.join(gap_phrase(gap, count) for gap, count in gaps)}.", "hint"))
     return notes
 
 

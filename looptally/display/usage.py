@@ -7,21 +7,10 @@ from typing import Any, Final
 from looptally.display import totals
 from looptally.display.clock import period_name, qualifier
 from looptally.display.figures import AT_LEAST, duration, number, percent
-from looptally.display.names import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
-from looptally.display.sections import (
-    Column,
-    Figure,
-    Note,
-    PageLink,
-    Section,
-    SummaryRow,
-    Table,
-    Text,
-    field,
-    hint,
-)
+from looptally.display.sections import Column, Figure, Note, PageLink, Section, SummaryRow, Table, Text, field
 from looptally.display.text import counted
 from looptally.display.totals import COST, REQUESTS, TOOL_CALLS, token_column
+from looptally.display.wording import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
 from mapping.filter.checks import OTHER
 from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.reports.activity import OUTPUTS, Activity, ActivityFigures, ActivityGroup
@@ -121,7 +110,7 @@ def usage_sections(usage: Usage, query: UsageQuery, groups: Groups) -> list[Sect
         label = Text(f"{len(groups.rest):,} {'earlier' if groups.hides_earliest else 'more'}", "soft")
         rows.insert(0 if groups.hides_earliest else len(rows), rest := SummaryRow(label, _summed(groups.rest)))
         shown.append(rest.row["totals"])
-        notes.append(hint("--limit lists more."))
+        notes.append(Note("--limit lists more.", "hint"))
     has_estimated_times = _counts_loops(query) and bool(totals.took(usage).mark)
     notes += totals.legend(shown, has_estimated_times=has_estimated_times)
     if any(group["key"].get("model") == OTHER for group in groups.shown):

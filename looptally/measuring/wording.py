@@ -12,6 +12,7 @@ from looptally.display.sections import Facts, Note, Section
 from looptally.display.text import counted
 from looptally.display.totals import TIME_PART_NAMES, cost, known_parts, legend, time_figure
 from looptally.measuring.summary import Failure, Hole, Summary
+from storage.ledger.measures import TOKENS
 
 _FINDINGS = 3
 _HOLES: Final[dict[Hole, str]] = {
@@ -68,12 +69,7 @@ def _facts(summary: Summary) -> dict[str, str]:
         "request": totals["requests"],
         "tool call": totals["tools"]["total"],
     }
-    kinds = {
-        "uncached input": tokens["uncached_input"],
-        "cache read": tokens["cache_read"],
-        "cache write": tokens["cache_write"],
-        "output": tokens["output"],
-    }
+    kinds = {kind.replace("_", " "): tokens[kind] for kind in TOKENS if kind != "input"}
     time = summary["time"]
     parts = sorted(known_parts(time).items(), key=lambda part: -part[1]) if time else []
     return ending | {
@@ -91,9 +87,8 @@ def _failure(failure: Failure) -> str:
         return f"{counted(count, 'turn')} {_ENDINGS[reason]}"
     if failure["kind"] == "request":
         return f"{counted(count, 'request')}{f' to {name}' if name else ''} failed: {reason}"
-    return (
-        f"{counted(count, f'{name} tool call')} {'with no result' if reason == 'unknown' else wording.OUTCOMES[reason]}"
-    )
+    outcome = "with no result" if reason == "unknown" else wording.OUTCOMES[reason]
+    return f"{counted(count, f'{name} tool call')} {outcome}"
 
 
 def _notes(summary: Summary) -> list[Note]:

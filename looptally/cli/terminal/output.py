@@ -10,7 +10,7 @@ from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
 from looptally.cli.terminal.table import STYLES
 from looptally.display.files import to_csv
-from looptally.display.sections import Bar, Facts, Figure, Item, Items, Note, Part, Section, Table, plain
+from looptally.display.sections import Bar, Facts, Figure, Item, Note, Part, Section, Table, plain
 from looptally.display.text import complain, counted, one_line
 
 _METER_SIZE = 20
@@ -59,12 +59,11 @@ def _part(part: Part) -> Iterator[TextLine]:
         for name, value in part.pairs:
             label = plain(name).rjust(size) if isinstance(name, Figure) else one_line(plain(name)).ljust(size)
             yield from paragraph(one_line(plain(value)), lead=Styled(f"{label}  ", "dim"))
-    elif isinstance(part, Items):
-        for number, item in enumerate(part.items, 1):
+    elif isinstance(part, list):
+        for number, item in enumerate(part, 1):
             yield from _item(item, f"{number}. ")
     elif isinstance(part, Bar):
-        used = table.bar(part, _METER_SIZE)
-        yield [Styled(used, STYLES[next(iter(part.shares))]), Styled("·" * (_METER_SIZE - len(used)), "dim")]
+        yield table.drawn(part, _METER_SIZE, "·")
     else:
         columns = table.fitted(part, screen.width())
         rows = table.rows(columns)

@@ -10,9 +10,9 @@ from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.output import as_json, write_text
 from looptally.display.files import to_csv
 from looptally.display.loops import LOOP_FIELDS, loop_columns
-from looptally.display.names import narrowings
 from looptally.display.sections import Table
 from looptally.display.text import complain
+from looptally.display.wording import narrowings
 from looptally.readers.loops import many_loops
 from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
@@ -35,18 +35,6 @@ _HOLD_SECONDS = 6
 _LEAST_PAUSE_SECONDS = 1
 _PAUSE_PER_SECOND_OF_WORK = 5
 _WAIT_SECONDS = 30
-# Later rows are not known when the headings are printed.
-_COLUMN_SIZES = {
-    "ID": 16,
-    "Started": 12,
-    "Project": 12,
-    "Model": 18,
-    "Took": 8,
-    "Input": 9,
-    "Output": 7,
-    "Cost": 9,
-    "Notes": 14,
-}
 
 
 class Endings:
@@ -142,25 +130,22 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
 
 
 def _writer(reader: Reader, query: LoopsQuery, output: str) -> Callable[[Sequence[Loop]], None]:
-    """Print the headings, and return a function that prints rows under them."""
+    """Return a function that prints loops in this format."""
     if output == "json":
         return lambda loops: write_text("".join(as_json(loop, indent=-1) for loop in loops))
     if output == "csv":
         write_text(to_csv(Table(LOOP_FIELDS, [])))
         return lambda loops: write_text(to_csv(Table(LOOP_FIELDS, loops), with_header=False))
-    has_projects = any("project" in loop["names"] for loop in reader.ask(reports.LOOPS, query)["items"])
-    planned = [
-        table.SizedColumn(column, [column.title], [], _COLUMN_SIZES.get(column.title, len(column.title)))
-        for column in loop_columns([], query)
-        if has_projects or column.title != "Project"
-    ]
-    kept = table.narrowed(planned, screen.width())
-    screen.write(table.headings(kept))
-    kept[-1].size -= min(table.excess(kept, screen.width()), 0)
+    # The latest loops set the columns. If a later loop needs other columns, the headings are printed again.
+    latest, headings = reader.ask(reports.LOOPS, query)["items"], list[screen.TextLine]()
 
     def write_rows(loops: Sequence[Loop]) -> None:
-        for each in kept:
-            each.cells = [table.styled(each.column.value(loop)) for loop in loops]
-        screen.write(table.rows(kept))
+        if loops:
+            latest[:] = [*latest[-query.limit :], *loops]
+            columns = table.fitted(Table(loop_columns(latest, query), latest), screen.width())
+            if table.headings(columns) != headings:
+                headings[:] = table.headings(columns)
+                screen.write(headings)
+            screen.write(table.rows(columns)[-len(loops) :])
 
     return write_rows

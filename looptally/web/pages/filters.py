@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from looptally.display.names import grouping, name_of
+from looptally.display.wording import grouping, name_of
 from looptally.reports import registry as reports
 from looptally.web.pages.request import PageRequest
 from storage.reports.parameters import UsageQuery
@@ -40,12 +40,13 @@ class FilterBar:
         """`own` names the parameters for which the page has controls of its own."""
         self.presets = _PRESETS
         self.since, until = (normalised(request.value(end) or ALL_TIME) for end in ("since", "until"))
-        self.chosen = next(
-            (each for each in _PRESETS if (each.since, each.until or ALL_TIME) == (self.since, until)), None
-        )
+        self.chosen = {(each.since, each.until or ALL_TIME): each for each in _PRESETS}.get((self.since, until))
         self.stored = _stored_values(request)
-        offered = [_menu_of(name, values) for name, values in self.stored.items() if len(values) > 1]
-        self.menus = [menu for menu in (*offered, *menus) if _can_show(menu, request)]
+        self.menus = []
+        for menu in (*(_menu_of(name, values) for name, values in self.stored.items() if len(values) > 1), *menus):
+            chosen = request.given.get(menu.name, [])
+            if menu.name in request.accepted and len(chosen) < 2 and set(chosen) <= menu.options.keys():
+                self.menus.append(menu)
         self.controlled = [*(menu.name for menu in self.menus), *own, "since", "until", "cursor"]
         others = {name: values for name, values in request.given.items() if name not in (*self.controlled, "tz")}
         self.chips = {name: _chip(name, values) for name, values in others.items()}
@@ -63,11 +64,6 @@ def _stored_values(request: PageRequest) -> dict[str, list[str]]:
 
 def _menu_of(name: str, values: Sequence[str]) -> Menu:
     return Menu(name, name.capitalize(), {"": f"All {name}s"} | {each: name_of(name, each) for each in sorted(values)})
-
-
-def _can_show(menu: Menu, request: PageRequest) -> bool:
-    chosen = request.given.get(menu.name, [])
-    return len(chosen) < 2 and all(value in menu.options for value in chosen)
 
 
 def _chip(name: str, values: Sequence[str]) -> str:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from looptally.claude_code.catalog.sessions import search_titles
-from looptally.display.names import name_of, note_on_filters, picking_requests
 from looptally.display.outline import unix_ms
 from looptally.display.tools import ToolRow, tool_rows, tools_sections
-from looptally.display.wording import GAPS, TURN_OUTCOMES, is_idle
+from looptally.display.wording import GAPS, TURN_OUTCOMES, is_idle, name_of, note_on_filters, picking_requests
 from looptally.reports import registry as reports
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.request import SELECTION, PageRequest, Titles
@@ -21,8 +20,14 @@ PAGE_SIZE = 50
 _SORTS = {"": "Newest first", "cost": "Costliest first", "duration": "Slowest first", "wait": "Longest wait first"}
 _OUTCOMES = {"": "Any outcome", "failure": "With a failure", "denied": "With a denial", "cancelled": "Cancelled"}
 _ENDINGS = {"": "Any ending"} | {outcome: words.capitalize() for outcome, words in TURN_OUTCOMES.items()}
-_WAITS = {"": "Any wait", "true": "Waited for permission"}
-_GAPS = {"": "Any gaps"} | {gap: words.name.capitalize() for gap, words in GAPS.items()}
+_LOOP_MENUS = (
+    Menu("outcome", "Outcome", _OUTCOMES),
+    Menu("turn_outcome", "Ending", _ENDINGS),
+    Menu("state", "State", {"": "Any state", "running": "Running", "ended": "Ended", "unknown": "No end seen"}),
+    Menu("waited", "Wait", {"": "Any wait", "true": "Waited for permission"}),
+    Menu("gap", "Gap", {"": "Any gaps"} | {gap: words.name.capitalize() for gap, words in GAPS.items()}),
+    Menu("sort", "Order", _SORTS),
+)
 _SESSION_ORDER = Menu("sort", "Order", {"": "Latest first", "cost": "Costliest first"})
 
 
@@ -47,18 +52,10 @@ def loops_page(request: PageRequest) -> Response:
     found = request.reader.ask(reports.LOOPS, asked)
     shown = [loop for loop in found["items"] if request.value("idle") or not is_idle(loop)]
     tools = sorted(tool["name"] for tool in request.reader.ask(reports.TOOLS, ToolsQuery())["items"])
-    menus = (
-        Menu("tool", "Tool", {"": "Any tool"} | {name: name_of("tool", name) for name in tools}),
-        Menu("outcome", "Outcome", _OUTCOMES),
-        Menu("turn_outcome", "Ending", _ENDINGS),
-        Menu("state", "State", {"": "Any state", "running": "Running", "ended": "Ended", "unknown": "No end seen"}),
-        Menu("waited", "Wait", _WAITS),
-        Menu("gap", "Gap", _GAPS),
-        Menu("sort", "Order", _SORTS),
-    )
+    tool_menu = Menu("tool", "Tool", {"": "Any tool"} | {name: name_of("tool", name) for name in tools})
     return request.render(
         "loops.html",
-        filters=FilterBar(request, *menus, own=("idle",)),
+        filters=FilterBar(request, tool_menu, *_LOOP_MENUS, own=("idle",)),
         loops=shown,
         row={"step": asked.tool, "row": asked.outcome[:1] or ("permission_wait" if asked.waited else None)},
         note=note_on_filters(asked),

@@ -1,11 +1,12 @@
 """`/docs`: the API reference, read from the OpenAPI document."""
 
 import shlex
-from typing import Any, NamedTuple
+from typing import Any
 
+from markupsafe import Markup
 from starlette.responses import Response
 
-from looptally.web.pages.request import SELECTION, PageRequest
+from looptally.web.pages.request import PageRequest
 
 Schema = dict[str, Any]
 _LIMITS = {"default": "default", "minimum": "at least", "maximum": "at most"}
@@ -26,15 +27,7 @@ _EXAMPLES = {
 }
 
 
-class Word(NamedTuple):
-    """Part of the name of a type."""
-
-    text: str
-    is_schema: bool = False
-
-
 def page(request: PageRequest) -> Response:
-    request.set_aside(*SELECTION)
     request.accept()
     document = request.http.app.openapi()
     operations = [
@@ -49,12 +42,7 @@ def page(request: PageRequest) -> Response:
         info=document["info"],
         operations=operations,
         schemas=document["components"]["schemas"],
-        errors={
-            code: response
-            for operation in operations
-            for code, response in operation["responses"].items()
-            if code != "200"
-        },
+        errors={code: each for route in operations for code, each in route["responses"].items() if code != "200"},
         type_of=_type_of,
         limits_of=_limits_of,
     )
@@ -66,24 +54,18 @@ def _example(request: PageRequest, path: str, route: str) -> str:
     return shlex.join(["curl", *token, address])
 
 
-def _type_of(schema: Schema) -> list[Word]:
+def _type_of(schema: Schema) -> str:
     if "$ref" in schema:
-        return [Word(schema["$ref"].rpartition("/")[2], is_schema=True)]
+        return Markup('<a href="#{0}">{0}</a>').format(schema["$ref"].rpartition("/")[2])
     if "anyOf" in schema:
-        return [word for choice in schema["anyOf"] for word in (Word("|"), *_type_of(choice))][1:]
-    if "enum" in schema:
-        return [Word(" | ".join(f'"{value}"' for value in schema["enum"]))]
-    if "const" in schema:
-        return [Word(f'"{schema["const"]}"')]
-    if schema.get("type") == "array":
-        return [Word("list of"), *_type_of(schema["items"])]
-    if isinstance(values := schema.get("additionalProperties"), dict):
-        return [Word("map of"), *_type_of(values)]
-    return [Word(schema.get("format") or schema.get("type", "any"))]
+        return Markup(" | ").join(map(_type_of, schema["anyOf"]))
+    if "enum" in schema or "const" in schema:
+        return " | ".join(f'"{value}"' for value in schema.get("enum") or [schema["const"]])
+    if isinstance(inner := schema.get("items") or schema.get("additionalProperties"), dict):
+        return Markup("{} of {}").format("list" if "items" in schema else "map", _type_of(inner))
+    return str(schema.get("format") or schema.get("type", "any"))
 
 
 def _limits_of(schema: Schema) -> str:
     limits = {words: value for key, words in _LIMITS.items() if (value := schema.get(key))}
-    return ", ".join(
-        f"{words} {value:g}" if isinstance(value, float) else f"{words} {value}" for words, value in limits.items()
-    )
+    return ", ".join(f"{words} {value}".removesuffix(".0") for words, value in limits.items())

@@ -1,5 +1,6 @@
 """One request for a page: the filters in its address, the viewer's zone, and the way to a response."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -12,26 +13,27 @@ from starlette.responses import HTMLResponse
 
 from looptally.claude_code.catalog.sessions import read_titles
 from looptally.display.clock import Clock
-from looptally.display.names import session_names
 from looptally.display.sections import PageLink
-from looptally.display.wording import command_name
+from looptally.display.wording import command_name, telling_length
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from looptally.web import cookie
+from looptally.web.pages.templating import TEMPLATES
 from looptally.web.queries import only_value, parse_query
 from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
 from storage.reports.loops import Loop
-from storage.reports.parameters import ParameterError, Query, Selection, UsageQuery, is_list
+from storage.reports.parameters import ParameterError, Selection, UsageQuery, is_list
+from storage.reports.report import Q, Report
 from storage.reports.time_ranges import ALL_TIME, RECENT, zone_named
 
-Q = TypeVar("Q", bound=Query)
+Answer = TypeVar("Answer")
 Choice = TypeVar("Choice")
 
 SELECTION = tuple(Selection.parameters())
-RANGE_AND_FILTERS = tuple(name for name in SELECTION if name != "realm")
 _NARROWING_NOTHING = ("tz", "sort", "group_by", "chart", "idle")
 _ZONE_COOKIE = "looptally_tz"
+_LONGEST_TITLE = 80
 
 
 class LeftOut(NamedTuple):
@@ -44,6 +46,7 @@ class PageRequest:
         self.http, self.state = http, state_of(http)
         self.revision: str | None = None
         self.given: dict[str, list[str]] = {}
+        self.accepted: tuple[str, ...] = ()
         self.aside: dict[str, list[str]] = {}
         self.left_out: dict[str, LeftOut] = {}
         for name, value in http.query_params.multi_items():
@@ -85,14 +88,6 @@ class PageRequest:
     def is_narrowed(self) -> bool:
         return any(name not in _NARROWING_NOTHING and values != [ALL_TIME] for name, values in self.given.items())
 
-    def leave_out(self, error: ParameterError) -> None:
-        self.left_out[error.parameter] = LeftOut(self.given.pop(error.parameter)[-1], error.problem)
-
-    def note_revision(self) -> str:
-        """Call this before the page's questions, so that a change during them is fetched again."""
-        self.revision = self.reader.revision()
-        return self.revision
-
     def expect_changes(self) -> None:
         """Have the browser always fetch a page that changes without the ledger."""
         self.revision = "none"
@@ -107,15 +102,12 @@ class PageRequest:
         return choices[value]
 
     def accept(self, *names: str) -> None:
-        """Refuse any other parameter: a misspelt filter would give wrong figures in silence."""
-        for name in self.given:
-            if name not in (*names, "tz"):
+        """Set any other filter aside for the navigation. Refuse the rest: a misspelt one would mislead in silence."""
+        self.accepted = (*names, "tz")
+        for name in [name for name in self.given if name not in self.accepted]:
+            if name not in SELECTION:
                 raise ParameterError(name[:64], "is not a parameter here")
-
-    def set_aside(self, *names: str) -> list[str]:
-        """Keep filters that do not apply here for the navigation. Return the names that were given."""
-        self.aside |= {name: self.given.pop(name) for name in names if name in self.given and name != "tz"}
-        return list(self.aside)
+            self.aside[name] = self.given.pop(name)
 
     def default_to_recent(self) -> None:
         """A store whose work is older than the usual range would greet its owner with dashes."""
@@ -131,6 +123,9 @@ class PageRequest:
             if name in self.given:
                 values[name] = self.given[name] if is_list(field) else only_value(name, self.given[name])
         return parse_query(kind, values | fixed)
+
+    def ask(self, report: Report[Any, Answer], **fixed: Any) -> Answer:
+        return self.reader.ask(report, self.query(report.query, **fixed))
 
     def here(self, **changes: str | None) -> str:
         """The address of this page with other parameters. The list starts at its top, unless `cursor` is given."""
@@ -151,11 +146,9 @@ class PageRequest:
         is_ambiguous = realm and kind == "sessions" and len(self.realms) > 1
         return self.to(f"/{kind}/{id}", **self.aside | ({"realm": realm} if is_ambiguous else {}) | row)
 
-    def render(self, template: str, status_code: int = 200, /, **values: object) -> HTMLResponse:
-        # Jinja is loaded for the first page, since most receivers start far more often than they are looked at.
-        from looptally.web.pages.templating import render
-
-        return HTMLResponse(render(template, {"request": self, "clock": self.clock, **values}), status_code)
+    def render(self, template: str, status_code: int | None = None, /, **values: object) -> HTMLResponse:
+        page = TEMPLATES.get_template(template).render(values, request=self, clock=self.clock)
+        return HTMLResponse(page, status_code or (422 if self.left_out else 200))
 
     def problem(self, status_code: int, heading: str, explanation: str) -> HTMLResponse:
         if status_code == 422:
@@ -172,16 +165,22 @@ class Titles:
     """Names the sessions and loops of one page. Titles and prompts are read only if the server has --titles."""
 
     def __init__(self, request: PageRequest, loops: Iterable[Loop] = (), sessions: Iterable[str] = ()) -> None:
-        wanted = [*sessions, *(loop["session_id"] for loop in loops if loop["session_id"])]
+        wanted = {*sessions, *(loop["session_id"] for loop in loops if loop["session_id"])}
         folder = request.state.titles_folder
         self._texts = read_titles(folder, wanted) if folder and wanted else {}
-        self._session_names = session_names(
-            {id: text.title if (text := self._texts.get(id)) else None for id in wanted}
-        )
+        self._id_length = telling_length(wanted)
+        self._titled = Counter(map(self._title, wanted))
         self._clock = request.clock
 
     def of_session(self, id: str) -> str:
-        return self._session_names.get(id) or f"Session {id[:8]}"
+        """Its title, with as much of its id as is needed to tell the sessions apart."""
+        if not (title := self._title(id)):
+            return f"Session {id[: self._id_length]}"
+        return title if self._titled[title] == 1 else f"{title} ({id[: self._id_length]})"
+
+    def _title(self, id: str) -> str:
+        title = (self._texts[id].title if id in self._texts else None) or ""
+        return f"{title[:_LONGEST_TITLE]}…" if len(title) > _LONGEST_TITLE else title
 
     def of_loop(self, loop: Loop) -> str:
         """A loop with no prompt is named by its time, since its id changes as its sources arrive."""

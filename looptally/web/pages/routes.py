@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 from looptally.web.access import wants_page
 from looptally.web.api import problem_response
 from looptally.web.pages import lists, loop, overview, reference, session, sign_in, status, usage
-from looptally.web.pages.request import PageRequest
+from looptally.web.pages.request import LeftOut, PageRequest
 from storage.errors import StoreError
 from storage.reports.parameters import NotFoundError, ParameterError
 
@@ -42,16 +42,16 @@ def _endpoint(page: Page) -> Callable[[Request], Response]:
     def endpoint(http: Request) -> Response:
         request = PageRequest(http)
         try:
-            # An open page keeps asking whether the ledger has changed since it was made.
-            if http.headers.get("x-revision") == request.note_revision():
+            # An open page keeps asking whether the ledger has changed since before it was made.
+            request.revision = request.reader.revision()
+            if http.headers.get("x-revision") == request.revision:
                 return Response(status_code=204)
             return _without_bad_filters(page, request)
         except ParameterError as error:
             return request.problem(422, "This filter cannot be used", f"{error.parameter} {error.problem}.")
         except NotFoundError as error:
-            return request.problem(
-                404, "Not found", f"{str(error).capitalize()}. It may have been pruned or forgotten."
-            )
+            explanation = f"{str(error).capitalize()}. It may have been pruned or forgotten."
+            return request.problem(404, "Not found", explanation)
         except StoreError as error:
             if page is status.page:
                 return status.without_the_store(request, error)
@@ -64,16 +64,12 @@ def _without_bad_filters(page: Page, request: PageRequest) -> Response:
     """Show the page without its bad parameters, and name them there. A CSV file could not name them."""
     while True:
         try:
-            response = page(request)
+            return page(request)
         except ParameterError as error:
             is_file = request.http.url.path.endswith(".csv")
             if is_file or error.parameter not in request.given or len(request.left_out) == _MOST_LEFT_OUT:
                 raise
-            request.leave_out(error)
-        else:
-            if request.left_out:
-                response.status_code = 422
-            return response
+            request.left_out[error.parameter] = LeftOut(request.given.pop(error.parameter)[-1], error.problem)
 
 
 router = APIRouter()

@@ -17,17 +17,17 @@ from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.lists import PAGE_SIZE
 from looptally.web.pages.overview import causes_and_findings
-from looptally.web.pages.request import RANGE_AND_FILTERS, PageRequest, Titles
+from looptally.web.pages.request import PageRequest, Titles
 from storage.reports.causes import ContextPoint
 from storage.reports.loops import Loop
-from storage.reports.parameters import ContextQuery, LoopsQuery, NotFoundError, SessionsQuery
+from storage.reports.parameters import ContextQuery, LoopsQuery, NotFoundError
 from storage.reports.sessions import Session
 from storage.reports.totals import Totals
 
 # From the bottom of the chart to its top.
 _ORIGINS = ("start", "summary", "prompts", "responses", "tool_results")
 _CHARTED_LOOPS = 300
-_BEFORE, _OWN = _SERIES = (charts.Series("Spent before", "earlier"), charts.Series("This turn", "model"))
+_BEFORE, _OWN = "Spent before", "This turn"
 
 
 class RestRow(NamedTuple):
@@ -37,10 +37,9 @@ class RestRow(NamedTuple):
 
 
 def page(request: PageRequest) -> Response:
-    request.set_aside(*RANGE_AND_FILTERS)
     request.accept("realm")
     id = request.http.path_params["id"]
-    found = request.reader.ask(reports.SESSIONS, request.query(SessionsQuery, session=[id]))
+    found = request.ask(reports.SESSIONS, session=[id])
     if not found["items"]:
         raise NotFoundError("there is no session with this id")
     session, *in_other_realms = found["items"]
@@ -90,13 +89,13 @@ def _cumulative_cost(request: PageRequest, loops: Sequence[Loop], titles: Titles
     so_far = added_up([loop["totals"] for loop in loops[:-_CHARTED_LOOPS]])
     for loop in loops[-_CHARTED_LOOPS:]:
         own = loop["totals"]
-        amounts = {_BEFORE.name: float(_usd(so_far)), _OWN.name: float(_usd(own))}
+        amounts = {_BEFORE: float(_usd(so_far)), _OWN: float(_usd(own))}
         so_far = added_up([so_far, own])
         tip = f"{titles.of_loop(loop)}\nThis turn  {cost(own)}\nSo far  {cost(so_far)}"
         label = (clock.time_of_day if len(days) == 1 else clock.date)(loop["first_seen"])
         link = request.to_one("loops", loop["id"])
         slots.append(charts.Slot(label, amounts, tip, link, mark=charts.UNKNOWN if "unpriced" in own["gaps"] else None))
-    return charts.stacked(slots, _SERIES, charts.dollar_tick)
+    return charts.Chart(slots, {_BEFORE: "earlier", _OWN: "model"}, charts.dollar_axis)
 
 
 def _link(point: ContextPoint) -> PageLink | None:
@@ -120,12 +119,9 @@ def _rebuilds(request: PageRequest, points: Sequence[ContextPoint], spent: Figur
 def _context_chart(request: PageRequest, points: Sequence[ContextPoint]) -> charts.Chart | None:
     if len(points) < 2:
         return None
-    series = [
-        charts.Series(CAUSES[origin].name, f"cause-{origin}")
-        for origin in _ORIGINS
-        if any(origin in point["tokens"] for point in points)
-    ]
-    return charts.stacked([_slot(request, point) for point in points], series, charts.count_tick)
+    origins = [origin for origin in _ORIGINS if any(origin in point["tokens"] for point in points)]
+    colours = {CAUSES[origin].name: f"cause-{origin}" for origin in origins}
+    return charts.Chart([_slot(request, point) for point in points], colours, charts.count_axis)
 
 
 def _slot(request: PageRequest, point: ContextPoint) -> charts.Slot:

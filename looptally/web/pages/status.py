@@ -6,15 +6,13 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from looptally.claude_code.variables import connection_advice
-from looptally.display.figures import AT_LEAST
-from looptally.display.sections import Figure
 from looptally.display.status import arrivals, engine_and_size, has_realms, refused_exports, warnings
 from looptally.display.wording import fields_of
 from looptally.reports import registry as reports
 from looptally.web.health import awaited_realms, failures, server_status, unreadable
-from looptally.web.pages.request import RANGE_AND_FILTERS, PageRequest
+from looptally.web.pages.request import PageRequest
 from storage.errors import StoreError
-from storage.reports.parameters import IdentityQuery, Paging, Query, UsageQuery
+from storage.reports.parameters import Query
 from storage.reports.records import Conflict
 
 _CONFLICTS_SHOWN = 10
@@ -29,27 +27,22 @@ class ComparedVariants(NamedTuple):
 
 
 def page(request: PageRequest) -> Response:
-    request.set_aside(*RANGE_AND_FILTERS)
     request.accept("realm", "cursor")
-    reader = request.reader
-    status = server_status(request.http, reader, request.query(Query))
-    offered = {*reader.realms(), *awaited_realms(request.http), *request.given.get("realm", ())}
+    status = server_status(request.http, request.reader, request.query(Query))
+    offered = {*request.realms, *awaited_realms(request.http), *request.given.get("realm", ())}
     request.expect_changes()
-    refused, has_more = refused_exports(status)
-    conflicts = reader.ask(reports.CONFLICTS, request.query(Paging, limit=_CONFLICTS_SHOWN))
+    conflicts = request.ask(reports.CONFLICTS, limit=_CONFLICTS_SHOWN)
     return request.render(
         "status.html",
         status=status,
         realms=offered,
         names_realms=has_realms(status) or not request.state.receiver.access.is_open,
-        refused=Figure(refused, mark=AT_LEAST if has_more else ""),
+        refused=refused_exports(status),
         store=engine_and_size(status),
         warnings=warnings(status, request.clock),
         arrivals=arrivals(status, request.clock),
-        gaps=reader.ask(reports.USAGE, request.query(UsageQuery))["totals"]["gaps"],
-        identities={
-            kind: reader.ask(reports.IDENTITY, request.query(IdentityQuery, kind=kind)) for kind in ("span", "event")
-        },
+        gaps=request.ask(reports.USAGE)["totals"]["gaps"],
+        identities={kind: request.ask(reports.IDENTITY, kind=kind) for kind in ("span", "event")},
         comparisons=[_compared(conflict) for conflict in conflicts["items"]],
         next_cursor=conflicts["next_cursor"],
     )

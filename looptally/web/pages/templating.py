@@ -1,58 +1,20 @@
 """The Jinja environment, what templates may call, and the cells of tables as HTML."""
 
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from looptally.display import causes, figures, names, sections, totals, wording
+from looptally.display import causes, figures, sections, totals, wording
 from looptally.display.loops import mishaps
 from looptally.display.status import troubles
 from looptally.display.text import counted
-from looptally.web.pages.charts import laid_end_to_end
 
 Follow = Callable[[sections.PageLink], str]
 _CLASSES = {"figure": "n", "bar": "wide"}
-
-
-def render(template: str, values: Mapping[str, object]) -> str:
-    return _environment().get_template(template).render(values)
-
-
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("looptally.web.pages"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    formats = (figures.dollars, figures.number, figures.compact, figures.duration, figures.percent, counted)
-    with_certainty = (totals.cost, totals.cost_of_call, totals.tokens, totals.took, totals.waited)
-    environment.filters |= {each.__name__: each for each in (*formats, *with_certainty, sections.usual_mark)}
-    environment.filters |= {"at": _at, "plain": _plain}
-    environment.tests |= {"a": lambda value, kind: type(value).__name__ == kind}
-    functions = (
-        figures.holes,
-        laid_end_to_end,
-        mishaps,
-        names.grouping,
-        names.name_of,
-        sections.Section,
-        troubles,
-        html_cell,
-        html_columns,
-        html_row,
-    )
-    environment.globals |= {each.__name__: each for each in functions}
-    environment.globals |= {"DASH": figures.DASH, "causes": causes, "totals": totals, "wording": wording}
-    return environment
 
 
 class HtmlColumn(NamedTuple):
@@ -84,21 +46,18 @@ def html_row(columns: list[HtmlColumn], row: int) -> Markup:
 
 def html_cell(cell: sections.Cell, follow: Follow, usual: str = "") -> Markup:
     if isinstance(cell, sections.Bar):
-        drawings: Any = _environment().get_template("parts/drawings.html").module
-        return Markup(drawings.bar(cell.shares))
-    if isinstance(cell, sections.Figure):
-        return Markup(_html_text(follow, cell.written(usual, short=True), cell.tone, cell.link))
-    texts = sections.texts_of(cell)
-    return Markup("".join([_html_text(follow, each.text, each.tone, each.link, each.detail) for each in texts]))
+        drawings: Any = TEMPLATES.get_template("parts/drawings.html").module
+        return Markup(drawings.bar(cell))
+    return Markup("".join([_html_text(text, follow) for text in sections.texts_of(cell, usual, short=True)]))
 
 
-def _html_text(follow: Follow, text: str, tone: str, link: sections.PageLink | None, detail: str = "") -> str:
-    html = escape(text)
-    if link:
-        html = f'<a class="{escape(tone)}" href="{escape(follow(link))}">{html}</a>'
-    elif tone:
-        html = f'<span class="{escape(tone)}">{html}</span>'
-    return f'{html}<span class="sub">{escape(detail)}</span>' if detail else html
+def _html_text(text: sections.Text, follow: Follow) -> str:
+    html = escape(text.text)
+    if text.link:
+        html = f'<a class="{escape(text.tone)}" href="{escape(follow(text.link))}">{html}</a>'
+    elif text.tone:
+        html = f'<span class="{escape(text.tone)}">{html}</span>'
+    return f'{html}<span class="sub">{escape(text.detail)}</span>' if text.detail else html
 
 
 def _at(fraction: float) -> str:
@@ -108,3 +67,21 @@ def _at(fraction: float) -> str:
 
 def _plain(value: object) -> str:
     return figures.DASH if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+TEMPLATES: Final = Environment(
+    loader=PackageLoader("looptally.web.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_FORMATS = (figures.dollars, figures.number, figures.compact, figures.duration, figures.percent, counted)
+_WITH_CERTAINTY = (totals.cost, totals.tokens, totals.took, totals.waited, sections.usual_mark)
+_WORDS = (figures.holes, mishaps, wording.grouping, wording.name_of, troubles)
+_DRAWING = (sections.Bar, sections.Section, html_cell, html_columns, html_row)
+TEMPLATES.filters |= {each.__name__: each for each in (*_FORMATS, *_WITH_CERTAINTY)} | {"at": _at, "plain": _plain}
+TEMPLATES.tests |= {"a": lambda value, kind: type(value).__name__ == kind}
+TEMPLATES.globals |= {each.__name__: each for each in (*_WORDS, *_DRAWING)}
+TEMPLATES.globals |= {"DASH": figures.DASH, "causes": causes, "totals": totals, "wording": wording}

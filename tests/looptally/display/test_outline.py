@@ -5,7 +5,6 @@ import pytest
 from looptally.display import outline
 from looptally.display.outline import rows_of, what_dominated
 from looptally.display.totals import added_up
-from looptally.web.pages.loop import Waterfall
 from tests.support.captures import Capture
 from tests.support.otlp import USAGE, chat, event, interaction, span, tool
 
@@ -32,12 +31,11 @@ def test_a_subagent_of_a_subagent_nests_and_its_group_ends_with_its_work(pipelin
         chat(4, (800, 1000)),
         chat(5, (0, 100)),
     )
-    lines = Waterfall(loop).lanes
     kinds = ["request" if row.call else "tool" if row.tool else row.subagent["id"] for row in rows_of(loop)]
     assert kinds == ["request", "tool", "a1", "request", "tool", "a2", "request", "request"]
-    assert [line.row.depth for line in lines] == [0, 0, 1, 2, 2, 3, 4, 0]
-    assert [row.totals["requests"] for row in rows_of(loop) if row.subagent] == [2, 1]
-    assert [line.closes for line in lines] == [0, 0, 0, 0, 0, 0, 2, 0]
+    assert [row.depth for row in rows_of(loop)] == [0, 0, 1, 2, 2, 3, 4, 0]
+    assert [row.subagent["totals"]["requests"] for row in rows_of(loop) if row.subagent] == [2, 1]
+    assert [row.closes for row in rows_of(loop)] == [0, 0, 0, 0, 0, 0, 2, 0]
 
 
 def test_each_subagent_of_a_chain_is_added_up_once(pipeline, monkeypatch):
@@ -51,7 +49,7 @@ def test_each_subagent_of_a_chain_is_added_up_once(pipeline, monkeypatch):
     added = []
     monkeypatch.setattr(outline, "added_up", lambda parts: added.extend(parts) or added_up(parts))
 
-    assert [row.totals["requests"] for row in rows_of(loop) if row.subagent] == list(range(depth, 0, -1))
+    assert [row.subagent["totals"]["requests"] for row in rows_of(loop) if row.subagent] == list(range(depth, 0, -1))
     assert len(added) < 2 * depth
 
 
@@ -92,9 +90,10 @@ def test_an_old_clients_subagents_get_their_tools_from_the_transcripts(pipeline)
     pipeline.import_history(capture.folder)
     rows = rows_of(pipeline.loop(pipeline.items("loops")[0]["id"]))
 
-    agents = [(rows[at - 1].tool["name"], row.totals["tools"]["total"]) for at, row in enumerate(rows) if row.subagent]
+    launchers = [rows[at - 1].tool["name"] for at, row in enumerate(rows) if row.subagent]
 
-    assert agents == [("Agent", 2), ("Agent", 1), ("Agent", 1)]
+    assert launchers == ["Agent"] * 3
+    assert [row.subagent["totals"]["tools"]["total"] for row in rows if row.subagent] == [2, 1, 1]
 
 
 def test_a_tool_stands_below_the_request_that_asked_for_it(pipeline):

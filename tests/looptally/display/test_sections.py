@@ -5,7 +5,7 @@ import pytest
 from looptally.cli.terminal.output import lines_of
 from looptally.display.figures import DASH, dollars
 from looptally.display.files import to_csv, to_markdown
-from looptally.display.sections import Column, Facts, Figure, Item, Items, Note, Section, Table
+from looptally.display.sections import Column, Facts, Figure, Item, Note, Section, Table
 
 COLUMNS = [Column("Name", lambda row: row[0], kind="name", key="name"), Column("Cost", lambda row: row[1], key="usd")]
 
@@ -47,7 +47,7 @@ def test_signs_that_three_in_four_figures_have_stand_in_the_heading(bounded, hea
 
 def test_a_kept_name_stays_text_in_every_kind_of_part():
     name = "a|b <img src=x> [c](d) \x1b[31m@e\n# f"
-    parts = [Facts([("Models", name)]), Table(COLUMNS, [(name, Figure(1))]), Note(name), Items([Item(name, [])])]
+    parts = [Facts([("Models", name)]), Table(COLUMNS, [(name, Figure(1))]), Note(name), [Item(name, [])]]
     sections = [Section(name, parts)]
 
     assert to_markdown(sections).count(r"a\|b \<img src=x\> \[c\](d) \@e \# f") == 5

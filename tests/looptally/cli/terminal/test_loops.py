@@ -64,7 +64,7 @@ def test_the_tree_holds_every_request_that_was_served_under_its_subagent(db, pip
     for request in served:
         usage = request["usage"]
         (line,) = [line for line in requests if f" {sum(usage.values()) - usage['output']:,} " in line]
-        assert line.startswith(("  ├ ", "  └ ")) == (request["script"] != "main")
+        assert line.startswith("│ │ ") == (request["script"] != "main")
     assert len(requests) == len(served)
     assert sum(Decimal(step["cost_usd"] or 0) for step in steps) == Decimal(str(capture.expected("live")["cost_usd"]))
 
@@ -83,7 +83,7 @@ def test_bars_lie_where_the_time_went(db, pipeline):
     timeline = shown[shown.index("Step") :].index("Timeline")
     request, tool = (line[timeline : timeline + 40] for line in shown.split("───\n")[1].splitlines()[:2])
     assert (request, tool) == ("█" * 10 + " " * 30, " " * 10 + "▒" * 25 + "━" * 5)
-    assert "failed (waited 25.0 s)" in shown
+    assert "failed, waited 25.0 s" in shown
     assert "25.0 s of 40.0 s (62%) went to waiting for permission" in prose(shown)
 
 
@@ -96,7 +96,8 @@ def test_times_from_a_transcript_are_said_to_be_estimates(db, pipeline, tmp_path
     shown, listed = looptally("show").out, looptally("loops", "--sort", "duration").out
 
     assert row(shown, "Time ") == ["Time", "~9.0 s"]
-    assert "Times are estimated from the transcript" in shown
+    assert "Times are estimated from transcripts" in shown
+    assert row(shown, "Model ")[1] == row(shown, "haiku")[2] == "~9.0 s"
     assert re.search(r"Took ~ .* 9\.0 s .* 4\.0 s ", listed, re.DOTALL)
     assert [each["time_total_ms"] for each in sheet("loops")] == ["9000", "4000"]
 
@@ -142,7 +143,7 @@ def test_tool_times_are_percentiles_and_unknown_ones_have_no_column(db, pipeline
 
     cells = row(looptally("tools").out, "Bash")
 
-    assert cells == ["Bash", "3", "━" * 12, "0%", "0", "200 ms", "9.0 s", "9.3 s"]
+    assert cells == ["Bash", "3", "━" * 40, "0%", "0", "200 ms", "9.0 s", "9.3 s"]
 
 
 def test_status_names_what_is_missing_and_what_was_sent_in_vain(db, pipeline):

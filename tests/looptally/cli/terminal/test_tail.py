@@ -154,7 +154,7 @@ def test_it_follows_a_server_through_a_restart(server, tmp_path):
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize(("output", "heading_lines", "cost"), [("table", 2, "$2.00"), ("csv", 1, ",2,vendor")])
+@pytest.mark.parametrize(("output", "heading_lines", "cost"), [("table", 3, "$2.00"), ("csv", 1, ",2,vendor")])
 def test_rows_from_a_store_follow_one_heading(output, heading_lines, cost, pipeline, tmp_path):
     pipeline.spans(*turn(1, model="claude-sonnet-4-6"))
     options = ("--db", pipeline.store.location, "--format", output, "--model", "claude-opus-5")
@@ -165,3 +165,15 @@ def test_rows_from_a_store_follow_one_heading(output, heading_lines, cost, pipel
         eventually(lambda: cost in out())
 
     assert out().count("\n") == heading_lines + 1
+
+
+@pytest.mark.posix
+def test_a_row_that_needs_another_column_gets_new_headings(pipeline, tmp_path):
+    with tailing(tmp_path, "--db", pipeline.store.location) as (out, _):
+        for number, values in enumerate(({}, {}, {"success": False}), 1):
+            pipeline.spans(*turn(number, **values))
+            pipeline.store.catch_up()
+            eventually(lambda cost=f"${number}.00": cost in out())
+
+    assert [line.split()[-1] for line in out().splitlines() if line.startswith("ID")] == ["Cost", "Notes"]
+    assert out().rstrip().endswith("1 failed")

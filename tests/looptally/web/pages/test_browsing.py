@@ -34,6 +34,7 @@ def test_from_the_overview_to_a_failed_tool_call(site, open_page):
     )
     row = page.locator("a.line", has_text="Bash")
     expect(row).to_have_count(1)
+    expect(page.locator("#waterfall")).not_to_contain_text("~")
     segments = row.locator("rect:not(.other)").evaluate_all(
         "all => all.map(each => ['class', 'x', 'width'].map(name => each.getAttribute(name)))"
     )

@@ -6,8 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from looptally.display.figures import holes
-from looptally.display.names import name_of
-from looptally.display.wording import GAPS
+from looptally.display.wording import GAPS, name_of
 from tests.looptally.web.pages.turns import cells, tiles
 from tests.support.captures import BASIC, Capture
 from tests.support.pipeline import Pipeline

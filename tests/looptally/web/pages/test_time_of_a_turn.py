@@ -61,6 +61,7 @@ def test_a_wait_that_no_call_owns_has_its_own_row_and_blames_no_tool(open_turn):
     expect(page.locator("#time")).to_contain_text("went to waiting for permission; 2h 00m of that cannot be tied")
     expect(page.locator("#time .parts")).to_contain_text("Permission wait~2h 06m")
     expect(page.locator("#time .parts")).to_contain_text("Tools~5.0 s")
+    expect(page.locator(".ruler")).to_contain_text("Time ~")
     times = {label[0]: time for label, time in rows(page)}
     assert times == {"Wait,": "2h 00m", "haiku-4-5": "1.0 s", "Edit": "6m 00s", "Bash": "4.0 s", "WebFetch": "5.0 s"}
     expect(page.locator(".unattributed rect.permission_wait")).to_be_visible()
@@ -70,7 +71,7 @@ def test_a_denied_call_waited_and_stands_above_the_next_request(open_turn):
     page = open_turn("session=denied")
     expect(page.locator("#time")).to_contain_text("went to waiting for permission to use Edit")
     assert [label[0] for label, _ in rows(page)] == ["haiku-4-5", "Edit", "haiku-4-5", "Bash", "haiku-4-5"]
-    expect(page.locator("a.line.denied").first).to_contain_text("waited 9m 00s")
+    expect(page.locator("a.line.denied").first).to_contain_text("waited ~9m 00s")
     expect(page.locator("a.line rect.tool")).to_have_count(0)
 
 
