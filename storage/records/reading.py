@@ -54,10 +54,6 @@ def raw_page(
     return tx.rows(f"{_IN_RANGE} {_OLDEST_FIRST}", [realm, *after, until - 1, limit])
 
 
-def scan(tx: Transaction, realm: str, after: Address, until: int, limit: int) -> list[StoredRecord]:
-    return _decoded(tx, [realm], raw_page(tx, realm, after, until, limit))
-
-
 def scan_visible(
     tx: Transaction, realms: Sequence[str], after: Address, until: int, limit: int
 ) -> list[tuple[str, StoredRecord]]:
@@ -106,9 +102,9 @@ def every_shape(tx: Transaction, realm: str) -> dict[int, Shape]:
 
 def every_stored(tx: Transaction, realm: str, since: int = 0, until: int = MAX_TIME + 1) -> Iterator[StoredRecord]:
     after = (since - 1, MAX_TIME)
-    while page := scan(tx, realm, after, until, _RECORDS_A_PAGE):
-        yield from page
-        after = page[-1].address
+    while page := raw_page(tx, realm, after, until):
+        yield from _decoded(tx, [realm], page)
+        after = page[-1][:2]
 
 
 def every_record(tx: Transaction, realm: str, since: int, until: int) -> Iterator[SafeRecord]:

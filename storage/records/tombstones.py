@@ -5,7 +5,7 @@ prune: imports may bring nothing older.
 """
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from mapping.filter.checks import is_global_id
 from mapping.model import keys, record
@@ -41,22 +41,19 @@ def request_keys(member: StoredRecord) -> set[int]:
     return {text_link(f"request at {moment} {counts}") for moment in moments} if fields.output else set()
 
 
-def add_tombstones(tx: Transaction, realm: str, tombstones: Collection[int]) -> None:
-    """The tombstones and the horizon of NO_REALM are those that every new realm starts with."""
+def add_erasure(tx: Transaction, realm: str, erasure: Erasure) -> None:
+    """The erasure of NO_REALM is the one that every new realm starts with."""
+    # A horizon in the future came from a wrong clock, and gives way.
+    outdated, limits = "(horizon < ? OR horizon > ?)", [erasure.horizon, time.time_ns()]
     if realm == NO_REALM:
-        tx.insert("store_tombstones", ("id",), [(key,) for key in sorted(tombstones)], IGNORE)
+        tx.insert("store_tombstones", ("id",), [(key,) for key in sorted(erasure.tombstones)], IGNORE)
+        if erasure.horizon:
+            tx.run(f"DELETE FROM store_horizon WHERE {outdated}", limits)
+            tx.insert("store_horizon", ("horizon",), [(erasure.horizon,)], IGNORE)
     else:
-        tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(tombstones)], IGNORE)
-
-
-def advance_horizon(tx: Transaction, realm: str, before: int) -> None:
-    """A horizon in the future came from a wrong clock, and gives way."""
-    outdated, limits = "(horizon < ? OR horizon > ?)", [before, time.time_ns()]
-    if realm == NO_REALM:
-        tx.run(f"DELETE FROM store_horizon WHERE {outdated}", limits)
-        tx.insert("store_horizon", ("horizon",), [(before,)], IGNORE)
-    else:
-        tx.run(f"UPDATE realms SET horizon = ? WHERE realm = ? AND {outdated}", [before, realm, *limits])
+        tx.insert("tombstones", ("realm", "id"), [(realm, key) for key in sorted(erasure.tombstones)], IGNORE)
+        if erasure.horizon:
+            tx.run(f"UPDATE realms SET horizon = ? WHERE realm = ? AND {outdated}", [erasure.horizon, realm, *limits])
 
 
 def erasure_of(tx: Transaction, realm: str) -> Erasure:
@@ -66,12 +63,6 @@ def erasure_of(tx: Transaction, realm: str) -> Erasure:
         tombstones = tx.rows("SELECT id FROM tombstones WHERE realm = ?", [realm])
         horizons = tx.rows("SELECT horizon FROM realms WHERE realm = ?", [realm])
     return Erasure(sorted(key for (key,) in tombstones), max((horizon for (horizon,) in horizons), default=0))
-
-
-def add_erasure(tx: Transaction, realm: str, erasure: Erasure) -> None:
-    add_tombstones(tx, realm, erasure.tombstones)
-    if erasure.horizon:
-        advance_horizon(tx, realm, erasure.horizon)
 
 
 def tombstones_among(tx: Transaction, realm: str, wanted: Iterable[int]) -> set[int]:
@@ -106,7 +97,7 @@ def _leave_out(tx: Transaction, delivery: Delivery, horizon: int) -> bool:
         for member in members
         if member.fields.turn_id and not tombstones.isdisjoint(own_keys[member] - {session_key(member.fields.session)})
     }
-    add_tombstones(tx, realm, turns - tombstones)
+    add_erasure(tx, realm, Erasure(turns - tombstones))
     tombstones |= turns
 
     oldest = horizon if delivery.is_import else 0

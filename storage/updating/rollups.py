@@ -122,7 +122,10 @@ class RollupChange:
     def prepare(self, tx: Transaction) -> None:
         for rollup in ROLLUPS:
             deltas = self._deltas_of(rollup)
-            self._rows[rollup] = list(_rows(rollup, deltas, _stored_counts(tx, self._realm, rollup, list(deltas))))
+            key, packed = ("width", "start", *rollup.key), _packed_columns(rollup)
+            columns = ", ".join([*key, *packed])
+            stored = select_by_keys(tx, rollup.table, self._realm, key, deltas, columns) if packed else []
+            self._rows[rollup] = list(_rows(rollup, deltas, {row[: len(key)]: row[len(key) :] for row in stored}))
             self._shrunk_blocks[rollup] = {key[:2] for key, delta in deltas.items() if delta.sums[0] < 0}
 
     def apply(self, tx: Transaction) -> None:
@@ -130,7 +133,7 @@ class RollupChange:
             summed, key = rollup.source.summed, ("realm", "width", "start", *rollup.key)
             upsert(tx, rollup.table, key, [(self._realm, *row) for row in rows], summed, _packed_columns(rollup))
             if shrunk := self._shrunk_blocks[rollup]:
-                blocks, parameters = tx.as_table(("width", "start"), list(shrunk))
+                blocks, parameters = tx.as_table(("width", "start"), shrunk)
                 emptied = f"realm = ? AND (width, start) IN {blocks} AND {summed[0]} = 0"
                 tx.run(f"DELETE FROM {rollup.table} WHERE {emptied}", [self._realm, *parameters])
 
@@ -257,15 +260,6 @@ def _rows(rollup: Rollup, deltas: Mapping[Row, _Delta], stored: Mapping[Row, Row
                 after[at] = counts.packed()
         if any(delta.sums) or tuple(after) != before:
             yield *key, *delta.sums, *after
-
-
-def _stored_counts(tx: Transaction, realm: str, rollup: Rollup, keys: Sequence[Row]) -> dict[Row, Row]:
-    """Return the packed columns of the rows with these keys."""
-    if not rollup.source.packed:
-        return {}
-    key = ("width", "start", *rollup.key)
-    rows = select_by_keys(tx, rollup.table, realm, key, keys, ", ".join([*key, *_packed_columns(rollup)]))
-    return {row[: len(key)]: row[len(key) :] for row in rows}
 
 
 def _packed_columns(rollup: Rollup) -> list[str]:

@@ -5,7 +5,6 @@ This module only reads the store. `changes` writes the result.
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,8 +22,7 @@ from storage.records import reading as records
 log = logging.getLogger("looptally")
 
 
-@dataclass(eq=False)
-class StoredUnit:
+class StoredUnit(NamedTuple):
     id: int
     counts: bytes  # the unit's share of `ledger_counts`
     members: list[StoredRecord]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import count
 
 import msgspec
@@ -73,6 +74,7 @@ class Statements:
         return self._connection.run(_numbered(sql), values, _STATEMENT_SECONDS)
 
 
+@lru_cache(maxsize=256)
 def _numbered(sql: str) -> str:
     return _filled_in(sql, (f"${number}" for number in count(1)))
 
