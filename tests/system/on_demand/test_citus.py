@@ -97,6 +97,8 @@ def test_every_report_over_many_realms_is_as_on_sqlite(url, nodes, db):
         for pipeline in (laptop, team):
             for realm, name in zip(realms, names, strict=True):
                 pipeline.replay(Capture(f"2.1.358-{name}-protobuf"), realm=realm)
+            # The feed is in the order of the folds, which the first question would otherwise decide.
+            pipeline.store.catch_up()
         # The status has the engine, its size and the times of arrival.
         for route in REPORTS.keys() - {"status"}:
             for question in questions(laptop, REPORTS[route]):
