@@ -153,7 +153,7 @@ def _lines(items: Sequence[Mapping[str, Any]], clock: Clock) -> list[TextLine]:
     id_length, width = telling_length([item["id"] for item in items]), screen.width()
     columns = [
         Column("ID", lambda item: item["id"][:id_length], kind="text"),
-        Column("Last active", lambda item: clock.age(item["last_activity"]), kind="text"),
+        Column("Last active", lambda item: clock.minute(item["last_activity"]), kind="text"),
         Column("State", lambda item: Text(item["state"], "good" if item["state"] == "running" else ""), kind="text"),
         Column("Requests", lambda item: Figure(item["totals"] and item["totals"]["requests"]), is_main=True),
         Column("Cost", lambda item: cost(item["totals"]) if item["totals"] else DASH, is_main=True),

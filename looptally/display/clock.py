@@ -45,14 +45,6 @@ class Clock:
         is_one_day = self.local(start).date() == self.local(end).date()
         return f"{self.minute(start)} to {self.time_of_day(end) if is_one_day else self.in_sentence(end)}"
 
-    def age(self, moment: str) -> str:
-        minutes = int((self.now - self.local(moment)).total_seconds() // 60)
-        if not -1 <= minutes < 7 * 24 * 60:
-            return self.local(moment).date().isoformat()
-        if minutes < 60:
-            return f"{minutes} min ago" if minutes > 0 else "just now"
-        return f"{minutes // 60} h ago" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days ago"
-
     def _near_day(self, moment: str) -> str | None:
         return _NEAR_DAYS.get((self.local(moment).date() - self.now.date()).days)
 

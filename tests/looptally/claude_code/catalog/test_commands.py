@@ -59,7 +59,7 @@ def test_without_a_store_the_totals_are_dashes_and_none_is_made(looptally, claud
     write_session(claude, ONE, [typed("fix the [bold]cart"), ai_title("Cart")], directory=home / "shop")
     _, _, first, *rest = looptally("sessions").out.splitlines()
     assert first.split()[0] == "aaaa1111"
-    assert first.split()[2:] == ["ended", "\N{EN DASH}", "\N{EN DASH}", "Cart"]
+    assert first.split()[-4:] == ["ended", "\N{EN DASH}", "\N{EN DASH}", "Cart"]
     assert [line.strip() for line in rest] == ["~/shop", "> fix the [bold]cart"]
     assert list(home.iterdir()) == [claude]
 

@@ -55,6 +55,7 @@ def test_titles_and_kept_names_stay_text_and_titles_stay_on_the_pages(start_serv
 
     def write_transcript(title):
         prompt = {"type": "user", "uuid": "line-1", "message": {"role": "user", "content": f"CANARY {MARKUP}\nLine 2"}}
+        prompt["timestamp"] = "2026-05-28T20:26:40Z"
         lines = [prompt, {"type": "custom-title", "customTitle": title, "sessionId": otlp.SESSION}]
         transcript.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
