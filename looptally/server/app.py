@@ -3,7 +3,6 @@
 import asyncio
 
 from fastapi import APIRouter, FastAPI
-from fastapi.exceptions import RequestValidationError
 from prometheus_client import generate_latest
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -49,11 +48,11 @@ def create_app(state: AppState) -> AccessMiddleware:
     # FastAPI's own reference pages load scripts from other hosts.
     app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False)
     app.openapi = api.openapi_document  # type: ignore[method-assign]
-    for router in (api.router(), _probes, pages.router):
+    for router in (api.router, _probes, pages.router):
         app.include_router(router)
     app.mount("/static", pages.STATIC_FILES)
     app.state.shared = state
-    for kind in (RequestValidationError, ParameterError, NotFoundError, CursorExpiredError, StoreError):
+    for kind in (ParameterError, NotFoundError, CursorExpiredError, StoreError):
         app.add_exception_handler(kind, api.problem_response)
     app.add_exception_handler(HTTPException, pages.no_such_page)
     return AccessMiddleware(app, state)

@@ -2,17 +2,17 @@
 
 import time
 import tomllib
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, NotRequired
+from typing import Any, NotRequired
 
 import anyio
-import fastapi
 import msgspec
 from fastapi import APIRouter, Request, Response, Security
-from fastapi.exceptions import RequestValidationError
 from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -23,18 +23,12 @@ from looptally.reports import registry as reports
 from looptally.reports.otlp import LOOP_OTLP
 from looptally.reports.status import own_version
 from looptally.web.health import server_status, spooled
-from looptally.web.queries import model_of, only_value, parameter_error
+from looptally.web.queries import model_of, parse_address
 from looptally.web.state import reader_for, state_of
-from storage.reports.parameters import (
-    ChangesQuery,
-    CursorExpiredError,
-    LoopLookup,
-    NotFoundError,
-    ParameterError,
-    is_list,
-)
+from storage.reports.parameters import ChangesQuery, CursorExpiredError, NotFoundError, ParameterError
 
 _POLL_SECONDS = 0.5
+_REPORTS = {f"/api/v1/{report.route}": report for report in (*reports.REPORTS.values(), LOOP_OTLP)}
 
 
 class Problem(TypedDict):
@@ -50,10 +44,6 @@ class Refused(TypedDict):
 
 
 async def problem_response(request: Request, error: Exception) -> JSONResponse:
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        _, name, *_ = first["loc"]
-        error = parameter_error(name, first)
     if isinstance(error, ParameterError):
         return JSONResponse(Problem(message=str(error), parameter=error.parameter), 422)
     if isinstance(error, HTTPException):
@@ -66,34 +56,12 @@ async def problem_response(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse(Problem(message=message), 503, {"retry-after": "1"})
 
 
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    400: {"description": "An address of more than 64 KiB", "content": {"text/plain": {}}},
-    401: {"description": "No token, or an unknown one", "model": Refused},
-    403: {"description": "An ingest token, another user of the machine, or a foreign Host or Origin", "model": Refused},
-    422: {"description": "A bad parameter, which the answer names", "model": Problem},
-    503: {"description": "The store cannot be read just now", "model": Problem},
-}
-# This only declares the scheme. `AccessMiddleware` checks the token, for every route.
-_READ_TOKEN = HTTPBearer(scheme_name="read_token", description="Where the server has tokens", auto_error=False)
-
-
-def router(*, with_schemas: bool = False) -> APIRouter:
-    """Only the OpenAPI document needs the schemas of the answers, which would take a seventh of a server's start."""
-    routes = APIRouter(prefix="/api/v1", dependencies=[Security(_READ_TOKEN)], responses=_ERRORS)
-    for report in (*reports.REPORTS.values(), LOOP_OTLP):
-        _add_route(routes, report, with_schemas)
-    return routes
-
-
-def _add_route(routes: APIRouter, report: reports.Report[Any, Any], with_schema: bool) -> None:
-    Given: Any = Annotated[model_of(report.query, "id"), fastapi.Query()]
-    Id: Any = Annotated[str, fastapi.Path(description=LoopLookup.parameters()["id"].metadata["help"])]
-
-    async def answer(request: Request, given: Given) -> Response:
-        for name, parameter in report.query.parameters().items():
-            if name in request.query_params and not is_list(parameter):
-                only_value(name, request.query_params.getlist(name))
-        query, reader = report.query(**given.model_dump(), **request.path_params), reader_for(request)
+def _endpoint(report: reports.Report[Any, Any]) -> Callable[[Request], Awaitable[Response]]:
+    async def answer(request: Request) -> Response:
+        given = {name: request.query_params.getlist(name) for name in request.query_params}
+        if "id" in given:  # only the path may name a turn
+            raise ParameterError("id", "is not a parameter here")
+        query, reader = parse_address(report.query, given, **request.path_params), reader_for(request)
         if report is reports.CHANGES:
             query = await _wait_for_change(request, query)
         ask = partial(server_status, request, reader) if report is reports.STATUS else partial(reader.ask, report)
@@ -101,23 +69,10 @@ def _add_route(routes: APIRouter, report: reports.Report[Any, Any], with_schema:
         # The answers are typed already, and msgspec writes a long one far faster than FastAPI checks it again.
         return Response(msgspec.json.encode(found), media_type="application/json")
 
-    async def look_up(request: Request, id: Id, given: Given) -> Response:
-        return await answer(request, given)
+    return answer
 
-    is_lookup = "{id}" in report.route
-    errors = {404: "No such turn"} if is_lookup else {}
-    if report is reports.CHANGES:
-        errors[410] = "A cursor that is too old"
-    routes.add_api_route(
-        f"/{report.route}",
-        look_up if is_lookup else answer,
-        name=report.name,
-        operation_id=report.name,
-        description=report.help,
-        response_model=report.answer if with_schema else None,
-        response_description="The answer",
-        responses={status: {"description": meaning, "model": Problem} for status, meaning in errors.items()},
-    )
+
+router = APIRouter(routes=[APIRoute(path, _endpoint(report)) for path, report in _REPORTS.items()])
 
 
 async def _wait_for_change(request: Request, query: ChangesQuery) -> ChangesQuery:
@@ -137,6 +92,44 @@ async def _wait_for_change(request: Request, query: ChangesQuery) -> ChangesQuer
     return query
 
 
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    400: {"description": "An address of more than 64 KiB", "content": {"text/plain": {}}},
+    401: {"description": "No token, or an unknown one", "model": Refused},
+    403: {"description": "An ingest token, another user of the machine, or a foreign Host or Origin", "model": Refused},
+    422: {"description": "A bad parameter, which the answer names", "model": Problem},
+    503: {"description": "The store cannot be read just now", "model": Problem},
+}
+# This only declares the scheme. `AccessMiddleware` checks the token, for every route.
+_READ_TOKEN = HTTPBearer(scheme_name="read_token", description="Where the server has tokens", auto_error=False)
+
+
+def _described(path: str, report: reports.Report[Any, Any]) -> APIRoute:
+    """Only the OpenAPI document needs a route's schemas, which would take a seventh of a server's start."""
+    errors = dict(_ERRORS)
+    if "{id}" in path:
+        errors[404] = {"description": "No such turn", "model": Problem}
+    if report is reports.CHANGES:
+        errors[410] = {"description": "A cursor that is too old", "model": Problem}
+    query = model_of(report.query).model_json_schema()
+    parameters = [
+        {"name": name, "in": "path" if name == "id" else "query", "required": name in query.get("required", ())}
+        | {"schema": schema, "description": schema["description"]}
+        for name, schema in query["properties"].items()
+    ]
+    return APIRoute(
+        path,
+        _endpoint(report),
+        name=report.name,
+        operation_id=report.name,
+        description=report.help,
+        dependencies=[Security(_READ_TOKEN)],
+        openapi_extra={"parameters": sorted(parameters, key=lambda each: each["in"])},
+        response_model=report.answer,
+        response_description="The answer",
+        responses=errors,
+    )
+
+
 @cache
 def openapi_document() -> dict[str, Any]:
     """FastAPI writes the document, and `fields.toml` adds what each field of an answer means."""
@@ -144,7 +137,7 @@ def openapi_document() -> dict[str, Any]:
         title="looptally",
         summary="What each Claude Code turn cost, where its time went and what failed",
         version=own_version(),
-        routes=router(with_schemas=True).routes,
+        routes=[_described(path, report) for path, report in _REPORTS.items()],
     )
     tables = tomllib.loads(Path(__file__).with_name("fields.toml").read_text(encoding="utf-8"))
     for name, schema in document["components"]["schemas"].items():

@@ -19,15 +19,15 @@ _PROBLEMS = {
     "greater_than_equal": "must be at least {ge:,}",
     "less_than_equal": "must be at most {le:,}",
 }
-_models: dict[tuple[type[Query], str], type[BaseModel]] = {}
+_models: dict[type[Query], type[BaseModel]] = {}
 
 
-def model_of(kind: type[Query], leaving_out: str = "") -> type[BaseModel]:
+def model_of(kind: type[Query]) -> type[BaseModel]:
     """Unknown parameters are refused, since a misspelt filter would give a wrong answer in silence."""
-    if (kind, leaving_out) not in _models:
-        fields: dict[str, Any] = {name: _field(each) for name, each in kind.parameters().items() if name != leaving_out}
-        _models[kind, leaving_out] = create_model(kind.__name__, __config__=ConfigDict(extra="forbid"), **fields)
-    return _models[kind, leaving_out]
+    if kind not in _models:
+        fields: dict[str, Any] = {name: _field(each) for name, each in kind.parameters().items()}
+        _models[kind] = create_model(kind.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    return _models[kind]
 
 
 def _field(parameter: Parameter) -> tuple[Any, Any]:
@@ -47,16 +47,17 @@ def parse_query(kind: type[Q], values: Mapping[str, object]) -> Q:
         return kind(**model_of(kind).model_validate(values).model_dump())
     except ValidationError as error:
         first = error.errors()[0]
-    raise parameter_error(first["loc"][0], first)
+    problem = _PROBLEMS.get(first["type"], "has the wrong type").format_map(first.get("ctx", {}))
+    raise ParameterError(str(first["loc"][0])[:64], problem)
 
 
-def parameter_error(name: object, error: Mapping[str, Any]) -> ParameterError:
-    problem = _PROBLEMS.get(error["type"], "has the wrong type").format_map(error.get("ctx", {}))
-    return ParameterError(str(name)[:64], problem)
-
-
-def only_value(name: str, values: Sequence[str]) -> str:
-    """Taking the last of several would drop the others in silence."""
-    if len(values) > 1:
-        raise ParameterError(name, f"is given {len(values):,} times, but takes one value")
-    return values[0]
+def parse_address(kind: type[Q], given: Mapping[str, Sequence[str]], /, **fixed: object) -> Q:
+    """Make a query from the parameters of an address, which `fixed` overrides. Raises ParameterError."""
+    values: dict[str, object] = dict(given)
+    for name, parameter in kind.parameters().items():
+        if name in given and not is_list(parameter):
+            # Taking the last of several would drop the others in silence.
+            if len(given[name]) > 1:
+                raise ParameterError(name, f"is given {len(given[name]):,} times, but takes one value")
+            values[name] = given[name][0]
+    return parse_query(kind, values | fixed)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, NamedTuple, TypeVar, get_type_hints
+from functools import cached_property
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar, cast, get_type_hints
 
 from storage.engines.protocol import Row, Transaction
 from storage.ledger.links import text_link
@@ -55,15 +56,13 @@ class Report(Generic[Q, A]):
     # The hashes of the sessions whose new records can change the answer, or None for all sessions.
     scopes: Callable[[Transaction, Sequence[str], Q], tuple[int, ...] | None] = _named_sessions
 
-    @property
+    @cached_property
     def query(self) -> type[Q]:
-        query: type[Q] = get_type_hints(self.run)["query"]
-        return query
+        return cast(type[Q], get_type_hints(self.run)["query"])
 
-    @property
+    @cached_property
     def answer(self) -> type[A]:
-        answer: type[A] = get_type_hints(self.run)["return"]
-        return answer
+        return cast(type[A], get_type_hints(self.run)["return"])
 
     @property
     def name(self) -> str:

@@ -31,11 +31,8 @@ def page(request: PageRequest) -> Response:
     request.accept()
     document = request.http.app.openapi()
     operations = [
-        {"method": method.upper(), "path": path, "parameters": [], "description": ""}
-        | operation
-        | {"example": _example(request, path, operation["operationId"])}
+        {"path": path, "example": _example(request, path, methods["get"]["operationId"]), **methods["get"]}
         for path, methods in document["paths"].items()
-        for method, operation in methods.items()
     ]
     return request.render(
         "reference.html",

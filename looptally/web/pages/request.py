@@ -19,11 +19,11 @@ from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from looptally.web import cookie
 from looptally.web.pages.templating import TEMPLATES
-from looptally.web.queries import only_value, parse_query
+from looptally.web.queries import parse_address
 from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
 from storage.reports.loops import Loop
-from storage.reports.parameters import ParameterError, Selection, UsageQuery, is_list
+from storage.reports.parameters import ParameterError, Selection, UsageQuery
 from storage.reports.report import Q, Report
 from storage.reports.time_ranges import ALL_TIME, RECENT, zone_named
 
@@ -118,11 +118,8 @@ class PageRequest:
 
     def query(self, kind: type[Q], /, **fixed: Any) -> Q:
         """Make a query from those parameters of the address that its kind has. `fixed` overrides the address."""
-        values: dict[str, Any] = {"tz": self.zone.key} if "tz" in kind.parameters() else {}
-        for name, field in kind.parameters().items():
-            if name in self.given:
-                values[name] = self.given[name] if is_list(field) else only_value(name, self.given[name])
-        return parse_query(kind, values | fixed)
+        given = {"tz": [self.zone.key]} | self.given
+        return parse_address(kind, {name: given[name] for name in kind.parameters() if name in given}, **fixed)
 
     def ask(self, report: Report[Any, Answer], **fixed: Any) -> Answer:
         return self.reader.ask(report, self.query(report.query, **fixed))
