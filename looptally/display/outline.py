@@ -14,7 +14,7 @@ from looptally.display.totals import added_up, cost, cost_of_call, known_parts, 
 from mapping.claude_code.vocabulary import QUESTION_TOOLS
 from mapping.filter.checks import OTHER
 from storage.ledger.intervals import TimeRange, covered
-from storage.reports.loop_detail import CallDetail, Interval, LoopDetail, Step, Subagent, ToolCallDetail
+from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall, Interval, LoopDetail, Step, Subagent
 
 _SPENT = {
     "permission_wait": "waiting for permission",
@@ -49,8 +49,8 @@ class OutlineRow:
     id: str
     name: str
     stretches: Sequence[Stretch] = ()
-    call: CallDetail | None = None
-    tool: ToolCallDetail | None = None
+    call: ExplainedCall | None = None
+    tool: ExplainedToolCall | None = None
     subagent: Subagent | None = None  # its totals include the subagents inside it
     is_estimate: bool = False  # no span measured its time
     depth: int = 0
@@ -107,13 +107,13 @@ def _stretch(part: str, interval: Interval) -> Stretch:
     return Stretch(part, unix_ms(interval["start_time"]), unix_ms(interval["end_time"]))
 
 
-def _row_of_call(call: CallDetail) -> OutlineRow:
+def _row_of_call(call: ExplainedCall) -> OutlineRow:
     end, ms = unix_ms(call["time"]), call["duration_ms"]
     stretches = [] if ms is None else [Stretch("model", end - ms, end)]
     return OutlineRow(call["id"], wording.request_name(call), stretches, call, is_estimate=not call["start_time"])
 
 
-def _row_of_tool(tool: ToolCallDetail) -> OutlineRow:
+def _row_of_tool(tool: ExplainedToolCall) -> OutlineRow:
     parts = (("permission_wait", tool["permission_wait"]), ("tool", tool["execution"]))
     stretches = [_stretch(part, each) for part, each in parts if each]
     return OutlineRow(tool["id"], wording.tool_name(tool), stretches, tool=tool, is_estimate=not tool["start_time"])

@@ -16,7 +16,7 @@ from storage.ledger.turns import TURN_PARTS
 from storage.reports.totals import Cost, Figures, TimeOfLoops, Tokens, Totals, tool_counts
 
 if TYPE_CHECKING:
-    from storage.reports.loop_detail import CallDetail
+    from storage.reports.loop_detail import ExplainedCall
     from storage.reports.loops import Loop, Time
 
 TIME_PART_NAMES: Final = {
@@ -42,7 +42,7 @@ def cost_by_size(usd: str | None, totals: Totals) -> Figure:
     return part._replace(mark=ESTIMATE) if "usage_partial" in totals["gaps"] else part
 
 
-def cost_of_call(call: CallDetail) -> Figure:
+def cost_of_call(call: ExplainedCall) -> Figure:
     return _money(call["cost"], "observed", {gap: 1 for gap in _GAPS_IN_USAGE if gap in call["gaps"]})
 
 

@@ -16,7 +16,7 @@ from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, WITHIN_LOOPS
 from storage.reports.parameters import Selection, is_list
 
 if TYPE_CHECKING:
-    from storage.reports.loop_detail import CallDetail, ToolCallDetail
+    from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall
     from storage.reports.loops import Loop
 
 OUTCOMES: Final = {
@@ -125,14 +125,14 @@ def models(names: Iterable[str]) -> str:
     return ", ".join(name_of("model", name).removeprefix("claude-") for name in names)
 
 
-def request_name(call: CallDetail) -> str:
+def request_name(call: ExplainedCall) -> str:
     """A side request, such as the one that compacts or makes a title, is named with its purpose."""
     model = (call["model"] or "Request").removeprefix("claude-").replace(OTHER, "Other model")
     source = call["query_source"]
     return f"{model} · {source}" if source and not source.startswith(_ORDINARY_SOURCES) else model
 
 
-def tool_name(tool: ToolCallDetail) -> str:
+def tool_name(tool: ExplainedToolCall) -> str:
     if tool["mcp"]:
         return f"MCP · {tool['mcp']}"
     name = name_of("tool", tool["name"]).removesuffix("s") if tool["name"] in (MCP_OTHER, OTHER) else tool["name"]

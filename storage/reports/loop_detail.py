@@ -9,11 +9,11 @@ from mapping.canonical import rfc3339, to_json
 from mapping.claude_code.vocabulary import AGENT_TOOLS
 from mapping.model import record
 from storage.ledger import intervals, measures
-from storage.ledger import loops as ledger_loops
 from storage.ledger.calls import Call
 from storage.ledger.dimensions import agent_of
 from storage.ledger.evidence import EVENT, SOURCE_NAMES, StoredRecord
-from storage.ledger.links import SAME_MOMENT, SpanRef, loop_id, ref_of, text_link
+from storage.ledger.links import SAME_MOMENT, loop_id, ref_of, text_link
+from storage.ledger.loops import FoldedLoop
 from storage.ledger.membership import SpanTree
 from storage.ledger.tool_calls import ToolCall
 from storage.reports import cursors
@@ -26,6 +26,7 @@ from storage.reports.report import ReadContext, Report, Timestamp
 from storage.reports.totals import Cost, Tokens, Totals, cost_of, gaps_of, tokens_of, totals_of
 
 _COSTLIEST_RESULTS = 5
+_Item = Call | ToolCall
 
 
 class Interval(TypedDict):
@@ -56,7 +57,7 @@ class Step(TypedDict):
     record_ids: list[str]
 
 
-class CallDetail(Step):
+class ExplainedCall(Step, CallCauses):
     request_id: str | None
     model: str | None
     query_source: str | None
@@ -70,9 +71,7 @@ class CallDetail(Step):
     gaps: dict[str, int]
 
 
-class ToolCallDetail(Step):
-    """`permission_wait` is null when nobody is known to have been asked. With no spans, the intervals are estimates."""
-
+class ExplainedToolCall(Step):
     tool_use_id: str | None
     asked_by: str | None
     name: str
@@ -83,6 +82,7 @@ class ToolCallDetail(Step):
     execution: Interval | None
     may_include_wait: bool
     execution_ms: int | None
+    result: ResultCost | None
 
 
 class Subagent(TypedDict):
@@ -94,22 +94,75 @@ class Subagent(TypedDict):
     totals: Totals
 
 
-_Item = Call | ToolCall
+class CostlyResult(ResultCost):
+    tool_call_id: str
+    name: str
+
+
+class LoopDetail(Loop):
+    """`next_cursor` pages all five lists together. Spans and events are canonical records with an `id`."""
+
+    timeline: Timeline | None
+    causes: list[Cause]
+    costliest_results: list[CostlyResult]
+    calls: list[ExplainedCall]
+    tool_calls: list[ExplainedToolCall]
+    subagents: list[Subagent]
+    spans: list[Span]
+    events: list[Event]
+    next_cursor: str | None
+    pending: int
+
+
+def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
+    start = cursors.offset(query)
+    realm, unit, ledger, loop = find_loop(context, query.id)
+    causes = LoopCauses(context.tx, realm, unit, loop_id(realm, loop.summary.link))
+    steps = _LoopSteps(loop, SpanTree(ledger.evidence.observations), causes)
+    tool_calls = [steps.tool_call(tool) for tool in steps.tools]
+    spans = [stored for stored in loop.group.members if stored.record.end]
+    events = [stored for stored in loop.group.members if not stored.record.end]
+    longest = max(len(loop.calls), len(steps.tools), len(spans), len(events))
+    page = slice(start, start + query.limit)
+    unattributed = {part: list(map(_interval, found)) for part, found in loop.turn.unattributed.items() if found}
+    return {
+        **describe(context, [(realm, loop.summary)])[0],
+        "timeline": loop.turn.whole and {**_interval(loop.turn.whole), "unattributed": unattributed},
+        "causes": causes.of_loop(),
+        "costliest_results": _costliest(tool_calls),
+        "calls": [steps.call(call) for call in loop.calls[page]],
+        "tool_calls": tool_calls[page],
+        "subagents": steps.subagents()[page],
+        "spans": [_canonical(stored) for stored in spans[page]],
+        "events": [_canonical(stored) for stored in events[page]],
+        "next_cursor": cursors.encode(page.stop) if page.stop < longest else None,
+        "pending": context.pending,
+    }
+
+
+def _costliest(tool_calls: Sequence[ExplainedToolCall]) -> list[CostlyResult]:
+    results: list[CostlyResult] = [
+        {"tool_call_id": tool["id"], "name": tool["name"], **result}
+        for tool in tool_calls
+        if (result := tool["result"])
+    ]
+    return sorted(results, key=lambda result: -float(result["usd"]))[:_COSTLIEST_RESULTS]
+
+
+def _canonical(stored: StoredRecord) -> Any:
+    return {"id": hex_id(stored.digest), **to_json(stored.record), "conflicting": stored.conflicted}
 
 
 class _LoopSteps:
     """The calls, tool calls and subagents of one loop, and which of them launched which."""
 
-    def __init__(self, loop: ledger_loops.FoldedLoop, tree: SpanTree) -> None:
+    def __init__(self, loop: FoldedLoop, tree: SpanTree, causes: LoopCauses) -> None:
         self.tools = [tool for tool in loop.tools if not tool.is_lost]
-        self._fact_of, self._tree = loop.fact_of, tree
-        self._above: dict[SpanRef, ToolCall | None] = {
-            ref_of(tool.observations[0].record): tool for tool in self.tools if tool.has_wrapper
-        }
+        self._fact_of, self._causes = loop.fact_of, causes
         items: list[_Item] = [*loop.calls, *self.tools]
         self._ids = _lasting_ids(items)
-        by_time = _launchers_by_time(loop, self.tools)
-        self._parents = {item: self._tool_above(item) or by_time.get(item) for item in items}
+        by_span, by_time = _tools_above(items, self.tools, tree), _launchers_by_time(loop, self.tools)
+        self._parents = {item: by_span.get(item) or by_time.get(item) for item in items}
         self._launchers = self._find_launchers(items)
         self._agent_of_launcher = {tool: agent for agent, tool in self._launchers.items()}
         self._subagents: dict[_Item, str | None] = {}
@@ -117,7 +170,7 @@ class _LoopSteps:
             self._subagents[item] = agent = self._subagent_of(item)
             self._parents[item] = self._parents[item] or self._launchers.get(agent or "")
 
-    def call(self, call: Call) -> CallDetail:
+    def call(self, call: Call) -> ExplainedCall:
         fields, vector = call.fields, self._fact_of[call].measures
         step = self._step(call, call.span)
         if step["duration_ms"] is None:
@@ -135,9 +188,10 @@ class _LoopSteps:
             "cost": cost_of(vector),
             "price_version": call.price_version,
             "gaps": gaps_of(vector),
+            **self._causes.of_call(call),
         }
 
-    def tool_call(self, tool: ToolCall) -> ToolCallDetail:
+    def tool_call(self, tool: ToolCall) -> ExplainedToolCall:
         return {
             **self._step(tool, tool.parts.get(record.TOOL)),
             "tool_use_id": tool.id,
@@ -150,6 +204,7 @@ class _LoopSteps:
             "execution": tool.execution and _interval(tool.execution),
             "may_include_wait": tool.may_include_wait,
             "execution_ms": tool.execution_ms,
+            "result": self._causes.of_result(tool),
         }
 
     def subagents(self) -> list[Subagent]:
@@ -185,19 +240,6 @@ class _LoopSteps:
             "record_ids": [hex_id(stored.digest) for stored in _evidence(item)],
         }
 
-    def _tool_above(self, item: _Item) -> ToolCall | None:
-        """Return the nearest tool call among the ancestors of the item's span, and remember the way there."""
-        if not item.observations or not (span := item.observations[0].record).end:
-            return None
-        path: dict[SpanRef, None] = {}
-        ref = self._tree.parents.get(ref_of(span))
-        while ref and ref not in self._above and ref not in path:
-            path[ref] = None
-            ref = self._tree.parents.get(ref)
-        found = self._above.get(ref) if ref else None
-        self._above.update(dict.fromkeys(path, found))
-        return found
-
     def _find_launchers(self, items: list[_Item]) -> dict[str, ToolCall]:
         by_use_id: dict[str | None, ToolCall] = {tool.id: tool for tool in self.tools if tool.id}
         launchers = {agent: tool for tool in self.tools if (agent := tool.fields.launched_agent)}
@@ -220,7 +262,16 @@ class _LoopSteps:
         return self._subagents.get(item.asked_by) if item.asked_by else None
 
 
-def _launchers_by_time(loop: ledger_loops.FoldedLoop, tools: list[ToolCall]) -> dict[_Item, ToolCall]:
+def _tools_above(items: list[_Item], tools: list[ToolCall], tree: SpanTree) -> dict[_Item, ToolCall | None]:
+    """Find the nearest tool call above each item's span. This cuts the tree at each tool call, to make that a top."""
+    spans = {item: ref_of(best.record) for item in items for best in item.observations[:1] if best.record.end}
+    parents = {item: tree.parents[span] for item, span in spans.items() if span in tree.parents}
+    tool_at = {ref_of(tool.observations[0].record): tool for tool in tools if tool.has_wrapper}
+    tree.parents = {span: parent for span, parent in tree.parents.items() if span not in tool_at}
+    return {item: tool_at.get(tree.top(parent)) for item, parent in parents.items()}
+
+
+def _launchers_by_time(loop: FoldedLoop, tools: list[ToolCall]) -> dict[_Item, ToolCall]:
     """Log events name no launcher. But the event that ends a subagent's run gives its start, when the launch began."""
     launches = {tool: tool.execution.start for tool in tools if tool.name in AGENT_TOOLS and tool.execution}
     logged = [call for call in loop.calls if call.sources == {EVENT} and call.fields.agent_type]
@@ -256,75 +307,6 @@ def _lasting_ids(items: list[_Item]) -> dict[_Item, str]:
 def _interval(interval: intervals.TimeRange) -> Interval:
     start, end = interval
     return {"start_time": rfc3339(start), "end_time": rfc3339(end), "duration_ms": milliseconds(end - start)}
-
-
-class ExplainedCall(CallDetail, CallCauses):
-    pass
-
-
-class ExplainedToolCall(ToolCallDetail):
-    result: ResultCost | None
-
-
-class CostlyResult(ResultCost):
-    tool_call_id: str
-    name: str
-
-
-class LoopDetail(Loop):
-    """`next_cursor` pages all five lists together. Spans and events are canonical records with an `id`."""
-
-    timeline: Timeline | None
-    causes: list[Cause]
-    costliest_results: list[CostlyResult]
-    calls: list[ExplainedCall]
-    tool_calls: list[ExplainedToolCall]
-    subagents: list[Subagent]
-    spans: list[Span]
-    events: list[Event]
-    next_cursor: str | None
-    pending: int
-
-
-def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
-    start = cursors.offset(query)
-    realm, unit, ledger, loop = find_loop(context, query.id)
-    steps = _LoopSteps(loop, SpanTree(ledger.evidence.observations))
-    causes = LoopCauses(context.tx, realm, unit, loop_id(realm, loop.summary.link))
-    tool_calls: list[ExplainedToolCall] = [
-        {**steps.tool_call(tool), "result": causes.of_result(tool)} for tool in steps.tools
-    ]
-    spans = [stored for stored in loop.group.members if stored.record.end]
-    events = [stored for stored in loop.group.members if not stored.record.end]
-    longest = max(len(loop.calls), len(steps.tools), len(spans), len(events))
-    page = slice(start, start + query.limit)
-    unattributed = {part: list(map(_interval, found)) for part, found in loop.turn.unattributed.items() if found}
-    return {
-        **describe(context, [(realm, loop.summary)])[0],
-        "timeline": loop.turn.whole and {**_interval(loop.turn.whole), "unattributed": unattributed},
-        "causes": causes.of_loop(),
-        "costliest_results": _costliest(tool_calls),
-        "calls": [{**steps.call(call), **causes.of_call(call)} for call in loop.calls[page]],
-        "tool_calls": tool_calls[page],
-        "subagents": steps.subagents()[page],
-        "spans": [_canonical(stored) for stored in spans[page]],
-        "events": [_canonical(stored) for stored in events[page]],
-        "next_cursor": cursors.encode(page.stop) if page.stop < longest else None,
-        "pending": context.pending,
-    }
-
-
-def _costliest(tool_calls: Sequence[ExplainedToolCall]) -> list[CostlyResult]:
-    results: list[CostlyResult] = [
-        {"tool_call_id": tool["id"], "name": tool["name"], **result}
-        for tool in tool_calls
-        if (result := tool["result"])
-    ]
-    return sorted(results, key=lambda result: -float(result["usd"]))[:_COSTLIEST_RESULTS]
-
-
-def _canonical(stored: StoredRecord) -> Any:
-    return {"id": hex_id(stored.digest), **to_json(stored.record), "conflicting": stored.conflicted}
 
 
 LOOP = Report(

@@ -127,8 +127,9 @@ def _batch(context: ReadContext, query: LoopsQuery, after: _Position | None, siz
     rows = sorted(found, key=lambda row: row[1:3], reverse=True)[:size]
     described = describe(context, [(realm, decode_summary(summary)) for realm, _, _, summary in rows])
     batch = [((sorted_by, id), loop) for (_, sorted_by, id, _), loop in zip(rows, described, strict=True)]
-    for (step_wait, _), loop in batch if column == "step_wait" else ():
-        loop["step_wait_ms"] = step_wait
+    if column == "step_wait":
+        for (step_wait, _), loop in batch:
+            loop["step_wait_ms"] = step_wait
     return batch
 
 

@@ -14,7 +14,7 @@ from looptally.readers.loops import whole_loop
 from looptally.web.pages import charts
 from looptally.web.pages.request import PageRequest, Titles
 from mapping.model.keys import OUTCOME
-from storage.reports.loop_detail import CallDetail, LoopDetail, Step
+from storage.reports.loop_detail import ExplainedCall, LoopDetail, Step
 from storage.reports.records import Event, Span
 
 _INPUT_KINDS = {"Read from cache": "cache_read", "Written to cache": "cache_write", "Uncached": "uncached_input"}
@@ -64,7 +64,7 @@ class Waterfall(Timeline):
         return self._last_ms is not None and unix_ms(step["time"]) > self._last_ms
 
 
-def _input_strip(calls: Sequence[CallDetail], row_address: str) -> charts.Chart | None:
+def _input_strip(calls: Sequence[ExplainedCall], row_address: str) -> charts.Chart | None:
     slots = []
     for at, call in enumerate(calls, 1):
         tokens: dict[str, Any] = dict(call["tokens"])
