@@ -3,8 +3,9 @@
 import sys
 import time
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from looptally.cli.terminal import screen, table
 from looptally.cli.terminal.output import as_json, write_text
@@ -32,8 +33,7 @@ from storage.reports.parameters import (
 _WINDOW, _WINDOW_SECONDS = "24h", 24 * 3600
 # The client sends its signals apart, each every five seconds, so a cost may follow its turn's end.
 _HOLD_SECONDS = 6
-_LEAST_PAUSE_SECONDS = 1
-_PAUSE_PER_SECOND_OF_WORK = 5
+_PAUSE_SECONDS = 1
 _WAIT_SECONDS = 30
 
 
@@ -113,39 +113,38 @@ def follow(reader: Reader, query: LoopsQuery, count: int, output: str) -> None:
     with suppress(KeyboardInterrupt):
         only = "".join(f"; {text}" for text in narrowings(query))
         print(f"Following turns as they end ({query.tz}){only}. Ctrl+C stops.", file=sys.stderr)
-        write = _writer(reader, query, output)
-        write(earlier)
-        failure = None
-        while True:
-            began = time.thread_time()
-            try:
-                write(endings.look())
-            except UserError as error:
-                if str(error) != failure:
-                    complain(f"{error} (still trying)")
-                failure = str(error)
-            else:
-                failure = None
-            time.sleep(max(_LEAST_PAUSE_SECONDS, (time.thread_time() - began) * _PAUSE_PER_SECOND_OF_WORK))
+        batches = chain([earlier], _looks(endings))
+        if output == "json":
+            for loop in chain.from_iterable(batches):
+                write_text(as_json(loop, indent=-1))
+        elif output == "csv":
+            for number, loops in enumerate(batches):
+                write_text(to_csv(Table(LOOP_FIELDS, loops), with_header=number == 0))
+        else:
+            _write_rows(batches, reader.ask(reports.LOOPS, query)["items"], query)
 
 
-def _writer(reader: Reader, query: LoopsQuery, output: str) -> Callable[[Sequence[Loop]], None]:
-    """Return a function that prints loops in this format."""
-    if output == "json":
-        return lambda loops: write_text("".join(as_json(loop, indent=-1) for loop in loops))
-    if output == "csv":
-        write_text(to_csv(Table(LOOP_FIELDS, [])))
-        return lambda loops: write_text(to_csv(Table(LOOP_FIELDS, loops), with_header=False))
-    # The latest loops set the columns. If a later loop needs other columns, the headings are printed again.
-    latest, headings = reader.ask(reports.LOOPS, query)["items"], list[screen.TextLine]()
+def _looks(endings: Endings) -> Iterator[list[Loop]]:
+    """Look without end. A failure is told once for as long as it lasts."""
+    failure = None
+    while True:
+        try:
+            yield endings.look()
+            failure = None
+        except UserError as error:
+            if str(error) != failure:
+                complain(f"{error} (still trying)")
+            failure = str(error)
+        time.sleep(_PAUSE_SECONDS)
 
-    def write_rows(loops: Sequence[Loop]) -> None:
-        if loops:
-            latest[:] = [*latest[-query.limit :], *loops]
-            columns = table.fitted(Table(loop_columns(latest, query), latest), screen.width())
-            if table.headings(columns) != headings:
-                headings[:] = table.headings(columns)
-                screen.write(headings)
-            screen.write(table.rows(columns)[-len(loops) :])
 
-    return write_rows
+def _write_rows(batches: Iterable[list[Loop]], latest: list[Loop], query: LoopsQuery) -> None:
+    """The latest loops set the columns. If a later loop needs other columns, the headings are printed again."""
+    headings = None
+    for loops in filter(None, batches):
+        latest = [*latest[-query.limit :], *loops]
+        columns = table.fitted(Table(loop_columns(latest, query), latest), screen.width())
+        if table.headings(columns) != headings:
+            headings = table.headings(columns)
+            screen.write(headings)
+        screen.write(table.rows(columns)[-len(loops) :])
