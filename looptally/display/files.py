@@ -32,8 +32,8 @@ def _csv_cell(cell: object) -> str:
 def to_markdown(sections: Iterable[Section]) -> str:
     blocks = []
     for position, section in enumerate(section for section in sections if section.parts):
-        if section.title:
-            blocks.append(f"{'####' if position else '###'} {_escaped(section.title)}")
+        if title := ", ".join(filter(None, (section.title, section.scope))):
+            blocks.append(f"{'####' if position else '###'} {_escaped(title)}")
         blocks += ["\n".join(_markdown_lines(part)) for part in section.parts]
     return "\n\n".join(blocks) + "\n"
 

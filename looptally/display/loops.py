@@ -115,7 +115,9 @@ def steps_csv(rows: Sequence[OutlineRow]) -> Table:
     return Table(_STEP_FIELDS, steps)
 
 
-def loop_sections(loop: LoopDetail, rows: list[OutlineRow], clock: Clock, *, whole: bool) -> list[Section]:
+def loop_sections(
+    loop: LoopDetail, rows: list[OutlineRow], clock: Clock, *, whole: bool, with_details: bool = False
+) -> list[Section]:
     tokens, tools, ratio = loop["totals"]["tokens"], loop["totals"]["tools"], loop["cache_read_ratio"]
     cached = "" if ratio is None else f" ({percent(ratio)} from the cache)"
     requests = _with_outcomes(wording.requests_of(loop), Counter(call["outcome"] for call in loop["calls"]))
@@ -130,13 +132,13 @@ def loop_sections(loop: LoopDetail, rows: list[OutlineRow], clock: Clock, *, who
         ("Cost", totals.cost(loop["totals"])),
         ("Sources", ", ".join(f"{source}s" for source in loop["sources"])),
     ]
-    causes = cause_table(loop, with_details=False)
+    causes = cause_table(loop, with_details=with_details)
     if results := list(costly_results(loop).values())[:_RESULTS_NAMED]:
         causes.append(Note(f"Costliest results, later turns included: {', '.join(results)}."))
     unpriced = Counter(call["model"] for call in loop["calls"] if "unpriced" in call["gaps"])
     kind = f" ({command})" if (command := wording.command_name(loop)) else ""
     return [
-        Section("", [Note(sentence, "") for sentence in explanation(loop)]),
+        Section("", [Note(sentence, "") for sentence in explanation(loop, rows)]),
         Section(f"Turn {loop['id']}{kind}", [Facts(facts)], scope=f"{clock.second(loop['first_seen'])} ({clock.zone})"),
         Section("", causes),
         *([_time_split(loop), _steps(loop, rows, whole=whole)] if rows else []),
@@ -193,9 +195,9 @@ def _with_outcomes(count: str, outcomes: Mapping[Any, Any]) -> str:
     return f"{count} ({unsuccessful})" if (unsuccessful := wording.unsuccessful(outcomes)) else count
 
 
-def explanation(loop: LoopDetail) -> list[str]:
+def explanation(loop: LoopDetail, rows: Sequence[OutlineRow]) -> list[str]:
     """Say in a sentence each what most of the money and most of the time went to."""
-    return list(filter(None, (_of_money(loop), what_dominated(loop))))
+    return list(filter(None, (_of_money(loop), what_dominated(loop, rows))))
 
 
 def _of_money(loop: LoopDetail) -> str:

@@ -198,7 +198,7 @@ class Timeline:
         return Bar(pieces)
 
 
-def what_dominated(loop: LoopDetail) -> str:
+def what_dominated(loop: LoopDetail, rows: Sequence[OutlineRow]) -> str:
     if loop["state"] == "running":
         return "This turn is still running."
     if wording.is_unanswered(loop):
@@ -212,15 +212,15 @@ def what_dominated(loop: LoopDetail) -> str:
         return "Too little is known of this turn to split up its time."
     part = max(parts, key=parts.__getitem__)
     share = f"{duration(parts[part])} of {duration(whole)} ({percent(parts[part] / whole)})"
-    return f"{share} went to {_spent_on(loop, _stretch(part, loop['timeline']), parts[part])}."
+    return f"{share} went to {_spent_on(loop, rows, _stretch(part, loop['timeline']), parts[part])}."
 
 
-def _spent_on(loop: LoopDetail, whole: Stretch, part_ms: int) -> str:
+def _spent_on(loop: LoopDetail, rows: Sequence[OutlineRow], whole: Stretch, part_ms: int) -> str:
     """Name a part of the time, and the row that has most of the part within the turn."""
     part = whole.part
     # A launch lasts as long as all of its subagent's work, which has rows of its own.
     launchers = {agent["launched_by"] for agent in loop["subagents"]} if part == "tool" else set()
-    rows = [row for row in rows_of(loop) if row.id not in launchers]
+    rows = [row for row in rows if row.id not in launchers]
     shares = [(ms, row) for row in rows if (ms := _covered((s for s in row.stretches if s.part == part), whole))]
     if part == "hooks" or sum(ms for ms, _ in shares) < part_ms / 2:
         return _SPENT[part]

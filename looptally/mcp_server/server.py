@@ -30,7 +30,7 @@ _SHARED = ("since", "until", "session", "limit")
 _INSTRUCTIONS = f"""\
 looptally knows what the user's Claude Code sessions cost, where their time went, what failed, and how much of the \
 plan's limits is used. It holds no prompts, commands or file names. A turn, `loop` in names, is a prompt and all the \
-work it caused. Costs are USD at API prices, even on a subscription, and durations are milliseconds. A figure with \
+work it caused. Costs are USD at API prices, even on a subscription, and durations with no unit are milliseconds. A figure with \
 bound=lower is a lower bound. What is left out of an answer is unknown or none. The last five seconds may be missing.
 `since` and `until` take {WAYS}; the default is all time. `session` takes an id or {_CURRENT}. `limit` is the most \
 rows, up to {MOST_ROWS}. `filters` maps any of {", ".join(_FILTERS)} (KEY=VALUE) to a value or a list."""
@@ -76,14 +76,8 @@ def _schema_of(report: AnyReport) -> dict[str, Any]:
         elif name in _SHARED:
             properties[name] = {"type": "integer" if name == "limit" else "string"}
         elif name not in (*_SET_BY_THE_USER, "cursor"):
-            properties[name] = _plain(schema)
+            properties[name] = {word: schema[word] for word in _WORDS_OF_A_SCHEMA if word in schema}
     return {"type": "object", "properties": properties}
-
-
-def _plain(schema: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        word: _plain(schema[word]) if word == "items" else schema[word] for word in _WORDS_OF_A_SCHEMA if word in schema
-    }
 
 
 @dataclass(frozen=True)
@@ -114,7 +108,7 @@ class Toolbox:
             answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
             if isinstance(query, Selection | ActivityQuery):
                 notes += _if_nothing_matches(reader, selection_of(query))
-        return "\n".join([*notes, written(report, query, answer, zone_named(self.tz))])
+        return "\n".join([*notes, written(query, answer, zone_named(self.tz))])
 
     def _completed(self, report: AnyReport, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A model may give one value for a list, or null for none."""

@@ -40,7 +40,7 @@ def assert_one_account(loop):
             is_later = began >= unix_ms(row.tool["time"]) and call["id"] != row.tool["asked_by"]
             if is_later and call["subagent_id"] == row.tool["subagent_id"] and call["duration_ms"]:
                 assert place[row.id] < place[call["id"]], "a tool call stands below a later request"
-    headline = what_dominated(loop)
+    headline = what_dominated(loop, rows)
     if blamed := {row.name for row in rows if row.tool and headline.rstrip(").").endswith(row.name)}:
         part = "tool" if "running tools" in headline else "permission_wait"
         lengths = [(each.end - each.start, row.name) for row in rows for each in row.stretches if each.part == part]

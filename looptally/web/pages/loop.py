@@ -32,7 +32,7 @@ def page(request: PageRequest) -> Response:
     return request.render(
         "loop.html",
         turn=loop,  # Jinja has a `loop` of its own
-        sentences=explanation(loop),
+        sentences=explanation(loop, rows),
         rows=rows,
         waterfall=Waterfall(loop, rows),
         strip=_input_strip([row.call for row in rows if row.call], row_address),

@@ -15,6 +15,10 @@ def only_loop(pipeline, *spans):
     return pipeline.loop(listed["id"])
 
 
+def headline(loop):
+    return what_dominated(loop, rows_of(loop))
+
+
 def executed(number, ms, parent=1, **values):
     """The execution's number is the next one."""
     return [tool(number, ms, parent, **values), span("tool.execution", number + 1, number, ms, success=True)]
@@ -81,7 +85,7 @@ def test_agents_that_name_each_other_as_launcher_lose_no_row(pipeline):
     ],
 )
 def test_the_sentence_names_the_largest_part(pipeline, work, sentence):
-    assert what_dominated(only_loop(pipeline, interaction(), *work)) == sentence
+    assert headline(only_loop(pipeline, interaction(), *work)) == sentence
 
 
 def test_an_old_clients_subagents_get_their_tools_from_the_transcripts(pipeline):
@@ -121,6 +125,4 @@ def test_a_step_keeps_its_id_when_a_better_source_arrives(pipeline):
 def test_a_turn_that_was_stopped_during_a_tool_names_it(pipeline):
     pipeline.replay(Capture("2.1.358-interactive-protobuf"))
 
-    assert what_dominated(pipeline.loop(pipeline.items("loops", worked=True)[0]["id"])).endswith(
-        "running tools (Bash)."
-    )
+    assert headline(pipeline.loop(pipeline.items("loops", worked=True)[0]["id"])).endswith("running tools (Bash).")

@@ -31,6 +31,11 @@ def ask(pipeline):
     return lambda name, asker=Asker(), **arguments: toolbox.answer(name, arguments, asker)  # noqa: B008
 
 
+def cost_line(answer):
+    [line] = [line for line in answer.splitlines() if line.startswith("- **Cost:**")]
+    return line
+
+
 def asking_turn(moment, session=otlp.SESSION):
     """Its tool call has been allowed, and has no result yet."""
     events = turn(moment, 50, session=session)
@@ -50,10 +55,10 @@ def earlier_turns(pipeline):
 def test_the_last_turn_is_the_one_before_the_asking_turn_in_its_session(ask, pipeline, earlier_turns):
     pipeline.events(*asking_turn(earlier_turns - 20))
 
-    assert "cost: usd=7 " in ask("loop", ASKING)
+    assert r"\$7.00" in cost_line(ask("loop", ASKING))
     assert "cost: usd=58 " in ask("usage", ASKING, session="current")
     assert "requests: 4" in ask("context", ASKING)
-    assert "cost: usd=50 " in ask("loop", id="last")
+    assert r"\$50.00" in cost_line(ask("loop", id="last"))
 
 
 def test_show_last_run_by_claude_skips_the_asking_turn(pipeline, earlier_turns, monkeypatch):
@@ -77,7 +82,7 @@ def test_it_waits_for_the_asking_turn_and_so_for_the_rest_of_the_one_before(pipe
         return nullcontext(LocalReader(pipeline.store))
 
     asker = ASKING._replace(patience_seconds=60)
-    assert "cost: usd=11 " in Toolbox(open_reader, [], "UTC").answer("loop", {}, asker)
+    assert r"\$11.00" in cost_line(Toolbox(open_reader, [], "UTC").answer("loop", {}, asker))
 
 
 def test_it_says_when_the_turn_may_not_be_the_one_meant(ask, pipeline, earlier_turns):
@@ -85,7 +90,7 @@ def test_it_says_when_the_turn_may_not_be_the_one_meant(ask, pipeline, earlier_t
     pipeline.events(*asking_turn(earlier_turns - 20, session="new"))
     answer = ask("loop", ASKING)
     assert answer.startswith("This session has no earlier turn")
-    assert "cost: usd=30 " in answer
+    assert r"\$30.00" in cost_line(answer)
 
 
 def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
@@ -102,7 +107,7 @@ def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):
     assert "cost: usd=93 " in answers["causes"]
     assert "Five-hour limit: 60% used" in answers["limits"]
     assert "Costliest turn" in answers["limits"].partition("limit hits")[2]
-    assert "|failure|" in answers["loop"]
+    assert "| failed (429) |" in answers["loop"]
     by_day = ask("usage", group_by="day", since=None).splitlines()
     at = next(at for at, line in enumerate(by_day) if line.startswith("groups (the first 40 of 6"))
     assert by_day[at + 2] > by_day[at + 3]
@@ -176,6 +181,11 @@ def test_a_model_cannot_reach_past_the_chosen_realms(pipeline):
     assert "cost: usd=1 " in toolbox.answer("usage", {"filters": {"realm": "theirs"}}, Asker())
 
 
+@pytest.mark.parametrize("name", ["2026-99-99T00:00:00Z", "9999-12-31T23:59:59Z", "job-2026-01-01T00:00:00Z"])
+def test_a_name_that_only_looks_like_a_time_stays_as_it_is(name):
+    assert written(Query(), {"label": name}, ZoneInfo("Europe/Berlin")).splitlines()[0] == f"label: {name}"
+
+
 def test_an_answer_of_any_shape_is_written_in_few_words():
     answer = {
         "totals": {"requests": 0, "cost": {"usd": "12.3456789", "basis": None}},
@@ -186,7 +196,7 @@ def test_an_answer_of_any_shape_is_written_in_few_words():
         "unknown": None,
         "pending": 3,
     }
-    assert written(TOOLS["status"], Query(), answer, ZoneInfo("Europe/Berlin")).splitlines() == [
+    assert written(Query(), answer, ZoneInfo("Europe/Berlin")).splitlines() == [
         "Some records are not counted yet. Ask again in a moment.",
         "requests: 0",
         "cost: usd=12.35",

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from looptally.display.outline import what_dominated
+from looptally.display.outline import rows_of, what_dominated
 from tests.support.captures import CAPTURES, Capture
 from tests.support.pipeline import Pipeline
 from tests.support.properties import seeded
@@ -19,6 +19,10 @@ _USES = st.one_of(
     st.builds(Use, st.just("AskUserQuestion"), st.integers(1000, HOUR), st.just(0), _NO),
     st.builds(Use, st.sampled_from(["Bash", "Edit"]), _WAITS, st.just(0), st.just(True)),
 )
+
+
+def headline(loop):
+    return what_dominated(loop, rows_of(loop))
 
 
 def turn_of(folder, responses, **options):
@@ -62,7 +66,7 @@ def test_an_older_clients_slow_prompt_hook_is_no_wait(tmp_path, version, left_ou
     ],
 )
 def test_the_headline_names_only_a_call_that_must_have_waited(tmp_path, responses, ending):
-    assert what_dominated(turn_of(tmp_path, responses)).endswith(ending)
+    assert headline(turn_of(tmp_path, responses)).endswith(ending)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +79,7 @@ def test_the_headline_names_only_a_call_that_must_have_waited(tmp_path, response
 def test_a_last_refusal_is_a_wait_only_if_the_client_tells_it_from_esc(pipeline, version, spent_on):
     pipeline.import_history(Capture(f"{version}-interactive-protobuf").folder)
     refused = pipeline.items("loops", outcome="denied")[0]
-    assert what_dominated(pipeline.loop(refused["id"])).endswith(spent_on)
+    assert headline(pipeline.loop(refused["id"])).endswith(spent_on)
 
 
 def test_a_slow_refusal_that_the_client_counts_as_work_is_no_wait(tmp_path):
