@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-from looptally.claude_code.catalog.sessions import read_titles
+from looptally.claude_code.catalog import read_titles
 
 SESSIONS = 1000
 LOOPS_ON_A_PAGE = 50

@@ -105,7 +105,7 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
 
         def lines() -> list[TextLine]:
             if sessions := [id for group in groups.shown if (id := group["key"].get("session"))]:
-                from looptally.claude_code.catalog.sessions import read_titles
+                from looptally.claude_code.catalog import read_titles
 
                 texts = read_titles(claude_folder(claude_dir), sessions)
                 groups.session_names = {id: f"{id[:8]} {text.title}" for id, text in texts.items() if text.title}

@@ -75,7 +75,7 @@ def serve(**options: Any) -> None:
       looptally serve --host 0.0.0.0 --ingest-token-file senders.txt
     """
     # Loaded late, since the list of commands would otherwise wait for these modules.
-    from looptally.forwarding.destination import Destination
+    from looptally.forwarding import Destination
     from looptally.server import running
     from looptally.server.settings import Settings
 

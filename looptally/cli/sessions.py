@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from looptally.claude_code.catalog.running import running_sessions
-from looptally.claude_code.catalog.sessions import LocalSession, find_session, list_sessions
+from looptally.claude_code.catalog import LocalSession, find_session, list_sessions
 from looptally.claude_code.launch import become_client, find_program
+from looptally.claude_code.running import running_sessions
 from looptally.claude_code.shells import render_command
 from looptally.cli.command import command, flag
 from looptally.cli.options import CLAUDE_DIR, DB, LIMIT, OUTPUT, TABLE_LIMIT, ZONE, zone_of

@@ -30,8 +30,8 @@ _SHARED = ("since", "until", "session", "limit")
 _INSTRUCTIONS = f"""\
 looptally knows what the user's Claude Code sessions cost, where their time went, what failed, and how much of the \
 plan's limits is used. It holds no prompts, commands or file names. A turn, `loop` in names, is a prompt and all the \
-work it caused. Costs are USD at API prices, even on a subscription, and durations with no unit are milliseconds. A figure with \
-bound=lower is a lower bound. What is left out of an answer is unknown or none. The last five seconds may be missing.
+work it caused. Costs are USD at API prices, even on a subscription, and bare durations are milliseconds. \
+bound=lower marks a lower bound. What is left out of an answer is unknown or none. The last five seconds may be missing.
 `since` and `until` take {WAYS}; the default is all time. `session` takes an id or {_CURRENT}. `limit` is the most \
 rows, up to {MOST_ROWS}. `filters` maps any of {", ".join(_FILTERS)} (KEY=VALUE) to a value or a list."""
 _TOOL_USE = "claudecode/toolUseId"

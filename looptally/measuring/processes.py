@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from looptally.claude_code.catalog.running import records_stamp, running_sessions
+from looptally.claude_code.running import records_stamp, running_sessions
 from looptally.display.text import complain, one_line
 from looptally.measuring.summary import Hole
 from receiver.background import BackgroundThread

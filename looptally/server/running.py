@@ -13,7 +13,7 @@ import anyio.to_thread
 
 from looptally.claude_code.variables import connection_advice
 from looptally.config import data_folder
-from looptally.forwarding.forwarder import Forwarder
+from looptally.forwarding import Forwarder
 from looptally.readers.warnings import damage_warnings, use_prices
 from looptally.server import listeners
 from looptally.server.http_server import DRAIN_SECONDS, HttpServer

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from looptally.forwarding.destination import Destination
+from looptally.forwarding import Destination
 from looptally.urls import is_loopback
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError

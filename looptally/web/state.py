@@ -8,7 +8,7 @@ from pathlib import Path
 
 from starlette.requests import Request
 
-from looptally.forwarding.forwarder import Forwarder
+from looptally.forwarding import Forwarder
 from looptally.readers.reader import LocalReader
 from receiver.background import FailureLog
 from receiver.otlp.ingest import Receiver

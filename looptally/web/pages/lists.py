@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
-from looptally.claude_code.catalog.sessions import search_titles
+from looptally.claude_code.catalog import search_titles
 from looptally.display.outline import unix_ms
 from looptally.display.tools import ToolRow, tool_rows, tools_sections
 from looptally.display.wording import GAPS, TURN_OUTCOMES, is_idle, name_of, note_on_filters, picking_requests

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from looptally.claude_code.catalog.sessions import read_titles
+from looptally.claude_code.catalog import read_titles
 from looptally.display.clock import Clock
 from looptally.display.sections import PageLink
 from looptally.display.wording import command_name, telling_length

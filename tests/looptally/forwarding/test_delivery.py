@@ -11,8 +11,7 @@ from itertools import pairwise
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from looptally.forwarding.destination import Destination
-from looptally.forwarding.forwarder import Forwarder
+from looptally.forwarding import Destination, Forwarder
 from mapping.model.errors import UserError
 from storage.store import Store
 from tests.looptally.forwarding.viewer import Reply, Viewer

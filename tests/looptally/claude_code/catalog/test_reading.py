@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from looptally.claude_code.catalog.sessions import list_sessions, read_titles
+from looptally.claude_code.catalog import list_sessions, read_titles
 from tests.support.titled_transcripts import (
     START,
     ai_title,

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from looptally.claude_code.catalog.running import running_sessions
+from looptally.claude_code.running import running_sessions
 from tests.support.client_commands import write_json
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a process's start in ticks")

@@ -1,4 +1,4 @@
-"""Lists local sessions, and finds their titles and prompts. Every call reads the transcripts, and nothing is cached."""
+"""Lists local sessions, and finds their titles and prompts. These are read on every call, and never stored."""
 
 import re
 from bisect import insort

@@ -1,1 +1,0 @@
-"""Claude Code's local sessions. Titles and prompts are read on demand, shown, and never stored."""

@@ -1,1 +1,0 @@
-"""Sends the filtered, canonical spans on as OTLP."""
