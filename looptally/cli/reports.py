@@ -16,7 +16,6 @@ from looptally.cli.terminal.screen import TextLine
 from looptally.config import claude_folder
 from looptally.display.clock import Clock
 from looptally.display.sections import Table
-from looptally.display.text import complain
 from looptally.display.totals import unpriced
 from looptally.display.usage import (
     UPGRADE_GROUPINGS,
@@ -189,10 +188,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
 
     zone, query = zone_of(tz), source.query(Query)
     if loop_id == "last":
-        last = last_turn(source.reader, Asker.here(), query.realm)
-        loop_id = last.loop["id"]
-        for note in last.notes:
-            complain(note)
+        loop_id = last_turn(source.reader, Asker.here(), query.realm)["id"]
     with source.reader() as reader:
         try:
             loop = whole_loop(reader, loop_id.lower(), query.realm)

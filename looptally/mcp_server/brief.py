@@ -36,7 +36,6 @@ _AMOUNT = re.compile(r"\d+\.\d+")
 # The fields of these objects are clear without the object's name as a prefix.
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
-_OF_REQUESTS = ("key", "totals", "cache_read_ratio")
 _CONTEXT_POINTS = 20
 
 
@@ -54,7 +53,7 @@ def _body(query: Query, answer: Any, zone: ZoneInfo) -> str:
     if isinstance(query, LimitsQuery):
         return to_markdown(limits_sections(answer, query, lambda loop: loop["id"], with_blocks=False))
     if isinstance(query, UsageQuery):
-        answer = _of_usage(answer)
+        answer = _of_usage(answer, query)
     elif isinstance(query, ContextQuery):
         answer = _of_context(answer)
     # Lists are cut, all to one length, until the whole is short.
@@ -137,16 +136,13 @@ def _below(prefix: str, name: str) -> str:
     return prefix if name in _WRAPPERS else f"{prefix}{name}."
 
 
-def _of_usage(usage: Usage) -> Mapping[str, Any]:
+def _of_usage(usage: Usage, query: UsageQuery) -> Mapping[str, Any]:
     """The latest period comes first, and within it the costliest group."""
-
-    def period(key: Mapping[str, str | None]) -> list[str]:
-        return [value or "" for name, value in key.items() if name in PERIODS]
-
-    groups = sorted(usage["groups"], key=lambda group: period(group["key"]), reverse=True)
+    periods = [name for name in query.group_by if name in PERIODS]
+    groups: list[Any] = sorted(usage["groups"], key=lambda each: [each["key"][name] for name in periods], reverse=True)
     # One loop can span several models, and would count under the first alone.
-    if groups and not WITHIN_LOOPS.isdisjoint(groups[0]["key"]):
-        return {**usage, "groups": [{name: group[name] for name in _OF_REQUESTS} for group in groups]}
+    if not WITHIN_LOOPS.isdisjoint(query.group_by):
+        groups = [{name: group[name] for name in ("key", "totals", "cache_read_ratio")} for group in groups]
     return {**usage, "groups": groups}
 
 

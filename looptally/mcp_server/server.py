@@ -10,7 +10,7 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from looptally.display.text import collected_warnings
+from looptally.display.text import collected_warnings, warn
 from looptally.mcp_server.brief import MOST_ROWS, written
 from looptally.readers.loops import Asker, OpenReader, asking_turn, last_turn, whole_loop
 from looptally.readers.reader import Reader
@@ -36,26 +36,15 @@ bound=lower marks a lower bound. What is left out of an answer is unknown or non
 rows, up to {MOST_ROWS}. `filters` maps any of {", ".join(_FILTERS)} (KEY=VALUE) to a value or a list."""
 _TOOL_USE = "claudecode/toolUseId"
 _READ_ONLY = types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
-
-
-AnyReport = reports.Report[Any, Any]
-
 # These reports are for programs, and for checking the receiver itself.
-_NOT_FOR_MODELS = (
-    reports.CHANGES,
-    reports.COMPARE,
-    reports.RECORDS,
-    reports.IDENTITY,
-    reports.CONFLICTS,
-    reports.STATUSLINE,
-)
-TOOLS: Final[dict[str, AnyReport]] = {
-    report.name: report for report in reports.REPORTS.values() if report not in _NOT_FOR_MODELS
-}
+_NOT_FOR_MODELS = ("changes", "compare", "records", "identity", "conflicts", "statusline")
+TOOLS: Final = {report.name: report for report in reports.REPORTS.values() if report.name not in _NOT_FOR_MODELS}
 _MOST_WARNINGS = 5
 _SET_BY_THE_USER = ("realm", "tz")
 _WORDS_OF_A_SCHEMA = ("type", "enum", "items", "description")
 _LOOP_ID = {"type": "string", "description": f"A turn's id, or {_LAST} (the default): the one before yours"}
+
+AnyReport = reports.Report[Any, Any]
 
 
 def listed_tools() -> list[types.Tool]:
@@ -97,18 +86,16 @@ class Toolbox:
 
     def _answer(self, report: AnyReport, arguments: Mapping[str, Any], asker: Asker) -> str:
         query = parse_query(report.query, self._completed(report, arguments))
-        notes = []
         if getattr(query, "id", None) == _LAST:
-            last = last_turn(self.open_reader, asker, self.realms)
-            query, notes = replace(query, id=last.loop["id"]), last.notes
+            query = replace(query, id=last_turn(self.open_reader, asker, self.realms)["id"])
         elif _CURRENT in _as_list(sessions := getattr(query, "session", [])):
             own = [self._own_session(asker) if each == _CURRENT else each for each in _as_list(sessions)]
             query = replace(query, session=own if isinstance(sessions, list) else own[0])
         with self.open_reader() as reader:
             answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
             if isinstance(query, Selection | ActivityQuery):
-                notes += _if_nothing_matches(reader, selection_of(query))
-        return "\n".join([*notes, written(query, answer, zone_named(self.tz))])
+                _warn_if_nothing_matches(reader, selection_of(query))
+        return written(query, answer, zone_named(self.tz))
 
     def _completed(self, report: AnyReport, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A model may give one value for a list, or null for none."""
@@ -134,17 +121,17 @@ class Toolbox:
 
 
 def _with_warnings(warnings: list[str], text: str) -> str:
-    distinct = list(dict.fromkeys(warnings))[:_MOST_WARNINGS]
+    """The last warnings are about the answer itself, and the first about single files."""
+    distinct = list(dict.fromkeys(warnings))[-_MOST_WARNINGS:]
     return "\n".join([*(f"Warning: {each}" for each in distinct), text])
 
 
-def _if_nothing_matches(reader: Reader, selection: Selection) -> list[str]:
+def _warn_if_nothing_matches(reader: Reader, selection: Selection) -> None:
     """An empty answer would otherwise read as all being well."""
-    if reader.ask(reports.USAGE, UsageQuery(now=selection.now, **selection.given()))["totals"]["requests"]:
-        return []
-    filters = ", ".join([*selection.dimensions(), *(["session"] if selection.session else [])])
-    hint = f"`group_by` of `usage` lists the stored values of: {filters}." if filters else "`status` may say why."
-    return [f"No request matches the range and the filters, so this shows nothing about cost or problems. {hint}"]
+    if not reader.ask(reports.USAGE, UsageQuery(now=selection.now, **selection.given()))["totals"]["requests"]:
+        filters = ", ".join([*selection.dimensions(), *(["session"] if selection.session else [])])
+        hint = f"`group_by` of `usage` lists the stored values of: {filters}." if filters else "`status` may say why."
+        warn(f"no request matches the range and the filters, so this shows nothing about cost or problems. {hint}")
 
 
 def _among(fields: Mapping[str, object], values: Mapping[str, object]) -> dict[str, object]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from time import monotonic, sleep
 from typing import NamedTuple, Self
 
+from looptally.display.text import warn
 from looptally.readers.reader import Reader
 from mapping.filter import checks
 from mapping.model.errors import UserError
@@ -61,11 +62,6 @@ class Asker(NamedTuple):
         return cls(checks.opaque_id(os.environ.get("CLAUDE_CODE_SESSION_ID")), checks.tool_use_id(tool_use))
 
 
-class LastTurn(NamedTuple):
-    loop: Loop
-    notes: list[str]  # why the loop may not be the one that was meant
-
-
 def asking_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ()) -> Loop | None:
     """Return the turn in which Claude asks. Once its tool call has arrived, so have all earlier turns."""
     deadline = monotonic() + asker.patience_seconds
@@ -83,7 +79,7 @@ def asking_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = (
         sleep(_PAUSE_SECONDS)
 
 
-def last_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ()) -> LastTurn:
+def last_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ()) -> Loop:
     """Return the latest turn that did work: of the asker's session, if that has one before the asking turn."""
     asking = asking_turn(open_reader, asker, realms)
     session, until = (asking["session_id"], asking["first_seen"]) if asking else (asker.session, None)
@@ -93,12 +89,11 @@ def last_turn(open_reader: OpenReader, asker: Asker, realms: Sequence[str] = ())
     if found is None:
         earlier = " before this one" if asking else ""
         raise UserError(f"no turn{earlier} has made a request yet; `looptally status` says what has arrived")
-    notes = []
     if session and not own:
-        notes.append("This session has no earlier turn in the store, so this is another session's.")
+        warn("this session has no earlier turn in the store, so this is another session's")
     if asker.tool_use and not asking:
-        notes.append("The turn in which you ask has not arrived, so others may be missing. See `looptally doctor`.")
-    return LastTurn(found, notes)
+        warn("the turn in which you ask has not arrived, so others may be missing; see `looptally doctor`")
+    return found
 
 
 def _latest(

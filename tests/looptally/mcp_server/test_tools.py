@@ -89,7 +89,7 @@ def test_it_says_when_the_turn_may_not_be_the_one_meant(ask, pipeline, earlier_t
     assert "has not arrived, so others may be missing" in ask("loop", ASKING)
     pipeline.events(*asking_turn(earlier_turns - 20, session="new"))
     answer = ask("loop", ASKING)
-    assert answer.startswith("This session has no earlier turn")
+    assert answer.startswith("Warning: this session has no earlier turn")
     assert r"\$30.00" in cost_line(answer)
 
 
@@ -145,8 +145,8 @@ def test_a_bad_question_gets_its_cause(ask, name, arguments, message):
 
 @pytest.mark.parametrize("name", ["advice", "usage", "loops", "tools", "activity"])
 def test_a_question_that_matches_no_request_says_so(ask, earlier_turns, name):
-    assert "No request matches" not in ask(name)
-    assert ask(name, until="2020-01-01").startswith("No request matches")
+    assert "request matches" not in ask(name)
+    assert ask(name, until="2020-01-01").startswith("Warning: no request matches")
     assert "lists the stored values of: project." in ask(name, project="mispelt")
 
 
