@@ -245,7 +245,7 @@ class StoreWriter(BaseStore):
 
     def write(self, deliveries: Sequence[Delivery]) -> int:
         """Return how many of the transcript records were new."""
-        return self._retry_after_repair(partial(PackedDeliveries(deliveries).commit, self.database))
+        return self._commit(PackedDeliveries(deliveries))
 
     def node_of(self, realm: str) -> int:
         """Realms with the same number lie on one server, so their writes succeed or fail together."""
@@ -261,7 +261,12 @@ class StoreWriter(BaseStore):
 
     def write_import(self, packed: PackedDeliveries) -> int:
         """Return how many records of any source the store did not have."""
-        return self._retry_after_repair(partial(packed.commit, self.database))
+        return self._commit(packed)
+
+    def _commit(self, packed: PackedDeliveries) -> int:
+        added = self._retry_after_repair(partial(packed.commit, self.database))
+        self._updater.remember(packed.records)
+        return added
 
     def leave_out_erased(self, delivery: Delivery) -> None:
         with self.database.writing([delivery.realm]) as tx:

@@ -206,7 +206,9 @@ class _ScopeMapper:
         add_derived(rule.type, native, values, unavailable)
         if self._host_app and rule.type in LIVE_REQUESTS:
             values[keys.HOST_APP] = self._host_app
-        return version, values | self._origin(native), unavailable
+        if self._keep.kinds or self._labels:
+            values |= self._origin(native)
+        return version, values, unavailable
 
     def _origin(self, native: Attributes) -> dict[str, str]:
         """Return the kept names that say whose work this is."""

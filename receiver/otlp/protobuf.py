@@ -70,7 +70,8 @@ class ProtobufRequest(DecodedRequest):
 
     def _span(self, data: memoryview) -> NativeSpan:
         span = self._parse(messages.Span, data)
-        self._count(span.events)
+        events = span.events
+        self._count(events)
         return NativeSpan(
             _text(span.name),
             span.trace_id,
@@ -80,7 +81,7 @@ class ProtobufRequest(DecodedRequest):
             span.end_time_unix_nano,
             span.status.code,
             self._attributes(span),
-            map(self._span_event, span.events),
+            map(self._span_event, events[:]),  # a list is quicker to iterate than the library's container
         )
 
     def _span_event(self, data: bytes) -> NativeSpanEvent:
@@ -111,9 +112,9 @@ class ProtobufRequest(DecodedRequest):
         return NativePoint(name, temporality, start, time, _value(point), self._attributes(point))
 
     def _attributes(self, message: Any) -> Attributes:
-        if len(message.attributes) > MAX_ATTRIBUTES:
+        if len(encoded := message.attributes) > MAX_ATTRIBUTES:
             raise DecodeError
-        return dict(map(self._cached_attribute, message.attributes[:]))
+        return dict(map(self._cached_attribute, encoded[:]))
 
     def _parse(self, message: type[M], data: memoryview) -> M:
         is_large = len(data) > _TRUSTED_BYTES

@@ -4,6 +4,7 @@ One figure cannot give five rates. But all of Anthropic's models price output an
 input, and cache reads at one of a few. The multiples that give a round input price are taken to be the real ones.
 """
 
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -39,13 +40,17 @@ class Fit(NamedTuple):
 
 
 def fit(usage: Fields, nanodollars: int) -> Fit:
-    said = tokens_by_kind(usage)
-    nanodollars -= fee_by(None, usage)
+    # Where the request does not say for how long it wrote to the cache, the figure may show it.
+    may_be_an_hour = usage.cache_write_1h is None and not usage.cache_ttl
+    return _fit(tokens_by_kind(usage), nanodollars - fee_by(None, usage), may_be_an_hour)
+
+
+@lru_cache(maxsize=4096)  # a fold asks twice for each figure: to price the call, and to learn the rates
+def _fit(said: ByKind[int], nanodollars: int, may_be_an_hour: bool) -> Fit:
     if nanodollars <= 0 or not any(said):
         return Fit(said, USUAL_RATES, None)
     readings = [said]
-    # Where the request does not say for how long it wrote to the cache, the figure may show it.
-    if usage.cache_write_1h is None and not usage.cache_ttl:
+    if may_be_an_hour:
         readings.append(said._replace(cache_write_5m=0, cache_write_1h=said.cache_write_5m))
     for tokens, rates in product(readings, _CANDIDATES):
         weight = weighted(tokens, rates)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from storage.causes.segments import PlacedSegment, cut_segments
 from storage.engines.protocol import Transaction, select_by_keys
-from storage.errors import StoreError
 from storage.ledger.evidence import Address, Deduplicated, StoredRecord
 from storage.ledger.fold import Ledger, Pricer, fold
 from storage.ledger.links import Links, links_of
@@ -68,8 +67,6 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Folde
     try:
         ledger = fold(members, price)
         return FoldedUnit(members, ledger, cut_segments(ledger))
-    except StoreError:
-        raise
     except Exception as error:
         log.exception("%d records could not be counted: %s", len(members), type(error).__name__)
         ledger = Ledger(Deduplicated(members))
@@ -100,11 +97,13 @@ class UnitLoader:
         # The stored figures of a damaged unit still include its lost records, and folding it again would drop them.
         self.spares_damaged_units = False
         self.links: dict[StoredRecord, Links] = {}  # of every record that was loaded
-        self._known = {member.address: member for member in self._ahead.links}
+        self.just_written: dict[Address, StoredRecord] = {}  # records that need no unpacking
+        self._known: dict[Address, StoredRecord] = {}
         self._ungrouped: dict[Address, StoredRecord] = {}
 
     def add_new_records(self, addresses: Collection[Address]) -> None:
-        new_records = records.load(self._tx, self._realm, addresses, self._known)
+        unpacked = {address: member for address in addresses if (member := self.just_written.pop(address, None))}
+        new_records = records.load(self._tx, self._realm, addresses, unpacked)
         self._add(new_records)
         sought = {link for each in new_records for link in chain(self.links[each].shared, self.links[each].sought)}
         found = select_by_keys(self._tx, "links", self._realm, ("link",), list(zip(sought)), "DISTINCT unit")

@@ -8,7 +8,7 @@ use the same step.
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
@@ -16,7 +16,7 @@ from mapping.model.durations import MILLISECOND
 from storage.engines.protocol import EACH_REALM, Database, Transaction, delete_by_keys, select_by_keys
 from storage.engines.schema import LEDGER_VERSION
 from storage.errors import newer_store
-from storage.ledger.evidence import StoredRecord
+from storage.ledger.evidence import Address, StoredRecord
 from storage.ledger.time_extents import ROOT_SPAN_DELAY, ROOTLESS
 from storage.prices.pricing import Pricing, model_key
 from storage.records import reading as records
@@ -31,6 +31,7 @@ RECORDS_A_STEP = 500
 # Where nobody waits for the write lock, larger steps cost less for each record.
 BULK_RECORDS_A_STEP = 6000
 _BATCHES_A_STEP = 1000
+_MOST_REMEMBERED = 8000
 _RETRY_SECONDS = 0.1
 # The pause before the next optional step, for each record folded: about a hundred times the time that folding took.
 _REST_A_RECORD = 10 * MILLISECOND
@@ -118,6 +119,7 @@ class LedgerUpdater:
         self._database = database
         self._lock = threading.Lock()
         self._ahead: dict[str, tuple[Pricing, FoldedAhead]] = {}  # for each realm's next step
+        self._just_written: dict[Address, StoredRecord] = {}
         self.largest_unit = 0  # in the last step
         self.rests_until = 0  # on the monotonic clock; resting keeps early folds to about 1% of a core
 
@@ -126,6 +128,13 @@ class LedgerUpdater:
         with self._database.reading([realm]) as tx:
             pricing = Pricing(tx, realm)
             self._ahead[realm] = pricing, UnitLoader(tx, realm, pricing).fold_by_themselves(coming)
+
+    def remember(self, written: Mapping[Address, StoredRecord]) -> None:
+        """Keep records until they are folded. Unpacking them again would add a tenth to the cost of taking them in."""
+        if len(self._just_written) + len(written) > _MOST_REMEMBERED:
+            self._just_written = {}
+        if len(written) <= _MOST_REMEMBERED:
+            self._just_written.update(written)
 
     def backlog(
         self, realms: Sequence[str] | None = None, wanted: Wanted = EVERYTHING, up_to: int = MAX_TIME
@@ -190,6 +199,7 @@ class LedgerUpdater:
             pricing = Pricing(tx, realm)
             earlier, ahead = self._ahead.pop(realm, (None, None))
             loader = UnitLoader(tx, realm, pricing, ahead if earlier and pricing.takes_over_from(earlier) else None)
+            loader.just_written = self._just_written
             if not task.load(tx, loader):
                 return False
             units = loader.fold()
