@@ -1,1 +1,1 @@
-"""Finds out why nothing arrives: first from the client's configuration, then by asking the receiver."""
+"""The checks of `looptally doctor` that concern the client: its configuration, and the routes that it would take."""

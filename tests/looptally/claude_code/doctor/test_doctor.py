@@ -355,7 +355,7 @@ def test_a_receiver_whose_store_was_upgraded_under_it(doctor, configure, backend
 
 
 def test_events_only_is_healthy_though_no_traces_ever_arrive(doctor, looptally, backend, monkeypatch):
-    backend.status = {"signals": {signal: {"last_arrival": MOMENT} for signal in ("logs", "metrics")}}
+    backend.status = {"signals": {signal: {"last_arrival": MOMENT, "records": 1} for signal in ("logs", "metrics")}}
     monkeypatch.setenv(CODE_MODE, "1")
     looptally("connect", "--yes", "--events-only", "--endpoint", backend.url)
     found = doctor()
