@@ -1,4 +1,4 @@
-"""uvicorn's server, with deadlines and limits, so that slow or idle connections cannot exhaust it."""
+"""The HTTP port: its routes, and uvicorn with deadlines and limits, so that idle connections cannot exhaust it."""
 
 import asyncio
 import socket
@@ -9,12 +9,19 @@ from functools import partial
 from typing import Any, Final
 
 import uvicorn
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from looptally.server.app import create_app
+from looptally.server import probes
+from looptally.web import api
+from looptally.web.access import AccessMiddleware
+from looptally.web.pages import routes as pages
 from looptally.web.state import AppState
 from receiver.limits import Refusal
 from receiver.otlp.http import UVICORN_OPTIONS
+from storage.errors import StoreError
+from storage.reports.parameters import CursorExpiredError, NotFoundError, ParameterError
 
 DRAIN_SECONDS: Final = 8
 _IDLE_SECONDS = 75
@@ -25,6 +32,21 @@ _MAX_ADDRESS_BYTES = 2**16 - 1  # what the parser takes
 _MAX_CONNECTIONS = 4096
 _ACCEPT_RETRY_SECONDS = 0.1
 _HTTP2_PREFACE = b"PRI * HTTP/2"
+
+
+def create_app(state: AppState) -> AccessMiddleware:
+    """Put the API, the probes and the pages behind the access check."""
+    # FastAPI's own reference pages load scripts from other hosts.
+    app = FastAPI(docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.openapi = api.openapi_document  # type: ignore[method-assign]
+    for router in (api.router, probes.router, pages.router):
+        app.include_router(router)
+    app.mount("/static", pages.STATIC_FILES)
+    app.state.shared = state
+    for kind in (ParameterError, NotFoundError, CursorExpiredError, StoreError):
+        app.add_exception_handler(kind, api.problem_response)
+    app.add_exception_handler(HTTPException, pages.no_such_page)
+    return AccessMiddleware(app, state)
 
 
 def _connection_limit() -> int:

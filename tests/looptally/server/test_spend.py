@@ -9,7 +9,7 @@ from datetime import date, datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from looptally.server.metrics import spend_gauges
+from looptally.server.probes import spend_gauges
 from mapping.filter.names import Keep
 from tests.support import otlp
 from tests.support.paths import ROOT

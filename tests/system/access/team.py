@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 from fastapi.routing import iter_route_contexts
 
-from looptally.server.app import create_app
+from looptally.server.http_server import create_app
 
 # Each holds SECRET, so that one search finds any of them.
 INGEST = {"red": "SECRET-ingest-red-0001", "blue": "SECRET-ingest-blue-0002", "green": "SECRET-ingest-green-03"}

@@ -1,14 +1,18 @@
-"""Prometheus metrics of one receiver process, and of its store. No label holds an id."""
+"""The routes for supervisors and for Prometheus. No metric's label holds an id."""
 
+import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
-from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
+from fastapi import APIRouter, Request
+from prometheus_client import ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.responses import PlainTextResponse, Response
 
 from looptally.reports import registry as reports
-from looptally.web.state import AppState
+from looptally.web.state import AppState, state_of
 from mapping.filter.names import Keep
 from mapping.model.record import Drop
 from receiver.limits import Refusal
@@ -21,19 +25,45 @@ from storage.store import StoreReader
 # These four kinds do not overlap, so a sum over `kind` is right.
 _TOKEN_KINDS = ("uncached_input", "cache_read", "cache_write", "output")
 _LABELS = ("period", "realm", "model", "team")
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # The `_created` series would only repeat the process's start time.
 disable_created_metrics()  # type: ignore[no-untyped-call]
+router = APIRouter()
 
 
-class Metrics(CollectorRegistry):
-    def __init__(self, state: AppState) -> None:
-        super().__init__()
-        self._state = state
+@router.get("/healthz")
+async def healthz() -> Response:
+    return PlainTextResponse("ok\n")
+
+
+@router.get("/readyz")
+async def readyz(request: Request) -> Response:
+    state = state_of(request)
+    try:
+        # With a spool, exports are taken without the store, and a load balancer must go on sending them.
+        if not state.spooling:
+            # On the loop's own threads, so that slow queries cannot make the server look down.
+            await asyncio.to_thread(state.store.realms)
+    except StoreError:
+        return PlainTextResponse("the store cannot be read\n", 503)
+    if state.receiver.commits.failures.reason:
+        return PlainTextResponse("the store cannot be written\n", 503)
+    return PlainTextResponse("ok\n")
+
+
+@router.get("/metrics")
+def metrics(request: Request) -> Response:
+    return Response(generate_latest(_Metrics(state_of(request))), media_type=_METRICS_TYPE)
+
+
+@dataclass
+class _Metrics:
+    state: AppState
 
     def collect(self) -> Iterator[Metric]:
         """A figure that cannot be read just now is left out, never shown as zero."""
-        receiver = self._state.receiver
+        receiver = self.state.receiver
         records = {signal: receiver.records[signal] for signal in (*SIGNALS, "history")}
         drops = {reason.value: receiver.drops[reason] for reason in Drop}
         refusals = {refusal.reason: receiver.refusals[refusal] for refusal in Refusal}
@@ -42,11 +72,11 @@ class Metrics(CollectorRegistry):
         yield _counter("refusals", "Requests that were refused", "reason", refusals)
         yield from receiver.reply_seconds.collect()
         yield from ProcessCollector(registry=None).collect()
-        for name, explanation, value in _gauges(self._state):
+        for name, explanation, value in _gauges(self.state):
             if value is not None:
                 yield GaugeMetricFamily(f"looptally_{name}", explanation, value)
         with suppress(StoreError):
-            yield from spend_gauges(self._state.store, receiver.keep)
+            yield from spend_gauges(self.state.store, receiver.keep)
 
 
 def _counter(name: str, explanation: str, label: str, counts: Mapping[str, int]) -> Metric:
