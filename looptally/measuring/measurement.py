@@ -17,7 +17,7 @@ from looptally.claude_code.settings import Configuration
 from looptally.config import claude_folder, default_store, local_address
 from looptally.display.text import warn
 from looptally.measuring.processes import ClientWatch, run_to_its_end
-from looptally.measuring.summary import Run, Summary, stored_sessions, summarise
+from looptally.measuring.summary import Hole, Run, Summary, stored_sessions, summarise
 from looptally.readers.reader import LocalReader
 from mapping.filter.names import Keep
 from mapping.model.durations import MILLISECOND
@@ -68,7 +68,7 @@ def run_command(command: Sequence[str], store: StoreWriter, keep: Keep, *, event
         exit_code = run_to_its_end(words, _PROMPT_EXPORTS | launch.environment | {clients.marker: "1"})
         duration_ms = (time.monotonic_ns() - started) // MILLISECOND
         holes = clients.wait_for_the_last()
-    holes["refused_exports"] = receiver.refusals.total()
+    holes[Hole.REFUSED_EXPORTS] = receiver.refusals.total()
     return Run(start, duration_ms, exit_code, clients.sessions, holes)
 
 

@@ -89,7 +89,7 @@ class ClientWatch(BackgroundThread):
             if time.monotonic() > deadline:
                 break
         clients = self._note_ours()
-        return {"running_clients": clients, "running_processes": max(processes - clients, 0)}
+        return {Hole.RUNNING_CLIENTS: clients, Hole.RUNNING_PROCESSES: max(processes - clients, 0)}
 
     def _left_running(self) -> int:
         time.sleep(_SCAN_PAUSE_SECONDS)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Set
+from enum import Enum
 from typing import Literal, NamedTuple, TypedDict
 
 from looptally.readers.loops import many_loops, whole_loop
@@ -14,16 +15,19 @@ from storage.reports.loops import Loop
 from storage.reports.parameters import LoopsQuery, Query, Selection, ToolsQuery, UsageQuery
 from storage.reports.totals import TimeOfLoops, Totals
 
-Hole = Literal[
-    "silent_sessions",
-    "open_turns",
-    "running_clients",
-    "running_processes",
-    "refused_exports",
-    "lost_events",
-    "unreadable_transcripts",
-]
 _Work = Literal["turn", "request", "tool"]
+
+
+class Hole(Enum):
+    """A reason why the totals may be short. The JSON has its name in lower case."""
+
+    SILENT_SESSIONS = "A client ran, but left neither telemetry nor a transcript of any work."
+    OPEN_TURNS = "A turn did not end, as when its client is killed, so its last request may be lost."
+    RUNNING_CLIENTS = "A client was still running after the command had ended."
+    RUNNING_PROCESSES = "The command left a process running, which may yet start a client."
+    REFUSED_EXPORTS = "An export was refused, as when the temporary folder is full or it came from another user."
+    LOST_EVENTS = "An event of a client never arrived."
+    UNREADABLE_TRANSCRIPTS = "A transcript could not be read."
 
 
 class Run(NamedTuple):
@@ -55,7 +59,7 @@ class Summary(TypedDict):
     start_time: str
     duration_ms: int
     totals: Totals
-    missing: dict[Hole, int]
+    missing: dict[str, int]
     time: TimeOfLoops | None
     sessions: list[str]
     models: list[ModelTotals]
@@ -75,14 +79,14 @@ def summarise(reader: Reader, run: Run, unreadable_transcripts: int) -> Summary:
     usage = reader.ask(reports.USAGE, UsageQuery(since=since, group_by=["model"]))
     latest_first = many_loops(reader, LoopsQuery(since=since), None)["items"]
     loops = [loop for loop in reversed(latest_first) if loop["kind"] == "prompt" or loop["totals"]["requests"]]
-    holes: dict[Hole, int] = {
-        "silent_sessions": len(run.sessions - stored_sessions(reader)),
-        "open_turns": sum(_is_open(loop, run.exit_code) for loop in loops),
+    holes = {
+        Hole.SILENT_SESSIONS: len(run.sessions - stored_sessions(reader)),
+        Hole.OPEN_TURNS: sum(_is_open(loop, run.exit_code) for loop in loops),
         **run.holes,
-        "lost_events": reader.ask(reports.STATUS, Query())["lost_events"] or 0,
-        "unreadable_transcripts": unreadable_transcripts,
+        Hole.LOST_EVENTS: reader.ask(reports.STATUS, Query())["lost_events"],
+        Hole.UNREADABLE_TRANSCRIPTS: unreadable_transcripts,
     }
-    missing, totals = {name: count for name, count in holes.items() if count}, usage["totals"]
+    missing, totals = {hole.name.lower(): count for hole, count in holes.items() if count}, usage["totals"]
     if missing and totals["bound"] == "observed":
         totals["bound"] = "lower"
     return {

@@ -15,15 +15,6 @@ from looptally.measuring.summary import Failure, Hole, Summary
 from storage.ledger.measures import TOKENS
 
 _FINDINGS = 3
-_HOLES: Final[dict[Hole, str]] = {
-    "silent_sessions": "A client ran, but left neither telemetry nor a transcript of any work.",
-    "open_turns": "A turn did not end, as when its client is killed, so its last request may be lost.",
-    "running_clients": "A client was still running after the command had ended.",
-    "running_processes": "The command left a process running, which may yet start a client.",
-    "refused_exports": "An export was refused, as when the temporary folder is full or it came from another user.",
-    "lost_events": "An event of a client never arrived.",
-    "unreadable_transcripts": "A transcript could not be read.",
-}
 _ENDINGS: Final = wording.TURN_OUTCOMES | {"unknown": "with no end seen"}
 _NO_CLIENT = "No session was seen. A client in a container or on another machine cannot reach this receiver."
 
@@ -95,7 +86,7 @@ def _notes(summary: Summary) -> list[Note]:
     if not summary["sessions"] and not summary["totals"]["requests"]:
         return [Note(_NO_CLIENT)]
     notes = [
-        Note(f"May be incomplete ({count:,}\N{MULTIPLICATION SIGN}): {_HOLES[hole]}")
-        for hole, count in summary["missing"].items()
+        Note(f"May be incomplete ({count:,}\N{MULTIPLICATION SIGN}): {Hole[name.upper()].value}")
+        for name, count in summary["missing"].items()
     ]
     return [*notes, *legend([summary["totals"]])]
