@@ -42,7 +42,7 @@ class Access:
     """With no tokens at all, the user who runs the receiver may do everything. With `any_user`, so may everyone."""
 
     def __init__(self, ingest_tokens: Tokens = (), read_tokens: Tokens = (), *, any_user: bool = False) -> None:
-        self.grants: list[Grant] = []
+        self._grants: dict[bytes, Grant] = {}  # by digest
         for entry in _entries(ingest_tokens):
             names, digest = _parse(entry, "an ingest token", "NAME=TOKEN")
             if len(names) != 1:
@@ -51,17 +51,18 @@ class Access:
         for entry in _entries(read_tokens):
             names, digest = _parse(entry, "a read token", "TOKEN or REALM,REALM=TOKEN")
             self._add(Grant(digest, reads=names or None), entry)
+        self.readers = [grant for grant in self._grants.values() if grant.writes_to is None]
         is_private = self.is_open and not any_user
         self.checks_users = is_private and can_identify_peers()
         self.is_exposed = is_private and not self.checks_users
 
     @property
     def is_open(self) -> bool:
-        return not self.grants
+        return not self._grants
 
     @property
     def ingest_realms(self) -> set[str]:
-        return {DEFAULT_REALM} if self.is_open else {grant.writes_to for grant in self.grants if grant.writes_to}
+        return {DEFAULT_REALM} if self.is_open else {each.writes_to for each in self._grants.values() if each.writes_to}
 
     def check_user(self, client: Address | None, server: Address | None) -> None:
         """A client that has already closed its socket cannot be identified, and is refused too."""
@@ -83,16 +84,15 @@ class Access:
         return grant
 
     def _add(self, grant: Grant, entry: _Entry) -> None:
-        if any(other.digest == grant.digest and other != grant for other in self.grants):
+        if self._grants.setdefault(grant.digest, grant) != grant:
             raise entry.error("one token is given twice with different rights; make a token for each")
-        self.grants.append(grant)
 
     def _grant(self, token: str | None) -> Grant:
         if not token:
             raise RefusedError(Refusal.NO_TOKEN)
         digest = _digest(token)
         # Every grant is compared, so that the time taken tells nothing about the tokens.
-        matches = [grant for grant in self.grants if hmac.compare_digest(grant.digest, digest)]
+        matches = [grant for grant in self._grants.values() if hmac.compare_digest(grant.digest, digest)]
         if not matches:
             raise RefusedError(Refusal.WRONG_TOKEN)
         return matches[0]

@@ -150,7 +150,7 @@ def _greet(settings: Settings, location: str, http_port: int, grpc_port: int) ->
     else:
         print("\n".join(_greeting(settings, location, endpoint, f"{host}:{grpc_port}")), flush=True)
     access = settings.access
-    if not access.is_open and all(grant.writes_to for grant in access.grants):
+    if not access.is_open and not access.readers:
         log.warning("nobody can read the pages or the API, since there is no --read-token")
     elif not access.ingest_realms:
         log.warning("nobody can send telemetry, since there is no --ingest-token")

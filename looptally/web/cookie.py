@@ -2,22 +2,22 @@
 
 import hmac
 import time
-from typing import Final, Literal
 
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
 from receiver.access import Access, Grant
 
-LIFETIME_DAYS: Final = 7
+_LIFETIME_DAYS = 7
 _NAME = "looptally"
 _DAY_SECONDS = 24 * 3600
 # The browser keeps the cookie after it has expired, so that the sign-in page can say what happened.
 _KEPT_SECONDS = 30 * _DAY_SECONDS
+_TOKEN_REMOVED = "because this server no longer has its token"
 
 
 def sign_in(request: HTTPConnection, response: Response, grant: Grant) -> None:
-    expires = str(int(time.time()) + LIFETIME_DAYS * _DAY_SECONDS)
+    expires = str(int(time.time()) + _LIFETIME_DAYS * _DAY_SECONDS)
     # A proxy may have ended the TLS. A browser would drop a Secure cookie that came in the clear.
     schemes = (request.url.scheme, request.headers.get("x-forwarded-proto"), request.headers.get("origin", "")[:5])
     name, value = _own_name(request), f"{expires}.{_signature(grant, expires).decode()}"
@@ -34,11 +34,12 @@ def signed_in(request: HTTPConnection, access: Access) -> Grant | None:
     return grant if grant and int(value.partition(".")[0]) > time.time() else None
 
 
-def why_ended(request: HTTPConnection, access: Access) -> Literal["expired", "token_removed"] | None:
+def why_ended(request: HTTPConnection, access: Access) -> str | None:
     value = request.cookies.get(_own_name(request))
     if not value or signed_in(request, access):
         return None
-    return "expired" if _signer(value, access) else "token_removed"
+    why = f"as each does after {_LIFETIME_DAYS} days" if _signer(value, access) else _TOKEN_REMOVED
+    return f"Your sign-in has ended, {why}."
 
 
 def _own_name(request: HTTPConnection) -> str:
@@ -49,8 +50,7 @@ def _own_name(request: HTTPConnection) -> str:
 
 def _signer(value: str, access: Access) -> Grant | None:
     expires, _, signature = value.partition(".")
-    readers = (grant for grant in access.grants if grant.writes_to is None)
-    matches = [grant for grant in readers if hmac.compare_digest(_signature(grant, expires), signature.encode())]
+    matches = [each for each in access.readers if hmac.compare_digest(_signature(each, expires), signature.encode())]
     return matches[0] if matches else None
 
 

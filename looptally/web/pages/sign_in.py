@@ -20,11 +20,6 @@ _PROBLEMS = {
     Refusal.FOREIGN_ORIGIN: "Sign in from this page, not from another site.",
     Refusal.TOO_LARGE: "This is too long to be a token.",
 }
-_ENDINGS = {
-    None: None,
-    "expired": f"Your sign-in has ended, as each does after {cookie.LIFETIME_DAYS} days.",
-    "token_removed": "Your sign-in has ended, because this server no longer has its token.",
-}
 _NO_READERS = "This server has no read token, so nobody can sign in until it is started with one."
 
 
@@ -35,8 +30,7 @@ async def sign_in(http: Request) -> Response:
     if receiver.access.is_open:
         return onward
     if http.method != "POST":
-        has_readers = any(grant.writes_to is None for grant in receiver.access.grants)
-        notice = _ENDINGS[cookie.why_ended(http, receiver.access)] if has_readers else _NO_READERS
+        notice = cookie.why_ended(http, receiver.access) if receiver.access.readers else _NO_READERS
         return request.render("sign_in.html", problem=None, notice=notice)
     try:
         cookie.sign_in(http, onward, receiver.access.reader(await _token(http)))
