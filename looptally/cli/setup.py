@@ -19,8 +19,7 @@ from looptally.display.totals import cost
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from looptally.setup import plan
-from looptally.setup.plan import Choices, SetupStep
-from looptally.setup.ports import usable_port
+from looptally.setup.plan import Choices, SetupStep, usable_port
 from looptally.statusline.command import run as print_status_line
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError

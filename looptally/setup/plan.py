@@ -1,13 +1,18 @@
 """The steps of a set-up and of its undoing. Making a plan changes nothing, and every step is safe to repeat."""
 
+import os
 import secrets
+import socket
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from looptally import config
 from looptally.claude_code import variables as names
@@ -20,8 +25,8 @@ from looptally.config import FOLDERS_KEY, GRPC_PORT, HTTP_PORT, followed_folders
 from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
 from looptally.setup import settings_file
-from looptally.setup.ports import has_own_receiver
 from looptally.setup.services import Service, local_service, own_command
+from looptally.urls import is_listening
 from mapping.filter.names import NO_NAMES, Keep
 from mapping.model.errors import UserError
 from receiver.peers import can_identify_peers
@@ -30,6 +35,8 @@ from storage.files import remove_drafts
 
 _USUAL = {"http-port": HTTP_PORT, "grpc-port": GRPC_PORT, "service": True, "statusline": True}
 _ACCESS_KEYS = ("ingest-token", "ingest-token-file", "read-token", "read-token-file")
+_SPARE_OFFSETS = range(10_000, 28_000, 2)  # below the ports that systems hand to outgoing connections
+_PORTS_TRIED = 50
 _BY_HAND = (
     "Reports import new transcripts by themselves. For the pages and for live telemetry, keep"
     " `looptally serve --history` running: in a terminal, under tmux or from your login scripts."
@@ -67,6 +74,41 @@ def may_take_usual_ports(claude_folder: Path) -> bool:
     """Leave the usual ports alone if the client's telemetry goes to another receiver, which may need them."""
     # An earlier setup has decided, and remembers any other ports.
     return bool(followed_folders()) or not _other_telemetry(Configuration(claude_folder), [names.DEFAULT_ENDPOINT])
+
+
+def usable_port(chosen: int | None, usual: int, option: str, *, may_take_usual: bool = True) -> int:
+    """Telemetry must not go to whichever other program holds the usual port."""
+    if not chosen and has_own_receiver(usual, in_this_home=True):
+        return usual
+    # Each settings file has its own spare ports, since a port that nothing holds yet looks free to every user.
+    first = zlib.crc32(os.fsencode(config.settings_file())) % (len(_SPARE_OFFSETS) - _PORTS_TRIED)
+    spare = [usual + offset for offset in _SPARE_OFFSETS[first : first + _PORTS_TRIED]]
+    for port in [chosen] if chosen else [usual, *spare] if may_take_usual else spare:
+        if _is_free(port) or (chosen and has_own_receiver(port)):
+            return port
+    raise UserError(f"port {chosen or usual} is taken by another program; choose one with {option}")
+
+
+def has_own_receiver(port: int, *, in_this_home: bool = False) -> bool:
+    """Say whether this user's `looptally serve` listens there. Another user's does not count."""
+    user, home = psutil.Process().username(), os.environ.get("HOME")
+    for process in psutil.process_iter(["username", "cmdline"]):
+        words = process.info["cmdline"] or []
+        if process.info["username"] == user and "serve" in words and any("looptally" in word for word in words):
+            with suppress(psutil.Error):
+                listening = (each for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+                if any(each.laddr and each.laddr.port == port for each in listening):
+                    return not (in_this_home and home) or process.environ().get("HOME", home) == home
+    return False
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    # Binding also succeeds beside a listener on ::1, and on macOS and Windows beside one on all addresses.
+    return not any(is_listening(host, port) for host in ("127.0.0.1", "::1"))
 
 
 def new_tokens() -> dict[str, str]:

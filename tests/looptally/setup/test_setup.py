@@ -17,7 +17,7 @@ from looptally import config
 from looptally.claude_code.launch import RunOptions, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.setup import plan
-from looptally.setup.ports import has_own_receiver, usable_port
+from looptally.setup.plan import has_own_receiver, usable_port
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from tests.support import otlp
