@@ -29,14 +29,8 @@ _FAILURES = {
         "Spans are not forwarded.", "They wait in the store, and are sent once the cause is gone."
     ),
 }
-_SPOOLING = warning(
-    "Records wait in the spool ({:,}), and totals lack them.", "They are stored once the cause is gone."
-)
 _UNREADABLE = problem("The store cannot be read.", "This page comes back by itself once the cause is gone.")
-_REJECTED = problem(
-    "The destination of `--forward` rejected spans: {}.",
-    "They are not sent again. Its own log says why; its words are not kept here, since they may quote a key.",
-)
+_NOT_RESENT = "They are not sent again. Its own log says why; its words are not kept here, since they may quote a key."
 _NOTHING_YET = problem(
     "No telemetry has come.",
     "Run `looptally connect` where Claude Code runs, and start a new session. There, `looptally doctor` tests the way.",
@@ -61,12 +55,11 @@ def server_status(request: Request, reader: Reader, query: Query) -> Status:
     ]
     status["diagnoses"] += losses(unstored, {}, sees_all)
     heard_from = {*status["signals_by_realm"], *(each["realm"] for each in status["diagnoses"])}
-    silent = [realm for realm in awaited_realms(request) if realm not in heard_from]
     senders = state.receiver.access.ingest_realms
     waiting = [
         _NOTHING_YET.diagnosis("nothing_yet", realm) if realm in senders else _NO_SENDER.diagnosis("no_sender", realm)
-        for realm in silent
-        if not query.realm or realm in query.realm
+        for realm in awaited_realms(request)
+        if realm not in heard_from and (not query.realm or realm in query.realm)
     ]
     status["diagnoses"] = [*failures(request), *current_first([*status["diagnoses"], *waiting])]
     return status
@@ -85,15 +78,17 @@ def failures(request: Request) -> Iterator[Diagnosis]:
         if (reason := log.reason) and (sees_all or name != "forwarding_failing"):
             yield _with_reason(request, _FAILURES[name], reason).diagnosis(name, since=log.since)
     yield from spooled(request)
-    for why, (count, last) in list(state.forwarder.rejections.items()) if state.forwarder and sees_all else ():
-        health = _REJECTED._replace(cause=_REJECTED.cause.format(why))
-        yield health.diagnosis("forwarding_rejected", is_current=is_recent(last), count=count, last_seen=last)
+    if state.forwarder and sees_all:
+        for why, (count, last) in list(state.forwarder.rejections.items()):
+            health = problem(f"The destination of `--forward` rejected spans: {why}.", _NOT_RESENT)
+            yield health.diagnosis("forwarding_rejected", is_current=is_recent(last), count=count, last_seen=last)
 
 
 def spooled(request: Request) -> Iterator[Diagnosis]:
-    state, readable = state_of(request), request.state.readable
-    if state.spooling and (records := state.spooled(readable)):
-        log, health = state.spooling.failures, _SPOOLING._replace(cause=_SPOOLING.cause.format(records))
+    state = state_of(request)
+    if state.spooling and (records := state.spooled(request.state.readable)):
+        cause = f"Records wait in the spool ({records:,}), and totals lack them."
+        log, health = state.spooling.failures, warning(cause, "They are stored once the cause is gone.")
         if log.reason:
             health = _with_reason(request, health, log.reason)
         yield health.diagnosis("spooling", count=records, since=log.since)
