@@ -155,7 +155,7 @@ def _time_split(loop: LoopDetail) -> Section:
     columns = [
         Column("Part", totals.TIME_PART_NAMES.__getitem__, kind="text"),
         Column("Time", lambda part: totals.time_figure(time, part), is_main=True),
-        Column("", lambda part: Bar.of({part: parts[part]}, time["total_ms"]), kind="bar"),
+        Column("", lambda part: Bar.of({part: parts[part]}, time["total_ms"]), 1, "bar"),
     ]
     after = f"Work went on for {duration(loop['after_ms'])} after the turn." if loop["after_ms"] else ""
     notes = [Note(note) for note in (totals.note_on_time(time), after) if note]

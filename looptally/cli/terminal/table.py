@@ -117,7 +117,7 @@ def drawn(bar: Bar, room: int, ground: str = " ") -> TextLine:
     """Every piece takes a cell at least. Where pieces share a cell, the longest shows, and `other` comes last."""
     cells = [Styled(ground, "dim")] * room
     for tone, start, size in sorted(bar.pieces, key=lambda piece: (piece.tone != "other", piece.size)):
-        first = min(round(start * room), room - 1)
+        first = max(min(round(start * room), room - 1), 0)
         for at in range(first, min(max(round((start + size) * room), first + 1), room)):
             cells[at] = Styled(_SHAPES.get(tone, "━"), STYLES.get(tone, "cyan"))
     return [Styled(cell.text * len(list(run)), cell.style) for cell, run in groupby(cells)]

@@ -208,3 +208,19 @@ def test_a_short_step_that_mostly_waited_is_drawn_as_a_wait(db, pipeline):
     pipeline.spans(otlp.interaction(ms=(0, 600_000)), otlp.tool(3, (0, 1000)), wait)
 
     assert row(looptally("show").out, "Bash")[1] == "▒"
+
+
+def test_a_very_narrow_terminal_gets_a_turn_without_bars(basic_db, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+
+    shown = looptally("show", "--db", basic_db).out
+
+    assert re.search(r"^Model +\S+ m?s$", shown, re.MULTILINE)
+
+
+def test_a_run_that_is_said_to_begin_before_its_turn_is_drawn_from_the_left_edge(db, pipeline):
+    pipeline.spans(otlp.interaction(), otlp.tool(3, (0, 1000)))
+    ran = {"tool_name": "Bash", "tool_use_id": "toolu_3", "success": True, "duration_ms": 60_000}
+    pipeline.events(otlp.event("tool_result", 0, 500, **ran))
+
+    assert re.search(r"^Bash +━+·+ ", looptally("show").out, re.MULTILINE)
