@@ -39,11 +39,13 @@ if not os.fork():
 """
 # It notes each signal until its input ends.
 LISTENER = """
-import os, signal, sys
+import os, select, signal, sys
 for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"):
     signal.signal(signal.Signals[name], lambda number, _: os.write(1, b"got %d\\n" % number))
 print("ready", flush=True)
-sys.stdin.read()
+# Python runs no handler for a signal that comes just before a blocking read.
+while not select.select([sys.stdin], [], [], 0.05)[0]:
+    pass
 sys.exit(5)
 """
 
