@@ -41,7 +41,7 @@ spec:
             failureThreshold: 60
           resources:
             requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            limits: {memory: 768Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -15,7 +15,7 @@ from tests.support.server import JSON, PROTOBUF, eventually
 from tests.support.wire import field
 from tests.system.faults.memory import growing_at_most, resident_mebibytes
 
-SIDECAR_MIB, BODY_MIB, SMALLER_MIB = 512, 60, 16
+MIX_MIB, BODY_MIB, SMALLER_MIB = 512, 60, 16
 EMOJI = "\U0001f600"
 GZIP = {"content-encoding": "gzip"}
 
@@ -67,7 +67,7 @@ def test_a_large_request_gives_the_same_record_as_a_small_one(pipeline, headers)
     assert large == small
 
 
-def test_a_mix_of_the_largest_requests_stays_under_the_sidecars_limit(server):
+def test_a_mix_of_the_largest_requests_stays_within_512_mib(server):
     span = otlp.chat(prompt=wide_text(BODY_MIB << 20))
     as_protobuf, as_json = encoded(span, PROTOBUF), encoded(span, JSON)
 
@@ -87,6 +87,6 @@ def test_a_mix_of_the_largest_requests_stays_under_the_sidecars_limit(server):
         partial(over_http, gzip.compress(as_json, 1), JSON | GZIP),
         partial(over_http, as_protobuf, PROTOBUF),
     ]
-    with growing_at_most(server, SIDECAR_MIB - resident_mebibytes(server)), ThreadPoolExecutor(len(sends)) as pool:
+    with growing_at_most(server, MIX_MIB - resident_mebibytes(server)), ThreadPoolExecutor(len(sends)) as pool:
         assert all(pool.map(until_taken, sends))
     assert server.totals()["requests"] == 1
