@@ -22,7 +22,7 @@ from mapping.model.record import Drop
 from receiver.access import REALM
 from receiver.files.documents import FileFault
 from receiver.files.importer import FileImport, FileReport
-from receiver.transcripts.discovery import find_transcripts
+from receiver.transcripts.discovery import Transcript, find_transcripts
 from receiver.transcripts.parallel import import_all
 from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
@@ -83,9 +83,11 @@ def import_(
         raise UserError("with --url, the server has the store and the prices, and the token decides the realm")
     wanted = announced_range(since, until, tz)
     kept = kept_names(keep, label, person_key_file, needs_key=False)
-    # The paths are checked first, so that a misspelt one makes no store.
+    # The paths are checked first, so that a misspelt or empty one makes no store.
     total_bytes = sum(_size(path) for path in files if path != _STANDARD_INPUT)
-    folders = [] if files else [existing_folder(each.expanduser()) for each in claude_dir or [claude_folder(None)]]
+    found = {} if files else _transcripts_by_folder(claude_dir or [claude_folder(None)])
+    if not files and not found:
+        return
     destination: AbstractContextManager[Store] = store_for_import(store_location(db), prices, kept)
     if url:
         # Loaded late, since the HTTP client is slow to load.
@@ -93,8 +95,8 @@ def import_(
 
         destination, realm = Upload(url, token, store_location(db), sends_files=bool(files)), DEFAULT_REALM
     with destination as store:
-        for folder in folders:
-            _import_transcripts(store, folder, realm, kept, wanted, is_upload=bool(url))
+        for folder, transcripts in found.items():
+            _import_transcripts(store, folder, transcripts, realm, kept, wanted, is_upload=bool(url))
         if files:
             report = _read_files(FileImport(store, realm, kept, wanted.start, wanted.end), files, total_bytes)
             store.catch_up(sorted(report.realms), seconds=60)
@@ -104,10 +106,30 @@ def import_(
                 sys.exit(1)
 
 
+def _transcripts_by_folder(folders: Sequence[Path]) -> dict[Path, list[Transcript]]:
+    """A folder with no transcripts is left out."""
+    found = {}
+    for folder in map(Path.expanduser, folders):
+        transcripts, unreadable = find_transcripts(existing_folder(folder))
+        tell_unreadable(folder, unreadable)
+        if transcripts:
+            found[folder] = transcripts
+        else:
+            print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
+            print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
+    return found
+
+
 def _import_transcripts(
-    store: Store, folder: Path, chosen_realm: str | None, keep: Keep, wanted: Range, *, is_upload: bool
+    store: Store,
+    folder: Path,
+    transcripts: list[Transcript],
+    chosen_realm: str | None,
+    keep: Keep,
+    wanted: Range,
+    *,
+    is_upload: bool,
 ) -> None:
-    transcripts, unreadable_folders = find_transcripts(folder)
     by_realm = assign_realms(store, transcripts, chosen_realm, complain)
     finish_rebuild(store)
     for realm, own in by_realm.items():
@@ -122,13 +144,10 @@ def _import_transcripts(
         complain(f"skipped {counted(unlisted, 'more damaged line')}")
     if unfinished := report.unfinished_files:
         complain(f"left an unfinished last line for the next import in {counted(unfinished, 'transcript')}")
-    tell_unreadable(folder, unreadable_folders + report.unreadable_files)
+    tell_unreadable(folder, report.unreadable_files)
     found = counted(len(transcripts), "transcript")
     origin = f"of {counted(len(report.sessions), 'session')}, from {report.files_read:,} of {found}"
-    if not transcripts:
-        print(f"No transcripts were found under {one_line(str(folder / 'projects'))}, so nothing was imported.")
-        print("Claude Code deletes them after 30 days by default, and writes none if session persistence is off.")
-    elif report.records_added and is_upload:
+    if report.records_added and is_upload:
         print(f"Sent {counted(report.records_added, 'record')} {origin}.")
     elif report.records_added:
         print(f"Imported {counted(report.records_added, 'new record')} {origin}.")

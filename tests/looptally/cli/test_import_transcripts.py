@@ -48,6 +48,7 @@ def test_finding_nothing_is_said_plainly_and_not_shown_as_zero(claude, tmp_path)
     out = looptally("import", "--db", tmp_path / "store.db").out
     assert out.startswith("No transcripts were found")
     assert " 0 " not in out
+    assert not (tmp_path / "store.db").exists()
 
 
 def test_a_wrong_folder_is_an_error(tmp_path):
