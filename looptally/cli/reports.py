@@ -1,7 +1,6 @@
 """The commands that ask for a report. Each imports its own report and layout, so that none loads the others'."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,36 +11,15 @@ from looptally.cli.options import CLAUDE_DIR, LIMIT, OUTPUT, POSITIVE, TABLE_LIM
 from looptally.cli.source import Source, source_options
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.output import emit, lines_of
-from looptally.cli.terminal.screen import TextLine
 from looptally.config import claude_folder
+from looptally.display import usage as layout
 from looptally.display.clock import Clock
-from looptally.display.sections import Table
+from looptally.display.sections import Section, Table
 from looptally.display.totals import unpriced
-from looptally.display.usage import (
-    UPGRADE_GROUPINGS,
-    Groups,
-    activity_csv,
-    activity_sections,
-    usage_csv,
-    usage_sections,
-)
 from looptally.readers.reader import Reader
 from mapping.model.errors import UserError
 from storage.reports.activity import ACTIVITY
-from storage.reports.parameters import (
-    ACTIVITY_GROUPINGS,
-    GROUPINGS,
-    MAX_LIMIT,
-    ActivityQuery,
-    LimitsQuery,
-    LoopsQuery,
-    NotFoundError,
-    Query,
-    Selection,
-    ToolsQuery,
-    UsageQuery,
-    is_list,
-)
+from storage.reports.parameters import MAX_LIMIT, Grouped, LoopsQuery, NotFoundError, Query, Selection, is_list
 from storage.reports.time_ranges import RECENT
 from storage.reports.usage import USAGE
 
@@ -70,21 +48,21 @@ def _report(query: type[Query], *own_options: Decorator) -> Callable[..., Comman
     return command(period(), source_options, _filters(query), *own_options, OUTPUT)
 
 
-def _group_by(groupings: Sequence[str], default: str, **details: Any) -> Decorator:
+def _group_by(query: type[Grouped], default: str, **details: Any) -> Decorator:
     def complete(ctx: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         earlier, comma, last = typed.rpartition(",")
-        return [earlier + comma + name for name in groupings if name.startswith(last)]
+        return [earlier + comma + name for name in query.groupings if name.startswith(last)]
 
     def or_default(ctx: click.Context, parameter: click.Parameter, given: Sequence[str]) -> Sequence[str]:
         return given if "".join(given).strip(", ") else [default]
 
-    help = f"Some of {', '.join(groupings)} and label:KEY, separated by commas. Default: {default}."
+    help = f"Some of {', '.join(query.groupings)} and label:KEY, separated by commas. Default: {default}."
     return option("group-by", help, "NAMES", multiple=True, shell_complete=complete, callback=or_default, **details)
 
 
 @_report(
     Selection,
-    _group_by(GROUPINGS, "day"),
+    _group_by(USAGE.query, "day"),
     option("limit", _GROUPS_HELP, "N", type=POSITIVE, envvar="LOOPTALLY_USAGE_LIMIT"),
     CLAUDE_DIR,
 )
@@ -98,30 +76,30 @@ def usage(source: Source, limit: int | None, claude_dir: Path | None, output: st
       looptally usage --group-by month,project --format csv
     """
     with source.reader() as reader:
-        query = source.selection(UsageQuery, reader, **given)
+        query = source.selection(USAGE.query, reader, **given)
         answer = reader.ask(USAGE, query)
-        groups = Groups(query, answer["groups"], limit or (_GROUPS_IN_A_TABLE if output == "table" else None))
+        groups = layout.Groups(query, answer["groups"], limit or (_GROUPS_IN_A_TABLE if output == "table" else None))
 
-        def lines() -> list[TextLine]:
+        def sections() -> list[Section]:
             if sessions := [id for group in groups.shown if (id := group["key"].get("session"))]:
                 from looptally.claude_code.catalog import read_titles
 
                 texts = read_titles(claude_folder(claude_dir), sessions)
                 groups.session_names = {id: f"{id[:8]} {text.title}" for id, text in texts.items() if text.title}
             without_price = _unpriced_requests(reader, query) if "unpriced" in answer["totals"]["gaps"] else {}
-            sections = usage_sections(answer, query, groups)
-            if query.group_by in UPGRADE_GROUPINGS:
+            found = layout.usage_sections(answer, query, groups)
+            if query.group_by in layout.UPGRADE_GROUPINGS:
                 from looptally.display.comparison import upgrade_sections
                 from storage.reports.comparison import COMPARE
 
-                sections += upgrade_sections(answer, query, lambda sides: reader.ask(COMPARE, sides))
-            return lines_of([*sections, *unpriced(without_price)])
+                found += upgrade_sections(answer, query, lambda sides: reader.ask(COMPARE, sides))
+            return [*found, *unpriced(without_price)]
 
-        emit(output, {**answer, "groups": groups.shown}, usage_csv(groups.shown, query), lines)
+        emit(output, {**answer, "groups": groups.shown}, layout.usage_csv(groups.shown, query), sections)
 
 
-def _unpriced_requests(reader: Reader, query: UsageQuery) -> dict[str | None, int]:
-    groups = reader.ask(USAGE, replace(query, group_by=["model"]))["groups"]
+def _unpriced_requests(reader: Reader, query: Selection) -> dict[str | None, int]:
+    groups = reader.ask(USAGE, USAGE.query.like(query, group_by=["model"]))["groups"]
     return {group["key"]["model"]: group["totals"]["gaps"].get("unpriced", 0) for group in groups}
 
 
@@ -157,12 +135,8 @@ def loops(source: Source, limit: int | None, output: str, **given: Any) -> None:
 
         answer = many_loops(reader, query, limit or (TABLE_LIMIT if output == "table" else None), is_listed)
     listed, has_more = answer["items"], bool(answer["next_cursor"])
-    emit(
-        output,
-        answer,
-        Table(LOOP_FIELDS, listed),
-        lambda: lines_of(loops_sections(listed, query, has_more=has_more, idle=len(hidden))),
-    )
+    csv = Table(LOOP_FIELDS, listed)
+    emit(output, answer, csv, lambda: loops_sections(listed, query, has_more=has_more, idle=len(hidden)))
 
 
 @command(
@@ -195,7 +169,7 @@ def show(source: Source, loop_id: str, whole: bool, tz: str | None, output: str)
         except NotFoundError:
             raise UserError("there is no turn with this id; `looptally loops` lists them") from None
     rows = rows_of(loop)
-    emit(output, loop, steps_csv(rows), lambda: lines_of(loop_sections(loop, rows, Clock(zone), whole=whole)))
+    emit(output, loop, steps_csv(rows), lambda: loop_sections(loop, rows, Clock(zone), whole=whole))
 
 
 @_report(Selection)
@@ -210,10 +184,10 @@ def tools(source: Source, output: str, **given: Any) -> None:
     from storage.reports.tools import TOOLS
 
     with source.reader() as reader:
-        query = source.selection(ToolsQuery, reader, **given)
+        query = source.selection(TOOLS.query, reader, **given)
         # Tool names come from a closed list, so one page holds them all.
         answer = reader.ask(TOOLS, query)
-    emit(output, answer, tools_csv(answer), lambda: lines_of(tools_sections(answer, tool_rows(answer["items"]), query)))
+    emit(output, answer, tools_csv(answer), lambda: tools_sections(answer, tool_rows(answer["items"]), query))
 
 
 @command(source_options, ZONE, OUTPUT)
@@ -230,9 +204,7 @@ def status(source: Source, tz: str | None, output: str) -> None:
     zone, query = zone_of(tz), source.query(Query)
     with source.reader() as reader:
         answer = reader.ask(STATUS, query)
-        emit(
-            output, answer, status_csv(answer), lambda: lines_of(status_sections(answer, Clock(zone), reader.location))
-        )
+    emit(output, answer, status_csv(answer), lambda: status_sections(answer, Clock(zone), reader.location))
 
 
 @command(
@@ -284,21 +256,22 @@ def why(source: Source, whole: bool, versus: str | None, output: str, **given: A
         return
     with source.reader() as reader:
         if not (given["since"] or given["until"] or given["session"]):
-            recent = source.selection(UsageQuery, reader, **given | {"since": RECENT})
+            recent = source.selection(USAGE.query, reader, **given | {"since": RECENT})
             # Only a table says which range it covers, so only there may it widen.
             if output != "table" or reader.ask(USAGE, recent)["totals"]["requests"]:
                 given["since"] = RECENT
         query = source.selection(Selection, reader, **given)
         causes, findings = reader.ask(CAUSES, query), reader.ask(ADVICE, query)["findings"]
 
-    def lines() -> list[TextLine]:
+    def sections() -> list[Section]:
         """List as many findings as fit the screen, and at least one."""
         for listed in [None] if whole else range(_FINDINGS_ON_A_SCREEN, 0, -1):
-            if len(drawn := lines_of(why_sections(causes, findings, query, listed))) <= screen.height():
+            found = why_sections(causes, findings, query, listed)
+            if len(lines_of(found)) <= screen.height():
                 break
-        return drawn
+        return found
 
-    emit(output, {**causes, "findings": findings}, causes_csv(causes), lines)
+    emit(output, {**causes, "findings": findings}, causes_csv(causes), sections)
 
 
 def _compare(source: Source, versus: str, output: str, given: dict[str, Any]) -> None:
@@ -315,10 +288,10 @@ def _compare(source: Source, versus: str, output: str, given: dict[str, Any]) ->
             }
         query = query_versus(source.selection(Selection, reader, **given), sides)
         answer = reader.ask(COMPARE, query)
-    emit(output, answer, comparison_csv(answer), lambda: lines_of(comparison_sections(answer, query)))
+    emit(output, answer, comparison_csv(answer), lambda: comparison_sections(answer, query))
 
 
-@_report(ActivityQuery, _group_by(ACTIVITY_GROUPINGS, "week", envvar="LOOPTALLY_ACTIVITY_GROUP_BY"))
+@_report(ACTIVITY.query, _group_by(ACTIVITY.query, "week", envvar="LOOPTALLY_ACTIVITY_GROUP_BY"))
 def activity(source: Source, output: str, **given: Any) -> None:
     """Count people, sessions, lines and commits, beside the cost.
 
@@ -327,11 +300,11 @@ def activity(source: Source, output: str, **given: Any) -> None:
       looptally activity --since 30d --group-by label:team.id
       looptally activity --group-by month,realm --format csv
     """
-    query = source.query(ActivityQuery, **given)
+    query = source.query(ACTIVITY.query, **given)
     with source.reader() as reader:
         answer = reader.ask(ACTIVITY, query)
-    groups = Groups(query, answer["groups"])
-    emit(output, answer, activity_csv(answer, query), lambda: lines_of(activity_sections(answer, query, groups)))
+    groups = layout.Groups(query, answer["groups"])
+    emit(output, answer, layout.activity_csv(answer, query), lambda: layout.activity_sections(answer, query, groups))
 
 
 @command(
@@ -352,11 +325,11 @@ def limits(source: Source, output: str, **given: Any) -> None:
     from looptally.display.limits import limits_csv, limits_sections
     from storage.reports.limits import LIMITS
 
-    query = source.query(LimitsQuery, **given)
+    query = source.query(LIMITS.query, **given)
     with source.reader() as reader:
         answer = reader.ask(LIMITS, query)
     sections = limits_sections(answer, query, lambda loop: loop["id"], with_blocks=bool(query.since))
-    emit(output, answer, limits_csv(answer), lambda: lines_of(sections))
+    emit(output, answer, limits_csv(answer), lambda: sections)
 
 
 @command(source_options, ZONE)

@@ -25,11 +25,7 @@ class CauseWords(NamedTuple):
 
 CAUSES: Final = {
     "tool_results": CauseWords("Tool results", "Read again by every later request", "paid for tool results"),
-    "start": CauseWords(
-        "Starting context",
-        "System prompt, tools and memory files",
-        "paid for the starting context",
-    ),
+    "start": CauseWords("Starting context", "System prompt, tools and memory files", "paid for the starting context"),
     "cache_rebuild": CauseWords("Cache rebuilds", "The extra for writing it again", "rebuilt the cache"),
     "responses": CauseWords("Earlier responses", "Claude's own answers, read again", "paid for earlier responses"),
     "output": CauseWords("New output", "Thinking included", "paid for new output"),

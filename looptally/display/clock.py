@@ -49,11 +49,6 @@ class Clock:
         return _NEAR_DAYS.get((self.local(moment).date() - self.now.date()).days)
 
 
-def as_typed(nanoseconds: int, zone: ZoneInfo) -> str:
-    """Write a moment as a person would give it to --since."""
-    return f"{datetime.fromtimestamp(nanoseconds // SECOND, zone):%Y-%m-%d %H:%M}".removesuffix(" 00:00")
-
-
 def _local(key: str, unit: str) -> datetime:
     return datetime.fromisoformat(f"{key}-01" if unit == "month" else key)
 
@@ -82,13 +77,12 @@ def qualifier(key: str, unit: str, asked: Range) -> str:
     """Return what has to follow a period's name: which of two equal hours is meant, and where the range cuts it."""
     start = start_of(key, unit, asked.zone)
     end = next(periods_over([(start, start + 1)], [unit], asked.zone)).end
-    local = datetime.fromtimestamp(start // SECOND, asked.zone)
+    local = asked.local(start)
     is_repeated = unit == "hour" and local.replace(fold=0).utcoffset() != local.replace(fold=1).utcoffset()
     ends = {"from": asked.start, "before": asked.end}
-    cuts = ", ".join(f"{word} {_within(at, unit, asked.zone)}" for word, at in ends.items() if start < at < end)
+    cuts = ", ".join(f"{word} {_within(asked.local(at), unit)}" for word, at in ends.items() if start < at < end)
     return (f" {local:%Z}" if is_repeated else "") + (f" ({cuts})" if cuts else "")
 
 
-def _within(moment: int, unit: str, zone: ZoneInfo) -> str:
-    local = datetime.fromtimestamp(moment // SECOND, zone)
+def _within(local: datetime, unit: str) -> str:
     return f"{local:%H:%M}" if unit in ("hour", "day") else f"{local.day} {local:%b %H:%M}".removesuffix(" 00:00")

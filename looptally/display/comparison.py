@@ -12,7 +12,7 @@ from looptally.display.totals import cost, took, waited
 from looptally.display.wording import gap_phrase, nothing_found, scope
 from mapping.filter.checks import version_numbers
 from storage.reports.comparison import LEAST_SESSIONS, ComparedMeasure, CompareQuery, Comparison, Side
-from storage.reports.parameters import ParameterError, Selection, UsageQuery, selection_of
+from storage.reports.parameters import ParameterError, Selection, UsageQuery
 from storage.reports.usage import Usage
 
 
@@ -63,7 +63,7 @@ def sides_named(versus: str) -> dict[str, Any]:
 def query_versus(whole: Selection, sides: Mapping[str, Any]) -> CompareQuery:
     """Blame a fault in the sides on `versus`, which is what was typed."""
     try:
-        return CompareQuery(now=whole.now, **whole.given(), **sides)
+        return CompareQuery.like(whole, **sides)
     except ParameterError as error:
         raise ParameterError("versus", error.problem) from None
 
@@ -75,7 +75,7 @@ def upgrade_sections(usage: Usage, query: UsageQuery, ask: Callable[[CompareQuer
     pair = values[:2] if by == "model" else sorted(values, key=version_numbers)[-2:]
     if len(pair) < 2:
         return []
-    asked = query_versus(selection_of(query), {"by": by, "a": pair[:1], "b": pair[1:]})
+    asked = query_versus(query, {"by": by, "a": pair[:1], "b": pair[1:]})
     return [_measures_section(ask(asked), asked, Note(f"`looptally why --versus {by}=A,B` compares any two.", "hint"))]
 
 

@@ -13,7 +13,7 @@ from looptally.display.totals import COST, REQUESTS, SPEND_FIELDS, cost, cost_ba
 from looptally.display.wording import nothing_found, scope
 from storage.reports.limits import Block, LimitHit, Limits, Window
 from storage.reports.loops import Loop
-from storage.reports.parameters import LimitsQuery, selection_of
+from storage.reports.parameters import LimitsQuery
 
 _NAMES = {
     "five_hour": "Five-hour limit",
@@ -50,7 +50,7 @@ def limits_sections(
     """Where no window is known, the blocks are shown in any case."""
     windows, blocks, hit_blocks = limits["windows"], limits["blocks"], limits["limit_hits"]
     if not windows and not blocks:
-        return [nothing_found("requests", selection_of(query)), Section("", [Note(_NO_PERCENTAGE)])]
+        return [nothing_found("requests", query), Section("", [Note(_NO_PERCENTAGE)])]
     items: list[Window | Block] = [*windows, *blocks, *hit_blocks]
     clock, has_realms = Clock(query.zone), len({item["realm"] for item in items}) > 1
     realms = [Column("Realm", lambda row: row["realm"], kind="name")] if has_realms else []
@@ -59,7 +59,7 @@ def limits_sections(
     if blocks and (with_blocks or not windows):
         notes = [_BLOCKS_NOTE] if windows else [_BLOCKS_NOTE, _NO_PERCENTAGE]
         parts: list[Part] = [_blocks(blocks, clock, realms), Note(" ".join(notes))]
-        sections.append(Section("Latest five-hour blocks", parts, "limit-blocks", scope(selection_of(query))))
+        sections.append(Section("Latest five-hour blocks", parts, "limit-blocks", scope(query)))
         shown += [block["totals"] for block in blocks]
     if hits := [{**hit, "realm": block["realm"]} for block in hit_blocks for hit in block["hits"]]:
         sections.append(Section("Latest limit hits", [_hits(hits, clock, realms), Note(_HITS_NOTE)], "limit-hits"))

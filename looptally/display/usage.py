@@ -13,8 +13,10 @@ from looptally.display.totals import COST, REQUESTS, TOOL_CALLS, token_column
 from looptally.display.wording import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
 from mapping.filter.checks import OTHER
 from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
+from storage.ledger.intervals import grouped
 from storage.reports.activity import OUTPUTS, Activity, ActivityFigures, ActivityGroup
-from storage.reports.parameters import PERIODS, ActivityQuery, UsageQuery, selection_of
+from storage.reports.parameters import ActivityQuery, Grouped, UsageQuery
+from storage.reports.time_ranges import PERIODS
 from storage.reports.usage import Usage, UsageGroup
 
 Group = UsageGroup | ActivityGroup
@@ -24,20 +26,13 @@ class Groups:
     """The groups of an answer: which of them a table shows, and what their keys are called."""
 
     def __init__(
-        self,
-        query: UsageQuery | ActivityQuery,
-        groups: Sequence[Any],
-        limit: int | None = None,
-        *,
-        is_page: bool = False,
+        self, query: Grouped, groups: Sequence[Any], limit: int | None = None, *, is_page: bool = False
     ) -> None:
         """The costliest groups or the latest periods are shown. Only a page puts the latest period first."""
         self.query, self.all, self.is_page = query, groups, is_page
         self.unit = next((unit for unit in PERIODS if unit in query.group_by), None)
         self.axis = self.unit or query.group_by[0]
-        self.by_axis: dict[str | None, list[Any]] = {}
-        for group in groups:
-            self.by_axis.setdefault(group["key"][self.axis], []).append(group)
+        self.by_axis = grouped(groups, lambda group: group["key"][self.axis])
         self.hides_earliest, limit = bool(self.unit) and not is_page, limit or len(groups)
         if self.unit and is_page:
             groups = [group for own in reversed(self.by_axis.values()) for group in own]
@@ -77,7 +72,7 @@ class Groups:
         return f"{subject} by {', '.join(first)} and {last}" if first else f"{subject} by {last}"
 
 
-def _key_fields(query: UsageQuery | ActivityQuery) -> list[Column]:
+def _key_fields(query: Grouped) -> list[Column]:
     return [field(name, "key", name) for name in query.group_by]
 
 
@@ -185,11 +180,11 @@ def activity_csv(activity: Activity, query: ActivityQuery) -> Table:
 
 def activity_sections(activity: Activity, query: ActivityQuery, groups: Groups) -> list[Section]:
     if not groups.all:
-        return [nothing_found("sessions", selection_of(query))]
+        return [nothing_found("sessions", query)]
     table = Table([*groups.key_columns(), *ACTIVITY_COLUMNS, COST], groups.shown, activity)
     unkept = [note for name, note in groups.unkept.items() if name != "person"]
     notes = [*totals.legend([activity["totals"]]), *map(Note, [*_notes_on_counters(activity), *unkept])]
-    return [Section(groups.title("Activity"), [table, *notes], "groups", scope(selection_of(query)))]
+    return [Section(groups.title("Activity"), [table, *notes], "groups", scope(query))]
 
 
 def _notes_on_counters(activity: Activity) -> list[str]:

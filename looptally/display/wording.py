@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from looptally.display.clock import as_typed
 from looptally.display.sections import Note, Section
 from looptally.display.text import counted, one_line
 from mapping.claude_code.vocabulary import MCP_OTHER
@@ -13,7 +12,7 @@ from mapping.filter.checks import OTHER
 from mapping.filter.names import KINDS
 from mapping.model.record import Drop
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, WITHIN_LOOPS
-from storage.reports.parameters import Selection, is_list
+from storage.reports.parameters import Range, Selection, is_list
 
 if TYPE_CHECKING:
     from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall
@@ -227,14 +226,15 @@ def note_on_filters(query: Selection) -> str:
     return ""
 
 
-def scope(query: Selection) -> str:
+def scope(query: Range) -> str:
     """Say what was asked for. A variable can narrow a report, and that must not go unseen."""
     ends = (("from", query.since, query.start), ("before", query.until, query.end))
-    period = ", ".join(f"{word} {as_typed(moment, query.zone)}" for word, given, moment in ends if given)
+    moments = [f"{word} {query.local(moment):%Y-%m-%d %H:%M}" for word, given, moment in ends if given]
+    period = ", ".join(moment.removesuffix(" 00:00") for moment in moments)
     return "; ".join([f"{period or 'all time'} ({query.tz})", *narrowings(query)])
 
 
-def narrowings(query: Selection) -> list[str]:
+def narrowings(query: Range) -> list[str]:
     filters = {name: getattr(query, name) for name, field in query.parameters().items() if is_list(field)}
     filters.pop("group_by", None)
     switches = [f"{'' if on else 'not '}{name}" for name, on in query.given().items() if isinstance(on, bool)]
@@ -242,11 +242,10 @@ def narrowings(query: Selection) -> list[str]:
     return [one_line(text) for text in (*chosen, *(switch.replace("_", " ") for switch in switches))]
 
 
-def nothing_found(plural: str, query: Selection) -> Section:
+def nothing_found(plural: str, query: Range) -> Section:
     if not (query.since or query.until or narrowings(query)):
         remedy = "`looptally import` reads past sessions, and `looptally doctor` says why nothing arrives."
         return Section("", [Note(f"No {plural} yet.", ""), Note(remedy)])
-    ways = [
-        Note(f"`looptally usage --group-by {name}` lists the values that are stored.") for name in query.dimensions()
-    ]
+    filtered = Selection.like(query).dimensions()
+    ways = [Note(f"`looptally usage --group-by {name}` lists the values that are stored.") for name in filtered]
     return Section("", [Note(f"No {plural} found: {scope(query)}.", ""), *ways])

@@ -16,7 +16,8 @@ from looptally.display.outline import rows_of
 from looptally.display.text import one_line
 from storage.ledger.dimensions import WITHIN_LOOPS
 from storage.reports.causes import SessionContext
-from storage.reports.parameters import PERIODS, ContextQuery, LimitsQuery, LoopLookup, Paging, Query, UsageQuery
+from storage.reports.parameters import ContextQuery, LimitsQuery, LoopLookup, Paging, Query, UsageQuery
+from storage.reports.time_ranges import PERIODS
 from storage.reports.usage import Usage
 
 MOST_ROWS: Final = 40

@@ -19,7 +19,7 @@ from looptally.reports.status import own_version
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
 from storage.ledger.dimensions import NAMES
-from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, selection_of
+from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required
 from storage.reports.time_ranges import WAYS, zone_named
 
 _LAST, _CURRENT = "last", "current"
@@ -94,7 +94,7 @@ class Toolbox:
         with self.open_reader() as reader:
             answer = whole_loop(reader, query.id, self.realms) if report is reports.LOOP else reader.ask(report, query)
             if isinstance(query, Selection | ActivityQuery):
-                _warn_if_nothing_matches(reader, selection_of(query))
+                _warn_if_nothing_matches(reader, Selection.like(query))
         return written(query, answer, zone_named(self.tz))
 
     def _completed(self, report: AnyReport, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,7 +128,7 @@ def _with_warnings(warnings: list[str], text: str) -> str:
 
 def _warn_if_nothing_matches(reader: Reader, selection: Selection) -> None:
     """An empty answer would otherwise read as all being well."""
-    if not reader.ask(reports.USAGE, UsageQuery(now=selection.now, **selection.given()))["totals"]["requests"]:
+    if not reader.ask(reports.USAGE, UsageQuery.like(selection))["totals"]["requests"]:
         filters = ", ".join([*selection.dimensions(), *(["session"] if selection.session else [])])
         hint = f"`group_by` of `usage` lists the stored values of: {filters}." if filters else "`status` may say why."
         warn(f"no request matches the range and the filters, so this shows nothing about cost or problems. {hint}")

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
@@ -11,13 +10,13 @@ from typing_extensions import TypedDict
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import ACTIVE_TIME
 from mapping.filter.checks import MAX_TIME
-from mapping.model.durations import DAY, QUARTER_HOUR, SECOND
+from mapping.model.durations import DAY, QUARTER_HOUR
 from storage.ledger.dimensions import of_attributes
 from storage.ledger.measures import Vector, total
 from storage.reports.counters import SeriesGrowth, counter_growth
-from storage.reports.parameters import PERIODS, ActivityQuery, Selection, selection_of
+from storage.reports.parameters import ActivityQuery, Selection
 from storage.reports.report import ReadContext, Report
-from storage.reports.time_ranges import period_keys
+from storage.reports.time_ranges import PERIODS, period_keys
 from storage.reports.totals import Totals, totals_of
 from storage.reports.usage import Key, grouped, grouped_sums, in_order, whole_sums
 
@@ -96,7 +95,7 @@ class _ActivitySums:
 
 
 def activity(context: ReadContext, query: ActivityQuery) -> Activity:
-    names, selection = query.group_by, selection_of(query)
+    names, selection = query.group_by, Selection.like(query)
     whole, groups = _ActivitySums(), defaultdict[Key, _ActivitySums](_ActivitySums)
 
     def add(values: Mapping[str, str | None], figure: str | None = None, amount: float = 0) -> None:
@@ -111,7 +110,7 @@ def activity(context: ReadContext, query: ActivityQuery) -> Activity:
     step = MAX_TIME if set(names).isdisjoint(PERIODS) else QUARTER_HOUR
     grown, wanted = counter_growth(context, query, _COUNTERS, step=step), selection.dimensions()
     needed = [name for name in dict.fromkeys([*names, *wanted]) if name not in (*PERIODS, "realm")]
-    periods_at = cache(lambda time: period_keys(datetime.fromtimestamp(time // SECOND, query.zone)))
+    periods_at = cache(lambda time: period_keys(query.local(time)))
     for series, dimensions in zip(grown, _dimensions_of_counters(context, query, grown, needed), strict=True):
         if all(dimensions.get(name) in allowed for name, allowed in wanted.items()):
             figure, values = _figure_of(series), {"realm": series.realm, "session": series.session, **dimensions}

@@ -21,19 +21,9 @@ from storage.ledger.intervals import TimeRange
 from storage.ledger.measures import total
 from storage.ledger.turns import TURN_PARTS
 from storage.reports.causes import costs_of, segment_parts
-from storage.reports.parameters import (
-    GROUPINGS,
-    MAX_LIMIT,
-    PERIODS,
-    ParameterError,
-    Selection,
-    is_grouping,
-    repeated,
-    selection_of,
-    single,
-)
+from storage.reports.parameters import GROUPINGS, MAX_LIMIT, ParameterError, Selection, is_grouping, repeated, single
 from storage.reports.report import ReadContext, Report
-from storage.reports.time_ranges import moment, normalised, periods_over
+from storage.reports.time_ranges import PERIODS, moment, normalised, periods_over
 from storage.reports.totals import TimeOfLoops, Totals, figures_of, usd
 from storage.reports.usage import Key, grouped, whole_sums
 
@@ -57,7 +47,7 @@ class CompareQuery(Selection):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        whole = selection_of(self)
+        whole = Selection.like(self)
         if self.by or self.a or self.b:
             if self.at or not is_grouping(self.by or ""):
                 raise ParameterError("by", f"must name one of {', '.join(GROUPINGS)}, label:KEY, and no moment")
@@ -216,8 +206,8 @@ class _SideSums:
             self.whole[paid.cause] += amount.nanodollars
         within = TimeRange(selection.start, selection.end)
         for part in segment_parts(context, tested, "causes", within, containing="cache_rebuild"):
-            for paid, amount in Costs.pairs(part.packed):
-                self.by_session[part.session][paid.cause] += amount.nanodollars
+            rebuilds = [amount.nanodollars for key, amount in Costs.pairs(part.packed) if key.cause == "cache_rebuild"]
+            self.by_session[part.session]["cache_rebuild"] += sum(rebuilds)
         for part in segment_parts(context, tested, "indicators", within, containing="start_size"):
             for indicator, amount in Indicators.pairs(part.packed):
                 if indicator.kind == "start_size" and indicator.role == "main":

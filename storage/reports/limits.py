@@ -19,6 +19,7 @@ from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import HOUR, SECOND
 from storage.causes.indicators import Indicator, Indicators
 from storage.causes.threads import SEGMENT_COLUMNS, SegmentRow
+from storage.ledger.intervals import grouped
 from storage.ledger.measures import AT, MEASURES, Vector, total
 from storage.reports.causes import Cause, causes_of, costs_of
 from storage.reports.loops import Loop, decode_summary, describe, hex_id
@@ -267,10 +268,8 @@ def _refused_requests(context: ReadContext, start: int, end: int) -> dict[LimitK
         row = SegmentRow(*columns)
         entries = [entry for entry in row.segment().fixed_indicators if entry.key in _LIMIT_KINDS]
         found += [_RefusedRequest(entry.time, row.loop, _LIMIT_KINDS[entry.key]) for entry in entries]
-    by_kind: dict[LimitKind, list[_RefusedRequest]] = {}
-    for refusal in sorted(found, key=lambda each: (each.time, each.loop or 0, each.kind)):
-        by_kind.setdefault(refusal.kind, []).append(refusal)
-    return by_kind
+    found.sort(key=lambda refusal: (refusal.time, refusal.loop or 0, refusal.kind))
+    return grouped(found, lambda refusal: refusal.kind)
 
 
 def _window_use(context: ReadContext, hit: _RefusedRequest, block_start: int) -> WindowUse:

@@ -8,22 +8,23 @@ import re
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Final, Literal, Self, dataclass_transform
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Literal, Self, dataclass_transform
 from zoneinfo import ZoneInfo
 
 from mapping.canonical import rfc3339
 from mapping.filter.checks import MAX_TIME
+from mapping.model.durations import SECOND
 from mapping.model.errors import UserError
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, NAMES, WITHIN_LOOPS
 from storage.ledger.measures import Gap, Outcome
 from storage.ledger.turns import TurnOutcome
-from storage.reports.time_ranges import ALL_TIME, WAYS, moment, normalised, zone_named
+from storage.reports.time_ranges import ALL_TIME, PERIODS, WAYS, moment, normalised, zone_named
 
 MAX_LIMIT: Final = 1000
-PERIODS: Final = ("hour", "day", "week", "month")
 GROUPINGS: Final = (*PERIODS, "session", "realm", *NAMES)
 # The client's counters belong to no one request, so they cannot be told apart by model and the like.
-ACTIVITY_GROUPINGS: Final = tuple(name for name in GROUPINGS if name != "session" and name not in WITHIN_LOOPS)
+_ACTIVITY_GROUPINGS: Final = tuple(name for name in GROUPINGS if name != "session" and name not in WITHIN_LOOPS)
 _LABEL = re.compile(LABEL_PREFIX + r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 _PRINTABLE = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,1000}")
 _MAX_GROUPINGS = 8
@@ -129,6 +130,15 @@ class Range(Query):
             raise ParameterError("until", "must not be before since")
         self.start, self.end = min(start, MAX_TIME), end
 
+    @classmethod
+    def like(cls, other: "Range", **own: Any) -> Self:
+        """Make a query with those parameters of another that both kinds have, such as the range and the filters."""
+        shared = cls.parameters().keys() & other.parameters().keys()
+        return cls(now=other.now, **{name: getattr(other, name) for name in shared} | own)
+
+    def local(self, nanoseconds: int) -> datetime:
+        return datetime.fromtimestamp(nanoseconds // SECOND, self.zone)
+
     def between(self, start: int, end: int) -> Self:
         """Return the same question about another range."""
         return replace(self, since=rfc3339(start), until=rfc3339(max(start, end)))
@@ -168,18 +178,7 @@ if TYPE_CHECKING:
     _ByDimension = _ByLabel
     _ByDimensionOfActivity = _ByLabel
 else:
-    _ByDimension, _ByDimensionOfActivity = _with_filters(NAMES), _with_filters(ACTIVITY_GROUPINGS)
-
-
-def is_grouping(name: str, known: Sequence[str] = GROUPINGS) -> bool:
-    return name in known or bool(_LABEL.fullmatch(name))
-
-
-def _groupings_among(known: Sequence[str], given: list[str]) -> list[str]:
-    names = list(dict.fromkeys(name for text in given for part in text.split(",") if (name := part.strip())))
-    if len(names) > _MAX_GROUPINGS or not all(is_grouping(name, known) for name in names):
-        raise ParameterError("group_by", f"must be up to {_MAX_GROUPINGS} of {', '.join(known)}, label:KEY")
-    return names
+    _ByDimension, _ByDimensionOfActivity = _with_filters(NAMES), _with_filters(_ACTIVITY_GROUPINGS)
 
 
 class Selection(_ByDimension):
@@ -199,26 +198,33 @@ class Selection(_ByDimension):
         return wanted
 
 
-def selection_of(query: Range) -> Selection:
-    """Return only the range and the filters of a query."""
-    shared = Selection.parameters().keys() & query.parameters().keys()
-    return Selection(now=query.now, **{name: getattr(query, name) for name in shared})
+def is_grouping(name: str, known: Sequence[str] = GROUPINGS) -> bool:
+    return name in known or bool(_LABEL.fullmatch(name))
 
 
-class UsageQuery(Selection):
-    group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(GROUPINGS)}, label:KEY")
+class Grouped(Range):
+    """A query whose answer comes in groups."""
+
+    groupings: ClassVar[Sequence[str]]
+    group_by: list[str]
 
     def __post_init__(self) -> None:
-        self.group_by = _groupings_among(GROUPINGS, self.group_by)
+        names = list(dict.fromkeys(name for part in ",".join(self.group_by).split(",") if (name := part.strip())))
+        if len(names) > _MAX_GROUPINGS or not all(is_grouping(name, self.groupings) for name in names):
+            known = ", ".join(self.groupings)
+            raise ParameterError("group_by", f"must be up to {_MAX_GROUPINGS} of {known}, label:KEY")
+        self.group_by = names
         super().__post_init__()
 
 
-class ActivityQuery(_ByDimensionOfActivity):
-    group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(ACTIVITY_GROUPINGS)}, label:KEY")
+class UsageQuery(Grouped, Selection):
+    groupings = GROUPINGS
+    group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(groupings)}, label:KEY")
 
-    def __post_init__(self) -> None:
-        self.group_by = _groupings_among(ACTIVITY_GROUPINGS, self.group_by)
-        super().__post_init__()
+
+class ActivityQuery(Grouped, _ByDimensionOfActivity):
+    groupings = _ACTIVITY_GROUPINGS
+    group_by: list[str] = repeated(f"Comma-separated, from: {', '.join(groupings)}, label:KEY")
 
 
 class LoopFilters(Selection, Paging):

@@ -10,6 +10,7 @@ from mapping.filter.checks import MAX_TIME
 from mapping.model.durations import SECOND
 from mapping.model.errors import UserError
 
+PERIODS: Final = ("hour", "day", "week", "month")
 ALL_TIME: Final = "all"
 # Whole days, so that the first one of a chart or a table is not cut short.
 RECENT: Final = "last-7-days"

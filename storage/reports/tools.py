@@ -1,6 +1,5 @@
 """Outcomes of each tool, and how long it ran and waited for permission, and what its results cost."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from typing_extensions import TypedDict
 from mapping.claude_code.vocabulary import MCP_OTHER
 from storage.causes.context import NAMED_BY, CauseKey, Costs, part_of
 from storage.ledger.counts import UNKNOWN_BUCKET, percentile
+from storage.ledger.intervals import grouped
 from storage.ledger.measures import OUTCOMES, UNKNOWN_WAIT
 from storage.reports import cursors
 from storage.reports.causes import costs_of
@@ -85,9 +85,7 @@ def tools(context: ReadContext, query: ToolsQuery) -> Tools:
     costs, figures = costs_of(context, of_any_server), figures_of(whole_sums(context, of_any_server))
 
     def listed(split: str | None = None) -> list[Tool]:
-        by_name: defaultdict[str, list[_Timing]] = defaultdict(list)
-        for timing in _timings(context, query, widths, split):
-            by_name[timing.name].append(timing)
+        by_name = grouped(_timings(context, query, widths, split), lambda timing: timing.name)
         found = [
             _tool(name, timings, _tool_cost(costs, [part_of(split, name) if split else name]))
             for name, timings in by_name.items()

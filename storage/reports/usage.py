@@ -21,10 +21,10 @@ from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.ledger.links import text_link
 from storage.ledger.measures import AT, GAPS, MEASURES, OUTCOMES, Vector, total
 from storage.records.ingest_counts import outages_of
-from storage.reports.parameters import PERIODS, Query, Selection, UsageQuery
+from storage.reports.parameters import Query, Selection, UsageQuery
 from storage.reports.report import ReadContext, Report
 from storage.reports.sql import DIMENSION, Select, rows_within
-from storage.reports.time_ranges import Period, periods_over
+from storage.reports.time_ranges import PERIODS, Period, periods_over
 from storage.reports.totals import Figures, figures_of, usd
 from storage.updating.rollups import DAY_WIDTH, SESSION_WIDTHS, WIDTHS, block_of, cover
 

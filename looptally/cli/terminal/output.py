@@ -16,10 +16,10 @@ from looptally.display.text import complain, counted, one_line
 _METER_SIZE = 20
 
 
-def emit(output: str, answer: Mapping[str, Any], csv: Table, lines: Callable[[], list[TextLine]]) -> None:
+def emit(output: str, answer: Mapping[str, Any], csv: Table, sections: Callable[[], Iterable[Section]]) -> None:
     """Print a report in the chosen format. JSON is the answer as the API gives it."""
     if output == "table":
-        screen.write(lines())
+        screen.write(lines_of(sections()))
     else:
         write_text(to_csv(csv) if output == "csv" else as_json(answer, indent=2))
     if pending := answer["pending"]:

@@ -1,7 +1,7 @@
 """What the rules of advice read, and what they write."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from mapping.model.durations import DAY
 from storage.causes.indicators import Indicator, Indicators
 from storage.ledger.counts import Amount, packed_key
-from storage.ledger.intervals import TimeRange
+from storage.ledger.intervals import TimeRange, grouped
 from storage.reports.causes import SegmentPart, packed_by_day, segment_parts
 from storage.reports.parameters import Selection
 from storage.reports.report import ReadContext
@@ -68,10 +68,8 @@ class Draft:
 
 def merged(drafts: Iterable[Draft]) -> Iterator[Draft]:
     """Join a rule's drafts that have one action. The examples and the setting are those of the largest."""
-    by_action: defaultdict[str, list[Draft]] = defaultdict(list)
-    for draft in sorted(drafts, key=lambda draft: (-(draft.nanodollars or draft.ms or 0), draft.summary)):
-        by_action[draft.action or draft.summary].append(draft)
-    for first, *others in by_action.values():
+    largest_first = sorted(drafts, key=lambda draft: (-(draft.nanodollars or draft.ms or 0), draft.summary))
+    for first, *others in grouped(largest_first, lambda draft: draft.action or draft.summary).values():
         for number, other in enumerate(others, 2):
             first.summary += f" {other.summary}" if number <= _CASES_TOLD else ""
             first.nanodollars = first.nanodollars and first.nanodollars + (other.nanodollars or 0)

@@ -3,7 +3,6 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from itertools import islice
 from typing import Any, Final, NamedTuple, TypeVar, cast
 
@@ -21,12 +20,11 @@ from looptally.reports import registry as reports
 from looptally.web.pages import charts
 from looptally.web.pages.filters import FilterBar, Menu
 from looptally.web.pages.request import PageRequest, Titles
-from mapping.model.durations import SECOND
 from storage.ledger.dimensions import LABEL_PREFIX
-from storage.reports.parameters import ACTIVITY_GROUPINGS, GROUPINGS, ActivityQuery, Query, Range, UsageQuery
+from storage.reports.parameters import ActivityQuery, Grouped, Query, Range, UsageQuery
 from storage.reports.time_ranges import Period, periods_over
 
-Q = TypeVar("Q", UsageQuery, ActivityQuery)
+Q = TypeVar("Q", bound=Grouped)
 
 _MOST_ROWS, _MOST_BARS, _MOST_PERIODS, _MOST_LINES_IN_A_TIP = 300, 12, 400, 10
 
@@ -78,7 +76,7 @@ def usage_page(request: PageRequest) -> Response:
     sections = layout.usage_sections(usage, asked, groups)
     if asked.group_by in layout.UPGRADE_GROUPINGS:
         sections += upgrade_sections(usage, asked, lambda sides: request.reader.ask(reports.COMPARE, sides))
-    values = _chart_and_menus(request, usage, groups, _USAGE_CHARTS, GROUPINGS)
+    values = _chart_and_menus(request, usage, groups, _USAGE_CHARTS)
     return request.render("groups.html", title="Usage", counted="requests", sections=sections, tiles=[], **values)
 
 
@@ -89,12 +87,12 @@ def activity_page(request: PageRequest) -> Response:
     sections = layout.activity_sections(activity, asked, groups)
     tiles = [each for each in _ACTIVITY_TILES if each is COST or each.amount(activity) is not None]
     offered = {"": _ACTIVITY_CHARTS["sessions"], **_ACTIVITY_CHARTS}
-    values = _chart_and_menus(request, activity, groups, offered, ACTIVITY_GROUPINGS)
+    values = _chart_and_menus(request, activity, groups, offered)
     return request.render("groups.html", title="Activity", counted="sessions", sections=sections, tiles=tiles, **values)
 
 
 def _chart_and_menus(
-    request: PageRequest, whole: object, groups: Groups, offered: Mapping[str, Charted], groupings: Sequence[str]
+    request: PageRequest, whole: object, groups: Groups, offered: Mapping[str, Charted]
 ) -> dict[str, object]:
     """The menu has the default chart once, and leaves out the other charts whose figure is not known."""
     charted, options = request.choice("chart", offered), {}
@@ -103,7 +101,7 @@ def _chart_and_menus(
             options[name] = f"Chart: {each.label.lower()}"
     filters = FilterBar(request, Menu("chart", "Chart", options), own=("group_by",))
     labels = [LABEL_PREFIX + key for key in request.reader.ask(reports.LABELS, Query())["keys"]]
-    menu = {name: grouping(name) for name in (*groupings, *labels, *groups.query.group_by)}
+    menu = {name: grouping(name) for name in (*groups.query.groupings, *labels, *groups.query.group_by)}
     chart = chart_of(request, groups, charted, filters.stored)
     return {"whole": whole, "groups": groups, "filters": filters, "groupings": menu, "charted": charted, "chart": chart}
 
@@ -124,7 +122,7 @@ def _download(name: str, table: Table) -> Response:
     return Response(to_csv(table).encode("utf-8-sig"), media_type="text/csv", headers=headers)
 
 
-def groups_of(request: PageRequest, asked: UsageQuery | ActivityQuery, found: Sequence[Group]) -> Groups:
+def groups_of(request: PageRequest, asked: Grouped, found: Sequence[Group]) -> Groups:
     """Titles are read for the sessions of the table, and for the costliest, which a chart's legend may have."""
     groups, costs = Groups(asked, found, _MOST_ROWS, is_page=True), Counter[str | None]()
     for group in found:
@@ -187,6 +185,6 @@ def _loops_in(request: PageRequest, period: Period, asked: Range) -> str:
     """The address of the turns in that part of the period that was asked for."""
     ends = {}
     for name, moment in {"since": max(period.start, asked.start), "until": min(period.end, asked.end)}.items():
-        local = datetime.fromtimestamp(moment // SECOND, asked.zone)
+        local = asked.local(moment)
         ends[name] = local.isoformat() if local.hour or local.minute or local.second else local.date().isoformat()
     return request.to("/loops", **ends, by_step="true")
