@@ -67,15 +67,19 @@ def time_figure(time: Mapping[str, Any] | None, part: str | None = None) -> Figu
     """All the time of one turn or of several, or one part of that time."""
     if not time:
         return Figure(None)
-    mark = AT_LEAST if part == "permission_wait" and _hiding_waits(time) else ESTIMATE if _estimated(time) else ""
+    mark = ESTIMATE if _estimated(time) else ""
+    if part == "permission_wait" and _hiding_waits(time):
+        mark = AT_LEAST
     return Figure(time["parts"][part] if part else time["total_ms"], duration, mark)
 
 
 def _estimated(time: Mapping[str, Any]) -> int:
+    """Count the turns whose time no span measured. The time of a single turn has a `basis` in place of a count."""
     return int(time.get("estimated_loops") or time.get("basis") in ("events", "transcript"))
 
 
 def _hiding_waits(time: Mapping[str, Any]) -> int:
+    """Count the turns whose tool time may include waits for permission."""
     return int(time.get("wait_unknown_loops") or time.get("tool_includes_wait", 0))
 
 

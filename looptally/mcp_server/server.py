@@ -19,8 +19,8 @@ from looptally.reports.status import own_version
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
 from storage.ledger.dimensions import NAMES
-from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required
-from storage.reports.time_ranges import WAYS, zone_named
+from storage.reports.parameters import ActivityQuery, Selection, UsageQuery, is_list, is_required, zone_named
+from storage.reports.time_ranges import WAYS
 
 _LAST, _CURRENT = "last", "current"
 _USUAL_LIMIT = 10

@@ -19,7 +19,7 @@ from mapping.model.errors import UserError
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, NAMES, WITHIN_LOOPS
 from storage.ledger.measures import Gap, Outcome
 from storage.ledger.turns import TurnOutcome
-from storage.reports.time_ranges import ALL_TIME, PERIODS, WAYS, moment, normalised, zone_named
+from storage.reports.time_ranges import ALL_TIME, PERIODS, WAYS, moment, normalised
 
 MAX_LIMIT: Final = 1000
 GROUPINGS: Final = (*PERIODS, "session", "realm", *NAMES)
@@ -119,10 +119,7 @@ class Range(Query):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
-            self.zone = zone_named(self.tz)
-        except ValueError as error:
-            raise ParameterError("tz", str(error)) from None
+        self.zone = zone_named(self.tz)
         self.since, self.until = _unless_all_time(self.since), _unless_all_time(self.until)
         start = self._moment("since", self.since) if self.since else 0
         end = self._moment("until", self.until) if self.until else MAX_TIME + 1
@@ -148,6 +145,13 @@ class Range(Query):
             return moment(text, self.zone, self.now)
         except ValueError as error:
             raise ParameterError(name, str(error)) from None
+
+
+def zone_named(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError, TypeError):
+        raise ParameterError("tz", "must be a time zone name, such as UTC or Europe/Berlin") from None
 
 
 def _unless_all_time(text: str | None) -> str | None:

@@ -29,13 +29,6 @@ _LONGEST_TIME = 64
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def zone_named(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError, TypeError):
-        raise ValueError("must be a time zone name, such as UTC or Europe/Berlin") from None
-
-
 def normalised(text: str) -> str:
     """Letter case does not count, and words may be parted by spaces."""
     return re.sub(r"(?<=[a-z])\s+|\s+(?=[a-z])", "-", text.strip().lower())

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+import msgspec
 from typing_extensions import TypedDict
 
 from mapping.claude_code.vocabulary import MCP_OTHER
@@ -67,7 +67,7 @@ class Tools(TypedDict):
     pending: int
 
 
-class _Timing(NamedTuple):
+class _Timing(msgspec.Struct, gc=False):
     """Executions or waits of one tool whose times are equal, or lie in one bucket."""
 
     name: str

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from typing_extensions import TypedDict
@@ -85,14 +86,13 @@ class Observations:
     """The indicators of a selection, whole and by day."""
 
     def __init__(self, context: ReadContext, selection: Selection) -> None:
-        self.context, self.selection = context, selection
         packed_days = packed_by_day(context, selection, "indicators")
         self.days = {day: Indicators.unpacked(*packed) for day, packed in packed_days.items()}
         # Starts are read only by day, and with many projects they are most of the keys.
         self.indicators = Indicators(
             pair for indicators in self.days.values() for pair in indicators.items() if pair[0].kind != "start"
         )
-        self._parts_of_day: dict[int, list[SegmentPart]] = {}
+        self._parts_within = cache(lambda within: list(segment_parts(context, selection, "indicators", within)))
 
     def examples(self, draft: Draft) -> list[int]:
         """Return the loops that have most of the draft's indicators."""
@@ -102,10 +102,7 @@ class Observations:
         }
         parts: list[SegmentPart] = []
         for day in sorted(weights, key=lambda day: -weights[day]):
-            if day not in self._parts_of_day:
-                within = TimeRange(day, day + DAY)
-                self._parts_of_day[day] = list(segment_parts(self.context, self.selection, "indicators", within))
-            parts += self._parts_of_day[day]
+            parts += self._parts_within(TimeRange(day, day + DAY))
             if len(parts) >= _SEGMENTS_FOR_A_FINDING:
                 break
         # Searching the packed text spares unpacking most of the segments.

@@ -67,7 +67,7 @@ def _unit(request: PageRequest) -> str:
     if not asked.since:
         months = [group["key"]["month"] or "" for group in request.reader.ask(reports.USAGE, asked)["groups"]]
         starts = [start_of(month, "month", asked.zone) for month in months] or [0]
-        days = (starts[-1] - starts[0]) / DAY + 28
+        days = (starts[-1] - starts[0]) / DAY + 28  # the last month, at its shortest
     return "hour" if days <= 2.1 else "day" if days <= 92 else "week" if days <= 730 else "month"
 
 

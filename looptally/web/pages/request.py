@@ -23,9 +23,9 @@ from looptally.web.queries import parse_address
 from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
 from storage.reports.loops import Loop
-from storage.reports.parameters import ParameterError, Selection, UsageQuery
+from storage.reports.parameters import ParameterError, Selection, UsageQuery, zone_named
 from storage.reports.report import Q, Report
-from storage.reports.time_ranges import ALL_TIME, RECENT, zone_named
+from storage.reports.time_ranges import ALL_TIME, RECENT
 
 Answer = TypeVar("Answer")
 Choice = TypeVar("Choice")
@@ -61,7 +61,7 @@ class PageRequest:
     @cached_property
     def zone(self) -> ZoneInfo:
         """The zone in the address, or else the browser's zone, which the script leaves in a cookie."""
-        with suppress(ValueError):
+        with suppress(ParameterError):
             return zone_named(self.value("tz") or self.http.cookies.get(_ZONE_COOKIE, "UTC"))
         return zone_named("UTC")
 
