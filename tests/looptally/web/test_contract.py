@@ -117,6 +117,7 @@ def test_a_flag_has_several_spellings(turns, word, meaning):
         (f"loops?cursor={cursors.encode('time', 2**63, 1)}", "cursor"),
         (f"tools?cursor={cursors.encode(-1)}", "cursor"),
         ("identity?kind=metric", "kind"),
+        ("loops/0123456789abcdef?id=fedcba9876543210", "id"),
     ],
 )
 def test_a_bad_parameter_is_named(turns, query, parameter):
