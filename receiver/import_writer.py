@@ -1,16 +1,12 @@
 """Writes what an import reads: in large steps when the import is alone, and in small ones beside a receiver."""
 
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from mapping.model.durations import MINUTE
 from storage.delivery import Delivery
 from storage.store import BULK_RECORDS_A_STEP, StoreWriter
 
-# Lets one process of a parallel import write at a time.
-WriteLock = Callable[[], AbstractContextManager[object]]
 _RECENT = 5 * MINUTE
 
 
@@ -30,8 +26,8 @@ def is_beside_a_receiver(store: StoreWriter) -> bool:
 
 
 class ImportWriter:
-    def __init__(self, store: StoreWriter, write_lock: WriteLock | None = None) -> None:
-        self._store, self._write_lock = store, write_lock
+    def __init__(self, store: StoreWriter) -> None:
+        self._store = store
         self._pace = _BESIDE_A_RECEIVER
         self._unfolded = 0
         self._realms: set[str] = set()
@@ -42,17 +38,13 @@ class ImportWriter:
 
     def write(self, delivery: Delivery) -> int:
         """Write all but what was pruned or forgotten, and return how many records the store did not have."""
-        store, size = self._store, len(delivery.batch.records)
+        store = self._store
         self._pace = _BESIDE_A_RECEIVER if is_beside_a_receiver(store) else _ALONE
-        # Left unfolded, the records would fall to another process, which would have to unpack them.
-        folds_at_once = self._write_lock is not None and size + self._unfolded >= store.largest_unit
-        packed = store.prepare_import(delivery, fold_ahead=folds_at_once)
         self._realms.add(delivery.realm)
-        with (self._write_lock or nullcontext)():
-            added = store.write_import(packed)
-            self._unfolded += added
-            if folds_at_once or self._unfolded >= max(self._pace.records_a_fold // 2, store.largest_unit):
-                store.catch_up(sorted(self._realms), records_a_step=self._pace.records_a_fold)
-                self._unfolded = 0
+        added = store.write_import(delivery)
+        self._unfolded += added
+        if self._unfolded >= max(self._pace.records_a_fold // 2, store.largest_unit):
+            store.catch_up(sorted(self._realms), records_a_step=self._pace.records_a_fold)
+            self._unfolded = 0
         time.sleep(self._pace.pause_seconds)
         return added

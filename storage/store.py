@@ -41,7 +41,6 @@ __all__ = [
     "BaseStore",
     "Erased",
     "KeptName",
-    "PackedDeliveries",
     "SpanBatch",
     "Store",
     "StoreReader",
@@ -72,7 +71,6 @@ class BaseStore:
         # Outside `storage`, only tests use the database.
         self.database = _database_at(location, only_reading=only_reading)
         self.location = self.database.location  # safe to print
-        self.location_for_writers = None if only_reading else location  # may hold a password
         self._updater = LedgerUpdater(self.database)
         self._repairing = threading.Lock()
         self._is_beyond_repair = False
@@ -245,28 +243,19 @@ class StoreWriter(BaseStore):
 
     def write(self, deliveries: Sequence[Delivery]) -> int:
         """Return how many of the transcript records were new."""
-        return self._commit(PackedDeliveries(deliveries))
+        packed = PackedDeliveries(deliveries)
+        added = self._retry_after_repair(partial(packed.commit, self.database))
+        self._updater.remember(packed.records)
+        return added
 
     def node_of(self, realm: str) -> int:
         """Realms with the same number lie on one server, so their writes succeed or fail together."""
         return self.database.node_of(realm)
 
-    def prepare_import(self, delivery: Delivery, *, fold_ahead: bool) -> PackedDeliveries:
-        """Do the work that needs no lock. With `fold_ahead`, that is most of the work of the next `catch_up` too."""
-        delivery.is_import = True
-        packed = PackedDeliveries([delivery])
-        if fold_ahead:
-            self._retry_after_repair(partial(self._updater.fold_ahead, delivery.realm, packed.records.values()))
-        return packed
-
-    def write_import(self, packed: PackedDeliveries) -> int:
+    def write_import(self, delivery: Delivery) -> int:
         """Return how many records of any source the store did not have."""
-        return self._commit(packed)
-
-    def _commit(self, packed: PackedDeliveries) -> int:
-        added = self._retry_after_repair(partial(packed.commit, self.database))
-        self._updater.remember(packed.records)
-        return added
+        delivery.is_import = True
+        return self.write([delivery])
 
     def leave_out_erased(self, delivery: Delivery) -> None:
         with self.database.writing([delivery.realm]) as tx:

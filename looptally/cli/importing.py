@@ -23,7 +23,7 @@ from receiver.access import REALM
 from receiver.files.documents import FileFault
 from receiver.files.importer import FileImport, FileReport
 from receiver.transcripts.discovery import Transcript, find_transcripts
-from receiver.transcripts.parallel import import_all
+from receiver.transcripts.importer import TranscriptImport
 from receiver.transcripts.selection import assign_realms
 from storage.delivery import DEFAULT_REALM
 from storage.prices.lists import PriceList
@@ -135,7 +135,7 @@ def _import_transcripts(
     for realm, own in by_realm.items():
         if own and realm != (chosen_realm or DEFAULT_REALM):
             print(f"Using the realm {realm} for {counted(len(own), 'transcript')}, so that nothing counts twice.")
-    report = import_all(store, by_realm, keep, progress_bar, wanted.start, wanted.end)
+    report = TranscriptImport(store, keep, wanted.start, wanted.end).run(by_realm, progress_bar)
     store.catch_up(list(by_realm), seconds=60)
 
     for damage in report.damage:

@@ -60,9 +60,9 @@ def import_new(store: Store, folder: Path, keep: Keep) -> int:
     files_read = 0
     if any(any(unread(own, store.file_stamps(realm), keep)) for realm, own in by_realm.items()):
         # Loaded late, since mostly there is nothing to read.
-        from receiver.transcripts.parallel import import_all
+        from receiver.transcripts.importer import TranscriptImport
 
-        report = import_all(store, by_realm, keep, progress_bar)
+        report = TranscriptImport(store, keep).run(by_realm, progress_bar)
         files_read, unreadable = report.files_read, unreadable + report.unreadable_files
         for damage in report.damage:
             warn(f"skipped {damage}")

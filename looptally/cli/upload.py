@@ -18,7 +18,7 @@ from mapping.model.errors import UserError
 from mapping.model.record import Batch, Erasure
 from receiver.otlp.ingest import UploadReply
 from storage.delivery import DEFAULT_REALM, NO_REALM, Delivery
-from storage.store import PackedDeliveries, Store
+from storage.store import Store
 
 _HEADERS = {"content-type": "application/json", "content-encoding": "gzip"}
 _TRIES = 10
@@ -33,8 +33,6 @@ class Upload(Store):
         self._dropped: Counter[str] = Counter()
         name = sha256(f"{self._server.location} {token} {sends_files}".encode()).hexdigest()[:16]
         super().__init__(str(data_folder() / "uploads" / f"{name}.db"))
-        # The other processes of a parallel import would open a plain store.
-        self.location_for_writers = None
         # What was erased here must not leave the machine. An export keeps whole the turns that cross a horizon.
         if Path(own_store).expanduser().exists():
             with Store(own_store, only_reading=True) as own:
@@ -48,9 +46,9 @@ class Upload(Store):
         for reason, count in sorted(self._dropped.items()):
             print(f"Left out by the server, as {one_line(reason)}: {count:,}")
 
-    def write_import(self, packed: PackedDeliveries) -> int:
+    def write_import(self, delivery: Delivery) -> int:
         """Return how many records were sent. A bookmark moves only once the server has the records before it."""
-        [delivery] = packed.deliveries
+        delivery.is_import = True
         self.leave_out_erased(delivery)
         reply = self._send(delivery.batch)
         answer = try_decode(msgspec.json.Decoder(UploadReply).decode, reply.body)

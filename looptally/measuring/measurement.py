@@ -29,7 +29,7 @@ from receiver.import_writer import ImportWriter
 from receiver.otlp.http import UVICORN_OPTIONS, OtlpHttp
 from receiver.otlp.ingest import Receiver
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportOptions, TranscriptImport
+from receiver.transcripts.importer import TranscriptImport
 from receiver.transcripts.selection import realm_for
 from storage.delivery import DEFAULT_REALM, Delivery
 from storage.store import Store, StoreReader, StoreWriter
@@ -84,13 +84,13 @@ def _program(name: str) -> str:
 def summary_of(run: Run, store: Store, keep: Keep) -> Summary:
     store.catch_up()
     sessions = run.sessions | stored_sessions(LocalReader(store))
-    # The transcripts are imported whole, since a resumed session's earlier turns explain its context.
-    job = TranscriptImport(store, ImportOptions(DEFAULT_REALM, keep))
     transcripts = find_transcripts(claude_folder(None)).transcripts
     # A subagent's file is in a folder that is named after the session.
-    job.run([each for each in transcripts if not sessions.isdisjoint((each.session, *Path(each.path).parts))])
+    own = [each for each in transcripts if not sessions.isdisjoint((each.session, *Path(each.path).parts))]
+    # The transcripts are imported whole, since a resumed session's earlier turns explain its context.
+    report = TranscriptImport(store, keep).run({DEFAULT_REALM: own})
     store.catch_up()
-    return summarise(LocalReader(store), run._replace(sessions=sessions), job.report.unreadable_files)
+    return summarise(LocalReader(store), run._replace(sessions=sessions), report.unreadable_files)
 
 
 def copy_or_set_aside(start: int, source: StoreReader, location: str) -> None:

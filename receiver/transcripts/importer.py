@@ -3,10 +3,10 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from mapping.filter.checks import MAX_TIME
 from mapping.filter.names import Keep
@@ -14,18 +14,24 @@ from mapping.model import keys
 from mapping.model.errors import UserError
 from mapping.model.record import Batch, Drop
 from receiver.background import BackgroundThread, FailureLog
-from receiver.import_writer import ImportWriter, WriteLock
+from receiver.import_writer import ImportWriter, is_beside_a_receiver
 from receiver.transcripts.discovery import Transcript, find_transcripts
-from receiver.transcripts.reading import DAMAGE_LISTED, Chunk, last_activity, read_transcript
+from receiver.transcripts.parallel import read_in_another_process
+from receiver.transcripts.reading import DAMAGE_LISTED, Bookmarked, Chunk, last_activity, read_all
 from receiver.transcripts.selection import assign_realms, file_id, unread
-from storage.delivery import Delivery
+from storage.delivery import DEFAULT_REALM, Delivery
 from storage.store import Store, StoreWriter
 
 _FILES_A_COMMIT = 100
+# The start of a process costs as much time as reading 16 MiB.
+_BYTES_WORTH_A_PROCESS = 64 * 2**20
 _MIN_PAUSE_SECONDS = 2.0
 _MAX_PAUSE_SECONDS = 30.0
 # Looking through a large folder is done less often, so that it takes about this share of a core.
 _IDLE_SHARE = 0.003
+
+# A progress display takes the number of bytes to read, and yields a function that advances the display.
+Progress = Callable[[int], AbstractContextManager[Callable[[int], object]]]
 
 log = logging.getLogger("looptally")
 
@@ -41,70 +47,56 @@ class ImportReport:
     dropped: Counter[Drop] = field(default_factory=Counter)
     damage: list[str] = field(default_factory=list)  # the first few; `dropped` counts them all
 
-    def add(self, other: "ImportReport") -> None:
-        self.files_read += other.files_read
-        self.unreadable_files += other.unreadable_files
-        self.unfinished_files += other.unfinished_files
-        self.records_read += other.records_read
-        self.records_added += other.records_added
-        self.sessions |= other.sessions
-        self.dropped += other.dropped
-        self.damage = (self.damage + other.damage)[:DAMAGE_LISTED]
-
-
-class ImportOptions(NamedTuple):
-    """What to import, and where to."""
-
-    realm: str
-    keep: Keep
-    since: int = 0
-    until: int = MAX_TIME + 1
-
-
-def to_be_read(store: StoreWriter, options: ImportOptions, transcripts: Iterable[Transcript]) -> list[Transcript]:
-    """The newest come first, so that today's figures are there long before a first import ends."""
-    in_range = (transcript for transcript in transcripts if transcript.modified >= options.since)
-    return sorted(unread(in_range, store.file_stamps(options.realm), options.keep), key=last_activity, reverse=True)
-
 
 class TranscriptImport:
     """One pass over some files. Nothing is lost by a StoreError or an interruption: the next pass reads the rest."""
 
-    def __init__(self, store: StoreWriter, options: ImportOptions, write_lock: WriteLock | None = None) -> None:
+    def __init__(self, store: StoreWriter, keep: Keep, since: int = 0, until: int = MAX_TIME + 1) -> None:
         self.report = ImportReport()
-        self._store, self._options = store, options
-        self._delivery = Delivery(options.realm, Batch(), "history")
-        self._writer = ImportWriter(store, write_lock)
+        self._store, self._keep, self._since, self._until = store, keep, since, until
+        self._writer = ImportWriter(store)
+        self._delivery = Delivery(DEFAULT_REALM, Batch(), "history")
 
-    def run(self, transcripts: Iterable[Transcript], stopping: Callable[[], bool] = lambda: False) -> ImportReport:
+    def run(
+        self,
+        by_realm: Mapping[str, Sequence[Transcript]],
+        progress: Progress = lambda size: nullcontext(lambda size: None),
+        stopping: Callable[[], bool] = lambda: False,
+    ) -> ImportReport:
         """The last records are left unfolded, since a turn that is still running would be folded at every line."""
-        for chunk in self._chunks(transcripts):
-            self._add(chunk)
-            if stopping():
-                break
-        self._commit()
+        for realm, own in by_realm.items():
+            self._delivery = Delivery(realm, Batch(), "history")
+            transcripts = self.to_be_read(realm, own)
+            size = sum(each.size for each in transcripts)
+            files = (Bookmarked(each, self._store.file_state(realm, file_id(each))) for each in transcripts)
+            is_large = size >= _BYTES_WORTH_A_PROCESS and not is_beside_a_receiver(self._store)
+            with progress(size) as advance:
+                for chunk in (read_in_another_process if is_large else read_all)(files, self._keep):
+                    if chunk is None:
+                        self.report.unreadable_files += 1
+                    else:
+                        self._add(chunk)
+                        advance(chunk.size)
+                    if stopping():
+                        break
+            self._commit()
         return self.report
 
-    def _chunks(self, transcripts: Iterable[Transcript]) -> Iterator[Chunk]:
-        for transcript in transcripts:
-            stored = self._store.file_state(self._options.realm, file_id(transcript))
-            try:
-                yield from read_transcript(transcript, stored, self._options.keep)
-                self.report.files_read += 1
-            except FileNotFoundError:
-                pass  # Claude Code deletes old transcripts
-            except OSError:
-                self.report.unreadable_files += 1
+    def to_be_read(self, realm: str, transcripts: Iterable[Transcript]) -> list[Transcript]:
+        """The newest come first, so that today's figures are there long before a first import ends."""
+        in_range = (transcript for transcript in transcripts if transcript.modified >= self._since)
+        return sorted(unread(in_range, self._store.file_stamps(realm), self._keep), key=last_activity, reverse=True)
 
     def _add(self, chunk: Chunk) -> None:
         delivery, records = self._delivery, chunk.batch.records
-        if self._options.since or self._options.until <= MAX_TIME:
+        if self._since or self._until <= MAX_TIME:
             # No bookmark is left, so that a later import still finds what this one left out.
-            records = [item for item in records if self._options.since <= item.time < self._options.until]
+            records = [item for item in records if self._since <= item.time < self._until]
         else:
             delivery.files.append(chunk.progress)
         delivery.batch.records += records
         delivery.batch.dropped += chunk.batch.dropped
+        self.report.files_read += bool(chunk.progress.stamp)
         self.report.unfinished_files += chunk.unfinished
         self.report.damage += chunk.damage[: DAMAGE_LISTED - len(self.report.damage)]
         # A turn that lies in two commits is folded twice, so the end of a file is worth some waiting.
@@ -116,7 +108,7 @@ class TranscriptImport:
         delivery, report = self._delivery, self.report
         if not delivery.batch.records and not delivery.files and not delivery.batch.dropped:
             return
-        self._delivery = Delivery(self._options.realm, Batch(), "history")
+        self._delivery = Delivery(delivery.realm, Batch(), "history")
         report.records_read += len(delivery.batch.records)
         report.records_added += self._writer.write(delivery)
         report.dropped += delivery.batch.dropped
@@ -151,12 +143,8 @@ class TranscriptFollower(BackgroundThread):
 
     def _import(self, transcripts: list[Transcript]) -> bool:
         """Return whether every file could be read."""
-        unreadable_files = 0
-        for realm, own in assign_realms(self._store, transcripts, self._realm, log.info).items():
-            options = ImportOptions(realm, self._keep)
-            changed = to_be_read(self._store, options, own)
-            report = TranscriptImport(self._store, options).run(changed, stopping=self._closing.is_set)
-            for damage in report.damage:
-                log.warning("skipped %s", damage)
-            unreadable_files += report.unreadable_files
-        return not unreadable_files
+        by_realm = assign_realms(self._store, transcripts, self._realm, log.info)
+        report = TranscriptImport(self._store, self._keep).run(by_realm, stopping=self._closing.is_set)
+        for damage in report.damage:
+            log.warning("skipped %s", damage)
+        return not report.unreadable_files

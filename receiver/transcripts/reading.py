@@ -1,7 +1,7 @@
 """Reads one transcript from where the last import stopped."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -34,8 +34,14 @@ _SKIP_BYTES = 2**20
 _TIMESTAMP = re.compile(rb'"timestamp": ?"([\w:.+-]{20,40})"')
 
 
+class Bookmarked(NamedTuple):
+    transcript: Transcript
+    bookmark: bytes  # as it was stored; empty for a new file
+
+
 class Chunk(NamedTuple):
     batch: Batch
+    size: int  # in bytes of the file
     progress: FileProgress
     damage: list[str]  # the first few damaged lines, as people read of them
     unfinished: bool  # the file ends in a line that is still being written
@@ -53,6 +59,17 @@ class _Bookmark(msgspec.Struct):
 
 _decode_bookmark = msgspec.msgpack.Decoder(_Bookmark).decode
 _decode_sidecar = msgspec.json.Decoder(Sidecar).decode
+
+
+def read_all(files: Iterable[Bookmarked], keep: Keep) -> Iterator[Chunk | None]:
+    """Yield None for each file that cannot be read."""
+    for transcript, bookmark in files:
+        try:
+            yield from read_transcript(transcript, bookmark, keep)
+        except FileNotFoundError:
+            pass  # Claude Code deletes old transcripts
+        except OSError:
+            yield None
 
 
 def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterator[Chunk]:
@@ -75,7 +92,7 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             progress = FileProgress(file_id(transcript), file_stamp, session or "", transcript.modified, state, kept)
             damage = [f"line {number} of {_owner(transcript, session)}: {fault}" for number, fault in damaged.items()]
             damaged.clear()
-            return Chunk(batch, progress, damage, unfinished)
+            return Chunk(batch, bookmark.offset - began_at, progress, damage, unfinished)
 
         began_at = file.seek(bookmark.offset)
         for data, size, complete in lines(file, MAX_LINE_BYTES):

@@ -76,13 +76,6 @@ class Pricing:
             self._operator_tables[model] = own and _with_fast_rates(own, self._public_table(model))
         return self._operator_tables[model]
 
-    def takes_over_from(self, earlier: "Pricing") -> bool:
-        """Return whether the calls that `earlier` priced would cost the same now. If so, `save` pins their prices."""
-        if self._price_list != earlier._price_list or self._implied_tables != earlier._implied_tables:
-            return False
-        used = earlier._looked_up | earlier._pinned
-        return all(self._public_table(model) == table for model, table in used.items())
-
     def learn_from(self, ledgers: Iterable[Ledger]) -> set[str]:
         """Keep the best evidence of each model's rates. Return the keys of the models whose rates changed."""
         for key, implied in chain.from_iterable(map(_implied_by, ledgers)):

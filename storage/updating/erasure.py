@@ -188,7 +188,7 @@ class Eraser:
     def _run(self, realm: str, step: _ErasingStep) -> None:
         if self.dry_run:
             with self.database.reading() as tx:
-                step.load(tx, UnitLoader(tx, realm, lambda calls: None))
+                step.load(tx, UnitLoader(tx, realm, lambda calls: None, just_written={}))
         else:
             while not self.updater.step(realm, step):
                 time.sleep(0.02)

@@ -77,32 +77,25 @@ def fold_or_leave_uncounted(members: list[StoredRecord], price: Pricer) -> Folde
         return FoldedUnit(members, ledger, [])
 
 
-class FoldedAhead(NamedTuple):
-    """What new records give by themselves. It still holds for each unit that turns out to meet nothing stored."""
-
-    links: Mapping[StoredRecord, Links] = {}
-    ledgers: Mapping[frozenset[StoredRecord], FoldedUnit] = {}
-
-
 class UnitLoader:
     """Takes the stored units that a step touches apart, and groups their records anew with the new records.
 
     So a unit that was tied to another only for a while, say by a span that had not come yet, comes loose again.
     """
 
-    def __init__(self, tx: Transaction, realm: str, price: Pricer, ahead: FoldedAhead | None = None) -> None:
-        self._tx, self._realm, self._price, self._ahead = tx, realm, price, ahead or FoldedAhead()
+    def __init__(self, tx: Transaction, realm: str, price: Pricer, just_written: dict[Address, StoredRecord]) -> None:
+        self._tx, self._realm, self._price = tx, realm, price
+        self._just_written = just_written  # records that need no unpacking
         self.replaced: dict[int, StoredUnit] = {}
         self.erased: set[StoredRecord] = set()
         # The stored figures of a damaged unit still include its lost records, and folding it again would drop them.
         self.spares_damaged_units = False
         self.links: dict[StoredRecord, Links] = {}  # of every record that was loaded
-        self.just_written: dict[Address, StoredRecord] = {}  # records that need no unpacking
         self._known: dict[Address, StoredRecord] = {}
         self._ungrouped: dict[Address, StoredRecord] = {}
 
     def add_new_records(self, addresses: Collection[Address]) -> None:
-        unpacked = {address: member for address in addresses if (member := self.just_written.pop(address, None))}
+        unpacked = {address: member for address in addresses if (member := self._just_written.pop(address, None))}
         new_records = records.load(self._tx, self._realm, addresses, unpacked)
         self._add(new_records)
         sought = {link for each in new_records for link in chain(self.links[each].shared, self.links[each].sought)}
@@ -136,15 +129,10 @@ class UnitLoader:
                     return list(map(self._folded, units))
                 units += self._grouped()
 
-    def fold_by_themselves(self, members: Iterable[StoredRecord]) -> FoldedAhead:
-        self._add(members)
-        units = (unit for unit in self._grouped() if unit.merged_into is None)
-        return FoldedAhead(self.links, {frozenset(unit.members): self._folded(unit) for unit in units})
-
     def _add(self, members: Iterable[StoredRecord]) -> None:
         for member in members:
             if member not in self.links:
-                self.links[member] = self._ahead.links.get(member) or links_of(member)
+                self.links[member] = links_of(member)
                 self._known[member.address] = self._ungrouped[member.address] = member
 
     def _grouped(self) -> list[Unit]:
@@ -176,8 +164,7 @@ class UnitLoader:
 
     def _folded(self, unit: Unit) -> FoldedUnit:
         if unit.folded is None:
-            ahead = self._ahead.ledgers.get(frozenset(unit.members))
-            unit.folded = ahead or fold_or_leave_uncounted(unit.members, self._price)
+            unit.folded = fold_or_leave_uncounted(unit.members, self._price)
         return unit.folded
 
     def _overlapping_stored_units(self, extents: Sequence[tuple[TimeExtent, Unit]]) -> set[int]:

@@ -8,7 +8,7 @@ use the same step.
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
@@ -24,7 +24,7 @@ from storage.records.realms import reachable_realms
 from storage.records.writing import COUNTED_END, LONGEST_DELAY, NO_SESSION
 from storage.updating.changes import LedgerChange
 from storage.updating.rebuilding import RebuildPage, left_of_rebuilds, mark_for_repricing
-from storage.updating.units import FoldedAhead, UnitLoader
+from storage.updating.units import UnitLoader
 
 # Small enough that the write lock is held for a few milliseconds.
 RECORDS_A_STEP = 500
@@ -118,16 +118,9 @@ class LedgerUpdater:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._lock = threading.Lock()
-        self._ahead: dict[str, tuple[Pricing, FoldedAhead]] = {}  # for each realm's next step
         self._just_written: dict[Address, StoredRecord] = {}
         self.largest_unit = 0  # in the last step
         self.rests_until = 0  # on the monotonic clock; resting keeps early folds to about 1% of a core
-
-    def fold_ahead(self, realm: str, coming: Iterable[StoredRecord]) -> None:
-        """Fold records before they are written. Steps run one at a time, so this lets an import use several cores."""
-        with self._database.reading([realm]) as tx:
-            pricing = Pricing(tx, realm)
-            self._ahead[realm] = pricing, UnitLoader(tx, realm, pricing).fold_by_themselves(coming)
 
     def remember(self, written: Mapping[Address, StoredRecord]) -> None:
         """Keep records until they are folded. Unpacking them again would add a tenth to the cost of taking them in."""
@@ -197,9 +190,7 @@ class LedgerUpdater:
             if tx.rows("SELECT version FROM ledger_version") != [(LEDGER_VERSION,)]:
                 raise newer_store(self._database.location)
             pricing = Pricing(tx, realm)
-            earlier, ahead = self._ahead.pop(realm, (None, None))
-            loader = UnitLoader(tx, realm, pricing, ahead if earlier and pricing.takes_over_from(earlier) else None)
-            loader.just_written = self._just_written
+            loader = UnitLoader(tx, realm, pricing, self._just_written)
             if not task.load(tx, loader):
                 return False
             units = loader.fold()

@@ -131,7 +131,7 @@ def test_a_write_that_is_tried_again_still_leaves_out_what_was_forgotten(pipelin
     deliver(store, [chat(1, session="gone")])
     store.forget("gone")
     batch = Batch([chat(2, session="gone", output=5), chat(3, output=7)])
-    packed = store.prepare_import(Delivery("default", batch), fold_ahead=False)
+    delivery = Delivery("default", batch)
 
-    assert [store.write_import(packed) for _ in range(2)] == [1, 0]
+    assert [store.write_import(delivery) for _ in range(2)] == [1, 0]
     assert output_tokens(store) == 7

@@ -14,7 +14,7 @@ from receiver.otlp.ingest import Export, to_delivery
 from receiver.otlp.json import JSON
 from receiver.otlp.protobuf import PROTOBUF
 from receiver.transcripts.discovery import find_transcripts
-from receiver.transcripts.importer import ImportOptions, TranscriptImport, to_be_read
+from receiver.transcripts.importer import TranscriptImport
 from storage.delivery import DEFAULT_REALM
 from storage.reports import parameters
 from storage.reports.parameters import is_list
@@ -65,9 +65,8 @@ class Pipeline:
     def import_history(self, claude_folder, *, stopping=lambda: False, **when):
         """Run one pass, and return its report. `when` is `since` and `until`."""
         wanted = parameters.Range(**when)
-        order = ImportOptions(DEFAULT_REALM, self.keep, wanted.start, wanted.end)
-        job = TranscriptImport(self.store, order)
-        job.run(to_be_read(self.store, order, find_transcripts(claude_folder).transcripts), stopping=stopping)
+        job = TranscriptImport(self.store, self.keep, wanted.start, wanted.end)
+        job.run({DEFAULT_REALM: find_transcripts(claude_folder).transcripts}, stopping=stopping)
         self.store.catch_up()
         return job.report
 

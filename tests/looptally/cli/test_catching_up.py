@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from looptally import config
-from receiver.transcripts import importer
+from receiver.transcripts import reading
 from storage.errors import StoreError
 from storage.store import Store
 from tests.support import otlp
@@ -72,7 +72,7 @@ def test_another_store_stays_as_it_is_and_another_spelling_is_the_same_store(tra
 @pytest.mark.parametrize("keep", ["project", "project,branch,skill"])
 def test_no_file_is_opened_when_nothing_is_new_even_after_an_import_with_more_names(transcript, keep, monkeypatch):
     looptally("import", "--keep", keep)
-    monkeypatch.setattr(importer, "read_transcript", lambda *_: pytest.fail("a transcript was read"))
+    monkeypatch.setattr(reading, "read_transcript", lambda *_: pytest.fail("a transcript was read"))
     assert requests_by_project() == {"shop": 1}
     assert "Nothing new" in looptally("import", "--keep", "none").out
 
