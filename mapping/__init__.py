@@ -1,6 +1,1 @@
-"""Pure functions that turn what Claude Code sends and writes into content-free records.
-
-Internal: the supported interfaces are the commands, the routes and the stored data.
-"""
-
-__all__: list[str] = []
+"""Pure functions that turn what Claude Code sends and writes into content-free records."""

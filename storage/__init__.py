@@ -1,6 +1,1 @@
-"""Records, the ledger derived from them, and the queries on both.
-
-Internal: the supported interfaces are the commands, the routes and the stored data.
-"""
-
-__all__: list[str] = []
+"""Records, the ledger derived from them, and the queries on both."""

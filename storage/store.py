@@ -35,20 +35,8 @@ from storage.updating.rebuilding import can_rebuild_in_place, mark_for_repricing
 from storage.updating.repair import repair
 from storage.updating.updater import BULK_RECORDS_A_STEP, EVERYTHING, RECORDS_A_STEP, LedgerUpdater, Wanted
 
-__all__ = [
-    "BULK_RECORDS_A_STEP",
-    "RECORDS_A_STEP",
-    "BaseStore",
-    "Erased",
-    "KeptName",
-    "SpanBatch",
-    "Store",
-    "StoreReader",
-    "StoreUpkeep",
-    "StoreWriter",
-    "Wanted",
-    "store_exists",
-]
+# Callers may not import the modules that define these.
+__all__ = ["BULK_RECORDS_A_STEP", "RECORDS_A_STEP", "Erased", "KeptName", "SpanBatch", "Wanted"]
 
 T = TypeVar("T")
 # How much longer a reader waits for each record that is not counted yet. This is several times the usual need.
