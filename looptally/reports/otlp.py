@@ -23,6 +23,7 @@ class TraceExport(TypedDict):
 
 
 def loop_otlp(context: ReadContext, query: OneLoop) -> TraceExport:
+    """A turn's spans as an OTLP/JSON export request."""
     found = find_loop(context, query.id)
     spans = [member.record for member in found.loop.group.members if member.record.end]
     request = _export_request(found.realm, spans, canonical_attributes)
@@ -94,6 +95,4 @@ def _set(target: Any, value: object) -> None:
             _set(target.array_value.values.add(), element)
 
 
-LOOP_OTLP = Report(
-    "loops/{id}/otlp", loop_otlp, "A turn's spans as an OTLP/JSON export request.", scopes=scopes_of_loop
-)
+LOOP_OTLP = Report("loops/{id}/otlp", loop_otlp, scopes=scopes_of_loop)

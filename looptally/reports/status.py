@@ -88,6 +88,7 @@ def own_version() -> str:
 
 
 def status(context: ReadContext, query: Query) -> Status:
+    """What arrives, what was dropped, and what the ledger lacks."""
     tx, realms, sees_all = context.tx, context.realms, context.size is not None
     arrived, counts = stored.ingest_counts_of(tx, [*realms, NO_REALM]), stored.ledger_counts(tx, realms)
     # Counts with no realm are the whole server's, so they belong only in the answer about every realm.
@@ -136,4 +137,4 @@ def _arrivals(counts: Iterable[IngestCount]) -> dict[str, Arrivals]:
     return arrivals
 
 
-STATUS = Report("status", status, "What arrives, what was dropped, and what the ledger lacks.")
+STATUS = Report("status", status)

@@ -95,6 +95,7 @@ class _ActivitySums:
 
 
 def activity(context: ReadContext, query: ActivityQuery) -> Activity:
+    """Active people and sessions, with their time, lines, commits, pull requests and edits, beside the cost."""
     names, selection = query.group_by, Selection.like(query)
     whole, groups = _ActivitySums(), defaultdict[Key, _ActivitySums](_ActivitySums)
 
@@ -157,8 +158,4 @@ def _dimensions_of_counters(
     return [usual[series.realm, series.session] | dimensions for series, dimensions in zip(grown, own, strict=True)]
 
 
-ACTIVITY = Report(
-    "activity",
-    activity,
-    "Active people and sessions, with their time, lines, commits, pull requests and edits, beside the cost.",
-)
+ACTIVITY = Report("activity", activity)

@@ -104,6 +104,7 @@ class Causes(TypedDict):
 
 
 def causes(context: ReadContext, query: Selection) -> Causes:
+    """The cost by cause: output, the starting context, what entered it later, and rebuilds of the cache."""
     totals = totals_of(whole_sums(context, query))
     return {"causes": causes_of(costs_of(context, query)), "totals": totals, "pending": context.pending}
 
@@ -135,11 +136,7 @@ def _listed(parts: Costs) -> list[CausePart]:
     ]
 
 
-CAUSES = Report(
-    "causes",
-    causes,
-    "The cost by cause: output, the starting context, what entered it later, and rebuilds of the cache.",
-)
+CAUSES = Report("causes", causes)
 
 
 class CacheRebuild(TypedDict):
@@ -232,7 +229,8 @@ class SessionContext(TypedDict):
 
 
 def session_context(context: ReadContext, query: ContextQuery) -> SessionContext:
-    """A session that several realms have is read from the first."""
+    """The context of a session's main thread over time, by origin, with its rebuilds and compactions."""
+    # A session that several realms have is read from the first.
     found = Select("segments s").where("s.thread = ?", thread_of(query.session).id).rows(context, SEGMENT_COLUMNS)
     first = min((realm for realm, *_ in found), default=None)
     rows = [SegmentRow(*columns) for realm, *columns in found if realm == first]
@@ -264,8 +262,4 @@ def _points(rows: Sequence[SegmentRow]) -> Iterator[ContextPoint]:
             }
 
 
-CONTEXT = Report(
-    "context",
-    session_context,
-    "The context of a session's main thread over time, by origin, with its rebuilds and compactions.",
-)
+CONTEXT = Report("context", session_context)

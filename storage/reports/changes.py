@@ -68,6 +68,7 @@ class _LoopChange(NamedTuple):
 
 
 def changes(context: ReadContext, query: ChangesQuery) -> Changes:
+    """The turns that are new, changed or removed since a cursor."""
     newest = {realm: _Position(epoch) for realm, epoch in epochs_of(context.tx, context.realms).items()}
     cursor = _checked_cursor(context, query, newest)
     while True:
@@ -126,4 +127,4 @@ def _wanted_loops(query: ChangesQuery) -> Select:
     return narrow_loops(Select("loops"), query, unindexed("first_seen"))
 
 
-CHANGES = Report("changes", changes, "The turns that are new, changed or removed since a cursor.")
+CHANGES = Report("changes", changes)

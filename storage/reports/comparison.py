@@ -234,6 +234,7 @@ def _grouped(context: ReadContext, selection: Selection, names: Sequence[str]) -
 
 
 def compare(context: ReadContext, query: CompareQuery, *, with_causes: bool = True) -> Comparison:
+    """Two sides: why the bill differs, and which differences are more than noise."""
     a, b = (_SideSums(context, side, with_causes=with_causes) for side in query.sides)
     causes = [cause for cause in CAUSE_NAMES if a.whole[cause] or b.whole[cause]]
     causes.sort(key=lambda cause: -abs(b.whole[cause] - a.whole[cause]))
@@ -304,6 +305,6 @@ def _shift(a: Counter[str | None], b: Counter[str | None]) -> float:
     return sum(abs(a[value] / all_a - b[value] / all_b) for value in a | b) / 2 if all_a and all_b else 0
 
 
-COMPARE = Report("compare", compare, "Two sides: why the bill differs, and which differences are more than noise.")
+COMPARE = Report("compare", compare)
 # For the overview, which is opened far more often and shows nothing that rests on causes.
 COMPARE_WITHOUT_CAUSES = replace(COMPARE, run=partial(compare, with_causes=False))

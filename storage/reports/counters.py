@@ -46,6 +46,7 @@ class SeriesGrowth(NamedTuple):
 
 
 def counters(context: ReadContext, query: CountersQuery) -> Counters:
+    """The client's own metrics. They never enter the totals."""
     sums: defaultdict[tuple[str, tuple[tuple[str, str], ...], Temporality], float] = defaultdict(float)
     for series in counter_growth(context, query, query.name, query.session):
         shown = ((key, value) for key, value in series.attributes.items() if not _names_the_sender(key))
@@ -93,4 +94,4 @@ def counter_growth(
     return grown
 
 
-COUNTERS = Report("counters", counters, "The client's own metrics. They never enter the totals.")
+COUNTERS = Report("counters", counters)

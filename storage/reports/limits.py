@@ -124,6 +124,7 @@ class _RefusedRequest(NamedTuple):
 
 
 def limits(context: ReadContext, query: LimitsQuery) -> Limits:
+    """How much of the plan's five-hour and weekly limits is used and by what, spend by five-hour block, and limit hits."""
     now = min(query.end - 1, time.time_ns())
     windows = [
         _window(context.within(realm), name, readings, now)
@@ -286,8 +287,4 @@ def _window_use(context: ReadContext, hit: _RefusedRequest, block_start: int) ->
     }
 
 
-LIMITS = Report(
-    "limits",
-    limits,
-    "How much of the plan's five-hour and weekly limits is used and by what, spend by five-hour block, and limit hits.",
-)
+LIMITS = Report("limits", limits)

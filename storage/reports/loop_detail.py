@@ -115,6 +115,7 @@ class LoopDetail(Loop):
 
 
 def loop_detail(context: ReadContext, query: LoopLookup) -> LoopDetail:
+    """One turn with its requests, tool calls, subagents and records. An id still resolves after turns merge."""
     start = cursors.offset(query)
     realm, unit, ledger, loop = find_loop(context, query.id)
     causes = LoopCauses(context.tx, realm, unit, loop_id(realm, loop.summary.link))
@@ -309,9 +310,4 @@ def _interval(interval: intervals.TimeRange) -> Interval:
     return {"start_time": rfc3339(start), "end_time": rfc3339(end), "duration_ms": milliseconds(end - start)}
 
 
-LOOP = Report(
-    "loops/{id}",
-    loop_detail,
-    "One turn with its requests, tool calls, subagents and records. An id still resolves after turns merge.",
-    scopes=scopes_of_loop,
-)
+LOOP = Report("loops/{id}", loop_detail, scopes=scopes_of_loop)

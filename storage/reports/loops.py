@@ -93,6 +93,7 @@ def hex_id(number: int) -> str:
 
 
 def loops(context: ReadContext, query: LoopsQuery) -> Loops:
+    """Each turn with its cost, time split and tools. The range applies to `first_seen`."""
     after = cursors.decode(query.cursor, tuple[str, cursors.Int64, cursors.Int64])
     if after and after[0] != query.sort:
         raise ParameterError("cursor", "belongs to another sort")
@@ -292,4 +293,4 @@ def _inferred_state(tx: Transaction, realm: str, summary: LoopSummary) -> State:
     return at_rest if followed else "running"
 
 
-LOOPS = Report("loops", loops, "Each turn with its cost, time split and tools. The range applies to `first_seen`.")
+LOOPS = Report("loops", loops)

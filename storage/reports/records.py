@@ -116,6 +116,7 @@ class Conflicts(TypedDict):
 
 
 def list_records(context: ReadContext, query: RecordsQuery) -> Records:
+    """Canonical records. A duplicate appears once, and each conflicting variant once."""
     beginning = _RecordCursor(query.start, -MAX_TIME - 1, "", 0)
     first: _RecordCursor = max(cursors.decode(query.cursor, _RecordCursor) or beginning, beginning)
     first_record = (first.time, first.digest, first.realm)
@@ -136,6 +137,7 @@ def list_records(context: ReadContext, query: RecordsQuery) -> Records:
 
 
 def identity(context: ReadContext, query: IdentityQuery) -> Identity:
+    """How many OTLP records were consistent, duplicates, conflicting or without a key."""
     counts = ledger_counts(context.tx, context.realms)
     consistent, duplicate, conflicting, conflicting_keys, unavailable = (
         sum(counts[f"{kind}.{name}"] for kind in ([query.kind] if query.kind else ["span", "event"]))
@@ -158,6 +160,7 @@ def identity(context: ReadContext, query: IdentityQuery) -> Identity:
 
 
 def conflicts(context: ReadContext, query: Paging) -> Conflicts:
+    """Keys under which different records came, the newest first, with their variants."""
     after = cursors.decode(query.cursor, tuple[cursors.Int64, cursors.Int64, cursors.AsciiText])
     select = Select("conflicts").where("(time, digest, realm) < (?, ?, ?)", *(after or (MAX_TIME, MAX_TIME, "~")))
     rows = select.rows(context, "time, digest, refs", ending=f"ORDER BY time DESC, digest DESC LIMIT {query.limit + 1}")
@@ -175,12 +178,6 @@ def _conflict(tx: Transaction, realm: str, packed: bytes) -> Conflict:
     return {"realm": realm, "variant_count": len(refs), "variants": variants}
 
 
-RECORDS = Report(
-    "records", list_records, "Canonical records. A duplicate appears once, and each conflicting variant once."
-)
-IDENTITY = Report(
-    "identity", identity, "How many OTLP records were consistent, duplicates, conflicting or without a key."
-)
-CONFLICTS = Report(
-    "conflicts", conflicts, "Keys under which different records came, the newest first, with their variants."
-)
+RECORDS = Report("records", list_records)
+IDENTITY = Report("identity", identity)
+CONFLICTS = Report("conflicts", conflicts)

@@ -48,11 +48,10 @@ def _named_sessions(tx: Transaction, realms: Sequence[str], query: Query) -> tup
 
 @dataclass(frozen=True)
 class Report(Generic[Q, A]):
-    """One question that a store or a server answers. The annotations of `run` give the types of query and answer."""
+    """One question to a store or a server. `run` has its help as a docstring, and its types as annotations."""
 
     route: str  # below /api/v1/
     run: Callable[[ReadContext, Q], A]
-    help: str
     # The hashes of the sessions whose new records can change the answer, or None for all sessions.
     scopes: Callable[[Transaction, Sequence[str], Q], tuple[int, ...] | None] = _named_sessions
 
@@ -63,6 +62,10 @@ class Report(Generic[Q, A]):
     @cached_property
     def answer(self) -> type[A]:
         return cast(type[A], get_type_hints(self.run)["return"])
+
+    @property
+    def help(self) -> str:
+        return self.run.__doc__ or ""
 
     @property
     def name(self) -> str:

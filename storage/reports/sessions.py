@@ -49,6 +49,7 @@ _Page = tuple[list[tuple[str, str]], str | None]  # each session's realm and id,
 
 
 def sessions(context: ReadContext, query: SessionsQuery) -> Sessions:
+    """Sessions that were active in the range, with their totals in it."""
     page, next_cursor = (_costliest if query.sort == "cost" else _latest)(context, query)
     items = list(_described(context, query, page)) if page else []
     return {"items": items, "next_cursor": next_cursor, "pending": context.pending}
@@ -122,4 +123,4 @@ def _described(context: ReadContext, query: SessionsQuery, page: Sequence[tuple[
         }
 
 
-SESSIONS = Report("sessions", sessions, "Sessions that were active in the range, with their totals in it.")
+SESSIONS = Report("sessions", sessions)

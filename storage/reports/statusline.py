@@ -27,6 +27,8 @@ class Statusline(TypedDict):
 
 
 def statusline(context: ReadContext, query: StatuslineQuery) -> Statusline:
+    """What `looptally statusline` asks: the totals of a range and of one session in it, and the price of cache writes."""
+
     def totals(sessions: list[str]) -> Totals:
         selection = Selection(since=query.since, until=query.until, tz=query.tz, session=sessions)
         return totals_of(whole_sums(context, selection))
@@ -55,8 +57,4 @@ def _priced_steps(context: ReadContext, query: StatuslineQuery) -> Iterator[Thre
                 yield step
 
 
-STATUSLINE = Report(
-    "statusline",
-    statusline,
-    "What `looptally statusline` asks: the totals of a range and of one session in it, and the price of cache writes.",
-)
+STATUSLINE = Report("statusline", statusline)

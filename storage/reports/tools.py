@@ -77,6 +77,7 @@ class _Timing(msgspec.Struct, gc=False):
 
 
 def tools(context: ReadContext, query: ToolsQuery) -> Tools:
+    """Each tool's outcomes, how long it ran and waited, and what its results cost."""
     # The buckets are not kept by session or trace.
     is_exact = query.session or query.trace_id or _calls_around(context, query) <= MOST_EXACT_CALLS
     widths = () if is_exact else (DAY_WIDTH,)
@@ -172,4 +173,4 @@ def _timings(context: ReadContext, query: ToolsQuery, widths: Sequence[int], spl
                     yield _Timing(name, WAIT, calls, None if wait_ms == UNKNOWN_WAIT else calls * wait_ms)
 
 
-TOOLS = Report("tools", tools, "Each tool's outcomes, how long it ran and waited, and what its results cost.")
+TOOLS = Report("tools", tools)

@@ -71,6 +71,7 @@ class Group(msgspec.Struct, gc=False):
 
 
 def usage(context: ReadContext, query: UsageQuery) -> Usage:
+    """Totals, whole and in groups."""
     names = query.group_by
     groups = grouped(context, query, names, with_histograms=True)
     sums = _with_losses(context, query, names, groups)
@@ -230,6 +231,7 @@ class Labels(TypedDict):
 
 
 def labels(context: ReadContext, query: Query) -> Labels:
+    """The keys of the labels that are stored."""
     rows = Select("dimensions").where("instr(body, ?) > 0", f'"{LABEL_PREFIX}').rows(context, "body")
     names = {name for _, body in rows for name in msgspec.json.decode(body)}
     keys = sorted(name.removeprefix(LABEL_PREFIX) for name in names if name.startswith(LABEL_PREFIX))
@@ -272,5 +274,5 @@ def with_lost_events(measures: Vector, events: int) -> Vector:
     return marked
 
 
-USAGE = Report("usage", usage, "Totals, whole and in groups.")
-LABELS = Report("labels", labels, "The keys of the labels that are stored.")
+USAGE = Report("usage", usage)
+LABELS = Report("labels", labels)

@@ -44,6 +44,7 @@ class Advice(TypedDict):
 
 
 def advice(context: ReadContext, query: Selection) -> Advice:
+    """What cost most that could be changed, each finding with one action and the turns that show it."""
     whole = whole_sums(context, query)
     time = figures_of(whole)["time"]
     all_nanodollars, all_ms = whole[AT["cost"]], time["total_ms"] if time else 0
@@ -96,6 +97,4 @@ def rough_dollars(nanodollars: int) -> str:
     return f"${dollars:,.0f}" if dollars >= 10 else f"${dollars:.2f}"
 
 
-ADVICE = Report(
-    "advice", advice, "What cost most that could be changed, each finding with one action and the turns that show it."
-)
+ADVICE = Report("advice", advice)
