@@ -5,7 +5,7 @@ import logging
 import random
 import re
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ from mapping.model.record import SafeRecord
 from receiver.background import BackgroundThread, FailureLog
 from storage.errors import StoreError
 from storage.hashing import hash64
+from storage.ledger.intervals import grouped
 from storage.store import SpanBatch, StoreReader
 
 _MAX_REPLY_BYTES = 65536
@@ -191,9 +192,7 @@ def _halves(part: _UnsentSpans) -> list[_UnsentSpans]:
 
 def _among(spans: list[SafeRecord]) -> Callable[[SafeRecord], bool]:
     """A record cannot be hashed, and conflicting variants share an id."""
-    by_id = defaultdict(list)
-    for span in spans:
-        by_id[span.trace_id, span.span_id].append(span)
+    by_id = grouped(spans, lambda span: (span.trace_id, span.span_id))
     return lambda span: span in by_id.get((span.trace_id, span.span_id), ())
 
 

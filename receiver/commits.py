@@ -17,6 +17,7 @@ from mapping.model.record import Batch
 from receiver.background import FailureLog
 from storage.delivery import Delivery
 from storage.errors import DataRejectedError, StoreError, WorkerAwayError
+from storage.ledger.intervals import grouped
 
 _RECORDS_A_GROUP = 2000
 # The longest that a group waits in all, and for its next export.
@@ -165,10 +166,8 @@ class CommitQueue:
 
     def _commit(self, group: list[_Prepared]) -> None:
         """In a cluster, each worker has a transaction of its own, so that a hung worker holds no lock on another."""
-        by_node: dict[int, list[_Prepared]] = {}
         try:
-            for member in group:
-                by_node.setdefault(self._node_of(member.delivery.realm), []).append(member)
+            by_node = grouped(group, lambda member: self._node_of(member.delivery.realm))
         except StoreError as error:
             self._fail(group, error)
             return

@@ -1,6 +1,5 @@
 """The status report: what arrives, what is dropped and what the ledger lacks, each fault with its remedy."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
@@ -10,6 +9,7 @@ from looptally.reports.diagnoses import TELEMETRY, Diagnosis, current_first, los
 from mapping.canonical import rfc3339
 from mapping.filter.checks import version_numbers
 from storage.delivery import NO_REALM
+from storage.ledger.intervals import grouped
 from storage.reports import status as stored
 from storage.reports.parameters import Query
 from storage.reports.report import ReadContext, Report, Timestamp
@@ -94,9 +94,7 @@ def status(context: ReadContext, query: Query) -> Status:
     # Counts with no realm are the whole server's, so they belong only in the answer about every realm.
     shown = [each for each in arrived if each.realm or (sees_all and not query.realm)]
     versions = ingest_totals(shown, "version")
-    signals: defaultdict[str, list[IngestCount]] = defaultdict(list)
-    for each in sorted(each for each in arrived if each.kind == "signal"):
-        signals[each.realm].append(each)
+    signals = grouped(sorted(each for each in arrived if each.kind == "signal"), lambda each: each.realm)
     last_seen = {realm: {each.name: each.last for each in own} for realm, own in signals.items()}
     return {
         "version": own_version(),

@@ -13,6 +13,7 @@ from mapping.model.record import PROFILE
 from receiver.transcripts.discovery import Transcript
 from storage.delivery import DEFAULT_REALM, FileStamp
 from storage.hashing import hash64
+from storage.ledger.intervals import grouped
 from storage.store import Store, StoreWriter
 
 _SESSIONS_LOOKED_UP = 200
@@ -79,10 +80,7 @@ def assign_realms(
             own = sessions.get(realm, set()) - sessions.get(target, set())
             held = [*imported, *(each for each in unstamped if _session_of(each) in own)]
             assigned.update((each, realm) for each in held if ids[each] not in stamps[target])
-    by_realm: dict[str, list[Transcript]] = {}
-    for transcript, realm in assigned.items():
-        by_realm.setdefault(realm, []).append(transcript)
-    return by_realm
+    return grouped(assigned, assigned.__getitem__)
 
 
 def _session_of(transcript: Transcript) -> str:

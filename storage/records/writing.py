@@ -16,6 +16,7 @@ from mapping.model.record import API_ERROR, ASSISTANT_RESPONSE, INTERACTION, SUB
 from storage.delivery import NO_REALM, Delivery, FileProgress
 from storage.engines.protocol import IGNORE, Database, Row, Transaction, select_by_keys, upsert
 from storage.ledger.evidence import Address, StoredRecord, stored_record
+from storage.ledger.intervals import grouped
 from storage.ledger.links import text_link
 from storage.records.ingest_counts import OUTAGE, add_ingest_counts
 from storage.records.packing import MERGING_SERIES, SeriesRow, pack
@@ -142,10 +143,7 @@ class PackedDeliveries:
         return added + new_live
 
     def _dirty_batches(self, addresses: Iterable[Address]) -> Iterator[DirtyBatch]:
-        by_session: defaultdict[str | None, list[Address]] = defaultdict(list)
-        for address in addresses:
-            by_session[self.records[address].fields.session].append(address)
-        for session, own in by_session.items():
+        for session, own in grouped(addresses, lambda address: self.records[address].fields.session).items():
             has_end = _may_end_a_turn([self.records[address] for address in own])
             due = time.time_ns() + (_DELAY_AFTER_END if has_end else LONGEST_DELAY)
             yield DirtyBatch(own, text_link(session) if session else NO_SESSION, due)

@@ -20,6 +20,7 @@ from storage.causes.indicators import Indicators
 from storage.causes.threads import SegmentRow, segments_between
 from storage.engines.protocol import Row, Transaction, select_by_keys, upsert
 from storage.ledger.counts import HISTOGRAMS, Counts, Histogram, bucket_of, rounded
+from storage.ledger.intervals import grouped
 from storage.ledger.measures import MEASURES, UNKNOWN_WAIT, Vector, total
 
 # The widths of blocks are in minutes. Each divides the next.
@@ -231,11 +232,8 @@ def _segment_deltas(segments: Iterable[SegmentRow], sign: int) -> Iterator[_Delt
 
 def _added_up(source: _DeltaLayout, deltas: Iterable[_Delta], width: int) -> list[_Delta]:
     """Return one delta for each block of this width and each key."""
-    groups: defaultdict[tuple[int, Row], list[_Delta]] = defaultdict(list)
-    for delta in deltas:
-        groups[block_of(delta.start, width), delta.key].append(delta)
     added_up = []
-    for (start, key), group in groups.items():
+    for (start, key), group in grouped(deltas, lambda delta: (block_of(delta.start, width), delta.key)).items():
         sums, counts = group[0].sums, group[0].counts
         if len(group) > 1:
             sums, counts = total([delta.sums for delta in group]), {}

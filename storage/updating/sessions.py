@@ -13,6 +13,7 @@ import msgspec
 from mapping.model import record
 from storage.engines.protocol import Transaction, delete_by_keys, select_by_keys, upsert
 from storage.ledger.evidence import StoredRecord
+from storage.ledger.intervals import grouped
 from storage.ledger.links import text_link
 
 
@@ -58,9 +59,7 @@ _COLUMNS = ", ".join(f"a.{column}" for column in SessionActivity._fields)
 
 
 def activity_in(unit: int, observations: Sequence[StoredRecord]) -> Iterator[SessionActivity]:
-    by_sender: dict[tuple[str, str | None], list[StoredRecord]] = {}
-    for observation in observations:
-        by_sender.setdefault((observation.fields.session or "", observation.fields.process), []).append(observation)
+    by_sender = grouped(observations, lambda each: (each.fields.session or "", each.fields.process))
     opened_prompts = {each.fields.prompt_id for each in observations if each.record.type == record.USER_PROMPT}
     for n, ((session, process), own) in enumerate(by_sender.items()):
         last = max(each.record.end or each.record.time for each in own)
