@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from looptally.display.text import one_line
+from looptally.text import one_line
 from mapping.claude_code.transcript.lines import MAX_LINE_BYTES, Line, Opening, opening, parse_line
 from mapping.filter.checks import timestamp
 from mapping.lenient_json import decode_document

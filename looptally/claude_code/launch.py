@@ -21,7 +21,7 @@ from looptally.claude_code.hazards import clashes, client_warnings, credential_l
 from looptally.claude_code.settings import Configuration
 from looptally.claude_code.variables import same_endpoint
 from looptally.config import receiver_address
-from looptally.display.text import warn
+from looptally.text import warn
 from looptally.urls import is_listening, is_loopback, parse_url
 from mapping.filter.names import Keep, chosen_name
 from mapping.model import keys

@@ -17,7 +17,7 @@ from looptally.cli.command import command, confirm, flag, option
 from looptally.cli.options import CLAUDE_DIR, EVENTS_ONLY, INGEST_TOKEN, YES
 from looptally.cli.terminal.screen import BLANK, Styled, write
 from looptally.config import claude_folder, receiver_address
-from looptally.display.text import one_line, warn
+from looptally.text import one_line, warn
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 

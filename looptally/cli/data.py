@@ -17,11 +17,11 @@ from looptally.cli.options import DB, PATH, PRICES, announced_range, period, rea
 from looptally.cli.source import import_what_is_new, open_store, set_prices, tell_unpriced
 from looptally.cli.terminal.progress import finish_rebuild
 from looptally.display import figures
-from looptally.display.text import complain, counted, one_line
 from looptally.display.totals import cost
 from looptally.readers.reader import LocalReader
 from looptally.readers.warnings import damage_warnings
 from looptally.reports import registry as reports
+from looptally.text import complain, counted, one_line
 from mapping.canonical import erasure_to_json, point_to_json, to_json
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError

@@ -22,10 +22,10 @@ from looptally.cli.options import CLAUDE_DIR, DB, READ_TOKEN
 from looptally.cli.source import open_store
 from looptally.cli.terminal.screen import Styled, paragraph, write
 from looptally.display import wording
-from looptally.display.text import one_line, safe_location
 from looptally.reports.diagnoses import Health, ok, problem, warning
 from looptally.reports.status import Arrivals, ContentSwitch, own_version
 from looptally.setup.services import local_service
+from looptally.text import one_line, safe_location
 from looptally.urls import base_url
 from mapping.lenient_json import try_decode
 from mapping.model.errors import UserError

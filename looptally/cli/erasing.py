@@ -17,7 +17,7 @@ from looptally.cli.command import command, flag, option, several
 from looptally.cli.options import DB, PERSON_KEY_FILE, ZONE, announced_range, realms, zone_of
 from looptally.cli.people import digest_for
 from looptally.cli.source import WHERE_TO_FIND, import_what_is_new, only_session, open_store
-from looptally.display.text import counted, one_line, warn
+from looptally.text import counted, one_line, warn
 from mapping.filter.checks import opaque_id
 from mapping.filter.names import person_digest
 from mapping.model import keys

@@ -14,7 +14,7 @@ from looptally.cli.people import kept_names
 from looptally.cli.source import existing_folder, store_for_import, tell_unpriced, tell_unreadable
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import claude_folder, store_location
-from looptally.display.text import complain, counted, one_line
+from looptally.text import complain, counted, one_line
 from mapping.filter.names import KIND_OF_KEY, KINDS, Keep, chosen_name
 from mapping.model import keys
 from mapping.model.errors import UserError

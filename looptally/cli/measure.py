@@ -14,10 +14,10 @@ from looptally.cli.people import kept_names
 from looptally.cli.source import store_for_import
 from looptally.cli.terminal import screen
 from looptally.cli.terminal.output import lines_of
-from looptally.display.text import warn
 from looptally.measuring.measurement import copy_or_set_aside, run_command, run_unmeasured, summary_of
 from looptally.measuring.wording import summary_sections, write_summary
 from looptally.server.logs import configure_logs
+from looptally.text import warn
 from mapping.model.errors import UserError
 from storage.prices.lists import PriceList
 

@@ -10,8 +10,8 @@ import click
 from tzlocal import get_localzone_name
 
 from looptally.cli.command import Decorator, flag, option, several
-from looptally.display.text import complain
 from looptally.display.wording import narrowings, scope
+from looptally.text import complain
 from mapping.model.errors import UserError
 from storage.prices.lists import read_price_file
 from storage.reports.parameters import ParameterError, Range, Selection

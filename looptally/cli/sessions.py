@@ -24,9 +24,9 @@ from looptally.display.clock import Clock
 from looptally.display.figures import DASH
 from looptally.display.files import to_csv
 from looptally.display.sections import Column, Figure, Table, Text, field
-from looptally.display.text import complain, one_line, warn
 from looptally.display.totals import cost
 from looptally.display.wording import telling_length
+from looptally.text import complain, one_line, warn
 from mapping.canonical import rfc3339
 from mapping.model.errors import UserError
 from storage.reports.parameters import SessionsQuery

@@ -14,13 +14,13 @@ from looptally.config import GRPC_PORT, HTTP_PORT, claude_folder, followed_folde
 from looptally.display import figures
 from looptally.display.causes import finding_list
 from looptally.display.sections import Note, Section
-from looptally.display.text import counted, one_line, safe_location, warn
 from looptally.display.totals import cost
 from looptally.readers.reader import LocalReader
 from looptally.reports import registry as reports
 from looptally.setup import plan
 from looptally.setup.plan import Choices, SetupStep, usable_port
 from looptally.statusline.command import run as print_status_line
+from looptally.text import counted, one_line, safe_location, warn
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts

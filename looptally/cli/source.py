@@ -16,9 +16,9 @@ from looptally.cli.command import option, several
 from looptally.cli.options import DB, READ_TOKEN, query_of, realms
 from looptally.cli.terminal.progress import finish_rebuild, progress_bar
 from looptally.config import store_location
-from looptally.display.text import complain, counted, one_line, warn
 from looptally.readers.reader import LocalReader, Reader
 from looptally.readers.warnings import use_prices
+from looptally.text import complain, counted, one_line, warn
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from receiver.transcripts.discovery import find_transcripts

@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from looptally.config import LOCAL_INGEST_TOKEN, data_folder, local_token
-from looptally.display.text import one_line
 from looptally.http_client import Reply
 from looptally.readers.remote import RemoteReader
+from looptally.text import one_line
 from mapping.canonical import batch_to_json
 from mapping.lenient_json import try_decode
 from mapping.model.errors import UserError

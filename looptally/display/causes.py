@@ -6,10 +6,10 @@ from typing import Any, Final, NamedTuple
 
 from looptally.display.figures import ESTIMATE, compact, duration, percent
 from looptally.display.sections import Bar, Column, Figure, Item, Note, PageLink, Part, Section, Table, Text, field
-from looptally.display.text import counted
 from looptally.display.totals import bound_of_whole, cost, cost_by_size, legend
 from looptally.display.wording import nothing_found, scope, tool_name
 from looptally.reports.advice.report import ASSUMPTION, Finding, rough_dollars
+from looptally.text import counted
 from storage.causes.context import ROUGH_CAUSES
 from storage.reports.causes import Cause, CausePart, Causes
 from storage.reports.loop_detail import LoopDetail

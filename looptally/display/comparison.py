@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 from looptally.display.causes import CAUSES, cost_of
 from looptally.display.figures import ESTIMATE, compact, dollars, duration, fine_percent, percent
 from looptally.display.sections import Column, Facts, Figure, Note, Section, Table, Text, field
-from looptally.display.text import counted
 from looptally.display.totals import cost, took, waited
 from looptally.display.wording import gap_phrase, nothing_found, scope
+from looptally.text import counted
 from mapping.filter.checks import version_numbers
 from storage.reports.comparison import LEAST_SESSIONS, ComparedMeasure, CompareQuery, Comparison, Side
 from storage.reports.parameters import ParameterError, Selection, UsageQuery

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from looptally.display.sections import Facts, Figure, Note, Part, Section, Table, plain
-from looptally.display.text import one_line
+from looptally.text import one_line
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 # LibreOffice also parts cells at semicolons and tabs, which the csv module would leave unquoted.

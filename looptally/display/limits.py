@@ -8,9 +8,9 @@ from looptally.display.causes import cause_name, cause_table
 from looptally.display.clock import Clock
 from looptally.display.figures import DASH, percent
 from looptally.display.sections import Bar, Column, Facts, Figure, Note, PageLink, Part, Section, Table, Text, field
-from looptally.display.text import counted
 from looptally.display.totals import COST, REQUESTS, SPEND_FIELDS, cost, cost_bars, legend
 from looptally.display.wording import nothing_found, scope
+from looptally.text import counted
 from storage.reports.limits import Block, LimitHit, Limits, Window
 from storage.reports.loops import Loop
 from storage.reports.parameters import LimitsQuery

@@ -12,7 +12,7 @@ from looptally.display.clock import Clock
 from looptally.display.figures import DASH, compact, duration, number, percent
 from looptally.display.outline import OutlineRow, Timeline, what_dominated
 from looptally.display.sections import Bar, Cell, Column, Facts, Figure, Note, Section, Table, Text, field, listed
-from looptally.display.text import counted
+from looptally.text import counted
 from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import TOKENS
 from storage.reports.causes import Cause

@@ -20,10 +20,10 @@ from looptally.display.sections import (
     Text,
     field,
 )
-from looptally.display.text import counted
 from looptally.display.totals import unpriced
 from looptally.reports.diagnoses import REFUSALS, Diagnosis
 from looptally.reports.status import Status
+from looptally.text import counted
 
 _ENGINES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 _CLIENTS_NAMED = 12

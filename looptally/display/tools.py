@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from looptally.display.figures import AT_LEAST, ESTIMATE, compact, duration, percent
 from looptally.display.sections import Bar, Column, Figure, Note, PageLink, Section, Table, Text, field
-from looptally.display.text import counted
 from looptally.display.totals import bound_of_whole, cost_by_size, legend, took
 from looptally.display.wording import name_of, nothing_found, scope
+from looptally.text import counted
 from mapping.claude_code.vocabulary import MCP_OTHER, QUESTION_TOOLS
 from storage.ledger.measures import OUTCOMES
 from storage.reports.parameters import ToolsQuery

@@ -1,23 +1,19 @@
 """Totals and times as figures that carry their certainty, the columns that reports share, and the notes on both."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Final, cast
+from typing import Any, Final, cast
 
 from looptally.display.figures import AT_LEAST, ESTIMATE, EXACT, IN_DOUBT, compact, dollars, duration, holes, mark_of
 from looptally.display.sections import Bar, Column, Figure, Note, Section, field, usual_mark
-from looptally.display.text import counted
 from looptally.display.wording import GAPS, gap_phrase
+from looptally.text import counted
 from storage.ledger.measures import OUTCOMES, TIME_PARTS, TOKENS
 from storage.ledger.turns import TURN_PARTS
+from storage.reports.loop_detail import ExplainedCall
+from storage.reports.loops import Loop, Time
 from storage.reports.totals import Cost, Figures, TimeOfLoops, Tokens, Totals, tool_counts
-
-if TYPE_CHECKING:
-    from storage.reports.loop_detail import ExplainedCall
-    from storage.reports.loops import Loop, Time
 
 TIME_PART_NAMES: Final = {
     "permission_wait": "Permission wait",

@@ -8,9 +8,9 @@ from looptally.display import totals
 from looptally.display.clock import period_name, qualifier
 from looptally.display.figures import AT_LEAST, duration, number, percent
 from looptally.display.sections import Column, Figure, Note, PageLink, Section, SummaryRow, Table, Text, field
-from looptally.display.text import counted
 from looptally.display.totals import COST, REQUESTS, TOOL_CALLS, token_column
 from looptally.display.wording import NOT_STORED, grouping, name_of, notes_on_unkept, nothing_found, scope
+from looptally.text import counted
 from mapping.filter.checks import OTHER
 from storage.ledger.dimensions import LABEL_PREFIX, WITHIN_LOOPS
 from storage.ledger.intervals import grouped

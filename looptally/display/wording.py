@@ -1,22 +1,18 @@
 """What people call the store's own names: outcomes, gaps, steps, groupings and their values, and what was asked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from looptally.display.sections import Note, Section
-from looptally.display.text import counted, one_line
+from looptally.text import counted, one_line
 from mapping.claude_code.vocabulary import MCP_OTHER
 from mapping.filter.checks import OTHER
 from mapping.filter.names import KINDS
 from mapping.model.record import Drop
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, WITHIN_LOOPS
+from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall
+from storage.reports.loops import Loop
 from storage.reports.parameters import Range, Selection, is_list
-
-if TYPE_CHECKING:
-    from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall
-    from storage.reports.loops import Loop
 
 OUTCOMES: Final = {
     "success": "succeeded",

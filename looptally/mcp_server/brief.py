@@ -13,7 +13,7 @@ from looptally.display.files import to_markdown
 from looptally.display.limits import limits_sections
 from looptally.display.loops import loop_sections
 from looptally.display.outline import rows_of
-from looptally.display.text import one_line
+from looptally.text import one_line
 from storage.ledger.dimensions import WITHIN_LOOPS
 from storage.reports.causes import SessionContext
 from storage.reports.parameters import ContextQuery, LimitsQuery, LoopLookup, Paging, Query, UsageQuery

@@ -10,12 +10,12 @@ from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from looptally.display.text import collected_warnings, warn
 from looptally.mcp_server.brief import MOST_ROWS, written
 from looptally.readers.loops import Asker, OpenReader, asking_turn, last_turn, whole_loop
 from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
 from looptally.reports.status import own_version
+from looptally.text import collected_warnings, warn
 from looptally.web.queries import model_of, parse_query
 from mapping.model.errors import UserError
 from storage.ledger.dimensions import NAMES

@@ -15,10 +15,10 @@ import uvicorn
 from looptally.claude_code.launch import RunOptions, client_command, find_program, prepare_launch
 from looptally.claude_code.settings import Configuration
 from looptally.config import claude_folder, default_store, local_address
-from looptally.display.text import warn
 from looptally.measuring.processes import ClientWatch, run_to_its_end
 from looptally.measuring.summary import Hole, Run, Summary, stored_sessions, summarise
 from looptally.readers.reader import LocalReader
+from looptally.text import warn
 from mapping.filter.names import Keep
 from mapping.model.durations import MILLISECOND
 from mapping.model.errors import UserError

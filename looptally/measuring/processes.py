@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from looptally.claude_code.running import records_stamp, running_sessions
-from looptally.display.text import complain, one_line
 from looptally.measuring.summary import Hole
+from looptally.text import complain, one_line
 from receiver.background import BackgroundThread
 
 _PAUSE_SECONDS = 0.02

@@ -9,9 +9,9 @@ from looptally.display import figures, wording
 from looptally.display.causes import cause_table, finding_list
 from looptally.display.files import to_markdown
 from looptally.display.sections import Facts, Note, Section
-from looptally.display.text import counted
 from looptally.display.totals import TIME_PART_NAMES, cost, known_parts, legend, time_figure
 from looptally.measuring.summary import Failure, Hole, Summary
+from looptally.text import counted
 from storage.ledger.measures import TOKENS
 
 _FINDINGS = 3

@@ -8,8 +8,8 @@ from dataclasses import replace
 from time import monotonic, sleep
 from typing import NamedTuple, Self
 
-from looptally.display.text import warn
 from looptally.readers.reader import Reader
+from looptally.text import warn
 from mapping.filter import checks
 from mapping.model.errors import UserError
 from storage.delivery import DEFAULT_REALM

@@ -5,8 +5,8 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from looptally.display.text import one_line
 from looptally.http_client import HttpClient, NoReplyError, Reply
+from looptally.text import one_line
 from looptally.urls import base_url
 from mapping.canonical import rfc3339
 from mapping.lenient_json import try_decode

@@ -22,10 +22,10 @@ from looptally.claude_code.settings import Configuration
 from looptally.claude_code.shells import quote_program
 from looptally.claude_code.variables import REDIRECTS, checked_endpoint, same_endpoint, shown
 from looptally.config import FOLDERS_KEY, GRPC_PORT, HTTP_PORT, followed_folders, local_address, receiver_address
-from looptally.display.text import counted
 from looptally.http_client import HttpClient, NoReplyError
 from looptally.setup import settings_file
 from looptally.setup.services import Service, local_service, own_command
+from looptally.text import counted
 from looptally.urls import is_listening
 from mapping.filter.names import NO_NAMES, Keep
 from mapping.model.errors import UserError

@@ -18,7 +18,7 @@ from typing import ClassVar
 from looptally import config
 from looptally.claude_code.shells import quote_powershell
 from looptally.config import FILE_VARIABLE
-from looptally.display.text import one_line
+from looptally.text import one_line
 from mapping.model.errors import UserError
 from storage.files import replace_file
 

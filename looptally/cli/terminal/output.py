@@ -11,7 +11,7 @@ from looptally.cli.terminal.screen import BLANK, Styled, TextLine, paragraph
 from looptally.cli.terminal.table import STYLES
 from looptally.display.files import to_csv
 from looptally.display.sections import Bar, Facts, Figure, Item, Note, Part, Section, Table, plain
-from looptally.display.text import complain, counted, one_line
+from looptally.text import complain, counted, one_line
 
 _METER_SIZE = 20
 

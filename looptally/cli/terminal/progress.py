@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from looptally.display.text import complain, counted
+from looptally.text import complain, counted
 from storage.store import BULK_RECORDS_A_STEP, BaseStore
 
 

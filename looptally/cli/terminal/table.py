@@ -9,7 +9,7 @@ from rich.cells import cell_len, set_cell_size
 
 from looptally.cli.terminal.screen import Styled, TextLine, cut
 from looptally.display.sections import Bar, Column, FilledColumn, Table, Text, texts_of
-from looptally.display.text import printable
+from looptally.text import printable
 
 _GAP = 2
 _SHORTEST_BAR, _LONGEST_BAR = 12, 40

@@ -12,11 +12,11 @@ from looptally.cli.terminal.output import as_json, write_text
 from looptally.display.files import to_csv
 from looptally.display.loops import LOOP_FIELDS, loop_columns
 from looptally.display.sections import Table
-from looptally.display.text import complain
 from looptally.display.wording import narrowings
 from looptally.readers.loops import many_loops
 from looptally.readers.reader import Reader
 from looptally.reports import registry as reports
+from looptally.text import complain
 from mapping.model.errors import UserError
 from storage.reports.loops import Loop
 from storage.reports.parameters import (

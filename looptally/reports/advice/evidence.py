@@ -9,6 +9,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from looptally.text import counted
 from mapping.model.durations import DAY
 from storage.causes.indicators import Indicator, Indicators
 from storage.ledger.counts import Amount, packed_key
@@ -117,10 +118,6 @@ class Observations:
 
 def times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def about(tokens: float) -> str:

@@ -8,7 +8,8 @@ from itertools import chain
 from statistics import median_low
 from typing import NamedTuple
 
-from looptally.reports.advice.evidence import Draft, Observations, Saving, Setting, about, counted, times
+from looptally.reports.advice.evidence import Draft, Observations, Saving, Setting, about, times
+from looptally.text import counted
 from mapping.canonical import rfc3339
 from mapping.claude_code.vocabulary import AGENT_TOOLS, EDITING_TOOLS, MCP_OTHER, QUESTION_TOOLS
 from mapping.filter.checks import OTHER

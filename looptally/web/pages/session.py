@@ -9,11 +9,11 @@ from starlette.responses import Response
 from looptally.display.causes import CAUSES, REBUILD_REASONS
 from looptally.display.figures import number
 from looptally.display.sections import Column, Figure, PageLink, Section, Table, Text
-from looptally.display.text import counted
 from looptally.display.totals import added_up, cost
 from looptally.display.wording import is_idle
 from looptally.readers.loops import many_loops
 from looptally.reports import registry as reports
+from looptally.text import counted
 from looptally.web.pages import charts
 from looptally.web.pages.lists import PAGE_SIZE
 from looptally.web.pages.overview import causes_and_findings

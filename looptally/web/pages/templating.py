@@ -11,7 +11,7 @@ from markupsafe import Markup
 from looptally.display import causes, figures, sections, totals, wording
 from looptally.display.loops import mishaps
 from looptally.display.status import troubles
-from looptally.display.text import counted
+from looptally.text import counted
 
 Follow = Callable[[sections.PageLink], str]
 _CLASSES = {"figure": "n", "bar": "wide"}

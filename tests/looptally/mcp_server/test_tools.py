@@ -7,11 +7,11 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from looptally.display.text import warn
 from looptally.mcp_server.brief import MOST_CHARACTERS, written
 from looptally.mcp_server.server import TOOLS, Toolbox, listed_tools
 from looptally.readers.loops import Asker
 from looptally.readers.reader import LocalReader
+from looptally.text import warn
 from mapping.model.errors import UserError
 from storage.reports.parameters import Query
 from tests.support import otlp
