@@ -100,13 +100,10 @@ class BaseStore:
         realms: Sequence[str] | None = None,
         seconds: float | None = None,
         records_a_step: int = RECORDS_A_STEP,
-        on_progress: Callable[[int], object] = lambda left: None,
         wanted: Wanted = EVERYTHING,
     ) -> int:
         """Count what was acknowledged before this call. Return how many such records are left when the time is up."""
-        return self._retry_after_repair(
-            partial(self._updater.catch_up, realms, seconds, records_a_step, on_progress, wanted)
-        )
+        return self._retry_after_repair(partial(self._updater.catch_up, realms, seconds, records_a_step, wanted))
 
     def backlog(self, realms: Sequence[str] | None = None, wanted: Wanted = EVERYTHING) -> int:
         """Return how many records wait to be counted, for the first time or again."""
@@ -373,11 +370,8 @@ class StoreUpkeep(BaseStore):
                 advance_epoch(tx, realm)
                 mark_for_repricing(tx, realm, has_new_price, by_operator=True)
 
-    def start_rebuild(self, price_list: PriceList | None = None) -> None:
+    def start_rebuild(self) -> None:
         """Have the next `catch_up` derive the whole ledger again, with today's prices."""
-        if price_list is not None:
-            with self.database.writing() as tx:
-                replace_price_list(tx, price_list)
         for realm in self.realms():
             is_sound = self._read(partial(can_rebuild_in_place, realm=realm))
             with self.database.writing() as tx:

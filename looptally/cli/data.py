@@ -84,8 +84,8 @@ def rebuild(db: str | None, prices: PriceList | None) -> None:
         _set_damage_aside(store)
         finish_rebuild(store)
         before = cost(LocalReader(store).ask(reports.USAGE, UsageQuery())["totals"])
-        store.start_rebuild(prices)
         set_prices(store, prices, Keep())
+        store.start_rebuild()
         finish_rebuild(store, announce=False)
         usage = LocalReader(store).ask(reports.USAGE, UsageQuery())
         work = f"{counted(usage['loops'], 'turn')}, {counted(usage['totals']['requests'], 'request')}"

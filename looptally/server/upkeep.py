@@ -13,7 +13,6 @@ from storage.errors import StoreError
 from storage.store import BULK_RECORDS_A_STEP, RECORDS_A_STEP, BaseStore, StoreUpkeep, Wanted
 
 _PAUSE_SECONDS = 1.0
-_PROGRESS_SECONDS = 30.0
 _BULK_COMMIT = 256
 _BACKLOG_WORTH_A_STEP = BULK_RECORDS_A_STEP // 2
 _PRUNE_RETRY_SECONDS = 60
@@ -57,7 +56,9 @@ class BackgroundUpdater(BackgroundThread):
         self._written_since_check = 0
 
     def _run(self) -> None:
-        self._rebuild()
+        with suppress(StoreError):
+            if left := self._store.left_to_rebuild():
+                log.info("rebuilding the ledger: %d records to read; /status shows how many are left", left)
         pause, rounds = 0.0, self._rounds
         while not self._closing.wait(pause):
             is_behind = rounds == self._rounds and self._fold(RECORDS_A_STEP, self._due_by())
@@ -69,19 +70,6 @@ class BackgroundUpdater(BackgroundThread):
             if self._store.is_rested or self._store.longest_queue() > self._max_backlog // 2:
                 return MAX_TIME
         return time.time_ns()
-
-    def _rebuild(self) -> None:
-        """Finish a rebuild that an upgrade or an interruption left, and log its progress."""
-        with suppress(StoreError):
-            logged_at = -_PROGRESS_SECONDS
-            while (left := self._store.left_to_rebuild()) and not self._closing.is_set():
-                if time.monotonic() - logged_at >= _PROGRESS_SECONDS:
-                    logged_at = time.monotonic()
-                    log.info("rebuilding the ledger: %d records are left, and exports are taken meanwhile", left)
-                if not self._fold(RECORDS_A_STEP) and self.failures.reason:
-                    return
-            if logged_at > 0 and not left:
-                log.info("the ledger is rebuilt")
 
     def _fold(self, records_a_step: int, due_by: int = MAX_TIME) -> bool:
         """Return whether records are left to fold."""

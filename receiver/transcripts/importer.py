@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,7 +66,10 @@ class TranscriptImport:
         """The last records are left unfolded, since a turn that is still running would be folded at every line."""
         for realm, own in by_realm.items():
             self._delivery = Delivery(realm, Batch(), "history")
-            transcripts = self.to_be_read(realm, own)
+            in_range = (each for each in own if each.modified >= self._since)
+            transcripts = list(unread(in_range, self._store.file_stamps(realm), self._keep))
+            # The newest come first, so that today's figures are there long before a first import ends.
+            transcripts.sort(key=last_activity, reverse=True)
             size = sum(each.size for each in transcripts)
             files = (Bookmarked(each, self._store.file_state(realm, file_id(each))) for each in transcripts)
             is_large = size >= _BYTES_WORTH_A_PROCESS and not is_beside_a_receiver(self._store)
@@ -81,11 +84,6 @@ class TranscriptImport:
                         break
             self._commit()
         return self.report
-
-    def to_be_read(self, realm: str, transcripts: Iterable[Transcript]) -> list[Transcript]:
-        """The newest come first, so that today's figures are there long before a first import ends."""
-        in_range = (transcript for transcript in transcripts if transcript.modified >= self._since)
-        return sorted(unread(in_range, self._store.file_stamps(realm), self._keep), key=last_activity, reverse=True)
 
     def _add(self, chunk: Chunk) -> None:
         delivery, records = self._delivery, chunk.batch.records

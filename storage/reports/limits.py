@@ -124,7 +124,7 @@ class _RefusedRequest(NamedTuple):
 
 
 def limits(context: ReadContext, query: LimitsQuery) -> Limits:
-    """How much of the plan's five-hour and weekly limits is used and by what, spend by five-hour block, and limit hits."""
+    """How much of the plan's limits is used and by what, spend by five-hour block, and limit hits."""
     now = min(query.end - 1, time.time_ns())
     windows = [
         _window(context.within(realm), name, readings, now)

@@ -27,7 +27,7 @@ class Statusline(TypedDict):
 
 
 def statusline(context: ReadContext, query: StatuslineQuery) -> Statusline:
-    """What `looptally statusline` asks: the totals of a range and of one session in it, and the price of cache writes."""
+    """For `looptally statusline`: the totals of a range and of one session in it, and the price of cache writes."""
 
     def totals(sessions: list[str]) -> Totals:
         selection = Selection(since=query.since, until=query.until, tz=query.tz, session=sessions)

@@ -8,7 +8,7 @@ use the same step.
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from mapping.filter.checks import MAX_TIME
@@ -150,7 +150,6 @@ class LedgerUpdater:
         realms: Sequence[str] | None = None,
         seconds: float | None = None,
         records_a_step: int = RECORDS_A_STEP,
-        on_progress: Callable[[int], object] = lambda left: None,
         wanted: Wanted = EVERYTHING,
     ) -> int:
         """Fold what was acknowledged before this call, and return how many such records are still not counted."""
@@ -158,7 +157,6 @@ class LedgerUpdater:
         behind = self.backlog(realms, wanted)
         newest = max((backlog.newest_batch for backlog in behind.values()), default=0)
         while behind and (deadline is None or time.monotonic() < deadline):
-            on_progress(sum(backlog.records for backlog in behind.values()))
             wait = -1 if deadline is None else max(0, deadline - time.monotonic())
             # Steps grow with a huge unit, so that folding it costs a constant multiple of its size, not the square.
             room = max(records_a_step, self.largest_unit)

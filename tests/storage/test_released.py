@@ -128,7 +128,9 @@ def test_a_server_rebuilds_by_itself_and_takes_exports_meanwhile(location, start
     server = start_server(db=location)
     server.send("traces", otlp.traces(otlp.chat(9, session="new")))
 
-    eventually(lambda: "the ledger is rebuilt" in server.log.read_text())
+    eventually(lambda: "rebuilding the ledger" in server.log.read_text())
+    with Pipeline(location) as opened:
+        eventually(lambda: not opened.store.left_to_rebuild())
     assert server.get("usage?session=new")["totals"]["requests"] == 1
 
 

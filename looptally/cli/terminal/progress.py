@@ -30,10 +30,8 @@ def finish_rebuild(store: BaseStore, *, announce: bool = True) -> None:
     if announce:
         complain(f"rebuilding the ledger first, after an upgrade or an interruption: {counted(left, 'record')} to read")
     with progress_bar(left, "Rebuilding") as advance:
-
-        def show(now_left: int) -> None:
-            nonlocal left
-            advance(left - now_left)
-            left = now_left
-
-        store.catch_up(records_a_step=BULK_RECORDS_A_STEP // 2, on_progress=show)
+        while left:
+            store.catch_up(seconds=0.25, records_a_step=BULK_RECORDS_A_STEP // 2)
+            before, left = left, store.left_to_rebuild()
+            advance(before - left)
+        store.catch_up()  # the last step may have changed some prices

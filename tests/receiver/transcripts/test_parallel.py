@@ -47,8 +47,11 @@ def test_the_newest_file_comes_first_though_a_copy_gave_all_one_date(pipeline, c
     for number, day in enumerate([3, 9, 1]):
         file = TranscriptFile(claude, session(number)).add(user()).at(day * DAY).add(response(number))
         os.utime(file.path, (2_000_000_000, 2_000_000_000))
-    found = TranscriptImport(pipeline.store, Keep()).to_be_read("default", find_transcripts(claude).transcripts)
-    assert [each.session for each in found] == [session(1), session(0), session(2)]
+    transcripts, sessions = find_transcripts(claude).transcripts, []
+    for _ in transcripts:
+        report = TranscriptImport(pipeline.store, Keep()).run({"default": transcripts}, stopping=lambda: True)
+        sessions += report.sessions
+    assert sessions == [session(1), session(0), session(2)]
 
 
 def run(store, transcripts, advance):

@@ -68,9 +68,10 @@ def test_reading_a_running_turns_transcript_does_not_make_it_due_soon(store):
 def test_a_step_takes_a_sessions_batches_together(store):
     for number in range(1, 5):
         deliver(store, [step(number, "a"), step(10 + number, "b")])
-    left = []
-    store.catch_up(records_a_step=3, on_progress=left.append)
-    assert left == [8, 4]
+    before = store.revisions(["default"])["default"]
+    store.catch_up(records_a_step=3)
+    # Each step adds one to the revision. Three records at a time would take three steps.
+    assert store.revisions(["default"])["default"] - before == 2
 
 
 def test_a_question_folds_only_the_sessions_that_it_names(store):
