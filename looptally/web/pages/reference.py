@@ -6,32 +6,19 @@ from typing import Any
 from markupsafe import Markup
 from starlette.responses import Response
 
-from looptally.web.pages.request import PageRequest
+from looptally.web.pages.request import PageRequest, address
 
 Schema = dict[str, Any]
 _LIMITS = {"default": "default", "minimum": "at least", "maximum": "at most"}
-# The parameters of each route's example. Other routes are shown with none.
-_EXAMPLES = {
-    "loops": "since=today&sort=cost&limit=5",
-    "usage": "since=30d&group_by=day,model&tz=Europe/Berlin",
-    "activity": "since=month&group_by=week",
-    "causes": "since=7d",
-    "advice": "since=7d",
-    "compare": "since=7d",
-    "context": "session=SESSION_ID",
-    "sessions": "since=yesterday&limit=20",
-    "tools": "since=7d",
-    "counters": "since=today&name=claude_code.cost.usage",
-    "records": "since=1h&limit=10",
-    "identity": "kind=span",
-}
+# A route's example has those of these parameters that the route takes.
+_EXAMPLE = {"since": "7d", "group_by": "week", "limit": "10"}
 
 
 def page(request: PageRequest) -> Response:
     request.accept()
     document = request.http.app.openapi()
     operations = [
-        {"path": path, "example": _example(request, path, methods["get"]["operationId"]), **methods["get"]}
+        {"path": path, "example": _example(request, path, methods["get"]["parameters"]), **methods["get"]}
         for path, methods in document["paths"].items()
     ]
     return request.render(
@@ -45,10 +32,11 @@ def page(request: PageRequest) -> Response:
     )
 
 
-def _example(request: PageRequest, path: str, route: str) -> str:
-    address = request.origin + path.replace("{id}", "LOOP_ID") + (f"?{_EXAMPLES[route]}" if route in _EXAMPLES else "")
+def _example(request: PageRequest, path: str, parameters: list[Schema]) -> str:
+    query = {each["name"]: "SESSION_ID" if each["required"] else _EXAMPLE.get(each["name"]) for each in parameters}
+    url = address(request.origin + path.replace("{id}", "LOOP_ID"), query | {"id": None})
     token = [] if request.state.receiver.access.is_open else ["-H", "Authorization: Bearer READ_TOKEN"]
-    return shlex.join(["curl", *token, address])
+    return shlex.join(["curl", *token, url])
 
 
 def _type_of(schema: Schema) -> str:
