@@ -1,7 +1,7 @@
 """What can be asked. Each query is a dataclass, and its fields are the parameters of the API, under the same names.
 
-Types and the bounds of numbers are checked where text is parsed: by FastAPI, and by the command line. The rest is
-checked here, when a query is made.
+Types and the bounds of numbers are checked where text is parsed: in `looptally.web.queries`, and by the command line.
+The rest is checked here, when a query is made.
 """
 
 import re

@@ -24,10 +24,9 @@ from looptally.web.state import reader_for, state_of
 from receiver.access import Grant
 from storage.reports.loops import Loop
 from storage.reports.parameters import ParameterError, Selection, UsageQuery, zone_named
-from storage.reports.report import Q, Report
+from storage.reports.report import A, Q, Report
 from storage.reports.time_ranges import ALL_TIME, RECENT
 
-Answer = TypeVar("Answer")
 Choice = TypeVar("Choice")
 
 SELECTION = tuple(Selection.parameters())
@@ -121,7 +120,7 @@ class PageRequest:
         given = {"tz": [self.zone.key]} | self.given
         return parse_address(kind, {name: given[name] for name in kind.parameters() if name in given}, **fixed)
 
-    def ask(self, report: Report[Any, Answer], **fixed: Any) -> Answer:
+    def ask(self, report: Report[Any, A], **fixed: Any) -> A:
         return self.reader.ask(report, self.query(report.query, **fixed))
 
     def here(self, **changes: str | None) -> str:
