@@ -125,7 +125,6 @@ def demo(http_port: int) -> None:
       looptally demo
       looptally demo --http-port 8000
     """
-
     # Loaded late, since the list of commands would otherwise wait for these modules.
     from looptally.demo.feed import KEEP, Feed
     from looptally.server import running

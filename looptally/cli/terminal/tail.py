@@ -19,15 +19,7 @@ from looptally.reports import registry as reports
 from looptally.text import complain
 from mapping.model.errors import UserError
 from storage.reports.loops import Loop
-from storage.reports.parameters import (
-    MAX_LIMIT,
-    ChangesQuery,
-    CursorExpiredError,
-    LoopLookup,
-    LoopsQuery,
-    NotFoundError,
-    State,
-)
+from storage.reports.parameters import MAX_LIMIT, ChangesQuery, CursorExpiredError, LoopsQuery, NotFoundError, State
 
 # Older loops change too, as in an import, and are no news.
 _WINDOW, _WINDOW_SECONDS = "24h", 24 * 3600
@@ -94,7 +86,7 @@ class Endings:
     def _later_id(self, id: str) -> str | None:
         """A loop takes another id when a late record joins it to its root."""
         with suppress(NotFoundError):
-            return self._reader.ask(reports.LOOP, LoopLookup(id=id, limit=1, realm=self._query.realm))["id"]
+            return self._reader.ask(reports.LOOP, reports.LOOP.query(id=id, limit=1, realm=self._query.realm))["id"]
         return None
 
 
