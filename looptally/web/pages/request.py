@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import parse_qs, urlencode
 from zoneinfo import ZoneInfo
 
 from starlette.requests import Request
@@ -44,14 +44,11 @@ class PageRequest:
     def __init__(self, http: Request) -> None:
         self.http, self.state = http, state_of(http)
         self.revision: str | None = None
-        self.given: dict[str, list[str]] = {}
+        # A form also sends the fields that were left empty, and `parse_qs` drops those.
+        self.given = parse_qs(str(http.query_params))
         self.accepted: tuple[str, ...] = ()
         self.aside: dict[str, list[str]] = {}
         self.left_out: dict[str, LeftOut] = {}
-        for name, value in http.query_params.multi_items():
-            # A form also sends the fields that were left empty.
-            if value:
-                self.given.setdefault(name, []).append(value)
 
     @cached_property
     def reader(self) -> LocalReader:
