@@ -38,6 +38,7 @@ _AMOUNT = re.compile(r"\d+\.\d+")
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
 _CONTEXT_POINTS = 20
+_GITHUB_ESCAPE = re.compile(r"\\(?=[$~])")  # a model reads $ and ~ as they are
 
 
 def written(query: Query, answer: Any, zone: ZoneInfo) -> str:
@@ -50,9 +51,11 @@ def written(query: Query, answer: Any, zone: ZoneInfo) -> str:
 def _body(query: Query, answer: Any, zone: ZoneInfo) -> str:
     """One turn and the limits are nested too deeply for a table, so they are laid out as for people."""
     if isinstance(query, LoopLookup):
-        return to_markdown(loop_sections(answer, rows_of(answer), Clock(zone), whole=False, with_details=True))
+        sections = loop_sections(answer, rows_of(answer), Clock(zone), whole=False, with_details=True)
+        return _GITHUB_ESCAPE.sub("", to_markdown(sections))
     if isinstance(query, LimitsQuery):
-        return to_markdown(limits_sections(answer, query, lambda loop: loop["id"], with_blocks=False))
+        sections = limits_sections(answer, query, lambda loop: loop["id"], with_blocks=False)
+        return _GITHUB_ESCAPE.sub("", to_markdown(sections))
     if isinstance(query, UsageQuery):
         answer = _of_usage(answer, query)
     elif isinstance(query, ContextQuery):

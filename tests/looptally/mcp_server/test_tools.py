@@ -55,10 +55,10 @@ def earlier_turns(pipeline):
 def test_the_last_turn_is_the_one_before_the_asking_turn_in_its_session(ask, pipeline, earlier_turns):
     pipeline.events(*asking_turn(earlier_turns - 20))
 
-    assert r"\$7.00" in cost_line(ask("loop", ASKING))
+    assert "Cost:** $7.00" in cost_line(ask("loop", ASKING))
     assert "cost: usd=58 " in ask("usage", ASKING, session="current")
     assert "requests: 4" in ask("context", ASKING)
-    assert r"\$50.00" in cost_line(ask("loop", id="last"))
+    assert "$50.00" in cost_line(ask("loop", id="last"))
 
 
 def test_show_last_run_by_claude_skips_the_asking_turn(pipeline, earlier_turns, monkeypatch):
@@ -82,7 +82,7 @@ def test_it_waits_for_the_asking_turn_and_so_for_the_rest_of_the_one_before(pipe
         return nullcontext(LocalReader(pipeline.store))
 
     asker = ASKING._replace(patience_seconds=60)
-    assert r"\$11.00" in cost_line(Toolbox(open_reader, [], "UTC").answer("loop", {}, asker))
+    assert "$11.00" in cost_line(Toolbox(open_reader, [], "UTC").answer("loop", {}, asker))
 
 
 def test_it_says_when_the_turn_may_not_be_the_one_meant(ask, pipeline, earlier_turns):
@@ -90,7 +90,7 @@ def test_it_says_when_the_turn_may_not_be_the_one_meant(ask, pipeline, earlier_t
     pipeline.events(*asking_turn(earlier_turns - 20, session="new"))
     answer = ask("loop", ASKING)
     assert answer.startswith("Warning: this session has no earlier turn")
-    assert r"\$30.00" in cost_line(answer)
+    assert "$30.00" in cost_line(answer)
 
 
 def test_every_tool_answers_briefly_however_much_there_is(ask, pipeline):

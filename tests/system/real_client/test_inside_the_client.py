@@ -71,8 +71,8 @@ def test_a_session_draws_the_status_line_and_claude_learns_what_its_last_turn_co
     terminal.type("what did that cost? [[asking]]")
     terminal.wait_for("Asking done")
     from_mcp, from_show = list(machine.api.tool_results.values())[-2:]
-    assert "\nrequests: 4\n" in from_mcp
-    assert float(re.search(r"^cost: usd=(\S+)", from_mcp, re.MULTILINE)[1]) == pytest.approx(second, abs=2e-6)
+    assert "**Work:** 4 requests, 2 tool calls" in from_mcp
+    assert float(re.search(r"\*\*Cost:\*\* \$([\d.]+)", from_mcp)[1]) == pytest.approx(second, abs=0.0005)
     assert float(from_show.split()[0]) == pytest.approx(second, abs=2e-6)
 
 
