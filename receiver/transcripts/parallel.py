@@ -1,4 +1,4 @@
-"""Reads transcripts in a second process, while the first stores and counts them. The two halves take about as long."""
+"""Reads transcripts in a second process, while the first stores and counts them."""
 
 import multiprocessing
 import signal
