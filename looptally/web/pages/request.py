@@ -101,7 +101,7 @@ class PageRequest:
         """Set any other filter aside for the navigation. Refuse the rest: a misspelt one would mislead in silence."""
         self.accepted = (*names, "tz")
         for name in [name for name in self.given if name not in self.accepted]:
-            if name not in SELECTION:
+            if name not in SELECTION or self.http.url.path.endswith(".csv"):  # a file cannot say what it set aside
                 raise ParameterError(name[:64], "is not a parameter here")
             self.aside[name] = self.given.pop(name)
 

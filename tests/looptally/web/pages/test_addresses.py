@@ -33,6 +33,12 @@ def visit(server, path, status=200, **headers):
     return reply.body.decode()
 
 
+@pytest.mark.parametrize("name", ["model", "session"])
+def test_a_file_refuses_a_filter_that_its_page_only_sets_aside(site, name):
+    visit(site, f"/activity?{name}=any")
+    assert f"{name} is not a parameter here" in visit(site, f"/activity.csv?{name}=any", 422)
+
+
 @pytest.mark.parametrize(("path", "count"), [("/loops?sort=cost", 62), ("/sessions", 61)])
 def test_paging_shows_each_item_once(site, path, count):
     found = []
