@@ -38,13 +38,12 @@ class ImportWriter:
 
     def write(self, delivery: Delivery) -> int:
         """Write all but what was pruned or forgotten, and return how many records the store did not have."""
-        store = self._store
-        self._pace = _BESIDE_A_RECEIVER if is_beside_a_receiver(store) else _ALONE
+        self._pace = _BESIDE_A_RECEIVER if is_beside_a_receiver(self._store) else _ALONE
         self._realms.add(delivery.realm)
-        added = store.write_import(delivery)
+        added = self._store.write_import(delivery)
         self._unfolded += added
-        if self._unfolded >= max(self._pace.records_a_fold // 2, store.largest_unit):
-            store.catch_up(sorted(self._realms), records_a_step=self._pace.records_a_fold)
+        if self._unfolded >= max(self._pace.records_a_fold // 2, self._store.largest_unit):
+            self._store.catch_up(sorted(self._realms), records_a_step=self._pace.records_a_fold)
             self._unfolded = 0
         time.sleep(self._pace.pause_seconds)
         return added

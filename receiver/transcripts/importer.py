@@ -19,7 +19,7 @@ from receiver.transcripts.discovery import Transcript, find_transcripts
 from receiver.transcripts.parallel import read_in_another_process
 from receiver.transcripts.reading import DAMAGE_LISTED, Bookmarked, Chunk, last_activity, read_all
 from receiver.transcripts.selection import assign_realms, file_id, unread
-from storage.delivery import DEFAULT_REALM, Delivery
+from storage.delivery import Delivery
 from storage.store import Store, StoreWriter
 
 _FILES_A_COMMIT = 100
@@ -55,7 +55,6 @@ class TranscriptImport:
         self.report = ImportReport()
         self._store, self._keep, self._since, self._until = store, keep, since, until
         self._writer = ImportWriter(store)
-        self._delivery = Delivery(DEFAULT_REALM, Batch(), "history")
 
     def run(
         self,
@@ -71,7 +70,7 @@ class TranscriptImport:
             # The newest come first, so that today's figures are there long before a first import ends.
             transcripts.sort(key=last_activity, reverse=True)
             size = sum(each.size for each in transcripts)
-            files = (Bookmarked(each, self._store.file_state(realm, file_id(each))) for each in transcripts)
+            files = [Bookmarked(each, self._store.file_state(realm, file_id(each))) for each in transcripts]
             is_large = size >= _BYTES_WORTH_A_PROCESS and not is_beside_a_receiver(self._store)
             with progress(size) as advance:
                 for chunk in (read_in_another_process if is_large else read_all)(files, self._keep):

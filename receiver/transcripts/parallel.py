@@ -3,11 +3,10 @@
 import multiprocessing
 import signal
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import chdir, suppress
 from itertools import islice
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
@@ -20,13 +19,16 @@ _CHUNKS_A_MESSAGE = 40
 _spawning = multiprocessing.get_context("spawn")
 
 
-def read_in_another_process(files: Iterable[Bookmarked], keep: Keep) -> Iterator[Chunk | None]:
+def read_in_another_process(files: list[Bookmarked], keep: Keep) -> Iterator[Chunk | None]:
     """Yield what `read_all` does."""
     from_reader, to_writer = _spawning.Pipe(duplex=False)
-    reader = _spawning.Process(target=_send_all, args=(Path.cwd(), list(files), keep, to_writer), daemon=True)
+    reader = _spawning.Process(target=_send_all, args=(files, keep, to_writer), daemon=True)
     # A spawned Python first imports from the folder in which it starts. PYTHONSAFEPATH is no cure, as pipx passes -E.
-    with chdir(sysconfig.get_path("stdlib")), to_writer:
+    with suppress(OSError), to_writer, chdir(sysconfig.get_path("stdlib")):
         reader.start()
+    if reader.pid is None:  # the current folder is gone, or the system starts no process
+        yield from read_all(files, keep)
+        return
     try:
         while chunks := from_reader.recv():
             yield from chunks
@@ -37,11 +39,11 @@ def read_in_another_process(files: Iterable[Bookmarked], keep: Keep) -> Iterator
         reader.join()
 
 
-def _send_all(folder: Path, files: list[Bookmarked], keep: Keep, to_writer: Connection) -> None:
+def _send_all(files: list[Bookmarked], keep: Keep, to_writer: Connection) -> None:
     # Ctrl-C reaches the whole group, and the parent handles the signal.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     collect_garbage_rarely()
-    with chdir(folder), suppress(BrokenPipeError):
+    with suppress(BrokenPipeError):
         chunks = read_all(files, keep)
         while message := list(islice(chunks, _CHUNKS_A_MESSAGE)):
             to_writer.send(message)

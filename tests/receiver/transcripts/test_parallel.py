@@ -109,6 +109,16 @@ def test_no_shared_memory_is_needed(claude, tmp_path):
     in_two_processes(tmp_path, claude, *isolated("sh", "-c", 'mount -t tmpfs -o ro none /dev/shm && exec "$@"', "-"))
 
 
+@pytest.mark.posix
+def test_a_current_folder_that_was_deleted_stops_nothing(pipeline, claude, tmp_path, monkeypatch):
+    transcripts, gone = write_sessions(claude), tmp_path / "gone"
+    gone.mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    run(pipeline.store, transcripts, int)
+    assert pipeline.totals()["requests"] == SESSIONS * TURNS * 2
+
+
 def test_a_killed_process_is_reported_and_the_next_import_reads_the_rest(pipeline, claude):
     transcripts = write_sessions(claude)
 
