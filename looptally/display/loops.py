@@ -182,7 +182,7 @@ def _steps(loop: LoopDetail, rows: list[OutlineRow], *, whole: bool) -> Section:
     slowest = sorted(rows, key=lambda row: row.took.amount or 0)
     failed = [row for row in rows if row.step and row.step["outcome"] == "failure"]
     chosen = {row.id for kind in (costliest, slowest, failed) for row in kind[-_TOP_OF_A_KIND:]}
-    note = Note(f"These {len(chosen)} of {len(rows):,} steps cost most, took longest or failed. --all shows every one.")
+    note = Note(f"These {len(chosen)} of {len(rows):,} steps cost most, took longest or failed. `show --all` has more.")
     return Section("", [Table(columns, [replace(row, depth=0) for row in rows if row.id in chosen]), note])
 
 

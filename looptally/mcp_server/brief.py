@@ -38,7 +38,7 @@ _AMOUNT = re.compile(r"\d+\.\d+")
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
 _CONTEXT_POINTS = 20
-_GITHUB_ESCAPE = re.compile(r"\\(?=[$~])")  # a model reads $ and ~ as they are
+_GITHUB_ESCAPE = re.compile(r"\\(?=[$~<>`])")  # a model reads these signs as they are
 
 
 def written(query: Query, answer: Any, zone: ZoneInfo) -> str:
