@@ -2,12 +2,14 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import socket
 import ssl
 import subprocess
 import sys
+import threading
 import time
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ COMMAND = [os.environ.get("TESTED_PYTHON", sys.executable), "-m", "looptally"]
 JSON = {"content-type": "application/json"}
 PROTOBUF = {"content-type": "application/x-protobuf"}
 SERVICES = {"traces": "trace.v1.TraceService", "logs": "logs.v1.LogsService", "metrics": "metrics.v1.MetricsService"}
+_PORTS_A_BLOCK = 300
 
 
 class Reply(NamedTuple):
@@ -33,10 +36,33 @@ def export_method(signal):
     return f"/opentelemetry.proto.collector.{SERVICES[signal]}/Export"
 
 
+def _own_ports():
+    """Yield unused ports for ever, from a block that this process claims by holding its first port for UDP.
+
+    The system's choice of a free port could go to two test processes at once, which would then share one server. The
+    blocks lie below the ports that the system chooses from.
+    """
+    for first in range(20_000, 32_000, _PORTS_A_BLOCK):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim:
+            try:
+                claim.bind(("127.0.0.1", first))
+            except OSError:
+                continue
+            yield from filter(_is_free, itertools.cycle(range(first, first + _PORTS_A_BLOCK)))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
+
+
+_ports, _ports_lock = _own_ports(), threading.Lock()
+
+
 def free_ports(count=2):
-    with contextlib.ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    with _ports_lock:
+        return [next(_ports) for _ in range(count)]
 
 
 def eventually(check, seconds=30, pause=0.05):
