@@ -17,6 +17,7 @@ from storage.reports.parameters import ChangesQuery, LoopLookup, LoopsQuery, Sta
 from storage.reports.statusline import STATUSLINE
 from storage.reports.usage import USAGE
 from storage.store import Store, Wanted
+from storage.updating.updater import LedgerUpdater
 from tests.support.otlp import event
 from tests.support.records import chat, deliver, one_value
 from tests.support.server import eventually
@@ -65,13 +66,18 @@ def test_reading_a_running_turns_transcript_does_not_make_it_due_soon(store):
     assert store.backlog() == 1
 
 
-def test_a_step_takes_a_sessions_batches_together(store):
+def test_a_step_takes_a_sessions_batches_together(store, monkeypatch):
     for number in range(1, 5):
         deliver(store, [step(number, "a"), step(10 + number, "b")])
-    before = store.revisions(["default"])["default"]
+    left, take_step = [], LedgerUpdater.step
+
+    def note_and_step(*arguments):
+        left.append(store.backlog())
+        return take_step(*arguments)
+
+    monkeypatch.setattr(LedgerUpdater, "step", note_and_step)
     store.catch_up(records_a_step=3)
-    # Each step adds one to the revision. Three records at a time would take three steps.
-    assert store.revisions(["default"])["default"] - before == 2
+    assert left == [8, 4]
 
 
 def test_a_question_folds_only_the_sessions_that_it_names(store):
