@@ -99,8 +99,7 @@ class TurnAnalysis:
         self.outcome = self._outcome()
         # Telemetry shows Esc as a tool that fails just after its turn has ended.
         for tool in self._main_tools:
-            failed_late = root and tool.outcome == "failure" and _ends_just_after(tool, root.end)
-            if failed_late and self.outcome == "interrupted":
+            if root and _fails_just_after(tool, root.end) and self.outcome == "interrupted":
                 tool.outcome = "cancelled"
 
     @property
@@ -136,7 +135,7 @@ class TurnAnalysis:
 
     def _outcome_with_a_tool_wanted(self, end: int) -> TurnOutcome | None:
         # Esc ends the turn first, and the running tool just after.
-        if any(_was_interrupted(tool) or _ends_just_after(tool, end) for tool in self._last_tools):
+        if any(_was_interrupted(tool) or _fails_just_after(tool, end) for tool in self._last_tools):
             return "interrupted"
         # A client stops right after a response or a result. After a silence, a request or tool was cut off instead.
         others = (each for each in self._members if each.record.type != record.INTERACTION)
@@ -247,8 +246,9 @@ def _spans_by_type(members: Iterable[StoredRecord], tools: Sequence[ToolCall]) -
     return spans
 
 
-def _ends_just_after(tool: ToolCall, end: int) -> bool:
-    return end < tool.time <= end + SAME_MOMENT
+def _fails_just_after(tool: ToolCall, end: int) -> bool:
+    """A budget also ends a turn while a tool runs, but lets the tool go on."""
+    return tool.outcome == "failure" and end < tool.time <= end + SAME_MOMENT
 
 
 def _was_interrupted(tool: ToolCall) -> bool:

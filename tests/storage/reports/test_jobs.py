@@ -88,12 +88,16 @@ def test_a_trace_selects_one_turn_of_a_session(pipeline):
 
 
 @pytest.mark.parametrize(
-    ("root_end", "tool_end", "outcome"),
-    [(1000, 900, "stopped"), (1000, 1050, "interrupted"), (9000, 900, None)],
-    ids=["max-turns", "escape", "request-under-way"],
+    ("root_end", "tool_end", "success", "outcome"),
+    [
+        pytest.param(1000, 900, True, "stopped", id="max-turns"),
+        pytest.param(1000, 1050, False, "interrupted", id="escape"),
+        pytest.param(1000, 1050, True, "stopped", id="max-budget-while-the-tool-ran"),
+        pytest.param(9000, 900, True, None, id="request-under-way"),
+    ],
 )
-def test_a_turn_that_ends_with_a_tool_wanted(pipeline, root_end, tool_end, outcome):
-    ran = span("tool.execution", 4, 3, (200, tool_end), success=True)
+def test_a_turn_that_ends_with_a_tool_wanted(pipeline, root_end, tool_end, success, outcome):
+    ran = span("tool.execution", 4, 3, (200, tool_end), success=success)
     pipeline.spans(interaction(1, (0, root_end)), chat(2, stop_reason="tool_use"), tool(3, (200, tool_end)), ran)
     assert only_loop(pipeline, "outcome", "complete") == (outcome, bool(outcome))
 
