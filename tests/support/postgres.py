@@ -17,7 +17,10 @@ import psutil
 import psycopg
 import pytest
 
+from tests.support.server import eventually
+
 PASSWORD = "CANARY-database-password"
+_AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 # PostgreSQL refuses to run as root.
 AS_SERVER_USER = (
     {"user": "postgres", "group": "postgres", "extra_groups": []} if os.name == "posix" and os.geteuid() == 0 else {}
@@ -105,14 +108,21 @@ class Postgres:
     @contextmanager
     def hung(self):
         """Connections stay open and packets are acknowledged, but nothing answers."""
-        self._process.send_signal(signal.SIGSTOP)
-        children = self.processes()[1:]
         try:
-            _signal_all(children, signal.SIGSTOP)
+            # A signal takes effect later, and until then the server may still start a process.
+            eventually(self._stop_processes)
             yield
         finally:
-            _signal_all(children, signal.SIGCONT)
-            self._process.send_signal(signal.SIGCONT)
+            _signal_all(self.processes(), signal.SIGCONT)
+
+    def _stop_processes(self):
+        """Return whether all had stopped already."""
+        try:
+            running = [each for each in self.processes() if each.status() not in _AT_REST]
+        except psutil.NoSuchProcess:
+            return False
+        _signal_all(running, signal.SIGSTOP)
+        return not running
 
     def processes(self):
         server = psutil.Process(self._process.pid)
