@@ -4,7 +4,6 @@ import atexit
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -17,7 +16,7 @@ import psutil
 import psycopg
 import pytest
 
-from tests.support.server import eventually
+from tests.support.server import eventually, free_ports
 
 PASSWORD = "CANARY-database-password"
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
@@ -47,8 +46,7 @@ class Postgres:
     def __init__(self, *, fsync=False, settings=()):
         """Without `fsync` a commit still survives a crash of the server, though not of the machine."""
         self.folder = server_folder()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        (self.port,) = free_ports(1)
         self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", f"fsync={fsync}", *settings]
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)

@@ -1,14 +1,14 @@
 import json
 import os
 import signal
-import socket
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from tests.support.client_commands import closed_endpoint, looptally, managed, project  # noqa: F401
+from tests.support.server import free_ports
 
 
 @pytest.fixture(autouse=True)
@@ -34,8 +34,7 @@ def manager(programs):
 
 @pytest.fixture
 def ports():
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)]
+    return free_ports()
 
 
 @pytest.fixture
