@@ -1,7 +1,7 @@
 """The renderers for files: a table as CSV, and sections as Markdown. Text stays text in both."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from looptally.display.sections import Facts, Figure, Note, Part, Section, Table, plain
 from looptally.text import one_line
@@ -9,8 +9,7 @@ from looptally.text import one_line
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 # LibreOffice also parts cells at semicolons and tabs, which the csv module would leave unquoted.
 _NEEDS_QUOTES = re.compile(r'[,;\t\r\n"]')
-# GitHub also reads $…$ as mathematics and ~…~ as struck out.
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$@#!]")
+_MARKUP = "\\`*_[]<>|&~$@#!"  # GitHub also reads $…$ as mathematics and ~…~ as struck out
 
 
 def to_csv(table: Table, *, with_header: bool = True) -> str:
@@ -29,36 +28,35 @@ def _csv_cell(cell: object) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def to_markdown(sections: Iterable[Section]) -> str:
+def to_markdown(sections: Iterable[Section], *, unescaped: str = "") -> str:
+    def escaped(text: str) -> str:
+        return "".join(f"\\{sign}" if sign in _MARKUP and sign not in unescaped else sign for sign in one_line(text))
+
     blocks = []
     for position, section in enumerate(section for section in sections if section.parts):
         if title := ", ".join(filter(None, (section.title, section.scope))):
-            blocks.append(f"{'####' if position else '###'} {_escaped(title)}")
-        blocks += ["\n".join(_markdown_lines(part)) for part in section.parts]
+            blocks.append(f"{'####' if position else '###'} {escaped(title)}")
+        blocks += ["\n".join(_markdown_lines(part, escaped)) for part in section.parts]
     return "\n\n".join(blocks) + "\n"
 
 
-def _markdown_lines(part: Part) -> Iterator[str]:
+def _markdown_lines(part: Part, escaped: Callable[[str], str]) -> Iterator[str]:
     if isinstance(part, Note):
-        yield _escaped(part.text)
+        yield escaped(part.text)
     elif isinstance(part, Facts):
-        yield from (f"- **{_escaped(plain(name))}:** {_escaped(plain(value))}" for name, value in part.pairs)
+        yield from (f"- **{escaped(plain(name))}:** {escaped(plain(value))}" for name, value in part.pairs)
     elif isinstance(part, list):
         for item in part:
             heading = ": ".join(filter(None, (item.title, item.aside)))
-            yield f"- **{_escaped(heading)}.** {_escaped(' '.join(note.text for note in item.notes))}"
+            yield f"- **{escaped(heading)}.** {escaped(' '.join(note.text for note in item.notes))}"
     elif isinstance(part, Table):
         columns = [
             [
-                _escaped(f"{column.title} {usual}"),
+                escaped(f"{column.title} {usual}"),
                 "---:" if column.kind == "figure" else "---",
-                *(_escaped(plain(cell, usual)) for cell in cells),
+                *(escaped(plain(cell, usual)) for cell in cells),
             ]
             for column, cells, usual in part.filled()
             if column.kind != "bar"
         ]
         yield from (f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
-
-
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", one_line(text))

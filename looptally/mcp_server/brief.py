@@ -38,7 +38,7 @@ _AMOUNT = re.compile(r"\d+\.\d+")
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
 _CONTEXT_POINTS = 20
-_GITHUB_ESCAPE = re.compile(r"\\(?=[$~<>`])")  # a model reads these signs as they are
+_PLAIN_SIGNS = "$~<>`"  # a model reads these as they are
 
 
 def written(query: Query, answer: Any, zone: ZoneInfo) -> str:
@@ -52,10 +52,10 @@ def _body(query: Query, answer: Any, zone: ZoneInfo) -> str:
     """One turn and the limits are nested too deeply for a table, so they are laid out as for people."""
     if isinstance(query, LoopLookup):
         sections = loop_sections(answer, rows_of(answer), Clock(zone), whole=False, with_details=True)
-        return _GITHUB_ESCAPE.sub("", to_markdown(sections))
+        return to_markdown(sections, unescaped=_PLAIN_SIGNS)
     if isinstance(query, LimitsQuery):
         sections = limits_sections(answer, query, lambda loop: loop["id"], with_blocks=False)
-        return _GITHUB_ESCAPE.sub("", to_markdown(sections))
+        return to_markdown(sections, unescaped=_PLAIN_SIGNS)
     if isinstance(query, UsageQuery):
         answer = _of_usage(answer, query)
     elif isinstance(query, ContextQuery):
