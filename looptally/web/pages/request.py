@@ -46,6 +46,7 @@ class PageRequest:
         self.revision: str | None = None
         # A form also sends the fields that were left empty, and `parse_qs` drops those.
         self.given = parse_qs(str(http.query_params))
+        self.is_file = http.url.path.endswith(".csv")  # a file cannot say which filters it went without
         self.accepted: tuple[str, ...] = ()
         self.aside: dict[str, list[str]] = {}
         self.left_out: dict[str, LeftOut] = {}
@@ -101,7 +102,7 @@ class PageRequest:
         """Set any other filter aside for the navigation. Refuse the rest: a misspelt one would mislead in silence."""
         self.accepted = (*names, "tz")
         for name in [name for name in self.given if name not in self.accepted]:
-            if name not in SELECTION or self.http.url.path.endswith(".csv"):  # a file cannot say what it set aside
+            if name not in SELECTION or self.is_file:
                 raise ParameterError(name[:64], "is not a parameter here")
             self.aside[name] = self.given.pop(name)
 

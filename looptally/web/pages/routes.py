@@ -61,13 +61,12 @@ def _endpoint(page: Page) -> Callable[[Request], Response]:
 
 
 def _without_bad_filters(page: Page, request: PageRequest) -> Response:
-    """Show the page without its bad parameters, and name them there. A CSV file could not name them."""
+    """Show the page without its bad parameters, and name them there."""
     while True:
         try:
             return page(request)
         except ParameterError as error:
-            is_file = request.http.url.path.endswith(".csv")
-            if is_file or error.parameter not in request.given or len(request.left_out) == _MOST_LEFT_OUT:
+            if request.is_file or error.parameter not in request.given or len(request.left_out) == _MOST_LEFT_OUT:
                 raise
             request.left_out[error.parameter] = LeftOut(request.given.pop(error.parameter)[-1], error.problem)
 
