@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, Final, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from looptally.display.figures import AT_LEAST, ESTIMATE, EXACT, IN_DOUBT, compact, dollars, duration, holes, mark_of
 from looptally.display.sections import Bar, Column, Figure, Note, Section, field, usual_mark
@@ -11,9 +11,11 @@ from looptally.display.wording import GAPS, gap_phrase
 from looptally.text import counted
 from storage.ledger.measures import OUTCOMES, TIME_PARTS, TOKENS
 from storage.ledger.turns import TURN_PARTS
-from storage.reports.loop_detail import ExplainedCall
-from storage.reports.loops import Loop, Time
 from storage.reports.totals import Cost, Figures, TimeOfLoops, Tokens, Totals, tool_counts
+
+if TYPE_CHECKING:  # `usage` starts sooner without these reports
+    from storage.reports.loop_detail import ExplainedCall
+    from storage.reports.loops import Loop, Time
 
 TIME_PART_NAMES: Final = {
     "permission_wait": "Permission wait",
@@ -38,7 +40,7 @@ def cost_by_size(usd: str | None, totals: Totals) -> Figure:
     return part._replace(mark=ESTIMATE) if "usage_partial" in totals["gaps"] else part
 
 
-def cost_of_call(call: ExplainedCall) -> Figure:
+def cost_of_call(call: "ExplainedCall") -> Figure:
     return _money(call["cost"], "observed", {gap: 1 for gap in _GAPS_IN_USAGE if gap in call["gaps"]})
 
 
@@ -55,7 +57,7 @@ def tokens(totals: Totals, *kinds: str) -> Figure:
     return Figure(_sum_of_known(counts[kind] for kind in kinds), compact, mark)
 
 
-def known_parts(time: Time | TimeOfLoops) -> dict[str, int]:
+def known_parts(time: "Time | TimeOfLoops") -> dict[str, int]:
     return {part: ms for part, ms in cast(dict[str, int | None], time["parts"]).items() if ms is not None}
 
 
@@ -157,7 +159,7 @@ def _cost_of(known: Sequence[Cost]) -> Cost:
     return {"usd": f"{usd:f}", "basis": bases.pop() if len(bases) == 1 else "mixed"}
 
 
-def gaps_among(items: Iterable[Loop | Figures]) -> Counter[str]:
+def gaps_among(items: Iterable["Loop | Figures"]) -> Counter[str]:
     return sum((Counter(item["totals"]["gaps"]) for item in items), Counter())
 
 

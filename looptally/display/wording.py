@@ -1,7 +1,7 @@
 """What people call the store's own names: outcomes, gaps, steps, groupings and their values, and what was asked."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from looptally.display.sections import Note, Section
 from looptally.text import counted, one_line
@@ -10,9 +10,11 @@ from mapping.filter.checks import OTHER
 from mapping.filter.names import KINDS
 from mapping.model.record import Drop
 from storage.ledger.dimensions import DIMENSIONS, LABEL_PREFIX, WITHIN_LOOPS
-from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall
-from storage.reports.loops import Loop
 from storage.reports.parameters import Range, Selection, is_list
+
+if TYPE_CHECKING:  # `usage` starts sooner without these reports
+    from storage.reports.loop_detail import ExplainedCall, ExplainedToolCall
+    from storage.reports.loops import Loop
 
 OUTCOMES: Final = {
     "success": "succeeded",
@@ -120,14 +122,14 @@ def models(names: Iterable[str]) -> str:
     return ", ".join(name_of("model", name).removeprefix("claude-") for name in names)
 
 
-def request_name(call: ExplainedCall) -> str:
+def request_name(call: "ExplainedCall") -> str:
     """A side request, such as the one that compacts or makes a title, is named with its purpose."""
     model = (call["model"] or "Request").removeprefix("claude-").replace(OTHER, "Other model")
     source = call["query_source"]
     return f"{model} · {source}" if source and not source.startswith(_ORDINARY_SOURCES) else model
 
 
-def tool_name(tool: ExplainedToolCall) -> str:
+def tool_name(tool: "ExplainedToolCall") -> str:
     if tool["mcp"]:
         return f"MCP · {tool['mcp']}"
     name = name_of("tool", tool["name"]).removesuffix("s") if tool["name"] in (MCP_OTHER, OTHER) else tool["name"]
@@ -140,20 +142,20 @@ def fields_of(record: Mapping[str, Any]) -> dict[str, Any]:
     return {**record["attributes"], **envelope}
 
 
-def command_name(loop: Loop) -> str | None:
+def command_name(loop: "Loop") -> str | None:
     """Only a built-in command's name is stored."""
     if loop["kind"] != "command":
         return None
     return f"/{loop['command']}" if loop["command"] and loop["command"] != OTHER else "command"
 
 
-def is_idle(loop: Loop) -> bool:
+def is_idle(loop: "Loop") -> bool:
     """A command that did no work. The API's `worked` would also hide a prompt whose first request is under way."""
     totals = loop["totals"]
     return loop["kind"] == "command" and not totals["requests"] and not totals["tools"]["total"]
 
 
-def ending(loop: Loop) -> str | None:
+def ending(loop: "Loop") -> str | None:
     """How a turn ended, or has not, unless it simply finished."""
     if loop["state"] == "running":
         return "running"
@@ -162,12 +164,12 @@ def ending(loop: Loop) -> str | None:
     return "no end seen" if loop["state"] == "unknown" else None
 
 
-def is_unanswered(loop: Loop) -> bool:
+def is_unanswered(loop: "Loop") -> bool:
     """A request that is cut off leaves nothing in a transcript, so there the absence of requests proves nothing."""
     return loop["sources"] == ["transcript"] and loop["kind"] == "prompt" and not loop["totals"]["requests"]
 
 
-def requests_of(loop: Loop) -> str:
+def requests_of(loop: "Loop") -> str:
     return "no request recorded" if is_unanswered(loop) else counted(loop["totals"]["requests"], "request")
 
 

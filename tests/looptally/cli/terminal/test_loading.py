@@ -23,3 +23,4 @@ def test_a_report_loads_neither_the_other_reports_nor_the_server(name, basic_db)
     command = [sys.executable, "-c", f"{RUN}; m.main()", name, "--db", basic_db]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
     assert loaded & NEVER_CALLED.union(*OWN_MODULES.values()) == OWN_MODULES[name]
+    assert name != "usage" or "storage.reports.loops" not in loaded
