@@ -22,8 +22,8 @@ def hazards(configuration: Configuration, user_env: Mapping[str, str], wanted: M
     sends_token = names.HEADERS in wanted
     if sends_token and not configuration.managed_value(names.HEADERS) and any(diversions(configuration, endpoint)):
         yield "your token goes to that managed endpoint too"
-    for name, layer in clashes(configuration, wanted, "project").items():
-        if configuration.applies(layer, name):
+    for name, value in pinned(wanted).items():
+        if (layer := configuration.decider(name)) and layer.scope == "project" and _differ(layer.env[name], value):
             yield overruled(name, layer)
 
     url = parse_url(endpoint)

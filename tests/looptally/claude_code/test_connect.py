@@ -158,6 +158,15 @@ def test_what_will_still_get_in_the_way_is_named(looptally, managed, monkeypatch
     assert "unencrypted" in result.err
 
 
+def test_a_project_file_is_named_only_if_the_client_obeys_it(looptally, project):
+    # A project may turn an exporter off, and the client ignores any other choice there.
+    shared = write_json(project / ".claude" / "settings.json", {"env": {"OTEL_LOGS_EXPORTER": "none"}})
+    local = write_json(shared.with_name("settings.local.json"), {"env": {"OTEL_LOGS_EXPORTER": "console"}})
+    warnings = looptally("connect", "--yes").err
+    assert f"{shared} sets OTEL_LOGS_EXPORTER otherwise" in warnings
+    assert str(local) not in warnings
+
+
 def test_a_token_is_written_once_and_never_shown(looptally, settings_file):
     result = looptally("connect", "--yes", *TEAM)
     env = read(settings_file)["env"]
