@@ -45,6 +45,24 @@ def test_a_finding_leads_to_the_step_that_shows_it(site, open_page, finding, pos
     expect(page.locator(".panel.chosen")).to_have_count(0)
 
 
+@pytest.mark.parametrize("finding", ["Slow hooks", "Failing hooks"])
+def test_a_finding_about_hooks_leads_to_their_row(tmp_path, open_page, finding):
+    turn = {"prompt.id": "26596ed0-5e81-460f-9913-58ca7712a9f7"}
+    run = turn | {"hook_event": "PostToolUse", "total_duration_ms": 4000, "num_non_blocking_error": 1}
+    runs = [otlp.event("hook_execution_complete", n, n * 5000, **run) for n in (1, 2, 3)]
+    request = otlp.event("api_request", 4, 16_000, model="claude-haiku-4-5", cost_usd=0.5, duration_ms=500, **turn)
+    with Server(tmp_path) as server:
+        server.send("logs", otlp.logs(otlp.event("user_prompt", 0, **turn), *runs, request))
+        page = open_page(server, "/why", viewport={"width": 390, "height": 500})
+        page.locator("#findings li", has_text=finding).get_by_role("link").click()
+        row = page.locator(".line[aria-current]")
+        expect(row).to_contain_text("Hooks")
+        expect(row).to_contain_text("12.0 s")
+        expect(row).to_be_in_viewport()
+        page.keyboard.press("ArrowDown")
+        expect(page.locator("a.line")).to_be_focused()
+
+
 def test_the_shortest_step_of_a_long_turn_is_drawn(site, open_page):
     page = open_page(site, "/why")
     page.locator("#findings li", has_text="Cold restarts").get_by_role("link").click()
