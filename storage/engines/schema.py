@@ -10,7 +10,7 @@ from storage.ledger.dimensions import LABEL_PREFIX
 from storage.ledger.measures import MEASURES, TOKENS
 
 # Raise it with any change to `ledger.sql`, to the views, to the links, or to what a fold makes of the same records.
-LEDGER_VERSION: Final = 3
+LEDGER_VERSION: Final = 4
 _FOLDER = Path(__file__).with_name("migrations")
 _LEDGER = Template((_FOLDER / "ledger.sql").read_text(encoding="utf-8"))
 LEDGER_TABLES: Final = tuple(re.findall(r"CREATE TABLE (\w+)", _LEDGER.template))

@@ -13,8 +13,6 @@ from tests.support.pipeline import Pipeline
 from tests.support.records import one_value
 from tests.support.server import eventually
 
-WITH_AN_OLDER_LEDGER = released.FOLDER / "0.1.0"
-
 
 @pytest.fixture
 def location(location, request):
@@ -110,8 +108,9 @@ def test_its_export_adds_nothing_to_it_and_gives_a_new_store_the_same(old, relea
             assert pipeline.get("identity", realm="default")["conflicting_keys"] == 0
 
 
-def test_a_report_finishes_the_upgrade_and_says_so(location):
-    released.restore(WITH_AN_OLDER_LEDGER, location)
+@pytest.mark.parametrize("name", ["0.1.0", "0.3.0"], ids=["older schema", "only an older ledger"])
+def test_a_report_finishes_the_upgrade_and_says_so(location, name):
+    released.restore(released.FOLDER / name, location)
 
     first, second = (looptally("usage", "--db", location, "--format", "json", "--since", "2020-01-01") for _ in "12")
 
@@ -121,7 +120,7 @@ def test_a_report_finishes_the_upgrade_and_says_so(location):
 
 
 def test_a_server_rebuilds_by_itself_and_takes_exports_meanwhile(location, start_server):
-    released.restore(WITH_AN_OLDER_LEDGER, location)
+    released.restore(released.FOLDER / "0.1.0", location)
     with Pipeline(location) as opened:
         assert opened.store.left_to_rebuild() == one_value(opened.store, "SELECT COUNT(*) FROM records")
 
