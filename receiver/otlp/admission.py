@@ -53,7 +53,7 @@ class Admission:
         """Call this before reading a body of unknown size. Raises RefusedError if too many wait already."""
         if self._take_slot(reservation):
             return
-        _hurry(self._slots)
+        self._hurry_slots()
         if len(self._waiting_for_slots) >= limits.MAX_WAITING_REQUESTS:
             raise RefusedError(Refusal.BUSY)
         self._waiting_for_slots[reservation] = given = asyncio.Event()
@@ -66,12 +66,16 @@ class Admission:
         try:
             async with asyncio.timeout(limits.BODY_SECONDS) as reservation.deadline:
                 if self._waiting_for_slots:
-                    _hurry(self._slots)
+                    self._hurry_slots()
                 yield
         except TimeoutError:
             raise RefusedError(Refusal.TOO_SLOW) from None
         finally:
             reservation.deadline = None
+
+    def _hurry_slots(self) -> None:
+        """A body of unknown size is mostly small, so one that is known to be large keeps its time beside it."""
+        _hurry([each for each in self._slots if not each.size] or self._slots)
 
     def _take_slot(self, reservation: Reservation) -> bool:
         if len(self._slots) < limits.LARGE_BODIES_AT_ONCE:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from receiver import limits
 from receiver.limits import MAX_BODY_BYTES, MAX_WAITING_BYTES, RefusedError
 from receiver.otlp.admission import Admission
 
@@ -44,3 +45,32 @@ def test_a_free_slot_goes_to_the_newest_call_that_still_waits():
 
     asyncio.run(crowd())
     assert served == ["new", "old"]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cut_off"),
+    [((MAX_BODY_BYTES, 0), [0]), ((MAX_BODY_BYTES, MAX_BODY_BYTES), [MAX_BODY_BYTES])],
+    ids=["beside a call", "beside another"],
+)
+def test_a_waiting_call_cuts_a_large_upload_short_only_if_nothing_else_frees_a_slot(monkeypatch, sizes, cut_off):
+    monkeypatch.setattr(limits, "HURRIED_BODY_SECONDS", 0)
+    admission, refused = Admission(), set()
+
+    async def stalled(size):
+        with admission.reserve() as reservation:
+            try:
+                admission.grow(reservation, size) if size else await admission.wait_for_slot(reservation)
+                async with admission.reading(reservation):
+                    await asyncio.Event().wait()
+            except RefusedError:
+                refused.add(size)
+
+    async def crowd():
+        uploads = [asyncio.create_task(stalled(size)) for size in sizes]
+        await asyncio.sleep(0)
+        with admission.reserve() as reservation:
+            await asyncio.wait_for(admission.wait_for_slot(reservation), 30)
+        await asyncio.wait(uploads, timeout=0.05)
+
+    asyncio.run(crowd())
+    assert list(refused) == cut_off
