@@ -227,7 +227,7 @@ class StoreWriter(BaseStore):
     """
 
     def write(self, deliveries: Sequence[Delivery]) -> int:
-        """Return how many of the transcript records were new."""
+        """Return how many records were new, of those from transcripts or from an import."""
         packed = PackedDeliveries(deliveries)
         added = self._retry_after_repair(partial(packed.commit, self.database))
         self._updater.remember(packed.records)

@@ -65,14 +65,14 @@ class TranscriptImport:
         """The last records are left unfolded, since a turn that is still running would be folded at every line."""
         for realm, own in by_realm.items():
             self._delivery = Delivery(realm, Batch(), "history")
-            in_range = (each for each in own if each.modified >= self._since)
-            transcripts = list(unread(in_range, self._store.file_stamps(realm), self._keep))
+            in_range, stamps = (each for each in own if each.modified >= self._since), self._store.file_stamps(realm)
             # The newest come first, so that today's figures are there long before a first import ends.
-            transcripts.sort(key=last_activity, reverse=True)
-            size = sum(each.size for each in transcripts)
-            files = [Bookmarked(each, self._store.file_state(realm, file_id(each))) for each in transcripts]
-            is_large = size >= _BYTES_WORTH_A_PROCESS and not is_beside_a_receiver(self._store)
-            with progress(size) as advance:
+            transcripts = sorted(unread(in_range, stamps, self._keep), key=last_activity, reverse=True)
+            files = (Bookmarked(each, self._store.file_state(realm, file_id(each))) for each in transcripts)
+            # Of a known file, mostly just the last lines are read.
+            new_bytes = sum(each.size for each in transcripts if file_id(each) not in stamps)
+            is_large = new_bytes >= _BYTES_WORTH_A_PROCESS and not is_beside_a_receiver(self._store)
+            with progress(sum(each.size for each in transcripts)) as advance:
                 for chunk in (read_in_another_process if is_large else read_all)(files, self._keep):
                     if chunk is None:
                         self.report.unreadable_files += 1

@@ -94,7 +94,8 @@ def read_transcript(transcript: Transcript, stored: bytes, keep: Keep) -> Iterat
             damaged.clear()
             return Chunk(batch, bookmark.offset - began_at, progress, damage, unfinished)
 
-        began_at = file.seek(bookmark.offset)
+        began_at = 0  # the first chunk's size includes what an earlier import read
+        file.seek(bookmark.offset)
         for data, size, complete in lines(file, MAX_LINE_BYTES):
             line = None if data is None else parse_line(data)
             if line is None and not complete:

@@ -1,12 +1,13 @@
 """A large import: the newest files first, and a second process that reads them."""
 
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
+import psutil
 import pytest
 
 from mapping.filter.names import Keep
@@ -58,16 +59,23 @@ def run(store, transcripts, advance):
     return TranscriptImport(store, Keep()).run({"default": transcripts}, lambda size: nullcontext(advance))
 
 
-def test_two_processes_give_the_ledger_of_one(pipeline, claude, any_db):
-    transcripts, shown, readers = write_sessions(claude), [], set()
+@pytest.fixture
+def readers():
+    """Other tests leave servers running."""
+    earlier = set(psutil.Process().children())
+    return lambda: set(psutil.Process().children()) - earlier
+
+
+def test_two_processes_give_the_ledger_of_one(pipeline, claude, any_db, readers):
+    transcripts, shown, seen = write_sessions(claude), [], set()
 
     def advance(size):
         shown.append(size)
-        readers.update(multiprocessing.active_children())
+        seen.update(readers())
 
     with Pipeline(any_db) as together:
         report = run(together.store, transcripts, advance)
-        assert (len(readers), multiprocessing.active_children()) == (1, [])
+        assert (len(seen), readers()) == (1, set())
         assert (report.files_read, len(report.sessions)) == (2 * SESSIONS, 2 * SESSIONS)
         assert sum(shown) == sum(each.size for each in transcripts)
         assert together.totals()["requests"] == SESSIONS * TURNS * 2
@@ -75,6 +83,23 @@ def test_two_processes_give_the_ledger_of_one(pipeline, claude, any_db):
             run(pipeline.store, [transcript], int)
         assert ledger_of(together) == ledger_of(pipeline)
         assert run(together.store, transcripts, int).files_read == 0
+
+
+def test_large_files_that_have_grown_need_no_second_process_and_still_fill_the_bar(pipeline, claude, readers):
+    run(pipeline.store, write_sessions(claude), int)
+    for transcript in find_transcripts(claude).transcripts:
+        with Path(transcript.path).open("a") as opened:
+            opened.write(json.dumps({"type": "progress"}) + "\n")
+    transcripts, shown, seen = find_transcripts(claude).transcripts, [], []
+    run(pipeline.store, transcripts, lambda size: (shown.append(size), seen.extend(readers())))
+    assert (sum(shown), seen) == (sum(each.size for each in transcripts), [])
+
+
+def test_the_current_folder_stays_for_other_threads(pipeline, claude, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.delattr(os, "chdir")
+        run(pipeline.store, write_sessions(claude), int)
+    assert pipeline.totals()["requests"] == SESSIONS * TURNS * 2
 
 
 def in_two_processes(folder, claude, *launcher):
@@ -88,7 +113,9 @@ def in_two_processes(folder, claude, *launcher):
 
 
 def plant_modules(folder):
-    for name in ("signal", "struct", "typing", "click", "storage", "multiprocessing"):
+    """What a `.pth` file of the installation loads comes before any code of ours."""
+    at_start = subprocess.check_output([COMMAND[0], "-c", "import sys; print(*sys.modules)"], text=True).split()
+    for name in {"signal", "struct", "typing", "click", "storage", "pickle"} - set(at_start):
         (folder / f"{name}.py").write_text("raise SystemExit('a file of the current folder ran')")
 
 
@@ -119,13 +146,12 @@ def test_a_current_folder_that_was_deleted_stops_nothing(pipeline, claude, tmp_p
     assert pipeline.totals()["requests"] == SESSIONS * TURNS * 2
 
 
-def test_a_killed_process_is_reported_and_the_next_import_reads_the_rest(pipeline, claude):
+def test_a_killed_process_is_reported_and_the_next_import_reads_the_rest(pipeline, claude, readers):
     transcripts = write_sessions(claude)
 
     def kill_the_others(size):
-        for worker in multiprocessing.active_children():
-            worker.kill()
-            worker.join()
+        for reader in readers():
+            reader.kill()
 
     with pytest.raises(UserError, match="import again to read the rest"):
         run(pipeline.store, transcripts, kill_the_others)
