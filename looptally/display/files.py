@@ -28,9 +28,9 @@ def _csv_cell(cell: object) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def to_markdown(sections: Iterable[Section], *, unescaped: str = "") -> str:
+def to_markdown(sections: Iterable[Section], *, markup: str = _MARKUP) -> str:
     def escaped(text: str) -> str:
-        return "".join(f"\\{sign}" if sign in _MARKUP and sign not in unescaped else sign for sign in one_line(text))
+        return "".join(f"\\{sign}" if sign in markup else sign for sign in one_line(text))
 
     blocks = []
     for position, section in enumerate(section for section in sections if section.parts):

@@ -38,7 +38,7 @@ _AMOUNT = re.compile(r"\d+\.\d+")
 _WRAPPERS = ("totals", "key", "parts", "names")
 _USUAL = {"realm": "default", "bound": "observed"}
 _CONTEXT_POINTS = 20
-_PLAIN_SIGNS = "$~<>`"  # a model reads these as they are
+_MARKUP = "|"  # a model reads every other sign as it is, and may copy a name into a filter
 
 
 def written(query: Query, answer: Any, zone: ZoneInfo) -> str:
@@ -52,10 +52,10 @@ def _body(query: Query, answer: Any, zone: ZoneInfo) -> str:
     """One turn and the limits are nested too deeply for a table, so they are laid out as for people."""
     if isinstance(query, LoopLookup):
         sections = loop_sections(answer, rows_of(answer), Clock(zone), whole=False, with_details=True)
-        return to_markdown(sections, unescaped=_PLAIN_SIGNS)
+        return to_markdown(sections, markup=_MARKUP)
     if isinstance(query, LimitsQuery):
         sections = limits_sections(answer, query, lambda loop: loop["id"], with_blocks=False)
-        return to_markdown(sections, unescaped=_PLAIN_SIGNS)
+        return to_markdown(sections, markup=_MARKUP)
     if isinstance(query, UsageQuery):
         answer = _of_usage(answer, query)
     elif isinstance(query, ContextQuery):

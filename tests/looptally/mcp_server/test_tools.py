@@ -12,6 +12,7 @@ from looptally.mcp_server.server import TOOLS, Toolbox, listed_tools
 from looptally.readers.loops import Asker
 from looptally.readers.reader import LocalReader
 from looptally.text import warn
+from mapping.filter.names import Keep
 from mapping.model.errors import UserError
 from storage.reports.parameters import Query
 from tests.support import otlp
@@ -154,6 +155,12 @@ def test_all_tools_take_under_8000_characters_of_schema():
     tools = listed_tools()
     assert {"loop", "loops", "usage", "causes", "advice", "tools", "limits", "status"} <= {each.name for each in tools}
     assert sum(len(each.model_dump_json(by_alias=True, exclude_none=True)) for each in tools) < 8000
+
+
+def test_a_name_can_be_copied_from_a_turn_into_a_filter(ask, pipeline):
+    pipeline.keep = Keep.parse(["project"], ())
+    pipeline.spans(otlp.interaction(), otlp.chat(2), resource={"agent_harness.project.name": "billing_api"})
+    assert "billing_api" in ask("loop", id=pipeline.items("loops")[0]["id"])
 
 
 def test_filters_narrow_an_answer(ask, pipeline):
