@@ -41,7 +41,8 @@ def client_warnings(configuration: Configuration, wanted: Mapping[str, str]) -> 
     yield from diversions(configuration, endpoint)
     told_already = [_managed_endpoint(configuration, signal) for signal in names.SIGNALS]
     for variable, layer in clashes(configuration, wanted, "managed").items():
-        if variable not in told_already:
+        is_empty_redirect = variable not in wanted and not layer.env[variable]
+        if variable not in told_already and not is_empty_redirect:
             yield overruled(variable, layer)
     if name := _credential_without_endpoint(configuration):
         origin = configuration.managed[name].origin

@@ -158,6 +158,13 @@ def test_what_will_still_get_in_the_way_is_named(looptally, managed, monkeypatch
     assert "unencrypted" in result.err
 
 
+def test_an_empty_managed_variable_is_named_only_if_it_turns_something_off(looptally, managed):
+    empty = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "", "OTEL_LOGS_EXPORTER": ""}
+    write_json(managed / "managed-settings.json", {"env": empty})
+    warnings = looptally("connect", "--yes").err
+    assert [name for name in empty if name in warnings] == ["OTEL_LOGS_EXPORTER"]
+
+
 def test_a_project_file_is_named_only_if_the_client_obeys_it(looptally, project):
     # A project may turn an exporter off, and the client ignores any other choice there.
     shared = write_json(project / ".claude" / "settings.json", {"env": {"OTEL_LOGS_EXPORTER": "none"}})
