@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Set
 from enum import Enum
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict, get_args
 
 from looptally.readers.loops import many_loops, whole_loop
 from looptally.readers.reader import Reader
@@ -131,4 +131,5 @@ def _failures(reader: Reader, loops: list[Loop], since: str, exit_code: int) -> 
         for outcome in ("failure", "denied", "cancelled", "unknown"):
             if count := tool["calls"][outcome]:
                 counts["tool", tool["name"], outcome] += count
-    return [Failure(kind=kind, name=name, reason=why, count=times) for (kind, name, why), times in counts.items()]
+    found = [Failure(kind=kind, name=name, reason=why, count=times) for (kind, name, why), times in counts.items()]
+    return sorted(found, key=lambda failure: (get_args(_Work).index(failure["kind"]), -failure["count"]))

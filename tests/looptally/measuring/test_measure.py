@@ -96,6 +96,19 @@ def test_a_script_gets_no_process_token_since_its_clients_would_share_it(measure
     assert measure(*python("import os; print(os.environ['OTEL_RESOURCE_ATTRIBUTES'])")).stdout == "team.id=blue\n"
 
 
+def test_the_most_frequent_failure_comes_first(measure):
+    failed = {"model": "claude-opus-5", "prompt.id": "prompt-1", "query_source": "sdk"}
+    events = [
+        otlp.event("api_error", number, status_code=status, request_id=f"req_{number}", **failed)
+        | {"timeUnixNano": "NOW"}
+        for number, status in enumerate([400, 529, 500, 529, 500, 529])
+    ]
+    measure("--summary=summary.json", *python(SENDER, json.dumps(otlp.logs(*events))))
+    failures = json.loads(Path("summary.json").read_text())["failures"]
+    requests = [(each["reason"], each["count"]) for each in failures if each["kind"] == "request"]
+    assert requests == [("HTTP 529", 3), ("HTTP 500", 2), ("HTTP 400", 1)]
+
+
 def test_each_run_counts_alone_and_adds_to_the_summary_and_to_the_store(measure, any_db):
     Path("summary.md").write_text("An earlier step")
     for usd in (1.25, 2.5):
