@@ -59,7 +59,7 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
       looptally sessions --limit 100
       looptally sessions --format json
     """
-    folder = claude_folder(claude_dir)
+    folder, clock = claude_folder(claude_dir), Clock(zone_of(tz))
     listing = list_sessions(folder, limit or (TABLE_LIMIT if output == "table" else None))
     try:
         totals = _stored_totals(db, [session.id for session in listing.sessions])
@@ -71,7 +71,7 @@ def sessions(limit: int | None, tz: str | None, output: str, claude_dir: Path | 
     if output != "table":
         write_text(to_csv(Table(_FIELDS, rows)) if output == "csv" else json.dumps({"items": rows}, indent=2) + "\n")
     elif rows:
-        screen.write(_lines(rows, Clock(zone_of(tz))))
+        screen.write(_lines(rows, clock))
 
     for session_id in listing.unreadable:
         warn(f"the transcript of session {session_id} cannot be read")

@@ -7,19 +7,7 @@ from functools import partial
 from looptally.display import wording
 from looptally.display.clock import Clock
 from looptally.display.figures import AT_LEAST, DASH, duration, number, size
-from looptally.display.sections import (
-    Column,
-    Facts,
-    Figure,
-    Item,
-    Note,
-    PageLink,
-    Part,
-    Section,
-    Table,
-    Text,
-    field,
-)
+from looptally.display.sections import Column, Facts, Figure, Item, Note, PageLink, Part, Section, Table, Text, field
 from looptally.display.totals import unpriced
 from looptally.reports.diagnoses import REFUSALS, Diagnosis
 from looptally.reports.status import Status

@@ -95,7 +95,7 @@ def digest(*parts: object) -> int:
 
 
 def load(session: str) -> Memory:
-    """A file that is missing or damaged, or that another release wrote with other fields, knows nothing."""
+    """A file that is missing or cut short, or that another release wrote with other fields, knows nothing."""
     with suppress(OSError, ValueError, TypeError, KeyError):
         fields = json.loads(_file_of(session).read_bytes())
         return Memory(**fields)._replace(terminals=tuple(Terminal(**each) for each in fields["terminals"]))

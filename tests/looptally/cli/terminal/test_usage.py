@@ -151,6 +151,7 @@ def test_finding_nothing_is_said_and_not_shown_as_zero(command, db, pipeline):
         ("usage --label team", "--label must be KEY=VALUE"),
         ("usage --realm rde", "no realm rde"),
         ("status --tz Mars/Base", "--tz must be a time zone name"),
+        ("sessions --format json --tz Mars/Base", "--tz must be a time zone name"),
         ("show 12ab", "no turn with this id"),
         ("show last", "no turn has made a request yet"),
     ],
