@@ -4,9 +4,8 @@ import pickle
 import signal
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
-from subprocess import PIPE, Popen
+from subprocess import DEVNULL, PIPE, Popen
 
 from mapping.filter.names import Keep
 from mapping.model.errors import UserError
@@ -22,7 +21,8 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _sen
 
 def read_in_another_process(files: Iterable[Bookmarked], keep: Keep) -> Iterator[Chunk | None]:
     """Yield what `read_all` does."""
-    with Popen([*_PYTHON, _PROGRAM, *sys.path], stdin=PIPE, stdout=PIPE) as reader:
+    # The reader's traceback could quote a transcript.
+    with Popen([*_PYTHON, _PROGRAM, *sys.path], stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as reader:
         assert reader.stdin and reader.stdout
         try:
             with reader.stdin:
@@ -30,7 +30,7 @@ def read_in_another_process(files: Iterable[Bookmarked], keep: Keep) -> Iterator
             while chunks := pickle.load(reader.stdout):
                 yield from chunks
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise UserError("a process of this import was ended from outside; import again to read the rest") from None
+            raise UserError("a process of this import ended early; import again to read the rest") from None
         finally:
             reader.kill()
 
@@ -39,7 +39,7 @@ def _send_all() -> None:
     # Ctrl-C reaches the whole group, and the parent handles the signal.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     collect_garbage_rarely()
-    with suppress(BrokenPipeError, EOFError), sys.stdout.buffer as to_writer:
+    with sys.stdout.buffer as to_writer:
         chunks = read_all(*pickle.load(sys.stdin.buffer))
         while message := list(islice(chunks, _CHUNKS_A_MESSAGE)):
             to_writer.write(pickle.dumps(message))
