@@ -16,7 +16,7 @@ import psutil
 import psycopg
 import pytest
 
-from tests.support.server import eventually, free_ports
+from tests.support.server import eventually, lasting_port
 
 PASSWORD = "CANARY-database-password"
 _AT_REST = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
@@ -46,7 +46,7 @@ class Postgres:
     def __init__(self, *, fsync=False, settings=()):
         """Without `fsync` a commit still survives a crash of the server, though not of the machine."""
         self.folder = server_folder()
-        (self.port,) = free_ports(1)
+        self.port = lasting_port()
         self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", f"fsync={fsync}", *settings]
         (self.folder / "password").write_text(PASSWORD)
         (self.folder / "password").chmod(0o644)

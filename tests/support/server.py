@@ -57,12 +57,19 @@ def _is_free(port):
     return False
 
 
-_ports, _ports_lock = _own_ports(), threading.Lock()
+_ports, _ports_lock, _lasting_ports = _own_ports(), threading.Lock(), set()
 
 
 def free_ports(count=2):
     with _ports_lock:
-        return [next(_ports) for _ in range(count)]
+        return list(itertools.islice((port for port in _ports if port not in _lasting_ports), count))
+
+
+def lasting_port():
+    """For a server that outlives a test: its port must not come round again while it is stopped."""
+    (port,) = free_ports(1)
+    _lasting_ports.add(port)
+    return port
 
 
 def eventually(check, seconds=30, pause=0.05):
